@@ -1,0 +1,64 @@
+"""Every exception that the library raises."""
+
+import builtins
+import difflib
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """The base of every error that Tensorwright raises."""
+
+
+class DTypeError(Error, TypeError):
+    """A value or an operand has the wrong data type."""
+
+
+class ShapeError(Error, ValueError):
+    """A value or an operand has the wrong shape."""
+
+
+class InputError(Error, ValueError):
+    """An input or an argument is missing, unknown or out of range."""
+
+
+class DecodeError(Error, ValueError):
+    """A message or a file is malformed, or exceeds a limit."""
+
+
+class ModelError(Error, ValueError):
+    """A model cannot be loaded, saved or compiled."""
+
+
+class RunError(Error):
+    """A call failed while it ran."""
+
+
+class TimeoutError(RunError, builtins.TimeoutError):
+    """A call did not finish within its time limit."""
+
+
+class ClosedError(Error):
+    """Something was used after it was closed."""
+
+
+CALLER_ERRORS = (DTypeError, ShapeError, InputError, DecodeError)
+"""The errors that the same inputs will always cause again."""
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """Return `` Did you mean 'x'?`` for the known name nearest to `name`, or nothing."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(str(name).casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    """Quote names for a message, shortening a long list."""
+    quoted = [repr(name) for name in names]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest if quoted else "none"
+
+
+def with_context(context: str, error: Error) -> Error:
+    """Return an error of the same class whose message starts with where it happened."""
+    return type(error)(f"{context}: {error}")

@@ -1,0 +1,136 @@
+"""Checking a call's inputs against the fields of a signature."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from tensorwright._errors import (
+    DTypeError,
+    Error,
+    InputError,
+    ShapeError,
+    listing,
+    suggestion,
+    with_context,
+)
+from tensorwright._shape import Shape
+from tensorwright._tensor.field import Container, Field
+from tensorwright._tensor.incoming import object_array
+from tensorwright._tensor.tensor import Tensor, tensor, wrap
+from tensorwright.dtypes import Map, Variant
+
+_Sizes: TypeAlias = dict[str, tuple[int, str]]
+"""The size of each named dimension, and the input that gave it."""
+
+
+def check_inputs(
+    fields: Mapping[str, Field], inputs: object, noun: str = "input"
+) -> dict[str, Tensor[Any]]:
+    """Convert `inputs` to one tensor for each field that was given."""
+    sizes: _Sizes = {}
+    checked = {}
+    for name, value in name_inputs(fields, inputs, noun).items():
+        try:
+            checked[name] = _check(fields[name], value, sizes)
+        except Error as error:
+            raise with_context(f"{noun.capitalize()} {name!r}", error) from None
+    return checked
+
+
+def name_inputs(fields: Mapping[str, Field], inputs: object, noun: str = "input") -> dict[str, Any]:
+    """Pair values with fields, in the fields' order. `None` leaves an optional one out."""
+    if isinstance(inputs, tuple):
+        if len(inputs) > len(fields):
+            raise InputError(
+                f"Got {len(inputs)} {noun}s, but there are only {len(fields)}: {listing(fields)}."
+            )
+        inputs = dict(zip(fields, inputs, strict=False))
+    if not isinstance(inputs, Mapping):
+        example = f"{{{next(iter(fields), 'name')!r}: value}}"
+        raise InputError(
+            f"Expected {noun}s as a mapping by name, such as {example}, or a tuple by position; "
+            f"got a {type(inputs).__name__}."
+        )
+    for name in inputs:
+        if name not in fields:
+            unused = [known for known in fields if known not in inputs]
+            raise InputError(
+                f"There is no {noun} called {name!r:.80}.{suggestion(name, unused or fields)} "
+                f"The {noun}s are {listing(fields)}."
+            )
+    given = {name: inputs[name] for name in fields if inputs.get(name) is not None}
+    missing = [
+        str(field) for name, field in fields.items() if not (name in given or field.optional)
+    ]
+    if missing:
+        raise InputError(f"Missing {noun}{'s' * (len(missing) > 1)}: {'; '.join(missing)}.")
+    return given
+
+
+def _check(field: Field, value: object, sizes: _Sizes) -> Tensor[Any]:
+    if field._container:
+        return wrap(Variant, object_array([_content(field._container, value)]).reshape(()))
+    if field.dtype is Map and field.fields:
+        checked = _check_nested(field, value)
+    else:
+        checked = tensor(value, field.dtype, copy=False)
+    _check_shape(field, checked._array.shape, sizes)
+    return checked
+
+
+def _check_shape(field: Field, shape: tuple[int, ...], sizes: _Sizes) -> None:
+    dims = field.shape.dims
+    if dims is None:
+        return
+    if len(dims) != len(shape):
+        hint = " Add the leading batch axis, as in value[None]." * (len(dims) == len(shape) + 1)
+        raise ShapeError(
+            f"Expected rank {len(dims)}, shape {field.shape}; got shape {Shape(shape)}.{hint}"
+        )
+    for dim, size in zip(dims, shape, strict=True):
+        if isinstance(dim, str):
+            known, source = sizes.setdefault(dim, (size, field.name))
+            if known != size:
+                raise ShapeError(
+                    f"Dimension {dim!r} is {size} in shape {Shape(shape)}, "
+                    f"but {known} in {source!r}. A named dimension has one size in a call."
+                )
+        elif dim is not None and dim != size:
+            raise ShapeError(f"Expected shape {field.shape}, got {Shape(shape)}.")
+
+
+def _check_nested(field: Field, value: object) -> Tensor[Any]:
+    nested = {child.name: child for child in field.fields}
+
+    def checked(part: object) -> object:
+        if isinstance(part, list):
+            return [checked(element) for element in part]
+        return check_inputs(nested, part, "field")
+
+    if isinstance(value, Tensor):
+        return tensor(checked(value.expect(Map).tolist()), Map, value.shape, copy=False)
+    return tensor(checked(value), Map, copy=False)
+
+
+def _content(container: Container, value: Any) -> Any:
+    """The checked content of a `Variant`: lists and dicts, with arrays as their leaves."""
+    if isinstance(value, Tensor) and value.dtype is Variant:
+        value = value.item()
+    if container.kind == "optional":
+        return None if value is None else _element(container.element, value)
+    if container.kind == "sequence" and isinstance(value, list | tuple):
+        return [_element(container.element, element) for element in value]
+    if container.kind == "map" and isinstance(value, Mapping):
+        keys = tensor(list(value), container.key).tolist()
+        elements = [_element(container.element, element) for element in value.values()]
+        return {
+            key: element.item() if getattr(element, "shape", None) == () else element
+            for key, element in zip(keys, elements, strict=True)
+        }
+    expected = "list" if container.kind == "sequence" else "dict"
+    raise DTypeError(f"Expected a {expected} for {container}, got a {type(value).__name__}.")
+
+
+def _element(field: Field, value: object) -> Any:
+    if field._container:
+        return _content(field._container, value)
+    return _check(field, value, {}).numpy()

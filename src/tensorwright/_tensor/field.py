@@ -1,0 +1,86 @@
+"""`Field`: the description of one input or output."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tensorwright._errors import DTypeError, InputError
+from tensorwright._shape import Shape, ShapeLike
+from tensorwright.dtypes import DataType, Map
+from tensorwright.dtypes._lookup import dtype as find_dtype
+
+
+@dataclass(frozen=True)
+class Container:
+    """What a `Variant` holds: an ONNX sequence, optional or map of `element`."""
+
+    kind: Literal["sequence", "optional", "map"]
+    element: Field
+    key: type[DataType] | None = None
+
+    def __str__(self) -> str:
+        key = f"{self.key}, " if self.key else ""
+        return f"{self.kind}({key}{self.element._type_text()})"
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Field:
+    """The name, type and shape of one input or output. A shape of `None` allows any."""
+
+    name: str
+    dtype: type[DataType]
+    shape: Shape
+    optional: bool
+    """Whether a call may leave this input out."""
+    labels: tuple[int | str, ...] | None
+    """The class that each position of the last axis stands for, in a classifier's output."""
+    fields: tuple[Field, ...]
+    """The tensors nested in each element of a `Map`."""
+    profile: str | None
+    """Hydrosphere's hint about the kind of data, such as `"text"`."""
+    _container: Container | None
+
+    def __init__(
+        self,
+        name: str,
+        dtype: type[DataType],
+        shape: ShapeLike = None,
+        *,
+        optional: bool = False,
+        labels: Iterable[int | str] | None = None,
+        fields: Iterable[Field] = (),
+        profile: str | None = None,
+        _container: Container | None = None,
+    ) -> None:
+        if not isinstance(name, str):
+            raise InputError(f"A field's name is a string; got {name!r}.")
+        vars(self).update(
+            name=name,
+            dtype=find_dtype(dtype),
+            shape=Shape(shape),
+            optional=optional,
+            labels=None if labels is None else tuple(labels),
+            fields=tuple(fields),
+            profile=profile,
+            _container=_container,
+        )
+        if self.fields and self.dtype is not Map:
+            raise DTypeError(f"Field {name!r} has nested fields, so its type must be Map.")
+
+    def _type_text(self) -> str:
+        if self._container:
+            return str(self._container)
+        nested = f"{{{', '.join(map(str, self.fields))}}}" if self.fields else ""
+        return f"{self.dtype}{'[...]' if self.shape.rank is None else self.shape}{nested}"
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self._type_text()}"
+
+    def __repr__(self) -> str:
+        options: dict[str, Any] = {
+            key: getattr(self, key) for key in ("optional", "labels", "fields", "profile")
+        }
+        extra = "".join(f", {key}={value!r}" for key, value in options.items() if value)
+        return f"Field({self.name!r}, {self.dtype!r}, {self.shape.dims!r}{extra})"

@@ -1,0 +1,196 @@
+"""The one rule for data that comes in: it converts without loss, or is refused.
+
+Arrays that leave this module have the data type's own NumPy dtype, in native byte order.
+Strings are object arrays of `bytes`.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorwright._errors import DTypeError, InputError, ShapeError
+from tensorwright.dtypes import Boolean, Complex64, DataType, Float32, Int64, String
+from tensorwright.dtypes._lookup import from_numpy
+
+Array: TypeAlias = NDArray[Any]
+
+_DEFAULT_TYPES: dict[str, type[DataType]] = {
+    "string": String,
+    "complex": Complex64,
+    "float": Float32,
+    "int": Int64,
+    "bool": Boolean,
+}
+_ACCEPTED_KINDS = {
+    "bool": {"bool"},
+    "int": {"int"},
+    "float": {"int", "float"},
+    "complex": {"int", "float", "complex"},
+    "string": {"string"},
+}
+_BUILTIN_KINDS = (
+    (bool, "bool"),
+    (int, "int"),
+    (float, "float"),
+    (complex, "complex"),
+    (str, "string"),
+    (bytes, "string"),
+)
+
+
+def convert(data: object, dtype: type[DataType] | None) -> tuple[type[DataType], Array]:
+    """Make an array of `dtype`, or of the type that `data` implies. It may share its memory."""
+    if isinstance(data, np.ma.MaskedArray):
+        raise DTypeError("A masked array would lose its mask; pass data.filled(value).")
+    if isinstance(data, np.generic) or not hasattr(data, "__array__"):
+        return _convert_values(data, dtype)
+    array = np.asarray(data)
+    if array.dtype.kind in "OSUT":
+        textual = dtype is None and array.dtype.kind != "O"
+        return _convert_values(array.astype(object, copy=False), String if textual else dtype)
+    source = from_numpy(array.dtype)
+    return dtype or source, convert_array(array, source, dtype or source)
+
+
+def convert_array(array: Array, source: type[DataType], target: type[DataType]) -> Array:
+    """Convert an array of type `source`: integers must fit, and floats only widen."""
+    if source is target:
+        return array.astype(target.numpy, copy=False)
+    if source._kind == target._kind == "int" and not source.is_quantized:
+        whole = array if array.dtype.kind in "iu" else array.astype(np.int8)
+        if whole.size:
+            _check_range(int(whole.min()), int(whole.max()), target)
+        return whole.astype(target.numpy, copy=False)
+    if _widens(source, target):
+        return array.astype(target.numpy)
+    fix = ""
+    if source._bits and target._bits:
+        module = "np" if target.numpy.type.__module__ == "numpy" else "ml_dtypes"
+        fix = f" If that is what you mean, write array.astype({module}.{target.numpy.name})."
+    raise DTypeError(f"Expected {target}, got an array of {source}.{fix}")
+
+
+def _widens(source: type[DataType], target: type[DataType]) -> bool:
+    if source._kind != target._kind or not (target.is_floating_point or target.is_complex):
+        return False
+    wider = (source._bits or 0) < (target._bits or 0)
+    return wider and float(source.real.max) <= float(target.real.max)
+
+
+def _convert_values(data: object, dtype: type[DataType] | None) -> tuple[type[DataType], Array]:
+    """Convert scalars and nested lists, whose values count and whose own types do not."""
+    try:
+        objects = np.asarray(data, dtype=object)
+    except ValueError as error:
+        raise _ragged() from error
+    values = objects.ravel().tolist()
+    classes = set(map(type, values))
+    if any(issubclass(cls, np.generic) or hasattr(cls, "item") for cls in classes):
+        values = [_plain(value) for value in values]
+        classes = set(map(type, values))
+    kinds = {_kind_of(cls) for cls in classes}
+    if dtype is None:
+        dtype = next((t for kind, t in _DEFAULT_TYPES.items() if kind in kinds), Float32)
+    if refused := kinds - _ACCEPTED_KINDS.get(dtype._kind, set()):
+        value = next(value for value in values if _kind_of(type(value)) in refused)
+        raise DTypeError(
+            f"Expected {dtype}, got the {type(value).__name__} {value!r:.60}. "
+            f"If that is what you mean, write tw.{dtype!r}.cast(value)."
+        )
+    if dtype is String:
+        array = object_array(values if classes <= {bytes} else encode_strings(values))
+    elif dtype._kind in ("float", "complex"):
+        array = _round(values, dtype, has_integers="int" in kinds)
+    else:
+        if values and dtype._kind == "int":
+            _check_range(min(values), max(values), dtype)
+        array = np.array(values, dtype.numpy)
+    return dtype, array.reshape(objects.shape)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic) or getattr(value, "shape", None) == ():
+        return value.item()
+    return value
+
+
+def _kind_of(cls: type) -> str:
+    for builtin, kind in _BUILTIN_KINDS:
+        if issubclass(cls, builtin):
+            return kind
+    if issubclass(cls, list | tuple | np.ndarray):
+        raise _ragged()
+    raise DTypeError(f"Expected numbers, Booleans or strings; got a {cls.__name__}.")
+
+
+def _ragged() -> ShapeError:
+    return ShapeError("The nested lists have different lengths; pad them to one length.")
+
+
+def _check_range(lowest: int, highest: int, dtype: type[DataType]) -> None:
+    low, high = _integer_range(dtype)
+    if lowest < low or highest > high:
+        raise InputError(
+            f"{_spell(lowest if lowest < low else highest)} is out of range for {dtype}, "
+            f"which holds {low} to {high}."
+        )
+
+
+def _integer_range(dtype: type[DataType]) -> tuple[int, int]:
+    count = 1 << (dtype._bits or 0)
+    return (0, count - 1) if "uint" in dtype.name else (-count // 2, count // 2 - 1)
+
+
+def _spell(number: Any) -> str:
+    huge = isinstance(number, int) and number.bit_length() > 200
+    return f"An integer of {number.bit_length()} bits" if huge else str(number)
+
+
+def _round(values: list[Any], dtype: type[DataType], *, has_integers: bool) -> Array:
+    try:
+        exact = np.array(values, np.complex128 if dtype.is_complex else np.float64)
+    except OverflowError as error:
+        huge = max((value for value in values if isinstance(value, int)), key=abs)
+        raise InputError(f"{_spell(huge)} is out of range for {dtype}.") from error
+    with np.errstate(all="ignore"):
+        rounded = exact.astype(dtype.numpy)
+        back = rounded.astype(exact.dtype)
+    lost = (np.isnan(exact) != np.isnan(back)) | (np.isinf(exact) != np.isinf(back))
+    if (dtype._bits or 0) < 8:  # These types saturate, so an overflow leaves no infinity behind.
+        lost |= np.abs(exact) > float(dtype.max)
+    if lost.any():
+        raise InputError(f"{_spell(values[int(lost.argmax())])} is out of range for {dtype}.")
+    if has_integers:
+        for index in np.flatnonzero((back != exact) | (np.abs(exact) >= 2.0**53)):
+            value = values[index]
+            if isinstance(value, int) and value != int(back[index].real):
+                raise InputError(
+                    f"{dtype} cannot hold the integer {value} exactly. "
+                    "Write it as a float to round it."
+                )
+    return rounded
+
+
+def object_array(values: list[Any]) -> Array:
+    """A vector of exactly these objects, whatever NumPy would make of them."""
+    return np.fromiter(values, object, len(values))
+
+
+def encode_strings(values: list[Any]) -> list[bytes]:
+    """Encode text as UTF-8, leaving bytes as they are."""
+    try:
+        return [value.encode() if isinstance(value, str) else bytes(value) for value in values]
+    except UnicodeEncodeError as error:
+        raise InputError(f"{error.object!r:.60} is not valid Unicode; pass it as bytes.") from error
+
+
+def decode_strings(array: Array) -> Array:
+    """Turn an object array of `bytes` into one of `str`."""
+    try:
+        texts = [value.decode() for value in array.ravel().tolist()]
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"The string {error.object!r:.60} is not UTF-8 text. A tensor's `data` gives the bytes."
+        ) from error
+    return object_array(texts).reshape(array.shape)

@@ -1,0 +1,104 @@
+"""`Signature`: what a model or a function takes and returns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from types import MappingProxyType
+from typing import Any, TypeAlias
+
+from tensorwright._errors import InputError, listing, suggestion
+from tensorwright._tensor.checking import check_inputs
+from tensorwright._tensor.examples import example
+from tensorwright._tensor.field import Field
+from tensorwright._tensor.tensor import Tensor
+
+Inputs: TypeAlias = Mapping[str, Any] | tuple[Any, ...]
+
+
+class Signature:
+    """Named, typed inputs and outputs.
+
+    >>> from tensorwright import Float32
+    >>> signature = Signature([Field("x", Float32, ["n", 2])], [Field("y", Float32, ["n"])])
+    >>> signature.check({"x": [[1, 2.5]]})
+    {'x': Float32Tensor([1, 2], [[1. , 2.5]])}
+    """
+
+    __slots__ = ("_inputs", "_name", "_outputs")
+
+    def __init__(
+        self, inputs: Iterable[Field], outputs: Iterable[Field], *, name: str = ""
+    ) -> None:
+        self._inputs = _by_name(inputs, "inputs")
+        self._outputs = _by_name(outputs, "outputs")
+        self._name = name
+
+    @property
+    def inputs(self) -> Mapping[str, Field]:
+        """The inputs by name, in order."""
+        return MappingProxyType(self._inputs)
+
+    @property
+    def outputs(self) -> Mapping[str, Field]:
+        """The outputs by name, in order."""
+        return MappingProxyType(self._outputs)
+
+    @property
+    def name(self) -> str:
+        """The signature's name, for the protocols that carry one."""
+        return self._name
+
+    def check(self, inputs: Inputs) -> dict[str, Tensor[Any]]:
+        """Convert inputs, given by name or by position, and check their names, types and shapes.
+
+        The tensors may share memory with the arrays that were passed.
+        """
+        return check_inputs(self._inputs, inputs)
+
+    def example(self, sizes: Mapping[str, int] | None = None) -> dict[str, Tensor[Any]]:
+        """Make valid values for the required inputs: ones, `True` and `"foo"`.
+
+        A named dimension takes its size from `sizes`; any other open dimension is 1.
+        """
+        names = {
+            dim
+            for field in self._inputs.values()
+            for dim in field.shape.dims or ()
+            if isinstance(dim, str)
+        }
+        for name in sizes or {}:
+            if name not in names:
+                raise InputError(
+                    f"No input has a dimension called {name!r}.{suggestion(name, names)} "
+                    f"The named dimensions are {listing(sorted(names))}."
+                )
+        required = (field for field in self._inputs.values() if not field.optional)
+        return {field.name: example(field, sizes or {}) for field in required}
+
+    def _key(self) -> tuple[Any, ...]:
+        return tuple(self._inputs.values()), tuple(self._outputs.values()), self._name
+
+    def __eq__(self, other: object) -> bool:
+        return self._key() == other._key() if isinstance(other, Signature) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Signature, name=self._name), self._key()[:2]
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, side)) for side in self._key()[:2])
+        return f"<Signature {self._name}({inputs}) -> ({outputs})>"
+
+
+def _by_name(fields: Iterable[Field], side: str) -> dict[str, Field]:
+    named: dict[str, Field] = {}
+    for field in fields:
+        if not isinstance(field, Field):
+            raise InputError(f"A signature's {side} are a list of tw.Field; got {field!r}.")
+        if field.name in named:
+            raise InputError(f"Two {side} are called {field.name!r}.")
+        named[field.name] = field
+    return named

@@ -1,0 +1,20 @@
+"""Real models from the Hugging Face hub, for tests and benchmarks."""
+
+import pytest
+
+MINILM = "Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
+MINILM_QUANTIZED = "Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx"
+MINILM_TOKENIZER = "Xenova/all-MiniLM-L6-v2/tokenizer.json"
+PIPER = "rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+
+
+def download(address):
+    """The local path of `owner/repo/path`. Skips the test only if the hub can't be reached."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    owner, repo, path = address.split("/", 2)
+    try:
+        return hf_hub_download(f"{owner}/{repo}", path)
+    except LocalEntryNotFoundError as error:
+        pytest.skip(f"the Hugging Face hub can't be reached: {error}")
