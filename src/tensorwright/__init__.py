@@ -12,6 +12,10 @@ from tensorwright._errors import (
     ShapeError,
     TimeoutError,
 )
+from tensorwright._model import Model, load
+from tensorwright._runtime.scope import Scope
+from tensorwright._runtime.session import Session
+from tensorwright._runtime.task import Task
 from tensorwright._shape import Shape
 from tensorwright._tensor import Field, Signature, Tensor, tensor
 from tensorwright._tensor.typed import (
@@ -149,6 +153,7 @@ __all__ = [
     "Int64Tensor",
     "Map",
     "MapTensor",
+    "Model",
     "ModelError",
     "QInt8",
     "QInt8Tensor",
@@ -163,11 +168,14 @@ __all__ = [
     "Resource",
     "ResourceTensor",
     "RunError",
+    "Scope",
+    "Session",
     "Shape",
     "ShapeError",
     "Signature",
     "String",
     "StringTensor",
+    "Task",
     "Tensor",
     "TimeoutError",
     "UInt2",
@@ -186,5 +194,6 @@ __all__ = [
     "VariantTensor",
     "dtype",
     "dtypes",
+    "load",
     "tensor",
 ]

@@ -43,8 +43,8 @@ class Executable(Protocol):
     ) -> list[Any]:
         """Compute `outputs` from checked `feeds`, or raise `RunError`.
 
-        Feeds may be strided or read-only, and are never written to. Results share memory with
-        nothing that can change.
+        Feeds may be strided or read-only; neither they nor their dict is written to. Results share
+        memory with nothing that can change.
         """
 
     def close(self) -> None:

@@ -1,0 +1,88 @@
+"""What the benchmarks share: interleaved timing, and tables saved for the performance page."""
+
+import json
+import os
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+for _switch in ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT", "HF_HUB_DISABLE_TELEMETRY"):
+    os.environ[_switch] = "1"
+
+RESULTS = Path(__file__).parent / "results"
+
+
+@dataclass(frozen=True)
+class Row:
+    """One figure of ours beside a peer's, from the same run."""
+
+    case: str
+    peer: str
+    ours: float
+    theirs: float
+    unit: str = "s"
+    """Seconds ("s") or any other unit. Less is better unless it ends in "/s"."""
+    headline: bool = False
+    """Whether the chart shows it: mark one to three rows of an area."""
+
+    @property
+    def advantage(self) -> float:
+        """How many times better we are. Below 1, we lose."""
+        return self.ours / self.theirs if self.unit.endswith("/s") else self.theirs / self.ours
+
+
+def interleave(
+    ways: Mapping[str, Callable[[], object]], rounds: int = 7, calls: int = 1, pause: float = 0.0
+) -> dict[str, float]:
+    """The median seconds a call of each way, warmed up and then timed in rotating order.
+
+    `pause` lets one engine's spinning threads go to sleep before the next is timed.
+    """
+    for way in ways.values():
+        way()
+    names = list(ways)
+    seconds: dict[str, list[float]] = {name: [] for name in names}
+    for turn in range(rounds):
+        first = turn % len(names)
+        for name in names[first:] + names[:first]:
+            way = ways[name]
+            time.sleep(pause)
+            start = time.perf_counter()
+            for _ in range(calls):
+                way()
+            seconds[name].append((time.perf_counter() - start) / calls)
+    return {name: statistics.median(samples) for name, samples in seconds.items()}
+
+
+def table(rows: list[Row]) -> str:
+    """The rows as a Markdown table."""
+    lines = ["| Case | Peer | Tensorwright | Peer's figure | Advantage |", "|---|---|--:|--:|--:|"]
+    for row in rows:
+        ours, theirs = (_figure(value, row.unit) for value in (row.ours, row.theirs))
+        verdict = f"{row.advantage:.2f}x" + (" (a loss)" if row.advantage < 0.995 else "")
+        lines.append(f"| {row.case} | {row.peer} | {ours} | {theirs} | {verdict} |")
+    return "\n".join(lines)
+
+
+def save(name: str, rows: list[Row]) -> None:
+    """Print the rows, and keep them as `results/NAME.json` and `results/NAME.md`.
+
+    A page shows the table with the line `--8<-- "benchmarks/results/NAME.md"`.
+    """
+    print(table(rows))
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / f"{name}.json").write_text(
+        json.dumps([asdict(row) for row in rows], indent=1) + "\n"
+    )
+    (RESULTS / f"{name}.md").write_text(table(rows) + "\n")
+
+
+def _figure(value: float, unit: str) -> str:
+    if unit == "s":
+        scale, unit = next(
+            (step for step in ((1, "s"), (1e3, "ms")) if value * step[0] >= 1), (1e6, "us")
+        )
+        value *= scale
+    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"

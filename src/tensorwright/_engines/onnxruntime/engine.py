@@ -1,0 +1,81 @@
+"""Compiling a model on ONNX Runtime, with the settings that keep its results faithful."""
+
+from typing import Any
+
+import onnx_ir as ir
+
+from tensorwright._engines.native import describe, import_engine, parse_device
+from tensorwright._engines.onnxruntime.executable import executable_for, widen_unfetchable_outputs
+from tensorwright._engines.protocol import Executable, Settings
+from tensorwright._errors import Error, ModelError, listing
+from tensorwright._model.writing import staged
+
+_GPU_PROVIDERS = ("CUDAExecutionProvider", "MIGraphXExecutionProvider", "DmlExecutionProvider")
+# It rewrites (1 / x) * y as y / x, which is wrong for integers.
+_DISABLED_OPTIMIZERS = ["DivMulFusion"]
+_FAITHFUL_QUANTIZATION = {
+    "session.x64quantprecision": "1",
+    "session.qdq_matmulnbits_accuracy_level": "1",
+}
+_FATAL_ONLY = 4
+
+
+class OnnxRuntime:
+    """The `"onnxruntime"` engine."""
+
+    name = "onnxruntime"
+
+    def compile(self, model: ir.Model, settings: Settings) -> Executable:
+        ort = import_engine("onnxruntime")
+        providers = _providers(ort, settings.device)
+        model, widened = widen_unfetchable_outputs(model)
+        try:
+            with staged(model) as source:
+                session = ort.InferenceSession(
+                    source,
+                    _options(ort, settings),
+                    providers,
+                    disabled_optimizers=_DISABLED_OPTIMIZERS,
+                    enable_fallback=0,
+                    read_config_from_model=0,
+                )
+        except Error:
+            raise
+        except Exception as error:
+            raise ModelError(f"ONNX Runtime cannot compile the model: {describe(error)}") from error
+        if providers[0][0] not in session.get_providers():
+            raise ModelError(
+                f"ONNX Runtime could not start {providers[0][0]} for device {settings.device!r}. "
+                "Check its driver and libraries."
+            )
+        # The session keeps this second copy of the weights only to fall back on another provider.
+        session._model_bytes = None
+        return executable_for(ort, session, model, widened)
+
+
+def _options(ort: Any, settings: Settings) -> Any:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = max(settings.threads // settings.streams, 1)
+    options.inter_op_num_threads = 1
+    options.log_severity_level = _FATAL_ONLY  # Errors are raised, so logging them says it twice.
+    for key, value in _FAITHFUL_QUANTIZATION.items():
+        options.add_session_config_entry(key, value)
+    return options
+
+
+def _providers(ort: Any, device: str) -> list[tuple[str, dict[str, object]]]:
+    kind, index = parse_device(device)
+    cpu: tuple[str, dict[str, object]] = ("CPUExecutionProvider", {})
+    if kind == "cpu" and not index:
+        return [cpu]
+    installed = ort.get_available_providers()
+    provider = next((name for name in _GPU_PROVIDERS if name in installed), None)
+    if kind != "gpu" or provider is None:
+        fix = "Install onnxruntime-gpu in its place" if kind == "gpu" else 'Use "cpu" or "gpu"'
+        raise ModelError(
+            f"ONNX Runtime has no device {device!r}: its providers are {listing(installed)}. {fix}."
+        )
+    options: dict[str, object] = {"device_id": index or 0}
+    if provider == "CUDAExecutionProvider":
+        options["use_tf32"] = 0  # By default, float32 products keep only 10 bits of mantissa.
+    return [(provider, options), cpu]

@@ -1,0 +1,87 @@
+"""Protobuf framing around a model's weights, so that they are never copied into a message."""
+
+from collections.abc import Iterator
+
+from tensorwright._model.protos import LARGE_BYTES
+
+MODEL_GRAPH, GRAPH_INITIALIZER, TENSOR_RAW_DATA = 7, 5, 9
+_VARINT, _DELIMITED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
+
+
+def header(number: int, size: int) -> bytes:
+    """What stands before the `size` bytes of the length-delimited field `number`."""
+    encoded = bytearray([number << 3 | _DELIMITED])
+    while size > 0x7F:
+        encoded.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*encoded, size])
+
+
+def split_weights(model: bytes) -> tuple[bytes, dict[int, memoryview]]:
+    """Cut the large raw data out of a serialised model, keyed by its initializer's position.
+
+    Raises `ValueError` if the framing is broken.
+    """
+    weights: dict[int, memoryview] = {}
+    position = 0
+
+    def light_tensor(tensor: memoryview) -> bytes:
+        nonlocal position
+        kept = []
+        for number, whole, payload in _fields(tensor) if len(tensor) >= LARGE_BYTES else ():
+            if number == TENSOR_RAW_DATA and payload is not None:
+                weights[position] = payload
+            else:
+                kept.append(whole)
+        position += 1
+        return b"".join(kept or [tensor])
+
+    def light_graph(graph: memoryview) -> bytes:
+        return b"".join(
+            _framed(number, light_tensor(payload))
+            if number == GRAPH_INITIALIZER and payload is not None
+            else whole
+            for number, whole, payload in _fields(graph)
+        )
+
+    light = b"".join(
+        _framed(number, light_graph(payload))
+        if number == MODEL_GRAPH and payload is not None
+        else whole
+        for number, whole, payload in _fields(memoryview(model))
+    )
+    return light, weights
+
+
+def _framed(number: int, payload: bytes) -> bytes:
+    return header(number, len(payload)) + payload
+
+
+def _fields(message: memoryview) -> Iterator[tuple[int, memoryview, memoryview | None]]:
+    """Each field's number, all its bytes, and its payload if it is length-delimited."""
+    end = 0
+    while end < len(message):
+        start = end
+        tag, body = _varint(message, start)
+        if tag & 7 == _VARINT:
+            _, end = _varint(message, body)
+        elif tag & 7 == _DELIMITED:
+            size, body = _varint(message, body)
+            end = body + size
+        elif tag & 7 in _FIXED_SIZES:
+            end = body + _FIXED_SIZES[tag & 7]
+        else:
+            raise ValueError("it is not a protobuf message")
+        if end > len(message):
+            raise ValueError("it ends in the middle of a field, as a truncated file does")
+        yield tag >> 3, message[start:end], message[body:end] if tag & 7 == _DELIMITED else None
+
+
+def _varint(message: memoryview, start: int) -> tuple[int, int]:
+    value = 0
+    for count, byte in enumerate(message[start : start + 10]):
+        value |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
+            return value, start + count + 1
+    raise ValueError("it ends in the middle of a number, as a truncated file does")

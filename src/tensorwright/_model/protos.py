@@ -1,0 +1,95 @@
+"""Between ONNX messages and onnx-ir, covering what onnx-ir leaves out: maps and sparse tensors."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from tensorwright._model.opaque_maps import hide_maps, reveal_maps
+
+# Smaller initializers stay in a skeleton, where shape inference can read them.
+LARGE_BYTES = 1024
+
+
+def from_proto(proto: onnx.ModelProto) -> ir.Model:
+    """Convert a message, which is changed on the way and must not be used again."""
+    for graph in _graphs(proto):
+        _densify(graph)
+        for declared in _types(graph):
+            hide_maps(declared)
+    return ir.serde.deserialize_model(proto)
+
+
+def skeleton(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, ir.TensorProtocol]]:
+    """The model as a message without its main graph's large initializers, and those by name."""
+    graph = model.graph
+    weights = {
+        name: tensor
+        for name, value in graph.initializers.items()
+        if (tensor := value.const_value) is not None
+        and tensor.dtype != ir.DataType.STRING
+        and tensor.nbytes >= LARGE_BYTES
+    }
+    view = ir.GraphView(
+        graph.inputs,
+        graph.outputs,
+        nodes=graph,
+        initializers=[value for name, value in graph.initializers.items() if name not in weights],
+        doc_string=graph.doc_string,
+        opset_imports=graph.opset_imports,
+        name=graph.name or "main",
+        metadata_props=graph.metadata_props,
+    )
+    light = ir.Model(
+        view,  # type: ignore[arg-type]
+        ir_version=model.ir_version,
+        producer_name=model.producer_name,
+        producer_version=model.producer_version,
+        domain=model.domain,
+        model_version=model.model_version,
+        doc_string=model.doc_string,
+        functions=list(model.functions.values()),
+        metadata_props=model.metadata_props,
+    )
+    proto = ir.serde.serialize_model(light)
+    if b"tensorwright.map" in proto.SerializeToString():  # Far quicker than walking every value.
+        for part in _graphs(proto):
+            for declared in _types(part):
+                reveal_maps(declared)
+    return proto, weights
+
+
+def _graphs(proto: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.FunctionProto]:
+    pending: list[onnx.GraphProto | onnx.FunctionProto] = [proto.graph, *proto.functions]
+    while pending:
+        graph = pending.pop()
+        yield graph
+        for node in graph.node:
+            for attribute in node.attribute:
+                pending.extend([attribute.g] if attribute.HasField("g") else attribute.graphs)
+
+
+def _types(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.TypeProto]:
+    yield from (value.type for value in graph.value_info)
+    if isinstance(graph, onnx.GraphProto):
+        yield from (value.type for value in (*graph.input, *graph.output))
+
+
+def _densify(graph: onnx.GraphProto | onnx.FunctionProto) -> None:
+    if isinstance(graph, onnx.GraphProto):
+        graph.initializer.extend(map(_dense, graph.sparse_initializer))
+        graph.ClearField("sparse_initializer")
+    for node in graph.node:
+        if node.op_type == "Constant" and node.attribute[0].HasField("sparse_tensor"):
+            dense = _dense(node.attribute[0].sparse_tensor)
+            node.attribute[0].CopyFrom(onnx.helper.make_attribute("value", dense))
+
+
+def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
+    values, indices = map(onnx.numpy_helper.to_array, (sparse.values, sparse.indices))
+    dense = np.full(sparse.dims, "" if values.dtype.hasobject else 0, values.dtype)
+    dense[tuple(indices.T) if indices.ndim == 2 else np.unravel_index(indices, dense.shape)] = (
+        values
+    )
+    return onnx.numpy_helper.from_array(dense, sparse.values.name)

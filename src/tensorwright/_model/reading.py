@@ -1,0 +1,91 @@
+"""From a model's bytes to checked IR."""
+
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from tensorwright._errors import Error, ModelError
+from tensorwright._model.boundary import read_notes, write_notes
+from tensorwright._model.framing import split_weights
+from tensorwright._model.protos import from_proto
+from tensorwright._model.weights import ExternalData, from_buffer
+
+_IMPOSTORS = {
+    b"version https://git-lfs": "a Git LFS pointer, not the model itself. Run `git lfs pull`",
+    b"<!doctype": "a web page, not a model. Download the raw file",
+    b"<html": "a web page, not a model. Download the raw file",
+    b"pk\x03\x04": "a zip archive, such as a PyTorch or Keras file. Export it to ONNX first",
+    b"\x89hdf": "an HDF5 file, such as a Keras model. Export it to ONNX first",
+}
+# Before this IR version, every initializer had to be listed as an input too.
+_FIRST_IR_WITH_DEFAULTS = 4
+
+
+def parse(data: bytes) -> ir.Model:
+    """Read a serialised model whose large weights stay views of `data`. Nothing else is opened."""
+    if not data:
+        raise ModelError("It is empty.")
+    for start, what in _IMPOSTORS.items():
+        if data[:64].lstrip().lower().startswith(start):
+            raise ModelError(f"It is {what}.")
+    try:
+        return _parse(data)
+    except Error:
+        raise
+    except Exception as error:  # onnx-ir and protobuf raise many kinds on damaged bytes.
+        cause = error
+        while isinstance(cause.__cause__, Exception):
+            cause = cause.__cause__
+        raise ModelError(f"It is not a valid ONNX model: {cause}") from error
+
+
+def read(data: bytes, path: Path | None) -> ir.Model:
+    """Read a model as the rest of the library expects it, with its data files beside `path`."""
+    model = parse(data)
+    try:
+        ExternalData(path).attach(model)
+        _drop_constant_inputs(model)
+        _unzip_maps(model)
+    except Error:
+        raise
+    except (OSError, ValueError, TypeError) as error:
+        raise ModelError(f"It is damaged or unreadable: {error}") from error
+    return model
+
+
+def _parse(data: bytes) -> ir.Model:
+    light, weights = split_weights(data)
+    proto = onnx.ModelProto.FromString(light)
+    if not proto.graph.output or not proto.opset_import:
+        lack = "opset" if proto.graph.output else "graph with outputs"
+        raise ValueError(f"it has no {lack}, so it is truncated or another kind of file")
+    model = from_proto(proto)
+    for position, buffer in weights.items():
+        stub = proto.graph.initializer[position]
+        tensor = from_buffer(buffer, ir.DataType(stub.data_type), list(stub.dims), stub.name)
+        model.graph.initializers[stub.name].const_value = tensor
+    return model
+
+
+def _drop_constant_inputs(model: ir.Model) -> None:
+    if model.ir_version < _FIRST_IR_WITH_DEFAULTS:
+        model.ir_version = _FIRST_IR_WITH_DEFAULTS
+        for value in [value for value in model.graph.inputs if value.const_value is not None]:
+            model.graph.inputs.remove(value)
+
+
+def _unzip_maps(model: ir.Model) -> None:
+    """Turn scikit-learn's list of {label: score} outputs into [N, C] tensors with labels."""
+    for output in model.graph.outputs:
+        node = output.producer()
+        if node is None or (node.domain, node.op_type) != ("ai.onnx.ml", "ZipMap") or output.uses():
+            continue
+        labels = [label for attribute in node.attributes.values() for label in attribute.value]
+        node.domain, node.op_type, node.version = "", "Identity", None
+        node.attributes.clear()
+        model.graph.opset_imports.setdefault("", 13)
+        output.type = ir.TensorType(ir.DataType.FLOAT)
+        output.shape = ir.Shape([None, len(labels)])
+        notes = read_notes(model.metadata_props)
+        write_notes(model.metadata_props, {**notes, output.name or "": {"labels": labels}})

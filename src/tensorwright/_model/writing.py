@@ -1,0 +1,128 @@
+"""From IR to bytes and files, streaming the weights."""
+
+import hashlib
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from tensorwright._errors import Error, ModelError
+from tensorwright._files import atomic_write
+from tensorwright._model.framing import GRAPH_INITIALIZER, MODEL_GRAPH, TENSOR_RAW_DATA, header
+from tensorwright._model.protos import skeleton
+from tensorwright._model.weights import to_buffer
+
+MESSAGE_LIMIT = 2**31 - 1
+# Engines can map a weight straight from the file only if it starts on a page.
+_ALIGNMENT = 4096
+
+
+class Serialization:
+    """A model's bytes as a stream of chunks, holding one weight at a time."""
+
+    def __init__(self, model: ir.Model) -> None:
+        try:
+            self._proto, self._weights = skeleton(model)
+        except Exception as error:  # onnx-ir wraps whatever a tensor or protobuf raised.
+            cause: BaseException = error
+            while cause.__cause__ and not isinstance(cause, Error):
+                cause = cause.__cause__
+            raise ModelError(f"The model cannot be serialised: {cause}") from error
+        self._graph = self._proto.graph.SerializeToString(deterministic=True)
+        self._proto.ClearField("graph")
+        self._head = self._proto.SerializeToString(deterministic=True)
+        self._prefixes = [_inline_prefix(*weight) for weight in self._weights.items()]
+        weight_bytes = sum(tensor.nbytes for tensor in self._weights.values())
+        self._graph_size = len(self._graph) + sum(map(len, self._prefixes)) + weight_bytes
+        self._head_and_header = self._head + header(MODEL_GRAPH, self._graph_size)
+        self.size = len(self._head_and_header) + self._graph_size
+
+    def chunks(self) -> Iterator[bytes | memoryview]:
+        """The model as one message, whatever its size."""
+        yield self._head_and_header
+        yield self._graph
+        for prefix, tensor in zip(self._prefixes, self._weights.values(), strict=True):
+            yield prefix
+            yield to_buffer(tensor)
+
+    def digest(self) -> str:
+        """A hash of the model's content, weights included."""
+        digest = hashlib.sha256()
+        for chunk in self.chunks():
+            digest.update(chunk)
+        return digest.hexdigest()
+
+    def write(self, path: Path) -> None:
+        """Write one file or, past protobuf's limit, the weights first and then the model."""
+        if self.size <= MESSAGE_LIMIT:
+            with atomic_write(path) as file:
+                file.writelines(self.chunks())
+            return
+        # Named by content, so a model that is being replaced never meets the new one's weights.
+        data_path = path.with_name(f"{path.name}.{self.digest()[:12]}.data")
+        graph = self._graph + _write_data(self._weights, data_path)
+        with atomic_write(path) as file:
+            file.writelines([self._head, header(MODEL_GRAPH, len(graph)), graph])
+
+
+def to_bytes(model: ir.Model) -> bytes:
+    """The model as one message."""
+    serialization = Serialization(model)
+    if serialization.size > MESSAGE_LIMIT:
+        raise ModelError(
+            f"The model takes {serialization.size:,} bytes, and one ONNX message holds 2 GB. "
+            "Use save(path), which puts the weights in a data file."
+        )
+    return b"".join(serialization.chunks())
+
+
+def save(model: ir.Model, path: Path) -> None:
+    """Write the model atomically."""
+    try:
+        Serialization(model).write(path)
+    except OSError as error:
+        raise ModelError(f"Cannot save the model to {path}: {error.strerror}.") from error
+
+
+@contextmanager
+def staged(model: ir.Model) -> Iterator[bytes | str]:
+    """A private copy of the model for an engine to load: its bytes or, if too large, a path.
+
+    Engines map external data into memory, and would see later changes to the user's own file.
+    """
+    serialization = Serialization(model)
+    if serialization.size <= MESSAGE_LIMIT:
+        yield b"".join(serialization.chunks())
+        return
+    with tempfile.TemporaryDirectory(prefix="tensorwright-", ignore_cleanup_errors=True) as folder:
+        serialization.write(Path(folder, "model.onnx"))
+        yield str(Path(folder, "model.onnx"))
+
+
+def _stub(name: str, tensor: ir.TensorProtocol) -> onnx.TensorProto:
+    return onnx.TensorProto(name=name, data_type=int(tensor.dtype), dims=tensor.shape.numpy())
+
+
+def _inline_prefix(name: str, tensor: ir.TensorProtocol) -> bytes:
+    start = _stub(name, tensor).SerializeToString() + header(TENSOR_RAW_DATA, tensor.nbytes)
+    return header(GRAPH_INITIALIZER, len(start) + tensor.nbytes) + start
+
+
+def _write_data(weights: Mapping[str, ir.TensorProtocol], path: Path) -> bytes:
+    """Write the weights to a data file, and return the graph fields that refer to them."""
+    references = onnx.GraphProto()
+    with atomic_write(path) as file:
+        for name, tensor in weights.items():
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            stub = _stub(name, tensor)
+            stub.data_location = onnx.TensorProto.EXTERNAL
+            place = {"location": path.name, "offset": file.tell(), "length": tensor.nbytes}
+            for key, value in place.items():
+                stub.external_data.add(key=key, value=str(value))
+            references.initializer.append(stub)
+            file.write(to_buffer(tensor))
+    encoded: bytes = references.SerializeToString()
+    return encoded

@@ -1,0 +1,1 @@
+"""Sessions, tasks and scopes; planning, batching and tuning."""

@@ -1,0 +1,155 @@
+"""`Task`: a call that has not happened yet."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Awaitable, Callable, Generator
+from typing import Any, Generic, TypeVar
+
+from tensorwright._engines.cancellation import Cancellation
+from tensorwright._errors import (
+    CALLER_ERRORS,
+    ClosedError,
+    InputError,
+    ModelError,
+    RunError,
+    TimeoutError,
+)
+from tensorwright._runtime import workers
+
+R_co = TypeVar("R_co", covariant=True)
+S = TypeVar("S")
+
+_PERMANENT_ERRORS = (*CALLER_ERRORS, ClosedError, ModelError)
+
+
+class Task(Generic[R_co]):
+    """A lazy call, as `Session.task` makes. Each `task.run()` or `await task` runs it afresh.
+
+    Awaiting never blocks the event loop. Cancelling the awaiting coroutine releases it at once,
+    and stops the engine at its next check.
+    """
+
+    __slots__ = ("_awaitable", "_blocking")
+
+    def __init__(
+        self,
+        _blocking: Callable[[Cancellation | None], R_co],
+        _awaitable: Callable[[], Awaitable[R_co]] | None = None,
+    ) -> None:
+        self._blocking = _blocking
+        self._awaitable = _awaitable or (lambda: _in_worker(_blocking))
+
+    def run(self) -> R_co:
+        """Run the task, and wait for its result."""
+        return self._blocking(None)
+
+    def __await__(self) -> Generator[Any, None, R_co]:
+        return self._awaitable().__await__()
+
+    def map(self, function: Callable[[R_co], S]) -> Task[S]:
+        """A task that applies `function` to this one's result."""
+
+        async def awaitable() -> S:
+            result = await self
+            return await _in_worker(lambda _: function(result))
+
+        return Task(lambda cancellation: function(self._blocking(cancellation)), awaitable)
+
+    def timeout(self, seconds: float) -> Task[R_co]:
+        """A task that raises `tw.TimeoutError` after `seconds`, time spent queueing included."""
+        if not (isinstance(seconds, int | float) and seconds >= 0):
+            raise InputError(f"A timeout is a number of seconds, 0 or more; got {seconds!r}.")
+
+        def expired() -> TimeoutError:
+            return TimeoutError(f"The call did not finish within its timeout of {seconds:g} s.")
+
+        def blocking(outer: Cancellation | None) -> R_co:
+            from concurrent.futures import wait
+
+            inner = Cancellation()
+            with _stopping(outer, lambda: inner.cancel(_cancelled())):
+                future = workers.timed_calls().submit(_unless_cancelled, self._blocking, inner)
+                try:
+                    if seconds and wait([future], min(seconds, threading.TIMEOUT_MAX)).done:
+                        return future.result()
+                finally:  # Also on Ctrl-C.
+                    inner.cancel(expired())
+                raise expired()
+
+        async def awaitable() -> R_co:
+            import asyncio
+
+            limit = asyncio.timeout(seconds)
+            try:
+                async with limit:
+                    return await self
+            except OSError:
+                if limit.expired():
+                    raise expired() from None
+                raise
+
+        return Task(blocking, awaitable)
+
+    def retry(self, times: int, *, delay: float = 0.0) -> Task[R_co]:
+        """A task that runs again after a failure, up to `times` more, `delay` seconds apart.
+
+        It never repeats what would fail the same way: bad inputs, a bad model, a closed session.
+        """
+        if not (isinstance(times, int) and times >= 0 and delay >= 0):
+            raise InputError(f"Expected times and delay of 0 or more; got {times!r} and {delay!r}.")
+
+        def blocking(cancellation: Cancellation | None) -> R_co:
+            for _ in range(times):
+                with _suppressing_transient():
+                    return self._blocking(cancellation)
+                woken = threading.Event()
+                with _stopping(cancellation, woken.set):
+                    woken.wait(delay)
+            return self._blocking(cancellation)
+
+        async def awaitable() -> R_co:
+            import asyncio
+
+            for _ in range(times):
+                with _suppressing_transient():
+                    return await self
+                await asyncio.sleep(delay)
+            return await self
+
+        return Task(blocking, awaitable)
+
+
+async def _in_worker(call: Callable[[Cancellation | None], S]) -> S:
+    import asyncio
+
+    cancellation = Cancellation()
+    loop = asyncio.get_running_loop()
+    try:
+        return await loop.run_in_executor(
+            workers.awaited_calls(), _unless_cancelled, call, cancellation
+        )
+    except asyncio.CancelledError:
+        cancellation.cancel(_cancelled())
+        raise
+
+
+def _unless_cancelled(call: Callable[[Cancellation | None], S], cancellation: Cancellation) -> S:
+    cancellation.check()
+    return call(cancellation)
+
+
+def _cancelled() -> RunError:
+    return RunError("The call was cancelled.")
+
+
+def _stopping(
+    cancellation: Cancellation | None, stop: Callable[[], object]
+) -> contextlib.AbstractContextManager[None]:
+    return cancellation.stopping(stop) if cancellation else contextlib.nullcontext()
+
+
+class _suppressing_transient(contextlib.AbstractContextManager[None]):
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        return isinstance(error, Exception) and not isinstance(error, _PERMANENT_ERRORS)
