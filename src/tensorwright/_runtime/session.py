@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from tensorwright._errors import InputError, RunError
@@ -18,6 +19,9 @@ from tensorwright._tensor.tensor import TYPED_CLASSES
 
 if TYPE_CHECKING:
     from tensorwright._engines.cancellation import Cancellation
+    from tensorwright._runtime.batching import Batcher
+    from tensorwright._runtime.runner import Arrays, Run
+    from tensorwright._tensor.incoming import Array
 
 _new = object.__new__
 
@@ -50,6 +54,9 @@ class Session:
             compile_program(self._model._ir, engine, settings, exact=exact)
         )
         self._run = runner(self._model, self._program)
+        self._engine, self._settings, self._exact = engine, settings, exact
+        self._lock = threading.Lock()
+        self._stream: Run | None = None
 
     @property
     def signature(self) -> Signature:
@@ -91,6 +98,65 @@ class Session:
         names = outputs if outputs is None or isinstance(outputs, str) else tuple(outputs)
         task = Task(lambda cancellation: self._call(inputs, names, cancellation))
         return task if timeout is None else task.timeout(timeout)
+
+    def map(
+        self,
+        rows: Iterable[Inputs],
+        pad: Mapping[str, object] | None = None,
+        *,
+        outputs: Iterable[str] | None = None,
+        batchable: bool | None = None,
+    ) -> Iterator[dict[str, Tensor[Any]]]:
+        """Run single examples in batches, and yield each one's results in order."""
+        from tensorwright._runtime.batching.rows import map_rows
+
+        return map_rows(
+            self._batcher(pad, batchable), rows, choose_outputs(self.signature.outputs, outputs)
+        )
+
+    def _batcher(
+        self, pad: Mapping[str, object] | None = None, batchable: bool | None = None
+    ) -> Batcher:
+        import dataclasses
+
+        from tensorwright._runtime.batching import Batcher, Lanes, WorkModel, find_row_axis
+        from tensorwright._runtime.batching.inspection import outputs_following, widest_product
+        from tensorwright._runtime.planning import compile_program
+
+        self._check_open()
+        graph, threads = self._model._ir, self._settings.threads
+
+        def together(
+            arrays: Arrays, outputs: Sequence[str], cancellation: Cancellation | None
+        ) -> list[Array]:
+            with self._lock:
+                if self._stream is None:
+                    settings = dataclasses.replace(self._settings, streams=threads)
+                    program = compile_program(graph, self._engine, settings, exact=self._exact)
+                    self._stream = runner(self._model, self._scope.own(program))
+            self._scope._acquire()
+            try:
+                return self._stream(arrays, outputs, cancellation)
+            finally:
+                self._scope._release()
+
+        axis = find_row_axis(
+            self.signature, batchable, lambda names: outputs_following(graph, names)
+        )
+        lanes = Lanes(self._run_checked, threads, together)
+        return Batcher(self.signature, axis, lanes, pad, WorkModel(widest_product(graph)))
+
+    def _run_checked(
+        self, arrays: Arrays, outputs: Sequence[str], cancellation: Cancellation | None
+    ) -> list[Array]:
+        """Run arrays that `_checker` has passed."""
+        self._scope._acquire()
+        try:
+            return self._run(arrays, outputs, cancellation)
+        except RunError as error:
+            raise quote_origin(self._model, error) from error.__cause__
+        finally:
+            self._scope._release()
 
     def close(self) -> None:
         """Free the engines once calls in flight have finished. Later calls raise `ClosedError`."""

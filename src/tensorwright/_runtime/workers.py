@@ -27,6 +27,12 @@ def timed_calls() -> ThreadPoolExecutor:
     return _pool(_MOST_TIMED_CALLS, "timed")
 
 
+@functools.cache
+def streams(count: int) -> ThreadPoolExecutor:
+    """Runs batches, `count` at once."""
+    return _pool(count, "stream")
+
+
 def _pool(size: int, purpose: str) -> ThreadPoolExecutor:
     from concurrent.futures import ThreadPoolExecutor
 
@@ -34,5 +40,5 @@ def _pool(size: int, purpose: str) -> ThreadPoolExecutor:
 
 
 if hasattr(os, "register_at_fork"):  # A child has the pools but none of their threads.
-    os.register_at_fork(after_in_child=awaited_calls.cache_clear)
-    os.register_at_fork(after_in_child=timed_calls.cache_clear)
+    for _pools in (awaited_calls, timed_calls, streams):
+        os.register_at_fork(after_in_child=_pools.cache_clear)

@@ -1,0 +1,5 @@
+"""`python -m tensorwright`."""
+
+from tensorwright._cli import main
+
+main()

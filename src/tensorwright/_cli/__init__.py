@@ -1,0 +1,5 @@
+"""The `tensorwright` command: parse, call the library, print."""
+
+from tensorwright._cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,54 @@
+"""Finds the commands, and turns errors into one message and an exit status."""
+
+import importlib
+import pkgutil
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from tensorwright._cli import commands
+from tensorwright._cli.terminal import report_error
+from tensorwright._errors import Error
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"tensorwright {version('tensorwright')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+    ] = False,
+) -> None:
+    """Inspect, run, tune and serve ONNX models, and convert tensors."""
+
+
+def _build(arguments: Sequence[str]) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_root)
+    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    # Loading only the command that was asked for keeps start-up short.
+    for name in [name for name in names if name in arguments[:1]] or names:
+        app.command(name)(importlib.import_module(f"{commands.__name__}.{name}").command)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command line, and exit: 0 on success, 1 on an error, 2 on a mistake in usage."""
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    try:
+        _build(arguments)(arguments, prog_name="tensorwright")
+    except Error as error:
+        report_error(str(error))
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        report_error(f"{place}{error.strerror or error}")
+    except MemoryError as error:
+        report_error(f"Out of memory. {error}")
+    sys.exit(1)

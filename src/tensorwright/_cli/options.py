@@ -1,0 +1,79 @@
+"""The arguments and flags that several commands share."""
+
+import json
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from tensorwright._errors import InputError
+from tensorwright._tensor import Signature
+from tensorwright.dtypes import String
+
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="An .onnx file, or hf://owner/repo/path.onnx.")
+]
+InputsArgument = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[INPUT]...",
+        help="An .npz or JSON file of named values, name=FILE, or an inline value: x='[1,2]'.",
+    ),
+]
+Engine = Annotated[str, typer.Option(help="auto, onnxruntime, openvino, fused or reference.")]
+Device = Annotated[str, typer.Option(help="cpu, gpu or gpu:N.")]
+Threads = Annotated[
+    int | None, typer.Option(min=1, help="Threads to compute on.", show_default="one a core")
+]
+Exact = Annotated[
+    bool, typer.Option(help="--no-exact takes a named engine as it is, wrong answers included.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Pad = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=VALUE", help="Pad this input with this value, which must be inert."),
+]
+Batchable = Annotated[
+    bool | None,
+    typer.Option(help="Declare or deny that axis 0 of every input and output counts rows."),
+]
+Sizes = Annotated[
+    list[str] | None,
+    typer.Option("--size", metavar="NAME=N", help="A named dimension's size in generated inputs."),
+]
+
+
+def assignments(flag: str, items: Sequence[str] | None) -> dict[str, str]:
+    """Read a repeated flag's `NAME=VALUE` items."""
+    assigned: dict[str, str] = {}
+    for item in items or ():
+        name, equals, value = item.partition("=")
+        if not (name and equals):
+            raise InputError(f"Expected {flag} NAME=VALUE; got {item!r}.")
+        if name in assigned:
+            raise InputError(f"{flag} gives {name!r} twice.")
+        assigned[name] = value
+    return assigned
+
+
+def parse_pad(items: Sequence[str] | None, signature: Signature | None = None) -> dict[str, object]:
+    """Read `--pad`. A value is JSON, or else text; for a string input it is always text."""
+    inputs = signature.inputs if signature else {}
+    pad: dict[str, object] = {}
+    for name, text in assignments("--pad", items).items():
+        try:
+            pad[name] = (
+                text if name in inputs and inputs[name].dtype is String else json.loads(text)
+            )
+        except ValueError:
+            pad[name] = text
+    return pad
+
+
+def parse_sizes(items: Sequence[str] | None) -> dict[str, int]:
+    """Read `--size`."""
+    sizes = assignments("--size", items)
+    for name, text in sizes.items():
+        if not text.isdecimal():
+            raise InputError(f"Expected a whole number for --size {name}; got {text!r}.")
+    return {name: int(text) for name, text in sizes.items()}

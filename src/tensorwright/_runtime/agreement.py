@@ -1,0 +1,56 @@
+"""Whether two computations of one result differ by more than rounding."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorwright._tensor.incoming import Array
+from tensorwright._tensor.tensor import wrap
+from tensorwright.dtypes import Variant
+from tensorwright.dtypes._lookup import from_numpy
+
+# What rounding can add up to in a deep model, by the width of the float in bytes.
+_ROUNDING = {1: 0.25, 2: 2e-2, 4: 1e-4, 8: 1e-9}
+
+
+def deviation(expected: Array, actual: Array) -> float:
+    """How far `actual` is from `expected`; infinite if their shapes, NaNs or infinities differ.
+
+    For floats it is the largest difference over the largest expected magnitude, and for anything
+    else the share of elements that differ.
+    """
+    if expected.shape != actual.shape or expected.dtype != actual.dtype:
+        return math.inf
+    if expected.size == 0:
+        return 0.0
+    if expected.dtype.hasobject:
+        return float(wrap(Variant, expected) != wrap(Variant, actual))
+    if not _is_inexact(expected):
+        return float(np.mean(expected != actual))
+    wide = np.complex128 if expected.dtype.kind == "c" else np.float64
+    left, right = expected.astype(wide), actual.astype(wide)
+    finite = np.isfinite(left) & np.isfinite(right)
+    if not np.array_equal(left[~finite], right[~finite], equal_nan=True):
+        return math.inf
+    left, right = left[finite], right[finite]
+    difference = float(np.abs(left - right).max(initial=0))
+    scale = float(np.abs(left).max(initial=0))
+    return difference / scale if scale else difference
+
+
+def first_disagreement(
+    names: Sequence[str], expected: Sequence[Array], actual: Sequence[Array]
+) -> str | None:
+    """Describe the first result that differs by more than rounding, if any does."""
+    for name, left, right in zip(names, expected, actual, strict=True):
+        if left.shape != right.shape:
+            return f"{name!r} has shape {list(right.shape)} instead of {list(left.shape)}"
+        allowed = _ROUNDING[left.real.itemsize] if _is_inexact(left) else 0.0
+        if (found := deviation(left, right)) > allowed:
+            return f"{name!r} is off by {found:.2g} (relative)"
+    return None
+
+
+def _is_inexact(array: Array) -> bool:
+    return not array.dtype.hasobject and from_numpy(array.dtype)._kind in ("float", "complex")

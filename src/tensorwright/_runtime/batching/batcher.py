@@ -1,0 +1,227 @@
+"""Running blocks of rows as batches, so that each row gets the answer that it would get alone."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from tensorwright._engines.cancellation import Cancellation
+from tensorwright._errors import CALLER_ERRORS, Error, RunError
+from tensorwright._runtime import workers
+from tensorwright._runtime.agreement import first_disagreement
+from tensorwright._runtime.batching.axis import RowAxis
+from tensorwright._runtime.batching.packing import MiscountedRows, Packer, Piece
+from tensorwright._runtime.batching.work import WorkModel
+from tensorwright._runtime.runner import Arrays, Run
+from tensorwright._tensor import Signature
+from tensorwright._tensor.incoming import Array
+
+_ROW_ERRORS = (*CALLER_ERRORS, RunError)
+# Spot checks fall on shared batches 1, 8, 64, ..., and likewise among the padded ones.
+_CHECK_SPACING = 8
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """The ways to run a batch."""
+
+    alone: Run
+    """Uses every thread for one call."""
+    streams: int = 1
+    together: Run | None = None
+    """Shares the threads between `streams` calls at once."""
+
+
+class Outcome(NamedTuple):
+    """What became of rows `start` to `stop` of the block at position `block`."""
+
+    block: int
+    start: int
+    stop: int
+    result: list[Array] | Error
+    """The outputs asked for, each with a leading axis of these rows, or why one row failed."""
+
+
+class Batcher:
+    """Batches the rows of one signature. Any number of threads may share one."""
+
+    def __init__(
+        self,
+        signature: Signature,
+        axis: RowAxis,
+        lanes: Lanes,
+        pad: Mapping[str, object] | None = None,
+        work: WorkModel | None = None,
+    ) -> None:
+        self.signature, self.axis, self.lanes = signature, axis, lanes
+        self.work = work or WorkModel()
+        self.packer = Packer(signature, axis, pad or {}, self.work)
+        self.obstacle = axis.obstacle
+        self._check_lock = threading.Lock()
+        self._shared_batches = {False: 0, True: 0}
+        self._next_check = {False: 1, True: 1}
+
+    def explain(self) -> str:
+        """Whether rows share batches, and if not, why."""
+        if self.obstacle:
+            return f"Rows run singly: {self.obstacle}."
+        size = f"of {self.axis.size} rows" if self.axis.size else "sized by their work"
+        return f"Rows share batches {size}, {self.lanes.streams} at a time."
+
+    def start(
+        self,
+        blocks: Sequence[Arrays],
+        outputs: Sequence[str],
+        cancellation: Cancellation | None = None,
+    ) -> Callable[[], list[Outcome]]:
+        """Start on checked blocks of rows, and return a function that waits for the outcomes.
+
+        Each array of a block has a leading axis of rows, followed by the shape of its field in
+        `packer.row_fields`. The outcomes cover every row once, ordered by block and by row.
+        """
+        batches = self.packer.plan(_whole(blocks), divisible=True)
+        return self._start(batches, _Job(self, outputs, cancellation, divisible=True))
+
+    def run_requests(
+        self,
+        requests: Sequence[Arrays],
+        outputs: Sequence[str],
+        cancellation: Cancellation | None = None,
+    ) -> list[list[Array] | Error]:
+        """Run calls that were checked against the signature, giving each its outputs or its error.
+
+        Calls share batches where they can, but one call is never divided.
+        """
+        results: dict[int, list[Array] | Error] = {}
+        shareable = [index for index, arrays in enumerate(requests) if self._can_share(arrays)]
+        if len(shareable) > 1:
+            batches = self.packer.plan(_whole([requests[i] for i in shareable]), divisible=False)
+            outcomes = self._start(batches, _Job(self, outputs, cancellation, divisible=False))()
+            results = {shareable[outcome.block]: outcome.result for outcome in outcomes}
+        return [
+            results[index]
+            if index in results
+            else _attempt(partial(self.lanes.alone, arrays, outputs, cancellation), cancellation)
+            for index, arrays in enumerate(requests)
+        ]
+
+    def _can_share(self, request: Arrays) -> bool:
+        if self.obstacle or self.axis.size or not self.axis.inputs.issuperset(request):
+            return False
+        counts = {array.shape[:1] for array in request.values()}
+        return len(counts) == 1 and counts.isdisjoint([(), (0,)])
+
+    def _start(self, batches: list[list[Piece]], job: _Job) -> Callable[[], list[Outcome]]:
+        lanes = self.lanes
+        if lanes.together and 1 < lanes.streams <= len(batches):
+            pool = workers.streams(lanes.streams)
+            futures = [pool.submit(job.run, lanes.together, batch) for batch in batches]
+            done = (future.result() for future in futures)
+        else:
+            done = (job.run(lanes.alone, batch) for batch in batches)
+        return lambda: sorted((one for outcomes in done for one in outcomes), key=lambda o: o[:2])
+
+    def _spot_check(self, padded: bool, check: Callable[[], str | None]) -> None:
+        """Run `check` if one is due. Other batches wait here, so none escapes a failing check."""
+        with self._check_lock:
+            due = self._shared_batches[padded] + 1 >= self._next_check[padded]
+            if due and not self.obstacle:
+                if difference := check():
+                    self.obstacle = f"a spot check found that in a batch, {difference}"
+                self._next_check[padded] *= _CHECK_SPACING
+            self._shared_batches[padded] += 1
+
+
+@dataclass(frozen=True)
+class _Job:
+    """The batches of one caller."""
+
+    batcher: Batcher
+    outputs: Sequence[str]
+    cancellation: Cancellation | None
+    divisible: bool
+    """Whether the smallest unit is a row. Otherwise it is a block."""
+
+    def run(self, run: Run, batch: list[Piece]) -> list[Outcome]:
+        """Run a batch, halving it on failure until only the bad rows are left out."""
+        batcher = self.batcher
+        if len(batch) == 1 and (batch[0].rows == 1 or not self.divisible):
+            return [Outcome(*batch[0][:3], self._alone(run, batch[0]))]
+        if not batcher.obstacle and batcher.axis.inputs.issuperset(batch[0].arrays):
+            try:
+                parts = self._compute(run, batch)
+            except MiscountedRows as error:
+                batcher.obstacle = str(error)
+            except _ROW_ERRORS:
+                return [one for half in self._halves(batch) for one in self.run(run, half)]
+            else:
+                padded = batcher.packer.needs_padding(batch)
+                batcher._spot_check(padded, lambda: self._difference(run, batch, parts))
+                if not batcher.obstacle:
+                    return [Outcome(*p[:3], part) for p, part in zip(batch, parts, strict=True)]
+        return [one for unit in self._units(batch) for one in self.run(run, [unit])]
+
+    def _compute(self, run: Run, batch: list[Piece]) -> list[list[Array]]:
+        packer = self.batcher.packer
+        if self.cancellation:
+            self.cancellation.check()
+        results = run(packer.join(batch), self.outputs, self.cancellation)
+        return packer.part(batch, self.outputs, results)
+
+    def _alone(self, run: Run, unit: Piece) -> list[Array] | Error:
+        if self.divisible:
+            return _attempt(lambda: self._compute(run, [unit])[0], self.cancellation)
+        return _attempt(
+            partial(run, unit.arrays, self.outputs, self.cancellation), self.cancellation
+        )
+
+    def _difference(self, run: Run, batch: list[Piece], parts: list[list[Array]]) -> str | None:
+        """Compare the batch's first unit, which has the most padding, and its last, run alone."""
+        first, last = batch[0], batch[-1]
+        samples = [(first, parts[0]), (last, parts[-1])]
+        if self.divisible:
+            samples = [
+                (first.cut(0, 1), [array[:1] for array in parts[0]]),
+                (last.cut(last.rows - 1, last.rows), [array[-1:] for array in parts[-1]]),
+            ]
+        for unit, batched in samples:
+            alone = self._alone(run, unit)
+            if isinstance(alone, Error):
+                # Padding hid a fault of this row, such as being empty. That is the row's own.
+                continue
+            if difference := first_disagreement(self.outputs, alone, batched):
+                return difference
+        return None
+
+    def _halves(self, batch: list[Piece]) -> list[list[Piece]]:
+        if len(batch) > 1:
+            return [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
+        piece = batch[0]
+        return [[piece.cut(0, piece.rows // 2)], [piece.cut(piece.rows // 2, piece.rows)]]
+
+    def _units(self, batch: list[Piece]) -> list[Piece]:
+        if not self.divisible:
+            return batch
+        return [piece.cut(row, row + 1) for piece in batch for row in range(piece.rows)]
+
+
+def _attempt(
+    call: Callable[[], list[Array]], cancellation: Cancellation | None
+) -> list[Array] | Error:
+    """The outputs, or the error that these inputs caused. A cancellation is raised."""
+    try:
+        return call()
+    except _ROW_ERRORS as error:
+        if cancellation:
+            cancellation.check()
+        return error
+
+
+def _whole(blocks: Sequence[Arrays]) -> list[Piece]:
+    return [
+        Piece(position, 0, len(next(iter(arrays.values()))), arrays)
+        for position, arrays in enumerate(blocks)
+    ]

@@ -1,0 +1,48 @@
+"""How much work a row is, and how much of it makes a good batch.
+
+Work is an estimate of the bytes in a batch's widest activation. A batch is fastest when that
+stays near the cache, yet has enough positions for a matrix product to reuse its weights. The
+estimate uses shapes alone, so the same rows always make the same batches.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tensorwright._tensor import Field
+from tensorwright.dtypes import Int32OrInt64
+
+_FLOAT_BYTES = 4
+_CACHE_BYTES = 2 << 20
+_POSITIONS_FOR_REUSE = 384
+_MOST_ROWS = 16384
+
+
+@dataclass(frozen=True)
+class WorkModel:
+    """Sizes batches for one model."""
+
+    width: int = 1
+    """The number of values that the model keeps for each position, such as a token."""
+    scale: float = 1.0
+    """Tuning's correction to the size of a batch."""
+
+    @property
+    def budget(self) -> float:
+        """The work in one batch."""
+        return self.scale * max(_CACHE_BYTES, _POSITIONS_FOR_REUSE * self.width * _FLOAT_BYTES)
+
+    def of_row(self, fields: Mapping[str, Field], shapes: Mapping[str, tuple[int, ...]]) -> float:
+        """The work in a row whose inputs have these shapes."""
+        values = sum(map(math.prod, shapes.values()))
+        positions = max((_positions(fields[name], shapes[name]) for name in shapes), default=1)
+        return max(_FLOAT_BYTES * max(values, positions * self.width), self.budget / _MOST_ROWS)
+
+
+def _positions(field: Field, shape: tuple[int, ...]) -> int:
+    """Each id is looked up as a position of its own; other inputs have one for each open index."""
+    if issubclass(field.dtype, Int32OrInt64):
+        return math.prod(shape)
+    dims = reversed(field.shape.dims or ())
+    sizes = zip(reversed(shape), dims, strict=False)
+    return math.prod(size for size, dim in sizes if not isinstance(dim, int))
