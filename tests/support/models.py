@@ -1,5 +1,7 @@
 """Small ONNX models, written in ONNX's text format."""
 
+from pathlib import Path
+
 import onnx
 import onnx.parser
 
@@ -12,3 +14,7 @@ def parse(graph, opset=21, imports=""):
 
 def _ir_version(opset):
     return onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
+
+
+DIGITS = Path(__file__).parents[2] / "examples" / "digits" / "digits.onnx"
+NEGATE = "(float[n] x) => (float[n] y) { y = Neg(x) }"

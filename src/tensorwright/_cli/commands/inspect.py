@@ -1,0 +1,96 @@
+"""`tensorwright inspect`."""
+
+import json
+import tempfile
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.filesize import decimal
+
+from tensorwright._cli import options
+from tensorwright._cli.terminal import print_table, say
+from tensorwright._extras import require
+from tensorwright._model import Model, load
+from tensorwright._tensor import Field
+
+
+def command(
+    model: options.ModelArgument,
+    as_json: options.Json = False,
+    view: Annotated[bool, typer.Option("--view", help="Open the graph in Netron.")] = False,
+) -> None:
+    """Show a model's signature, opsets, operators and size."""
+    loaded = load(model)
+    summary = _summary(loaded)
+    if as_json:
+        print(json.dumps(summary, indent=2))
+    else:
+        _print(loaded, summary)
+    if view:
+        _view(loaded)
+
+
+def _summary(model: Model) -> dict[str, Any]:
+    from tensorwright._model.writing import Serialization
+
+    source = model._ir
+    bodies = (source.graph, *(function.graph for function in source.functions.values()))
+    operators = Counter(
+        f"{node.domain}.{node.op_type}".removeprefix(".")
+        for body in bodies
+        for node in body.all_nodes()
+    )
+    weights = (value.const_value for value in source.graph.initializers.values())
+    return {
+        "inputs": [_field(field) for field in model.signature.inputs.values()],
+        "outputs": [_field(field) for field in model.signature.outputs.values()],
+        "opsets": {domain or "ai.onnx": v for domain, v in source.opset_imports.items()},
+        "ops": dict(operators.most_common()),
+        "parameters": sum(weight.size for weight in weights if weight is not None),
+        "bytes": Serialization(source).size,
+        "producer": f"{source.producer_name or ''} {source.producer_version or ''}".strip(),
+        "metadata": dict(model.metadata),
+    }
+
+
+def _field(field: Field) -> dict[str, Any]:
+    return {
+        "name": field.name,
+        "dtype": field.dtype.name,
+        "shape": field.shape.dims,
+        "optional": field.optional,
+        "labels": field.labels,
+    }
+
+
+def _print(model: Model, summary: dict[str, Any]) -> None:
+    def notes(field: Field) -> str:
+        return (
+            "optional" if field.optional else f"labels {list(field.labels)}" if field.labels else ""
+        )
+
+    sides = (("input", model.signature.inputs), ("output", model.signature.outputs))
+    print_table(
+        ["", "name", "type", ""],
+        [(side, f.name, f._type_text(), notes(f)) for side, named in sides for f in named.values()],
+    )
+    say(f"\nSize: {decimal(summary['bytes'])}, {summary['parameters']:,} parameters")
+    say("Opsets: " + ", ".join(f"{domain} {v}" for domain, v in summary["opsets"].items()))
+    counts = ", ".join(f"{op} {count}" for op, count in summary["ops"].items())
+    say(f"Ops ({sum(summary['ops'].values())}): {counts}")
+    if summary["producer"]:
+        say(f"Producer: {summary['producer']}")
+    for key, value in summary["metadata"].items():
+        say(f"Metadata {key}: {value:.200}")
+
+
+def _view(model: Model) -> None:
+    netron = require("netron", "view")
+    # Netron serves its file's whole folder, so the model gets a folder to itself.
+    with tempfile.TemporaryDirectory(prefix="tensorwright-") as folder:
+        model.save(Path(folder, "model.onnx"))
+        host, port = netron.start(str(Path(folder, "model.onnx")), address=("127.0.0.1", 0))
+        typer.echo(f"Netron is at http://{host}:{port}. Press Ctrl-C to stop it.", err=True)
+        netron.wait()
