@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -60,3 +60,25 @@ class Engine(Protocol):
 
     def compile(self, model: ir.Model, settings: Settings) -> Executable:
         """Prepare `model`, leaving it unchanged, or raise `ModelError`."""
+
+
+class Safeguarded(NamedTuple):
+    """An executable that gives the right answer or raises, and what was done to make it so."""
+
+    executable: Executable
+    notes: Sequence[str] = ()
+    guarded: bool = False
+    """Whether it may raise on a call that another engine would answer."""
+
+
+class CheckedEngine(Engine, Protocol):
+    """An engine that states what it computes correctly. Its `compile` is the bare engine."""
+
+    def refusals(self, nodes: Sequence[ir.Node]) -> dict[ir.Node, str]:
+        """The reason for each of `nodes` that it must not be given, whatever their subgraphs hold.
+
+        The values have their types, and each node's `version` is the opset that it is written in.
+        """
+
+    def safeguarded(self, model: ir.Model, settings: Settings) -> Safeguarded:
+        """Like `compile`, for nodes that it does not refuse, with their repairs and guards."""

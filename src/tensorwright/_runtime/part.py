@@ -1,6 +1,6 @@
 """`Part`: one piece of a session's backend."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -11,3 +11,5 @@ class Part:
     """The engine's name."""
     native: object
     """The engine's own object, such as an `InferenceSession` or a `CompiledModel`."""
+    nodes: tuple[str, ...] = field(default=(), repr=False)
+    """The names of its nodes. One that the planner added has the original's name, `~` and more."""

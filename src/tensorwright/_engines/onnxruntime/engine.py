@@ -1,18 +1,19 @@
 """Compiling a model on ONNX Runtime, with the settings that keep its results faithful."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import onnx_ir as ir
 
 from tensorwright._engines.native import describe, import_engine, parse_device
+from tensorwright._engines.onnxruntime.capabilities import newest_opset, refusal, unsound_optimizers
 from tensorwright._engines.onnxruntime.executable import executable_for, widen_unfetchable_outputs
-from tensorwright._engines.protocol import Executable, Settings
+from tensorwright._engines.onnxruntime.repairs import repaired
+from tensorwright._engines.protocol import Executable, Safeguarded, Settings
 from tensorwright._errors import Error, ModelError, listing
 from tensorwright._model.writing import staged
 
 _GPU_PROVIDERS = ("CUDAExecutionProvider", "MIGraphXExecutionProvider", "DmlExecutionProvider")
-# It rewrites (1 / x) * y as y / x, which is wrong for integers.
-_DISABLED_OPTIMIZERS = ["DivMulFusion"]
 _FAITHFUL_QUANTIZATION = {
     "session.x64quantprecision": "1",
     "session.qdq_matmulnbits_accuracy_level": "1",
@@ -25,32 +26,51 @@ class OnnxRuntime:
 
     name = "onnxruntime"
 
+    def refusals(self, nodes: Sequence[ir.Node]) -> dict[ir.Node, str]:
+        return {node: reason for node in nodes if (reason := refusal(node))}
+
+    def safeguarded(self, model: ir.Model, settings: Settings) -> Safeguarded:
+        model, notes = repaired(model)
+        if model.opset_imports[""] > newest_opset():
+            # It has a kernel for each node, so none has changed its meaning since.
+            model = model.clone()
+            model.opset_imports[""] = newest_opset()
+        return Safeguarded(_compile(model, settings, unsound_optimizers(model)), notes)
+
     def compile(self, model: ir.Model, settings: Settings) -> Executable:
-        ort = import_engine("onnxruntime")
-        providers = _providers(ort, settings.device)
-        model, widened = widen_unfetchable_outputs(model)
-        try:
-            with staged(model) as source:
-                session = ort.InferenceSession(
-                    source,
-                    _options(ort, settings),
-                    providers,
-                    disabled_optimizers=_DISABLED_OPTIMIZERS,
-                    enable_fallback=0,
-                    read_config_from_model=0,
-                )
-        except Error:
-            raise
-        except Exception as error:
-            raise ModelError(f"ONNX Runtime cannot compile the model: {describe(error)}") from error
-        if providers[0][0] not in session.get_providers():
-            raise ModelError(
-                f"ONNX Runtime could not start {providers[0][0]} for device {settings.device!r}. "
-                "Check its driver and libraries."
+        return _compile(model, settings, [])
+
+
+def _compile(model: ir.Model, settings: Settings, disabled: list[str]) -> Executable:
+    ort = import_engine("onnxruntime")
+    model, widened = widen_unfetchable_outputs(model)
+    return executable_for(ort, lambda: _open(ort, model, settings, disabled), model, widened)
+
+
+def _open(ort: Any, model: ir.Model, settings: Settings, disabled: list[str]) -> Any:
+    providers = _providers(ort, settings.device)
+    try:
+        with staged(model) as source:
+            session = ort.InferenceSession(
+                source,
+                _options(ort, settings),
+                providers,
+                disabled_optimizers=disabled,
+                enable_fallback=0,
+                read_config_from_model=0,
             )
-        # The session keeps this second copy of the weights only to fall back on another provider.
-        session._model_bytes = None
-        return executable_for(ort, session, model, widened)
+    except Error:
+        raise
+    except Exception as error:
+        raise ModelError(f"ONNX Runtime cannot compile the model: {describe(error)}") from error
+    if providers[0][0] not in session.get_providers():
+        raise ModelError(
+            f"ONNX Runtime could not start {providers[0][0]} for device {settings.device!r}. "
+            "Check its driver and libraries."
+        )
+    # The session keeps this second copy of the weights only to fall back on another provider.
+    session._model_bytes = None
+    return session
 
 
 def _options(ort: Any, settings: Settings) -> Any:

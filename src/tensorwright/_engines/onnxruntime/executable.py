@@ -1,13 +1,15 @@
 """Running an ONNX Runtime session, including on the types that its Python API garbles."""
 
 import ctypes
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from tensorwright._engines.cancellation import Cancellation
+from tensorwright._engines.forking import abandon, watch_forks
 from tensorwright._engines.native import describe, numpy_lacks, pack, unpack
 from tensorwright._engines.protocol import Executable, Feeds
 from tensorwright._errors import Error, RunError
@@ -16,11 +18,33 @@ from tensorwright._errors import Error, RunError
 class _Plain:
     """A session whose inputs and outputs all have NumPy's own types."""
 
-    def __init__(self, ort: Any, session: Any) -> None:
-        self.native = session
-        self._ort = ort
+    native: Any
+    _call: Any
+
+    def __init__(self, ort: Any, open_session: Callable[[], Any]) -> None:
+        self._ort, self._open_session = ort, open_session
+        self._start()
+        watch_forks(self)
+
+    def _start(self) -> None:
+        self.native = self._open_session()
         # The Python wrapper only repeats checks that the signature has made.
-        self._call: Any = session._sess.run
+        self._call = self.native._sess.run
+
+    def after_fork(self) -> None:
+        """Its threads are gone and its locks may be held, so the child's first call starts anew."""
+        if self.native is None:
+            return
+        abandon(self.native)
+        lock = threading.Lock()
+
+        def restart(*arguments: Any) -> Any:
+            with lock:
+                if self._call is restart:
+                    self._start()
+            return self._call(*arguments)
+
+        self._call = restart
 
     def run(
         self, feeds: Feeds, outputs: Sequence[str], cancellation: Cancellation | None
@@ -47,12 +71,19 @@ class _RawBytes(_Plain):
     """A session with bfloat16 or storage types at its edge, which cross as raw bytes."""
 
     def __init__(
-        self, ort: Any, session: Any, model: ir.Model, widened: Mapping[str, ir.DataType]
+        self,
+        ort: Any,
+        open_session: Callable[[], Any],
+        model: ir.Model,
+        widened: Mapping[str, ir.DataType],
     ) -> None:
-        super().__init__(ort, session)
+        super().__init__(ort, open_session)
         self._raw_inputs = _raw_types(model.graph.inputs)
         self._raw_outputs = _raw_types(model.graph.outputs)
         self._widened = widened
+
+    def _start(self) -> None:
+        self.native = self._open_session()
         self._call = self._call_raw
 
     def _call_raw(self, outputs: Sequence[str], feeds: Feeds, options: Any) -> list[Any]:
@@ -82,12 +113,12 @@ class _RawBytes(_Plain):
 
 
 def executable_for(
-    ort: Any, session: Any, model: ir.Model, widened: Mapping[str, ir.DataType]
+    ort: Any, open_session: Callable[[], Any], model: ir.Model, widened: Mapping[str, ir.DataType]
 ) -> Executable:
     """Wrap a session in the leanest executable that can feed and fetch its values."""
     if widened or _raw_types([*model.graph.inputs, *model.graph.outputs]):
-        return _RawBytes(ort, session, model, widened)
-    return _Plain(ort, session)
+        return _RawBytes(ort, open_session, model, widened)
+    return _Plain(ort, open_session)
 
 
 def widen_unfetchable_outputs(model: ir.Model) -> tuple[ir.Model, dict[str, ir.DataType]]:

@@ -2,49 +2,85 @@
 
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx_ir as ir
 
 from tensorwright._engines.cancellation import Cancellation
 from tensorwright._engines.native import describe, import_engine, parse_device
+from tensorwright._engines.openvino.capabilities import refusal
+from tensorwright._engines.openvino.checks import Guarded
 from tensorwright._engines.openvino.executable import ELEMENT_TYPES, RequestPool
-from tensorwright._engines.protocol import Executable, Feeds, Settings
+from tensorwright._engines.openvino.guards import Guards
+from tensorwright._engines.openvino.rounding import must_be_exact
+from tensorwright._engines.protocol import Executable, Feeds, Safeguarded, Settings
 from tensorwright._errors import Error, ModelError, listing
 from tensorwright._model.writing import staged
 
 
 class OpenVino:
-    """The `"openvino"` engine."""
+    """The `"openvino"` engine. With `watch_loaded`, it loses no NaN even inside a network."""
 
     name = "openvino"
 
+    def __init__(self, *, watch_loaded: bool = False) -> None:
+        self._watch_loaded = watch_loaded
+
+    def refusals(self, nodes: Sequence[ir.Node]) -> dict[ir.Node, str]:
+        return {node: reason for node in nodes if (reason := refusal(node))}
+
+    def safeguarded(self, model: ir.Model, settings: Settings) -> Safeguarded:
+        model = model.clone()
+        exact = must_be_exact(model.graph)
+        guards = Guards(model, watch_loaded=self._watch_loaded)
+        for value in guards.kept:
+            value.type = ir.TensorType(ir.DataType.INT64)
+        model.graph.outputs.extend([v for v in (*exact, *guards.kept) if not v.is_graph_output()])
+        assertions, inputs = guards.assertions, list(guards.inputs.values())
+        try:
+            executable = _open(model, settings, true_division=True)
+        except ModelError as error:
+            if message := assertions.failed(error):
+                raise ModelError(f"OpenVINO cannot run the model: {message}.") from error
+            raise
+        notes = [str(guard) for guard in inputs if str(guard)]
+        notes += [f"checks inside the graph: {len(assertions.messages)}"] * bool(
+            assertions.messages
+        )
+        notes += [f"results kept exactly rounded: {len(exact)}"] * bool(exact)
+        return Safeguarded(Guarded(executable, inputs, assertions), notes, guarded=True)
+
     def compile(self, model: ir.Model, settings: Settings) -> Executable:
-        for value in (*model.graph.inputs, *model.graph.outputs):
-            # Strings are left out because a model that passes one through aborts the process.
-            if not isinstance(value.type, ir.TensorType) or value.dtype not in ELEMENT_TYPES:
-                kind = value.dtype if isinstance(value.type, ir.TensorType) else "not a tensor"
-                raise ModelError(
-                    f"OpenVINO cannot feed or fetch {value.name!r}, which is {str(kind).lower()}. "
-                    'Use engine="auto".'
-                )
-        if any(value.const_value is not None for value in model.graph.inputs):
-            return _WithDefaults(model, settings)
-        return _compile(model, settings)
+        return _open(model, settings, true_division=False)
+
+
+def _open(model: ir.Model, settings: Settings, *, true_division: bool) -> Executable:
+    for value in (*model.graph.inputs, *model.graph.outputs):
+        # Strings are left out because a model that passes one through aborts the process.
+        if not isinstance(value.type, ir.TensorType) or value.dtype not in ELEMENT_TYPES:
+            kind = value.dtype if isinstance(value.type, ir.TensorType) else "not a tensor"
+            raise ModelError(
+                f"OpenVINO cannot feed or fetch {value.name!r}, which is {str(kind).lower()}. "
+                'Use engine="auto".'
+            )
+    compile_model = functools.partial(_compile, settings=settings, true_division=true_division)
+    if any(value.const_value is not None for value in model.graph.inputs):
+        return _WithDefaults(model, compile_model)
+    return compile_model(model)
 
 
 class _WithDefaults:
     """OpenVINO takes an input with a default for a constant, so overriding one needs a twin."""
 
-    def __init__(self, model: ir.Model, settings: Settings) -> None:
-        self._model, self._settings = model, settings
+    def __init__(self, model: ir.Model, compile_model: Callable[[ir.Model], Executable]) -> None:
+        self._model, self._compile = model, compile_model
         self._defaults = {
             value.name or "": value.const_value
             for value in model.graph.inputs
             if value.const_value is not None
         }
-        self._fixed = _compile(model, settings)
+        self._fixed = compile_model(model)
         self._open: Executable | None = None
         self._lock = threading.Lock()
 
@@ -62,7 +98,7 @@ class _WithDefaults:
                 model = self._model.clone()
                 for name in self._defaults:
                     model.graph.initializers.pop(name).const_value = None
-                self._open = _compile(model, self._settings)
+                self._open = self._compile(model)
         rest = {name: value.numpy() for name, value in self._defaults.items() if name not in feeds}
         return self._open.run({**feeds, **rest}, outputs, cancellation)
 
@@ -77,19 +113,28 @@ def _core() -> Any:
     return import_engine("openvino").Core()
 
 
-def _compile(model: ir.Model, settings: Settings) -> Executable:
+def _compile(model: ir.Model, settings: Settings, *, true_division: bool) -> Executable:
     ov = import_engine("openvino")
     device = _device(settings.device)
     try:
         with staged(model) as source:
-            compiled = _core().compile_model(
-                _core().read_model(source), device, _properties(device, settings)
-            )
+            graph = _core().read_model(source)
+            if true_division:
+                _keep_divisions(graph)
+            compiled = _core().compile_model(graph, device, _properties(device, settings))
         return RequestPool(ov, compiled, model)
     except Error:
         raise
     except Exception as error:
         raise ModelError(f"OpenVINO cannot compile the model: {describe(error)}") from error
+
+
+def _keep_divisions(graph: Any) -> None:
+    """Stop the divisions whose results are returned from becoming products with a reciprocal."""
+    for result in graph.get_results():
+        source = result.input_value(0).get_node()
+        if source.get_type_name() == "Divide":
+            source.get_rt_info()["nonconvertable_divide_0"] = True
 
 
 def _properties(device: str, settings: Settings) -> dict[str, object]:

@@ -1,5 +1,55 @@
 """Which engine runs which part of a model."""
 
-from tensorwright._runtime.planning.program import Program, compile_program
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from tensorwright._engines.graphs.nodes import describe, operator, walk
+from tensorwright._engines.protocol import Engine, Settings
+from tensorwright._errors import InputError, ModelError
+from tensorwright._runtime import fusion
+from tensorwright._runtime.planning.devices import canonical, pinned_device
+from tensorwright._runtime.planning.engines import automatic_engines, load_engine
+from tensorwright._runtime.planning.planner import Planner, adapted
+from tensorwright._runtime.planning.preparation import prepare
+from tensorwright._runtime.planning.program import Pipeline, Program, Step
 
 __all__ = ["Program", "compile_program"]
+
+
+def compile_program(
+    model: ir.Model,
+    engine: str,
+    settings: Settings,
+    *,
+    exact: bool = True,
+    prefer: str = "onnxruntime",
+) -> Program:
+    """Compile `model` on the engine called `engine`. `"auto"` tries `prefer` first."""
+    settings = replace(settings, device=canonical(settings.device))
+    if not exact:
+        if engine == "auto":
+            raise InputError(
+                'exact=False takes one engine as it is; name it, as in engine="openvino".'
+            )
+        return _as_it_is(model, load_engine(engine), settings)
+    engines = automatic_engines(prefer) if engine == "auto" else [load_engine(engine)]
+    prepared = adapted(prepare(model), engines)
+    build = Planner(prepared, engines, settings).build
+    if engine == "auto":
+        return fusion.compile_with_regions(prepared, settings, build)
+    return build(())
+
+
+def _as_it_is(model: ir.Model, engine: Engine, settings: Settings) -> Program:
+    for node in walk(model.graph):
+        if (pinned := pinned_device(node)) not in (None, settings.device):
+            raise ModelError(
+                f"{describe(node)} is placed on {pinned!r}, but exact=False runs the whole model "
+                f"on {settings.device!r}."
+            )
+    notes = {"why": ["exact=False takes it as it is, with no rules, repairs or guards"]}
+    operators = {node.name or str(n): operator(node) for n, node in enumerate(model.graph)}
+    executable = engine.compile(model, settings)
+    step = Step(engine.name, settings.device, executable, (), (), operators, notes)
+    return Pipeline([step], {}, whole=True)

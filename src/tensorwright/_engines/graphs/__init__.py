@@ -1,0 +1,1 @@
+"""Reading, cutting and editing ONNX graphs, for the engines and the planner alike."""

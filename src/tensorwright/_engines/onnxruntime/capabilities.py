@@ -1,0 +1,195 @@
+"""What ONNX Runtime computes correctly: whatever it has a kernel for, less the faults below.
+
+Faults that a few extra nodes can mend are in `repairs`.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import onnx_ir as ir
+
+from tensorwright._engines.graphs.nodes import (
+    attribute,
+    constant,
+    dims,
+    find_schema,
+    is_constant,
+    operand,
+    operator,
+    walk,
+    words,
+)
+from tensorwright._engines.graphs.types import INTEGERS, T, bindings, type_names
+from tensorwright._engines.native import import_engine
+from tensorwright._engines.onnxruntime.repairs import FIRST_OPSET, holds_sizes, repair_for
+
+_OPEN_ENDED = 2**31 - 1
+
+
+class Fault(NamedTuple):
+    """A kind of node that has a kernel, and that the kernel gets wrong or fails on."""
+
+    operators: str
+    applies: Callable[[ir.Node], object]
+    reason: str
+
+
+def _dilated(node: ir.Node) -> bool:
+    return any(step != 1 for step in attribute(node, "dilations", ()))
+
+
+def _integer(node: ir.Node, index: int = 0) -> bool:
+    value = operand(node, index)
+    return value is not None and value.dtype in INTEGERS
+
+
+def _squares_or_cubes(node: ir.Node) -> bool:
+    exponent = constant(node.inputs[1])
+    return exponent is not None and exponent.size == 1 and exponent.item() in (2, 3)
+
+
+def _short_mask(node: ir.Node) -> bool:
+    mask, keys, past = (dims(operand(node, index)) for index in (3, 1, 4))
+    if not (mask and keys and mask[-1] and keys[-2]):
+        return False
+    return mask[-1] < keys[-2] + ((past and past[-2]) or 0)
+
+
+def _to_sub_byte_integer(node: ir.Node) -> bool:
+    source, target = node.inputs[0], node.outputs[0].dtype
+    floating = source is not None and source.dtype is not None and source.dtype.is_floating_point()
+    return floating and target in (T.INT4, T.UINT4, T.INT2, T.UINT2)
+
+
+FAULTS = (
+    Fault(
+        "Sign",
+        lambda node: node.outputs[0].dtype in (T.FLOAT16, T.BFLOAT16),
+        "it gives 0 for a 16-bit NaN",
+    ),
+    Fault("Cast", _to_sub_byte_integer, "it rounds to 4-bit and 2-bit integers, not truncates"),
+    Fault(
+        "AveragePool",
+        lambda node: (
+            _dilated(node) and attribute(node, "ceil_mode") and attribute(node, "count_include_pad")
+        ),
+        "it miscounts a dilated window that overhangs the padding",
+    ),
+    Fault(
+        "AveragePool LpPool MaxPool",
+        lambda node: _dilated(node) and attribute(node, "auto_pad", "").startswith("SAME"),
+        "it ignores dilations when it works out SAME padding",
+    ),
+    Fault(
+        "Attention",
+        lambda node: (
+            len(node.outputs) > 3 and attribute(node, "qk_matmul_output_mode", 0) in (1, 2)
+        ),
+        "it returns masked scores as the lowest float, not as -inf",
+    ),
+    Fault("Attention", _short_mask, "it does not pad a mask that is shorter than the keys"),
+    Fault(
+        "Pow",
+        lambda node: _integer(node) and _integer(node, 1) and not _squares_or_cubes(node),
+        "it computes integer powers in float64",
+    ),
+    Fault(
+        "ReduceProd ReduceL2 ReduceLogSum ReduceLogSumExp",
+        lambda node: _integer(node) and not holds_sizes(node.inputs[0]),
+        "it reduces integers in float64",
+    ),
+    Fault(
+        "ReduceMean",
+        lambda node: node.outputs[0].dtype == T.INT64 and not holds_sizes(node.inputs[0]),
+        "it reduces integers in float64",
+    ),
+    Fault("LSTM GRU RNN", lambda node: attribute(node, "layout"), "it has no batch-first layout"),
+    Fault(
+        "ConvInteger",
+        lambda node: any(size != 1 for size in dims(operand(node, 3)) or ()),
+        "it takes only one zero point for all filters",
+    ),
+    Fault(
+        "MaxUnpool",
+        lambda node: len(attribute(node, "kernel_shape", ())) > 3,
+        "it unpools three axes at most",
+    ),
+    Fault(
+        "ReduceMax ReduceMin",
+        lambda node: node.outputs[0].dtype == T.BOOL,
+        "it fails on an empty Boolean tensor",
+    ),
+)
+_FAULTS_BY_OPERATOR = {
+    name: [fault for fault in FAULTS if name in words(fault.operators)]
+    for listed in FAULTS
+    for name in words(listed.operators)
+}
+
+
+def refusal(node: ir.Node) -> str | None:
+    """Why ONNX Runtime must not be given `node`, if it must not."""
+    if operator(node) == "Constant":
+        return None
+    opset = node.version or 1
+    definition = find_schema(node.domain, node.op_type, opset)
+    if definition is None:  # One of its own operators, whose types it checks as it compiles.
+        known = (node.domain, node.op_type) in _kernels()
+        return None if known else "it has no such operator"
+    if not node.domain and opset < 7:
+        return "it needs opset 7 or later"
+    if not _has_kernel(node.domain, node.op_type, definition.since_version, bindings(node)):
+        return f"it has no kernel for version {definition.since_version} on {type_names(node)}"
+    for fault in _FAULTS_BY_OPERATOR.get(operator(node), ()):
+        if fault.applies(node):
+            return fault.reason
+    if opset < FIRST_OPSET and (repair := repair_for(node)):
+        return f"{repair.fault}, which can be mended from opset {FIRST_OPSET} on"
+    return None
+
+
+def unsound_optimizers(model: ir.Model) -> list[str]:
+    """The graph optimisers that could change this model's results."""
+    unsound = ["DivMulFusion"]  # It rewrites (1 / x) * y as y / x, which is wrong for integers.
+    fed = (value for node in walk(model.graph) for value in node.inputs if value is not None)
+    if any(not is_constant(value) and 0 in (dims(value) or ()) for value in fed):
+        unsound.append("ReshapeFusion")  # It drops allowzero when it merges two reshapes.
+    return unsound
+
+
+@cache
+def newest_opset() -> int:
+    """The last main opset that it loads."""
+    main = (kernels for (domain, _), kernels in _kernels().items() if not domain)
+    return int(max(kernel.version_range[0] for kernels in main for kernel in kernels))
+
+
+@cache
+def _kernels() -> dict[tuple[str, str], list[Any]]:
+    listed = defaultdict(list)
+    for kernel in import_engine("onnxruntime.capi._pybind_state").get_all_opkernel_def():
+        if kernel.provider == "CPUExecutionProvider":  # Every other provider falls back on it.
+            listed[kernel.domain, kernel.op_name].append(kernel)
+    return dict(listed)
+
+
+@cache
+def _has_kernel(
+    domain: str, op_type: str, version: int, bound: frozenset[tuple[str, bool, str]]
+) -> bool:
+    for kernel in _kernels().get((domain, op_type), ()):
+        first, last = kernel.version_range
+        if first != version and not first < version <= last < _OPEN_ENDED:
+            continue
+        takes = kernel.type_constraints
+        # Where float16 has no kernel, it casts to float32 by itself.
+        for substitute in ("float16", "float"):
+            if all(
+                spelled.replace("(float16", f"({substitute}") in takes[variable]
+                for variable, _, spelled in bound
+                if variable in takes
+            ):
+                return True
+    return False

@@ -1,0 +1,249 @@
+"""What OpenVINO computes correctly. It ignores whatever it does not know, so this is an allow-list.
+
+It holds integers in 32 bits and mishandles some values. The rules say where, and `guards` keeps
+every call inside those limits.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from tensorwright._engines.graphs.nodes import (
+    attribute,
+    constant,
+    dims,
+    is_constant,
+    operand,
+    operator,
+    schema,
+    words,
+)
+from tensorwright._engines.graphs.types import INTEGERS, T, is_legal, tensor_type
+from tensorwright._engines.openvino.ranges import INT32_MAX, stored_range
+
+FLOAT = frozenset({T.FLOAT, T.FLOAT16, T.BFLOAT16})
+NUMBER = FLOAT | INTEGERS
+ANY_TYPE = NUMBER | {T.BOOL}
+INDEX = frozenset({T.INT32, T.INT64})
+FIRST_OPSET, LAST_OPSET = 7, 28
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Nodes that OpenVINO may be given."""
+
+    operators: str
+    types: frozenset[ir.DataType]
+    """Of the first input and the first output."""
+    attributes: str = ""
+    """Those that may have any value. All others must be in `choices`, or have their default."""
+    choices: Mapping[str, tuple[object, ...]] = field(default_factory=dict)
+    fixed: tuple[int, ...] = ()
+    """The inputs that must be constants."""
+    outputs: int | None = None
+    """How many of the outputs may be used."""
+    keeps_nan: bool = False
+    """Whether it is right on NaN and the infinities. If not, a guard keeps them out."""
+    unless: tuple[tuple[Callable[[ir.Node], object], str], ...] = ()
+
+
+def _crops(node: ir.Node) -> bool:
+    pads = attribute(node, "pads") or constant(operand(node, 1))
+    return pads is not None and min(pads, default=0) < 0
+
+
+def _dilated(node: ir.Node) -> bool:
+    return any(step != 1 for step in attribute(node, "dilations", ()))
+
+
+def _same_padding(node: ir.Node) -> bool:
+    return bool(attribute(node, "auto_pad", "").startswith("SAME"))
+
+
+def _uses(*positions: int) -> Callable[[ir.Node], bool]:
+    return lambda node: any(operand(node, position) is not None for position in positions)
+
+
+def _mixes_types(node: ir.Node) -> bool:
+    return len({value.dtype in INTEGERS for value in node.inputs if value is not None}) > 1
+
+
+_WINDOW = "auto_pad kernel_shape pads strides"
+_REDUCTION = "axes keepdims noop_with_empty_axes"
+_RECURRENT = "direction hidden_size"
+_CROPS = (_crops, "a negative pad that exceeds its axis kills the process")
+_DILATED_SAME = (
+    lambda node: _dilated(node) and _same_padding(node),
+    "it misplaces dilated windows under SAME padding",
+)
+
+RULES = (
+    # Moving data.
+    Rule("Identity Shape Size Expand Where", ANY_TYPE, "start end", keeps_nan=True),
+    Rule(
+        "Constant ConstantOfShape", ANY_TYPE, "value value_int value_ints value_float value_floats"
+    ),
+    Rule("Reshape Flatten Transpose Concat", ANY_TYPE, "allowzero axis perm", keeps_nan=True),
+    Rule("Squeeze Unsqueeze Tile", ANY_TYPE, "axes", fixed=(1,), keeps_nan=True),
+    Rule("Slice", ANY_TYPE, "axes starts ends", keeps_nan=True),
+    Rule("Split", ANY_TYPE, "axis split num_outputs", keeps_nan=True),
+    Rule("Gather GatherElements GatherND", ANY_TYPE, "axis batch_dims", keeps_nan=True),
+    Rule("ScatterND ScatterElements", ANY_TYPE, "axis", keeps_nan=True),
+    Rule(
+        "Pad",
+        NUMBER,
+        "pads value",
+        {"mode": ("edge", "reflect")},
+        fixed=(3,),
+        keeps_nan=True,
+        unless=(_CROPS,),
+    ),
+    Rule("Trilu", ANY_TYPE, "upper", keeps_nan=True),
+    Rule("DepthToSpace", NUMBER, "blocksize mode", keeps_nan=True),
+    Rule("SpaceToDepth", NUMBER, "blocksize", keeps_nan=True),
+    Rule("Cast", ANY_TYPE, "to saturate round_mode"),
+    Rule("Range", INDEX),
+    Rule("NonZero", ANY_TYPE),
+    # Element by element.
+    Rule("Add Sub Mul Div Neg Abs Sum", NUMBER, keeps_nan=True),
+    Rule("Mean Reciprocal Sqrt Floor Ceil Round", FLOAT, keeps_nan=True),
+    Rule("Mod", INTEGERS, "fmod"),
+    Rule("Pow", FLOAT),
+    Rule("Min Max Clip Relu Sign", NUMBER, "min max"),
+    Rule("Equal Less LessOrEqual Greater GreaterOrEqual", ANY_TYPE, keeps_nan=True),
+    Rule("IsNaN IsInf", ANY_TYPE, "detect_negative detect_positive", keeps_nan=True),
+    Rule("And Or Xor Not", ANY_TYPE),
+    Rule("BitwiseAnd BitwiseOr BitwiseXor", INTEGERS),
+    Rule("BitwiseNot", INDEX),
+    Rule("Exp Log Erf Sigmoid Tanh Softplus Softsign Mish HardSwish", FLOAT),
+    Rule("Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh", FLOAT),
+    Rule("LeakyRelu PRelu Elu Selu Celu HardSigmoid ThresholdedRelu", FLOAT, "alpha beta gamma"),
+    Rule("Gelu", FLOAT, "approximate"),
+    # Along axes.
+    Rule("ReduceSum ReduceL1 ReduceSumSquare ReduceProd", NUMBER, _REDUCTION, fixed=(1,)),
+    Rule("ReduceMax ReduceMin", NUMBER, _REDUCTION, fixed=(1,)),
+    Rule("ReduceMean ReduceL2 ReduceLogSum", FLOAT, _REDUCTION, fixed=(1,)),
+    Rule("ArgMax ArgMin", NUMBER, "axis keepdims select_last_index"),
+    Rule("TopK", NUMBER, "axis k largest", fixed=(1,)),
+    Rule("CumSum", NUMBER, "exclusive reverse", fixed=(1,)),
+    Rule("Softmax LogSoftmax", FLOAT, "axis"),
+    # Layers.
+    Rule("MatMul", NUMBER),
+    Rule("Gemm", FLOAT, "alpha beta transA transB"),
+    Rule("Einsum", FLOAT, "equation"),
+    Rule("Conv", FLOAT, f"{_WINDOW} dilations group"),
+    Rule("ConvTranspose", FLOAT, f"{_WINDOW} dilations group output_padding output_shape"),
+    Rule("MaxPool", FLOAT, f"{_WINDOW} dilations", outputs=1, unless=(_DILATED_SAME,)),
+    Rule("AveragePool", FLOAT, f"{_WINDOW} count_include_pad"),
+    Rule("GlobalAveragePool GlobalMaxPool", FLOAT),
+    Rule("BatchNormalization", FLOAT, "epsilon momentum", outputs=1),
+    Rule("InstanceNormalization", FLOAT, "epsilon"),
+    Rule("LayerNormalization", FLOAT, "axis epsilon", outputs=1),
+    Rule("LRN", FLOAT, "alpha beta bias size"),
+    Rule("Dropout", FLOAT, "ratio seed", outputs=1, unless=((_uses(2), "it never trains"),)),
+    Rule(
+        "LSTM GRU RNN",
+        FLOAT,
+        f"{_RECURRENT} linear_before_reset",
+        unless=(
+            (_uses(7), "it ignores peepholes"),
+            (_uses(4), "it trusts the sequence lengths to be in range"),
+        ),
+    ),
+    Rule(
+        "Resize",
+        FLOAT,
+        "mode nearest_mode cubic_coeff_a",
+        {"coordinate_transformation_mode": ("asymmetric", "align_corners", "pytorch_half_pixel")},
+    ),
+    Rule("GridSample", FLOAT, "align_corners mode padding_mode"),
+    Rule("RandomNormal RandomNormalLike", FLOAT, "dtype mean scale seed shape", keeps_nan=True),
+)
+RULE_FOR = {name: rule for rule in RULES for name in words(rule.operators)}
+_BOUND_CARRIERS = words("Identity Unsqueeze Squeeze Reshape Concat")
+
+
+def refusal(node: ir.Node) -> str | None:
+    """Why OpenVINO must not be given `node`, if it must not."""
+    rule, definition = RULE_FOR.get(operator(node)), schema(node)
+    if rule is None or definition is None:
+        return "the operator is not on its allow-list"
+    if (node.version or 1) < FIRST_OPSET or definition.since_version > LAST_OPSET:
+        return f"only opsets {FIRST_OPSET} to {LAST_OPSET} of the operator are on its allow-list"
+    if not is_legal(node):
+        return "the standard does not define the node"
+    return (
+        _type_refusal(node, rule)
+        or _attribute_refusal(node, rule, definition)
+        or _operand_refusal(node, rule)
+        or next((reason for applies, reason in rule.unless if applies(node)), None)
+    )
+
+
+def _type_refusal(node: ir.Node, rule: Rule) -> str | None:
+    for value in (*node.inputs, *node.outputs):
+        if value is None or not value.name:
+            continue
+        dtype = tensor_type(value)
+        if dtype is None:
+            return f"{value.name!r} is not a tensor of a known type"
+        if dtype == T.DOUBLE:
+            return "it computes float64 in 32 bits"
+        if dtype not in (rule.types if value in node.inputs[:1] else ANY_TYPE):
+            return f"{dtype.name.lower()} is not on its allow-list for the operator"
+        if 0 in (dims(value) or ()) and not is_constant(value):
+            return "it mishandles tensors that are known to be empty"
+    return None
+
+
+def _attribute_refusal(node: ir.Node, rule: Rule, definition: onnx.defs.OpSchema) -> str | None:
+    for name, given in node.attributes.items():
+        if name in rule.attributes.split() or given.value in rule.choices.get(name, ()):
+            continue
+        declared = definition.attributes[name].default_value
+        default = onnx.helper.get_attribute_value(declared) if declared.name else None
+        neutral = name == "dilations" and not _dilated(node)
+        if not neutral and given.value != (
+            default.decode() if isinstance(default, bytes) else default
+        ):
+            return f"{name}={given.value!r:.40} is not on its allow-list"
+    return None
+
+
+def _operand_refusal(node: ir.Node, rule: Rule) -> str | None:
+    for position in rule.fixed:
+        if (value := operand(node, position)) is not None and not is_constant(value):
+            return f"it needs {value.name!r} to be a constant"
+    if rule.outputs and any(v.uses() or v.is_graph_output() for v in node.outputs[rule.outputs :]):
+        return "only its first output is on the allow-list"
+    for position, value in enumerate(node.inputs):
+        too_wide = value is not None and is_constant(value) and _too_wide(constant(value), value)
+        if too_wide and not _only_bounds_slices(node, position):
+            return "it cuts integer constants to 32 bits"
+    if node.op_type in ("Constant", "ConstantOfShape"):
+        fill = attribute(node, "value")
+        content = constant(node.outputs[0]) if fill is None else fill.numpy()
+        if _too_wide(content, node.outputs[0]) and not _flows_to_slices(node.outputs[0]):
+            return "it cuts integer constants to 32 bits"
+    return None
+
+
+def _too_wide(content: np.ndarray | None, value: ir.Value) -> bool:
+    if content is None or value.dtype not in (T.INT64, T.UINT64, T.UINT32):
+        return False
+    low, high = stored_range(content)
+    return low < -INT32_MAX - 1 or high > INT32_MAX
+
+
+def _only_bounds_slices(node: ir.Node, position: int) -> bool:
+    """Whether the input only ever says "to the end", which a clamped number says as well."""
+    if operator(node) == "Slice":
+        return position in (1, 2)
+    return operator(node) in _BOUND_CARRIERS and _flows_to_slices(node.outputs[0])
+
+
+def _flows_to_slices(value: ir.Value) -> bool:
+    return not value.is_graph_output() and all(_only_bounds_slices(*use) for use in value.uses())

@@ -1,0 +1,80 @@
+"""Running a model on ONNX's reference evaluator, one node at a time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from tensorwright._engines.cancellation import Cancellation
+from tensorwright._engines.graphs.nodes import describe
+from tensorwright._engines.graphs.types import tensor_type
+from tensorwright._engines.protocol import Executable, Feeds, Safeguarded, Settings
+from tensorwright._engines.reference.capabilities import refusal
+from tensorwright._engines.values import detached
+from tensorwright._errors import Error, ModelError, RunError
+from tensorwright._model.writing import to_bytes
+
+
+class Reference:
+    """The `"reference"` engine."""
+
+    name = "reference"
+
+    def refusals(self, nodes: Sequence[ir.Node]) -> dict[ir.Node, str]:
+        return {node: reason for node in nodes if (reason := refusal(node))}
+
+    def safeguarded(self, model: ir.Model, settings: Settings) -> Safeguarded:
+        from tensorwright._engines.reference.corrections import CORRECTIONS
+
+        return Safeguarded(_Evaluation(model, settings, CORRECTIONS))
+
+    def compile(self, model: ir.Model, settings: Settings) -> Executable:
+        return _Evaluation(model, settings, [])
+
+
+class _Evaluation:
+    def __init__(self, model: ir.Model, settings: Settings, corrections: list[Any]) -> None:
+        from onnx.reference import ReferenceEvaluator
+
+        if settings.device != "cpu":
+            raise ModelError(f"The reference engine runs on the CPU, not on {settings.device!r}.")
+        try:
+            proto = onnx.ModelProto.FromString(to_bytes(model))
+            self.native: Any = ReferenceEvaluator(proto, new_ops=corrections)
+        except Error:
+            raise
+        except Exception as error:
+            raise ModelError(f"The reference engine cannot load the model: {error}") from error
+        self._nodes = list(model.graph)
+
+    def run(
+        self, feeds: Feeds, outputs: Sequence[str], cancellation: Cancellation | None
+    ) -> list[Any]:
+        values = {"": None, **self.native.rt_inits_, **feeds}
+        for node, kernel in zip(self._nodes, self.native.rt_nodes_, strict=True):
+            if cancellation is not None:
+                cancellation.check()
+            try:
+                with np.errstate(all="ignore"):
+                    _evaluate(node, kernel, values)
+            except Exception as error:
+                cause = error.__cause__ or error
+                raise RunError(
+                    f"The reference engine failed in {describe(node)}: {cause}"
+                ) from error
+        return [detached(values[name]) for name in outputs]
+
+    def close(self) -> None:
+        self.native = None
+
+
+def _evaluate(node: ir.Node, kernel: Any, values: dict[str, Any]) -> None:
+    operands = [values.get(name) for name in kernel.input]
+    results = kernel.run(*operands, **({"context": values} if kernel.need_context() else {}))
+    for output, result in zip(node.outputs, results, strict=False):
+        if output.name:
+            # Some kernels return NumPy's promoted type, or its fixed-width strings.
+            dtype = tensor_type(output)
+            values[output.name] = result if dtype is None else np.asarray(result, dtype.numpy())

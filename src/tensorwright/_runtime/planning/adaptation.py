@@ -1,0 +1,66 @@
+"""Rewriting the nodes that an engine refuses into ones that it takes."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from tensorwright._engines.graphs.editing import Editor
+from tensorwright._engines.graphs.nodes import operator, opsets, subgraphs, walk
+from tensorwright._engines.protocol import CheckedEngine
+from tensorwright._runtime.planning.control_flow import is_control_flow
+from tensorwright._runtime.planning.rewrites import converted, expanded, rewrites
+
+REWRITE = "tensorwright.rewrite"
+"""The key in a node's `meta` that says how it came to be."""
+_DEEPEST = 4
+
+
+def adapt(model: ir.Model, engines: Sequence[CheckedEngine]) -> None:
+    """Edit `model` so that each node suits the first of `engines` that can be made to take it."""
+    for node in list(walk(model.graph)):
+        # Only as loops and branches can their bodies be planned.
+        if subgraphs(node) and not is_control_flow(node) and (body := expanded(model, node)):
+            _splice(node, "expanded to its definition", body)
+    pending = list(walk(model.graph))
+    for engine in engines:
+        refused = engine.refusals(pending)
+        pending = [node for node in refused if not _rewrite(model, node, engine, _DEEPEST)]
+    if engines and not opsets(model.graph):
+        _unify_opsets(model, engines[0])
+
+
+def _rewrite(model: ir.Model, node: ir.Node, engine: CheckedEngine, depth: int) -> bool:
+    if is_control_flow(node) or not depth:
+        return False
+    for how, fragment in rewrites(model, node):
+        refused = engine.refusals(list(walk(fragment.graph)))
+        # A conversion gets one further step at most, or versions would be tried in circles.
+        rest = min(depth - 1, 1) if how.startswith("converted") else depth - 1
+        if all(_rewrite(fragment, inner, engine, rest) for inner in refused):
+            _splice(node, how, fragment)
+            return True
+    return False
+
+
+def _splice(node: ir.Node, how: str, fragment: ir.Model) -> None:
+    for added in fragment.graph:
+        added.meta[REWRITE] = node.meta.get(REWRITE) or f"{operator(node)} {how}"
+    Editor(node).splice(fragment.graph)
+
+
+def _unify_opsets(model: ir.Model, engine: CheckedEngine) -> None:
+    """Bring the other nodes to the opset that some were converted to, to keep them in one part."""
+    nodes = [node for node in walk(model.graph) if not node.domain]
+    refused = engine.refusals(nodes)
+    spans = [opsets([node]) for node in nodes if node not in refused and not subgraphs(node)]
+    written = model.opset_imports[""]
+    lowest = min((span.stop - 1 for span in spans), default=written)
+    target = lowest if lowest < written else max((span.start for span in spans), default=written)
+    for node in nodes:
+        if is_control_flow(node):
+            if min(target, node.version or 1) >= 11:  # Since then, only their types have grown.
+                node.version = target
+        elif node not in refused and target not in opsets([node]):
+            fragment = converted(model, node, target)
+            if fragment and not engine.refusals(list(fragment.graph)):
+                _splice(node, f"converted to opset {target}", fragment)

@@ -1,0 +1,45 @@
+"""The engines by name."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+
+from tensorwright._engines.fused import FusedEngine
+from tensorwright._engines.onnxruntime import OnnxRuntime
+from tensorwright._engines.openvino import OpenVino
+from tensorwright._engines.protocol import CheckedEngine
+from tensorwright._engines.reference import Reference
+from tensorwright._errors import InputError, listing, suggestion
+
+_LOADERS: dict[str, Callable[[], CheckedEngine]] = {
+    "onnxruntime": OnnxRuntime,
+    "openvino": OpenVino,
+    "fused": FusedEngine,
+    "reference": Reference,
+}
+
+
+def load_engine(name: str) -> CheckedEngine:
+    """The engine that users know by `name`."""
+    if not isinstance(name, str) or name not in _LOADERS:
+        known = ["auto", *_LOADERS]
+        raise InputError(
+            f"There is no engine called {name!r}.{suggestion(name, known)} "
+            f"The engines are {listing(known)}."
+        )
+    return _LOADERS[name]()
+
+
+def native_engines() -> list[str]:
+    """The names of the general native engines that are installed."""
+    return [name for name in ("onnxruntime", "openvino") if find_spec(name)]
+
+
+def automatic_engines(prefer: str) -> list[CheckedEngine]:
+    """The engines of `"auto"`, best first."""
+    # Only a user who names it or tunes accepts that OpenVINO may lose a NaN inside a model.
+    others = [
+        OpenVino(watch_loaded=True) if name == "openvino" else load_engine(name)
+        for name in native_engines()
+        if name != prefer
+    ]
+    return [load_engine(prefer), *others, Reference()]
