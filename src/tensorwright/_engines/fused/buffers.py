@@ -1,0 +1,79 @@
+"""Memory for results, used again once nothing refers to it.
+
+The system clears each page of a fresh large array when it is first written, which takes longer
+than a fused loop does.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorwright._engines.fused.expressions import Dims, DType
+from tensorwright._errors import RunError
+
+_LEAST_BYTES = 1 << 17  # The allocator itself reuses smaller blocks.
+_MOST_IDLE_BYTES = 1 << 28
+_MOST_IDLE_BLOCKS = 8
+_ALIGNMENT = 64
+
+
+class BufferPool:
+    """Blocks that no array uses. It takes no lock, since a block may come back at any moment."""
+
+    def __init__(self) -> None:
+        self._idle: dict[int, NDArray[np.uint8]] = {}
+        self._closed = False
+
+    def empty(self, shape: Dims, dtype: DType) -> NDArray[Any]:
+        """An array that shares memory with no other."""
+        size = math.prod(shape) * dtype.itemsize
+        try:
+            if size < _LEAST_BYTES:
+                return np.empty(shape, dtype)
+            block = self._take(size + _ALIGNMENT)
+        except (MemoryError, ValueError):
+            raise RunError(f"There is no memory for a {dtype} tensor of {list(shape)}.") from None
+        return np.asarray(_Lease(self, block, size)).view(dtype).reshape(shape)
+
+    def close(self) -> None:
+        """Free the idle blocks, and the others as they come back."""
+        self._closed = True
+        self._idle.clear()
+
+    def _take(self, size: int) -> NDArray[np.uint8]:
+        for key, block in reversed(self._idle.copy().items()):
+            if size <= block.size <= 2 * size and self._idle.pop(key, None) is block:
+                return block
+        return np.empty(size, np.uint8)
+
+    def _give_back(self, block: NDArray[np.uint8]) -> None:
+        if self._closed or block.size > _MOST_IDLE_BYTES:
+            return
+        self._idle[id(block)] = block
+        total = 0
+        for count, (key, idle) in enumerate(reversed(self._idle.copy().items()), 1):
+            total += idle.size
+            if total > _MOST_IDLE_BYTES or count > _MOST_IDLE_BLOCKS:
+                self._idle.pop(key, None)
+
+
+class _Lease:
+    """The base of a result and of every view of it, so it outlives them all."""
+
+    def __init__(self, pool: BufferPool, block: NDArray[np.uint8], size: int) -> None:
+        self._pool = pool
+        self._block = block
+        start = -(-block.ctypes.data // _ALIGNMENT) * _ALIGNMENT
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (size,),
+            "data": (start, False),
+        }
+
+    def __del__(self) -> None:
+        self._pool._give_back(self._block)

@@ -1,0 +1,1 @@
+"""From the description of a loop to machine code."""

@@ -1,0 +1,140 @@
+"""Branch-free exp, log, tanh, sigmoid and erf for float32 and float64 vectors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from tensorwright._engines.fused.codegen.assembly import Value, integer_like
+from tensorwright._engines.fused.codegen.conversion import cast
+from tensorwright._engines.fused.expressions import FLOAT32, FLOAT64
+
+
+class _Precision(NamedTuple):
+    fraction_bits: int
+    bias: int
+    ln2_high: float
+    """So few bits that its product with any exponent is exact."""
+    ln2_low: float
+    exp_limit: float
+    """Beyond this, either way, exp is infinite or zero."""
+    tanh_limit: float
+    """Beyond this, tanh rounds to 1."""
+    erf_limit: float
+    exp_terms: int
+    log_terms: int
+    erf_terms: int
+    erfc_terms: int
+
+
+_PRECISIONS = {
+    FLOAT32: _Precision(23, 127, 0.693359375, -2.12194440054690583e-4, 105, 10, 4, 6, 4, 10, 7),
+    FLOAT64: _Precision(
+        52, 1023, 0.693147180369123816490, 1.90821492927058770002e-10, 746, 20, 6, 12, 10, 18, 18
+    ),
+}
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Horner's rule. Only here and in the helpers below may a multiply and an add be one step."""
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total.intrinsic("fmuladd", x, coefficient)
+    return total
+
+
+def _reduced(x: Value) -> tuple[Value, Value]:
+    """Return the integer `n` and the small `p` for which exp(x) = 2^n (1 + p)."""
+    precision, integer = _PRECISIONS[x.dtype], integer_like(x.dtype)
+    # Adding this rounds to a whole number, and leaves it in the low bits.
+    shifter = x.like(1.5 * 2.0**precision.fraction_bits)
+    shifted = x.intrinsic("fmuladd", 1 / math.log(2), shifter)
+    whole = shifted - shifter
+    rest = whole.intrinsic("fmuladd", -precision.ln2_high, x)
+    rest = whole.intrinsic("fmuladd", -precision.ln2_low, rest)
+    series = _polynomial(rest, [1 / math.factorial(k + 2) for k in range(precision.exp_terms)])
+    n = shifted.bitcast(integer) - shifter.bitcast(integer)
+    return n, (rest * rest).intrinsic("fmuladd", series, rest)
+
+
+def _two_to_the(n: Value, like: Value) -> Value:
+    precision = _PRECISIONS[like.dtype]
+    return ((n + precision.bias) << precision.fraction_bits).bitcast(like.dtype)
+
+
+def exp(x: Value) -> Value:
+    limit = _PRECISIONS[x.dtype].exp_limit
+    # Some processors take a hundred times as long to underflow, and masks hold many such values.
+    vanishes = x < -limit
+    n, p = _reduced(x.unless(vanishes, 0).at_most(limit))
+    # In two steps, since 2^n itself may be out of range when the result is not.
+    half = n >> 1
+    return ((p + 1) * _two_to_the(half, x) * _two_to_the(n - half, x)).unless(vanishes, 0)
+
+
+def sigmoid(x: Value) -> Value:
+    small = exp(-x.intrinsic("fabs"))
+    return x.like(1).unless(x < 0, small) / (small + 1)
+
+
+def tanh(x: Value) -> Value:
+    n, p = _reduced(x.intrinsic("fabs").at_most(_PRECISIONS[x.dtype].tanh_limit) * 2)
+    scale = _two_to_the(n, x)
+    expm1 = scale.intrinsic("fmuladd", p, scale - 1)
+    return (expm1 / (expm1 + 2)).intrinsic("copysign", x)
+
+
+def log(x: Value) -> Value:
+    precision, integer = _PRECISIONS[x.dtype], integer_like(x.dtype)
+    width = precision.fraction_bits
+    subnormal = x < 2.0 ** (1 - precision.bias)
+    bits = x.unless(subnormal, x * 2.0**width).bitcast(integer)
+    # x = 2^k (1 + f), with 1 + f between the square roots of a half and of 2.
+    exponent = (bits - x.like(math.sqrt(0.5)).bitcast(integer)) >> width
+    f = (bits - (exponent << width)).bitcast(x.dtype) - 1
+    k = cast(cast(exponent, np.dtype(np.int32)), x.dtype)
+    k = k.unless(subnormal, k - width)
+    # log(1 + f) = 2 atanh(s), arranged so that the exact `f` is added last.
+    s = f / (f + 2)
+    square = s * s
+    series = square * _polynomial(square, [2 / (2 * i + 3) for i in range(precision.log_terms)])
+    half_square = f * f * 0.5
+    correction = half_square - (s * (half_square + series) + k * precision.ln2_low)
+    result = k * precision.ln2_high - (correction - f)
+    result = x.unless(x < math.inf, result)
+    return result.unless(x.equals(0), -math.inf).unless(x < 0, math.nan)
+
+
+def erf(x: Value) -> Value:
+    precision = _PRECISIONS[x.dtype]
+    size = x.intrinsic("fabs").at_most(precision.erf_limit)
+    square = size * size
+    taylor = [
+        2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1))
+        for k in range(precision.erf_terms)
+    ]
+    near = size.intrinsic("fmuladd", _polynomial(square, [taylor[0] - 1, *taylor[1:]]), size)
+    scale, shift, coefficients = _erfc_fit(precision.erf_limit, precision.erfc_terms)
+    n, p = _reduced(-square)
+    tail = (
+        (p + 1) * _two_to_the(n, x) * _polynomial(x.like(scale) / (size + 1) + shift, coefficients)
+    )
+    return near.unless(size >= 1, x.like(1) - tail).intrinsic("copysign", x)
+
+
+@cache
+def _erfc_fit(limit: float, terms: int) -> tuple[float, float, list[float]]:
+    """Fit exp(x²) erfc(x), from 1 to `limit`, by a polynomial in scale / (x + 1) + shift."""
+    scale = 2 / (1 / 2 - 1 / (limit + 1))
+    shift = 1 - scale / 2
+    points = chebyshev.chebpts1(16 * terms)
+    values = [math.exp(x * x) * math.erfc(x) for x in scale / (points - shift) - 1]
+    fit = chebyshev.chebfit(points, values, terms - 1)
+    # Fitting what is left over takes out the solver's own rounding.
+    fit += chebyshev.chebfit(points, values - chebyshev.chebval(points, fit), terms - 1)
+    return scale, shift, [float(coefficient) for coefficient in chebyshev.cheb2poly(fit)]

@@ -1,0 +1,112 @@
+"""An ONNX graph, ready to be turned into lazy tensors for any input shapes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from tensorwright._engines.fused.expressions import Buffer
+from tensorwright._engines.fused.lazy import Lazy
+from tensorwright._engines.fused.operators import OPERATORS, Call, Operator
+from tensorwright._engines.graphs.nodes import constant, describe
+from tensorwright._errors import RunError
+
+_MOST_ELEMENTS = 1 << 56
+_MOST_AXES = 64
+
+
+class _Step(NamedTuple):
+    label: str
+    operator: Operator
+    attributes: dict[str, Any]
+    inputs: list[str | None]
+    outputs: list[str]
+
+
+class Region:
+    """A copy of what the graph says, so that the graph itself may change or go."""
+
+    def __init__(self, graph: ir.Graph) -> None:
+        read = [value for value in graph.inputs if value.uses() or value.is_graph_output()]
+        self.inputs = {_name(x): x.dtype.numpy() for x in read if x.dtype is not None}
+        self.defaults = {
+            _name(value): value.const_value.numpy()
+            for value in read
+            if value.const_value is not None
+        }
+        self._constants: dict[str, NDArray[Any]] = {}
+        self._steps: list[_Step] = []
+        for value in (*(x for node in graph for x in node.inputs), *graph.outputs):
+            if value is not None and (array := constant(value)) is not None:
+                self._constants[_name(value)] = np.asarray(array, order="C")
+        for node in graph:
+            if node.op_type != "Constant":
+                self._steps.append(
+                    _Step(
+                        describe(node),
+                        OPERATORS[node.op_type],
+                        {name: attribute.value for name, attribute in node.attributes.items()},
+                        [None if value is None else _name(value) for value in node.inputs],
+                        [_name(value) for value in node.outputs],
+                    )
+                )
+        self.parameters = self._parameters() & self.inputs.keys()
+        """The inputs whose values decide shapes or axes."""
+
+    def trace(
+        self,
+        feeds: Mapping[str, Buffer],
+        outputs: Sequence[str],
+        read: Callable[[Lazy], NDArray[Any]],
+    ) -> list[Lazy]:
+        """Express `outputs` in terms of `feeds`, checking each node's shapes on the way."""
+        values = {name: Lazy.of(buffer) for name, buffer in feeds.items()}
+        for name, array in self._constants.items():
+            single = array.size == 1
+            values[name] = (
+                Lazy.full(array.shape, array, array.dtype) if single else Lazy.known(array)
+            )
+        for step in self._steps_for(outputs):
+            inputs = [None if name is None else values[name] for name in step.inputs]
+            try:
+                call = Call(step.label, inputs, step.attributes, len(step.outputs), read)
+                lowered = step.operator.lower(call)
+                results = [lowered] if isinstance(lowered, Lazy) else lowered
+                _check_size(results[0])
+            except RunError as error:
+                raise RunError(f"{step.label}: {str(error).rstrip('.')}.") from None
+            values.update(zip(step.outputs, results, strict=True))
+        return [values[name] for name in outputs]
+
+    def _steps_for(self, outputs: Sequence[str]) -> list[_Step]:
+        needed: set[str | None] = set(outputs)
+        steps = []
+        for step in reversed(self._steps):
+            if not needed.isdisjoint(step.outputs):
+                steps.append(step)
+                needed.update(step.inputs)
+        return steps[::-1]
+
+    def _parameters(self) -> set[str | None]:
+        needed: set[str | None] = set()
+        for step in reversed(self._steps):
+            if step.operator.role != "shape" and not needed.isdisjoint(step.outputs):
+                needed.update(step.inputs)
+            needed.update(x for i, x in enumerate(step.inputs) if i in step.operator.parameters)
+        return needed
+
+
+def _check_size(tensor: Lazy) -> None:
+    """Kernels count in 64 bits, which must not overflow even for a tensor that is never stored."""
+    size = math.prod(size for size in tensor.shape if size)
+    if size > _MOST_ELEMENTS or len(tensor.shape) > _MOST_AXES:
+        raise RunError(f"a result of shape {list(tensor.shape)} is too large")
+
+
+def _name(value: ir.Value) -> str:
+    return value.name or ""

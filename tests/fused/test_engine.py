@@ -1,0 +1,274 @@
+"""How the engine behaves as a whole: shapes, refusals, memory, threads and other processors."""
+
+import ctypes
+import mmap
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import tensorwright as tw
+from tensorwright._engines.cancellation import Cancellation
+from tensorwright._engines.fused.codegen import jit
+from tensorwright._engines.fused.codegen.loops import assemble
+from tensorwright._engines.fused.expressions import FLOAT32, Buffer, Load, Loop
+from tensorwright._engines.fused.layout import lay_out
+from tests.support.fused import FLOATS, Sketch, assert_same, names
+from tests.support.models import parse
+
+CHAIN = "(float[n] x, float[n] y) => (float[n] z) { a = Mul(x, y) z = Add(a, x) }"
+LARGE = 1 << 20
+
+
+def session(graph, opset=21, threads=2):
+    return tw.Session(parse(graph, opset), engine="fused", threads=threads)
+
+
+def run(graph, opset=21, **feeds):
+    with session(graph, opset) as fused:
+        return next(iter(fused.run(feeds).values())).numpy()
+
+
+def ones(*shape):
+    return np.ones(shape, np.float32)
+
+
+def test_new_sizes_compile_nothing():
+    graph = """(uint8[n, h, w, 3] x) => (float[n, 3, h, w] y) <float[3] mean = {1, 2, 3}> {
+        a = Cast<to = 1>(x)  b = Sub(a, mean)  y = Transpose<perm = [0, 3, 1, 2]>(b) }"""
+    random = np.random.default_rng(0)
+    with session(graph) as fused:
+        compiled = jit.kernel_for.cache_info().misses
+        for _ in range(100):
+            x = random.integers(0, 256, (*random.integers([1, 3, 3], [6, 50, 50]), 3), np.uint8)
+            expected = (x - np.float32([1, 2, 3])).transpose(0, 3, 1, 2)
+            assert_same(fused.run({"x": x})["y"].numpy(), expected)
+        assert jit.kernel_for.cache_info().misses == compiled
+
+
+def test_shapes_may_be_computed_from_shapes_and_from_values():
+    graph = """(float[a, b] x, int64[1] parts) => (float[c, d] y) <int64[1] two = {2}> {
+        size = Shape<start = 1>(x)  half = Div(size, two)  width = Mul(half, parts)
+        rest = Constant<value_ints = [-1]>()  shape = Concat<axis = 0>(rest, width)
+        negated = Neg(x)  y = Reshape(negated, shape) }"""
+    x = np.arange(48, dtype=np.float32).reshape(6, 8)
+    with session(graph) as fused:
+        for parts in (1, 3, 1):
+            result = fused.run({"x": x, "parts": [parts]})["y"].numpy()
+            assert_same(result, -x.reshape(-1, 4 * parts))
+
+
+def test_an_input_with_a_default_can_be_left_out_or_overridden():
+    graph = "(float[n] x, float k = {2}) => (float[n] y) { y = Mul(x, k) }"
+    assert run(graph, x=ones(1)).tolist() == [2]
+    assert run(graph, x=ones(1), k=np.float32(3)).tolist() == [3]
+
+
+@pytest.mark.parametrize(
+    ("node", "parameter", "message"),
+    [
+        ("Add(x, z)", [0], r"Add node .*\[4, 6\] and \[5, 7\] do not broadcast"),
+        ("Concat<axis = 0>(x, z)", [0], "differ only along axis 0"),
+        ("Reshape(x, p)", [5, -1], r"\[4, 6\] cannot become \[5, -1\]"),
+        ("Reshape(x, p)", [-4, -6], "cannot become"),
+        ("Expand(x, p)", [3, 6], "do not broadcast"),
+        ("Expand(x, p)", [-1, 6], "sizes of 0 or more"),
+        ("Expand(x, p)", [2**40, 2**40, 4, 6], "too large"),
+        ("Expand(x, p)", [2**50, 4, 6], "no memory"),
+        ("Squeeze(x, p)", [0], "to have size 1"),
+        ("Unsqueeze(x, p)", [7], "axes of a tensor of rank 3"),
+        ("Unsqueeze(x, p)", list(range(70)), "too large"),
+        ("ReduceSum(x, p)", [1, -1], "distinct axes"),
+        ("Slice(x, p, p, p, p)", [0], "non-zero step"),
+        ("Split(x, p)", [9], "cannot be split"),
+        ("Gather(x, far)", [0], "indices from -4 to 3"),
+    ],
+)
+def test_shapes_that_do_not_fit_raise_before_native_code_runs(node, parameter, message):
+    graph = f"""(float[a, b] x, float[c, d] z, int64[k] p) => (float[] y)
+        <int64 far = {{1000000000}}> {{ y = {node} }}"""
+    with pytest.raises(tw.RunError, match=message):
+        run(graph, x=ones(4, 6), z=ones(5, 7), p=parameter)
+
+
+@pytest.mark.parametrize(("offset", "stride"), [(4, 4), (0, 8), (0, -4), (-1, 0)])
+def test_a_loop_that_would_leave_its_buffer_is_stopped(offset, stride):
+    source, target = Buffer(FLOAT32, (9,), (4,), feed="x"), Buffer(FLOAT32, (9,), (4,))
+    with pytest.raises(tw.RunError, match="would leave a buffer"):
+        lay_out(Loop((9,), False, [target.whole()], [Load(source, offset, (stride,))]))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it needs mprotect")
+@pytest.mark.usefixtures("every_processor")
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize("step", [1, 2, 3, 4, 5])
+def test_no_byte_beyond_a_feed_is_read(dtype, step):
+    page = mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, 3 * page), dtype)
+    for forbidden in (0, 2 * page):
+        assert not ctypes.CDLL(None).mprotect(
+            ctypes.c_void_p(memory.ctypes.data + forbidden), page, 0
+        )
+    allowed = memory.reshape(3, -1)[1]
+    allowed[:] = np.arange(allowed.size) % 251
+    for count in (1, 15, 64, 67, 128):
+        span = (count - 1) * step + 1
+        for array in (allowed[:span:step], allowed[-span::step]):
+            sketch = Sketch()
+            x = sketch.feed(array)
+            sketch.check([sketch.op("Add", [x, x], array + array)])
+
+
+@pytest.mark.parametrize(
+    ("graph", "reason"),
+    [
+        ("(float[n] x) => (float[n] y) { [odd] y = Sin(x) }", "not element-wise arithmetic"),
+        ("(float[n] x) => (float[n] y) { [odd] y = Pow(x, x) }", "exponent"),
+        ("(float[n] x, int64[n] i) => (float[n] y) { [odd] y = Gather(x, i) }", "indices"),
+        ("(float[n] x) => (string[n] y) { [odd] y = Cast<to = 8>(x) }", "no loops for string"),
+    ],
+)
+def test_by_name_it_refuses_what_it_cannot_fuse(graph, reason):
+    with pytest.raises(tw.ModelError, match=f"'odd'.*{reason}"):
+        session(graph)
+
+
+def test_very_long_and_very_wide_graphs_are_cut_into_several_loops():
+    sketch = Sketch()
+    chain = stencil = x = sketch.feed(np.arange(100))
+    for _ in range(1500):
+        chain = sketch.op("Add", [chain, x], chain.array + x.array)
+    first, second, last, end = (sketch.constant([n]) for n in (0, 1, -1, 1000))
+    for _ in range(40):
+        left = sketch.op("Slice", [stencil, first, last], stencil.array[:-1])
+        right = sketch.op("Slice", [stencil, second, end], stencil.array[1:])
+        stencil = sketch.op("Add", [left, right], left.array + right.array)
+    wide = sketch.op("Concat", [x] * 200, np.tile(x.array, 200), axis=0)
+    sketch.check([chain, stencil, wide])
+
+
+def test_results_never_change_and_their_memory_is_reused_once_they_are_dropped():
+    with session(CHAIN) as fused:
+
+        def call(value):
+            return fused.run({"x": ones(LARGE) * value, "y": ones(LARGE)})["z"]
+
+        kept = [call(1).numpy()[5:], memoryview(call(2).numpy()), np.from_dlpack(call(3))]
+        addresses = {call(value).numpy().ctypes.data for value in range(10, 20)}
+    assert len(addresses) == 1
+    assert [set(np.unique(view)) for view in kept] == [{2}, {4}, {6}]
+
+
+def test_a_result_that_is_only_a_view_of_a_feed_is_a_copy():
+    x = ones(4)
+    y = run("(float[n] x) => (float[n] y) { y = Identity(x) }", x=x)
+    assert not np.shares_memory(x, y)
+
+
+def test_threads_that_share_a_session_get_their_own_results():
+    with session(CHAIN) as fused, ThreadPoolExecutor(4) as callers:
+
+        def call(value):
+            size = LARGE + value % 3
+            z = fused.run({"x": ones(size) * value, "y": ones(size)})["z"].numpy()
+            return z.size == size and (z == 2 * value).all()
+
+        assert all(callers.map(call, range(60)))
+
+
+def test_large_work_is_shared_and_the_helpers_end_with_the_session():
+    before = set(threading.enumerate())
+    with session(CHAIN) as fused:
+        fused.run({"x": ones(100), "y": ones(100)})
+        assert set(threading.enumerate()) <= before
+        fused.run({"x": ones(4 * LARGE), "y": ones(4 * LARGE)})
+        (helper,) = set(threading.enumerate()) - before
+    helper.join(30)
+    assert not helper.is_alive()
+
+
+def test_another_thread_can_cancel_a_loop_that_would_run_for_hours():
+    sketch = Sketch()
+    x = sketch.feed(np.broadcast_to(np.float32(1), (1 << 22, 1 << 24)))
+    y = sketch.feed(ones(1 << 24))
+    total = sketch.op(
+        "ReduceSum", [sketch.op("Mul", [x, y], y.array), sketch.constant([1])], y.array
+    )
+    executable, cancellation = sketch.compile([total], threads=2), Cancellation()
+    executable.schedule(sketch.feeds, names([total]))
+    threading.Timer(0.1, cancellation.cancel, [tw.TimeoutError("too slow")]).start()
+    with pytest.raises(tw.TimeoutError, match="too slow"):
+        executable.run(sketch.feeds, names([total]), cancellation)
+    few = {name: feed[..., :9][:9] for name, feed in sketch.feeds.items()}
+    assert executable.run(few, names([total]), None)[0].tolist() == [[9]] * 9
+
+
+FORKING = f"""
+import os, sys, threading
+import numpy as np
+import tensorwright as tw
+from tests.support.models import parse
+
+session = tw.Session(parse({CHAIN!r}), engine="fused", threads=2)
+x = np.ones(1 << 22, np.float32)
+stop = threading.Event()
+
+def check(session, step):
+    assert (session.run({{"x": x[::step], "y": x[::step]}})["z"].numpy() == 2).all()
+
+def keep_compiling_and_running():
+    for constant in range(10**6):
+        graph = "(int32[n] x) => (int32[n] y) <int32 k = {{%d}}> {{ y = Add(x, k) }}" % constant
+        tw.Session(parse(graph), engine="fused").close()
+        check(session, 1)
+        if stop.is_set():
+            return
+
+check(session, 1)
+busy = threading.Thread(target=keep_compiling_and_running)
+busy.start()
+for _ in range(5):
+    if (child := os.fork()) == 0:
+        check(session, 1)
+        check(session, 3)  # A layout that the parent never compiled.
+        session.close()
+        sys.exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+stop.set()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+def test_a_forked_child_runs_compiles_and_exits(pytestconfig):
+    command = [sys.executable, "-W", "ignore", "-c", FORKING]
+    done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize("triple", ["aarch64-unknown-linux-gnu", "arm64-apple-darwin"])
+def test_kernels_for_arm_are_vectorised_and_call_no_library(triple, monkeypatch):
+    from llvmlite import binding
+
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    blueprints, compile_here = [], jit.kernel_for
+    monkeypatch.setattr(jit, "kernel_for", lambda b, p: blueprints.append(b) or compile_here(b, p))
+    for dtype in FLOATS:
+        sketch = Sketch()
+        x = sketch.feed(np.ones((99, 99), dtype))
+        for op in ["Exp", "Log", "Tanh", "Sigmoid", "Erf", "Sqrt", "Round", "Floor", "Softmax"]:
+            x = sketch.op(op, [x], x.array)
+        sketch.run([x])
+    arm = jit.Processor(triple, "generic", "")
+    assert len(blueprints) == len(FLOATS)
+    for blueprint in blueprints:
+        module = binding.parse_assembly(assemble(blueprint, converts_float16=arm.converts_float16))
+        module.triple = triple
+        text = arm.machine().emit_assembly(module)
+        assert ".4s" in text or ".2d" in text
+        assert not {"bl", "blr"} & set(text.split())
