@@ -11,7 +11,20 @@ from tensorwright._errors import InputError, listing, suggestion
 from tensorwright._tensor.checking import check_inputs
 from tensorwright._tensor.examples import example
 from tensorwright._tensor.field import Field
+from tensorwright._tensor.merging import merge_by_name, supply
 from tensorwright._tensor.tensor import Tensor
+from tensorwright._wire import DecodeLimits
+from tensorwright._wire.decoder import frozen
+from tensorwright._wire.schema import parse
+from tensorwright._wire.signatures import (
+    FieldRecord,
+    SignatureFormat,
+    SignatureRecord,
+    decode_signature,
+    encode_signature,
+    signature_class,
+    signature_format,
+)
 
 Inputs: TypeAlias = Mapping[str, Any] | tuple[Any, ...]
 
@@ -76,6 +89,53 @@ class Signature:
         required = (field for field in self._inputs.values() if not field.optional)
         return {field.name: example(field, sizes or {}) for field in required}
 
+    def merge(self, other: Signature) -> Signature:
+        """The two side by side, named `a&b`. Fields of one name must agree, and become one."""
+        inputs = merge_by_name(self._inputs, other._inputs)
+        outputs = merge_by_name(self._outputs, other._outputs)
+        return Signature(inputs, outputs, name=f"{self._name}&{other._name}")
+
+    def append(self, other: Signature) -> Signature:
+        """A pipeline named `a>b`, in which this one's outputs must supply the other's inputs."""
+        if not supply(self._outputs, other._inputs, "output"):
+            raise InputError("The second signature takes no input from the first.")
+        name = f"{self._name}>{other._name}"
+        return Signature(self._inputs.values(), other._outputs.values(), name=name)
+
+    def to_bytes(self, format: SignatureFormat) -> bytes:
+        """Serialize as Hydrosphere's `ModelSignature`."""
+        inputs, outputs = (list(map(_to_record, side)) for side in self._key()[:2])
+        return encode_signature(SignatureRecord(self._name, inputs, outputs), format)
+
+    @classmethod
+    def from_bytes(
+        cls,
+        data: bytes | bytearray | memoryview,
+        format: SignatureFormat,
+        *,
+        limits: DecodeLimits | None = None,
+    ) -> Signature:
+        """Decode a serialized `ModelSignature`."""
+        return cls.from_proto(parse(signature_class(format), frozen(data)), limits=limits)
+
+    def to_proto(self, format: SignatureFormat | None = None, into: Any = None) -> Any:
+        """Make a `ModelSignature` in `format`, or fill and return `into`, from any library."""
+        if into is None:
+            if format is None:
+                raise InputError("Name the format, 'hydrosphere2' or 'hydrosphere3', or pass into.")
+            into = signature_class(format)()
+        found: Any = signature_format(into).name
+        if format not in (None, found):
+            raise InputError(f"The message to fill is in the {found} format, not {format}.")
+        into.ParseFromString(self.to_bytes(found))
+        return into
+
+    @classmethod
+    def from_proto(cls, message: object, *, limits: DecodeLimits | None = None) -> Signature:
+        """Decode any library's `ModelSignature`, of either version."""
+        name, inputs, outputs = decode_signature(message, limits)
+        return cls(map(_from_record, inputs), map(_from_record, outputs), name=name)
+
     def _key(self) -> tuple[Any, ...]:
         return tuple(self._inputs.values()), tuple(self._outputs.values()), self._name
 
@@ -91,6 +151,16 @@ class Signature:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, side)) for side in self._key()[:2])
         return f"<Signature {self._name}({inputs}) -> ({outputs})>"
+
+
+def _to_record(field: Field) -> FieldRecord:
+    nested = list(map(_to_record, field.fields))
+    return FieldRecord(field.name, field.dtype, field.shape.dims, nested, field.profile)
+
+
+def _from_record(record: FieldRecord) -> Field:
+    nested = map(_from_record, record.fields)
+    return Field(record.name, record.dtype, record.dims, fields=nested, profile=record.profile)
 
 
 def _by_name(fields: Iterable[Field], side: str) -> dict[str, Field]:

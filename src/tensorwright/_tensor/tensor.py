@@ -6,18 +6,32 @@ import math
 import operator
 from collections.abc import Iterable, Iterator, Mapping
 from types import MappingProxyType
-from typing import Any, ClassVar, Generic, Self, TypeVar, overload
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast, overload
 
 import numpy as np
 
 from tensorwright._errors import DTypeError, InputError, ShapeError
 from tensorwright._shape import Shape
+from tensorwright._tensor.field import Field
 from tensorwright._tensor.incoming import (
     Array,
     convert,
     convert_array,
     decode_strings,
     object_array,
+)
+from tensorwright._tensor.json_reader import JsonReader, parse_json
+from tensorwright._tensor.json_writer import write_json
+from tensorwright._wire import (
+    DecodeLimits,
+    Decoder,
+    Encoding,
+    FormatName,
+    Record,
+    encode,
+    encode_into,
+    format_named,
+    format_of,
 )
 from tensorwright.dtypes import DataType, Map, Resource, String, Variant
 from tensorwright.dtypes._lookup import dtype as find_dtype
@@ -110,6 +124,88 @@ class Tensor(Generic[T_co]):
             raise DTypeError(f"Expected a tensor of {dtype}, got one of {self._dtype}.")
         return self  # type: ignore[return-value]
 
+    def to_bytes(
+        self, format: FormatName = "tensorflow", *, encoding: Encoding | None = None
+    ) -> bytes:
+        """Serialize as a protobuf message, by default in the encoding that its readers expect.
+
+        >>> Tensor.from_bytes(tensor([1, 2]).to_bytes("onnx"), "onnx")
+        Int64Tensor([2], [1, 2])
+        """
+        return encode(to_record(self), format_named(format), encoding)
+
+    @classmethod
+    def from_bytes(
+        cls,
+        data: bytes | bytearray | memoryview,
+        format: FormatName = "tensorflow",
+        *,
+        limits: DecodeLimits | None = None,
+    ) -> Self:
+        """Decode a serialized message. A typed class refuses a message of another type."""
+        return cls._decoded(Decoder(format_named(format), limits).from_bytes(data))
+
+    def to_proto(
+        self,
+        format: FormatName | None = None,
+        into: Any = None,
+        *,
+        encoding: Encoding | None = None,
+    ) -> Any:
+        """Make a protobuf message, TensorFlow's by default, or fill and return `into`.
+
+        `into` may be another library's message, such as `request.inputs["x"]`.
+        """
+        if into is None:
+            into = format_named("tensorflow" if format is None else format).message_class()
+        found = format_of(into)
+        if format is not None and format_named(format) is not found:
+            raise InputError(f"The message to fill is in the {found.name} format, not {format}.")
+        encode_into(into, to_record(self), found, encoding)
+        return into
+
+    @classmethod
+    def from_proto(cls, message: object, *, limits: DecodeLimits | None = None) -> Self:
+        """Decode any library's tensor message. A typed class refuses one of another type."""
+        return cls._decoded(Decoder(format_of(message), limits).from_message(message))
+
+    def to_json(self) -> str:
+        """Write the elements as JSON, nested as the shape says.
+
+        >>> tensor([[0.1, float("nan")]]).to_json()
+        '[[0.1,"NaN"]]'
+        """
+        return write_json(to_record(self)).decode()
+
+    @classmethod
+    def from_json(
+        cls,
+        text: str | bytes,
+        dtype: type[DataType] | Field | None = None,
+        shape: Iterable[int] | None = None,
+        *,
+        limits: DecodeLimits | None = None,
+    ) -> Self:
+        """Read nested JSON arrays as `dtype`, as this class's type, or as the values imply.
+
+        A `Field` in place of `dtype` also gives the types of a map's nested tensors.
+        """
+        if dtype is None:
+            dtype = getattr(cls, "_dtype", None)
+        elif not isinstance(dtype, Field):
+            dtype = find_dtype(dtype)
+        dtype, array = JsonReader(limits).read(parse_json(text), dtype)
+        return cls._decoded((dtype, array if shape is None else _reshape(array, _sizes(shape))))
+
+    @classmethod
+    def _decoded(cls, record: Record) -> Self:
+        if cls is not Tensor and record[0] is not cls._dtype:
+            raise DTypeError(
+                f"Expected a tensor of {cls._dtype}, got one of {record[0]}. "
+                "Call this method on tw.Tensor to accept any type."
+            )
+        return cast("Self", from_record(record))
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype=dtype, copy=copy)
 
@@ -118,7 +214,9 @@ class Tensor(Generic[T_co]):
             raise DTypeError(f"DLPack carries only NumPy's own number types, not {self._dtype}.")
         # Consumers of the protocol's first version cannot be told that memory is read-only.
         knows_read_only = (options.get("max_version") or (0,))[0] >= 1
-        copy = not knows_read_only and options.get("copy") is not False
+        # A decoded tensor may be an unaligned view of its message, which consumers do not expect.
+        shareable = knows_read_only and self._array.flags.aligned
+        copy = not shareable and options.get("copy") is not False
         return self.numpy(copy=copy).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -170,6 +268,23 @@ def wrap(dtype: type[U], array: Array) -> Tensor[U]:
     result = object.__new__(TYPED_CLASSES[dtype])
     result._array = array
     return result
+
+
+def to_record(source: Tensor[Any]) -> Record:
+    """The plain form that the codecs write."""
+    if source._dtype is not Map:
+        return source._dtype, source._array
+    maps = [{name: to_record(value) for name, value in m.items()} for m in source._array.flat]
+    return Map, object_array(maps).reshape(source._array.shape)
+
+
+def from_record(record: Record) -> Tensor[Any]:
+    """The tensor for what a codec read."""
+    dtype, array = record
+    if dtype is Map:
+        maps = ({name: from_record(value) for name, value in m.items()} for m in array.flat)
+        array = object_array(list(map(MappingProxyType, maps))).reshape(array.shape)
+    return wrap(dtype, array)
 
 
 @overload

@@ -1,0 +1,209 @@
+"""JSON to records: nested arrays give the shape, and values follow the rule for incoming data."""
+
+import base64
+import itertools
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tensorwright._errors import (
+    DecodeError,
+    DTypeError,
+    Error,
+    InputError,
+    ShapeError,
+    with_context,
+)
+from tensorwright._tensor.field import Field
+from tensorwright._tensor.incoming import Array, convert, object_array
+from tensorwright._wire import DecodeLimits, Record
+from tensorwright.dtypes import (
+    Boolean,
+    DataType,
+    Float32,
+    Int64,
+    Map,
+    Resource,
+    String,
+    UInt64,
+    Variant,
+)
+
+_SPECIAL = ("NaN", "Infinity", "-Infinity")
+_ELEMENT_BYTES = 8
+
+
+class _Bare(float):
+    """NaN or an infinity without quotes, as Python and TensorFlow Serving write them."""
+
+
+_ACCEPTED: dict[str, set[type]] = {"bool": {bool}, "int": {int}, "float": {int, float, _Bare}}
+
+
+def parse_json(text: str | bytes) -> Any:
+    """Parse JSON with exact integers, refusing an object that has a key twice."""
+    if not isinstance(text, str | bytes | bytearray):
+        raise InputError(
+            f"Expected JSON text, got a {type(text).__name__}. Parsed values go to tw.tensor."
+        )
+    try:
+        return json.loads(
+            text.removeprefix("\ufeff") if isinstance(text, str) else text,
+            parse_constant=_Bare,
+            object_pairs_hook=_unique,
+        )
+    except RecursionError:
+        raise DecodeError("The JSON is nested too deeply to parse.") from None
+    except ValueError as error:
+        raise DecodeError(f"Not valid JSON: {error}.") from None
+
+
+class JsonReader:
+    """Turns parsed JSON into records. The limit on size applies to all of them together."""
+
+    def __init__(self, limits: DecodeLimits | None = None) -> None:
+        self._limits = DecodeLimits._or_default(limits)
+        self._bytes = 0
+
+    def read(self, value: Any, like: type[DataType] | Field | None, depth: int = 0) -> Record:
+        """Read one tensor. A field also gives nested types, and the shape of an empty tensor."""
+        field = like if isinstance(like, Field) else None
+        dtype = like.dtype if isinstance(like, Field) else like
+        if dtype is Resource:
+            raise DTypeError("A resource is a host object, which JSON cannot hold.")
+        if dtype is Variant:
+            content = self._content(value, field, depth)
+            return Variant, object_array([content]).reshape(())
+        dims, values, classes = self._flatten(value, pairs=bool(dtype and dtype.is_complex))
+        dtype = dtype or _implied_type(values, classes)
+        self._spend(len(values) * (dtype.real.byte_size or _ELEMENT_BYTES))
+        if dtype is Map:
+            array = self._maps(values, field.fields if field else (), depth + 1)
+        elif dtype is String:
+            array = convert(values if classes <= {str} else list(map(_string, values)), String)[1]
+            self._spend(sum(map(len, array)))
+        else:
+            array = _numbers(values, classes, dtype.real)
+        if dtype.is_complex:
+            if values and dims[-1:] != [2]:
+                raise ShapeError(f"A {dtype} is a pair [real, imaginary]; got shape {dims}.")
+            array, dims = array.view(dtype.numpy), dims[:-1] if values else dims
+        if field and field.shape.dims and not values:
+            dims += [dim if isinstance(dim, int) else 0 for dim in field.shape.dims[len(dims) :]]
+        return dtype, array.reshape(dims)
+
+    def _flatten(self, value: Any, pairs: bool) -> tuple[list[int], list[Any], set[type]]:
+        """The shape of nested lists, their leaves, and the leaves' classes."""
+        dims: list[int] = []
+        values = [value]
+        while list in (classes := set(map(type, values))):
+            if len(classes) > 1 or len(set(map(len, values))) > 1:
+                raise ShapeError(
+                    f"The arrays at depth {len(dims)} have different lengths; a tensor's are equal."
+                )
+            dims.append(len(values[0]))
+            self._limits._check_rank(len(dims) - (pairs and dims[-1] == 2 and len(dims) <= 64))
+            values = list(itertools.chain.from_iterable(values))
+        if type(None) in classes:
+            raise DTypeError('A tensor has no null values. Write NaN as "NaN".')
+        return dims, values, classes
+
+    def _maps(self, values: list[Any], fields: Iterable[Field], depth: int) -> Array:
+        self._limits._check_depth(depth)
+        known = {field.name: field for field in fields}
+
+        def nested(name: str, value: Any) -> Record:
+            try:
+                return self.read(value, known.get(name), depth)
+            except Error as error:
+                raise with_context(f"Key {name!r:.60}", error) from None
+
+        for value in values:
+            if not isinstance(value, dict):
+                raise _unexpected(value, "an object")
+        return object_array([{name: nested(name, v[name]) for name in v} for v in values])
+
+    def _content(self, value: Any, field: Field | None, depth: int) -> Any:
+        """A variant's lists and dicts. Its field, if it has one, says which are tensors."""
+        container = field._container if field else None
+        if container is None:
+            if field is None or field.dtype is Variant:
+                return value
+            return self.read(value, field, depth)[1]
+        if container.kind == "optional":
+            return None if value is None else self._content(value, container.element, depth)
+        if not isinstance(value, list if container.kind == "sequence" else dict):
+            raise _unexpected(value, str(container))
+        if isinstance(value, list):
+            return [self._content(element, container.element, depth) for element in value]
+        keys = list(value) if container.key is String else map(_integer_key, value)
+        elements = (self._content(element, container.element, depth) for element in value.values())
+        return dict(zip(keys, elements, strict=True))
+
+    def _spend(self, size: int) -> None:
+        self._bytes += size
+        if self._bytes > self._limits.max_bytes:
+            raise self._limits._exceeded("max_bytes", f"The data needs {self._bytes:,} bytes")
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in members:
+            raise DecodeError(f"an object has the key {key!r:.60} twice")
+        members[key] = value
+    return members
+
+
+def _implied_type(values: list[Any], classes: set[type]) -> type[DataType]:
+    if dict in classes:
+        return String if all(type(v) is str or _is_base64(v) for v in values) else Map
+    if classes == {int}:
+        return UInt64 if max(values) >= 2**63 else Int64
+    if classes == {str}:
+        return String
+    return Boolean if classes == {bool} else Float32
+
+
+def _is_base64(value: Any) -> bool:
+    return isinstance(value, dict) and len(value) == 1 and isinstance(value.get("b64"), str)
+
+
+def _string(value: Any) -> str | bytes:
+    if isinstance(value, str):
+        return value
+    if not _is_base64(value):
+        raise _unexpected(value, 'a string or {"b64": "..."}')
+    try:
+        # Either alphabet, with or without padding and line breaks.
+        letters = "".join(value["b64"].split()).rstrip("=")
+        return base64.b64decode(letters + "=" * (-len(letters) % 4), b"-_", validate=True)
+    except ValueError:
+        raise DecodeError(f"{value['b64']!r:.60} is not base64.") from None
+
+
+def _numbers(values: list[Any], classes: set[type], dtype: type[DataType]) -> Array:
+    if str in classes and dtype._kind == "float":
+        values = [_Bare(v) if type(v) is str and v in _SPECIAL else v for v in values]
+        classes = set(map(type, values))
+    accepted = _ACCEPTED[dtype._kind]
+    if not classes <= accepted:
+        raise _unexpected(next(v for v in values if type(v) not in accepted), str(dtype))
+    array = convert(values, dtype)[1]
+    if float in classes and any(type(values[i]) is float for i in np.flatnonzero(np.isinf(array))):
+        raise InputError(f'A number is out of range for {dtype}. Write infinity as "Infinity".')
+    return array
+
+
+def _integer_key(key: str) -> int:
+    if not (key.removeprefix("-").isdecimal() and len(key) <= 20):
+        raise _unexpected(key, "an integer as the key")
+    return int(key)
+
+
+def _unexpected(value: Any, expected: str) -> DTypeError:
+    kinds: dict[type, str] = {dict: "an object", list: "an array"}
+    found = kinds.get(type(value)) or f"{json.dumps(value):.60}"
+    return DTypeError(f"Expected {expected}, got {found}.")
