@@ -28,6 +28,10 @@ Threads = Annotated[
 Exact = Annotated[
     bool, typer.Option(help="--no-exact takes a named engine as it is, wrong answers included.")
 ]
+Tolerance = Annotated[
+    float | None,
+    typer.Option(help="Allow a lower precision, if tuning measured this error at most."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Pad = Annotated[
     list[str] | None,

@@ -40,14 +40,14 @@ def deviation(expected: Array, actual: Array) -> float:
 
 
 def first_disagreement(
-    names: Sequence[str], expected: Sequence[Array], actual: Sequence[Array]
+    names: Sequence[str], expected: Sequence[Array], actual: Sequence[Array], tolerance: float = 0.0
 ) -> str | None:
-    """Describe the first result that differs by more than rounding, if any does."""
+    """Describe the first result that differs by more than rounding and `tolerance`."""
     for name, left, right in zip(names, expected, actual, strict=True):
         if left.shape != right.shape:
             return f"{name!r} has shape {list(right.shape)} instead of {list(left.shape)}"
         allowed = _ROUNDING[left.real.itemsize] if _is_inexact(left) else 0.0
-        if (found := deviation(left, right)) > allowed:
+        if (found := deviation(left, right)) > max(allowed, tolerance):
             return f"{name!r} is off by {found:.2g} (relative)"
     return None
 

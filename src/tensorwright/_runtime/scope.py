@@ -1,7 +1,8 @@
 """`Scope`: the owner of native resources."""
 
 import threading
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Protocol, Self, TypeVar
 
 from tensorwright._errors import ClosedError
@@ -48,6 +49,14 @@ class Scope:
             with self._lock:
                 resources = self._resources.pop_all()
             resources.close()
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        self._acquire()
+        try:
+            yield
+        finally:
+            self._release()
 
     def _acquire(self) -> None:
         """Keep the resources alive until the matching `_release`."""

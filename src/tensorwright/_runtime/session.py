@@ -2,32 +2,44 @@
 
 from __future__ import annotations
 
-import threading
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, get_args
 
 from tensorwright._errors import InputError, RunError
 from tensorwright._model import Model, Source, load
 from tensorwright._runtime.calls import InputChecker, choose_outputs
+from tensorwright._runtime.choice import Goal
 from tensorwright._runtime.cpus import default_threads
 from tensorwright._runtime.part import Part
-from tensorwright._runtime.runner import quote_origin, runner
+from tensorwright._runtime.runner import Arrays, quote_origin
 from tensorwright._runtime.scope import Scope
 from tensorwright._runtime.task import Task
+from tensorwright._runtime.tuning.report import Tuning
 from tensorwright._tensor import Inputs, Signature, Tensor
+from tensorwright._tensor.incoming import Array
 from tensorwright._tensor.tensor import TYPED_CLASSES
 
 if TYPE_CHECKING:
     from tensorwright._engines.cancellation import Cancellation
     from tensorwright._runtime.batching import Batcher
-    from tensorwright._runtime.runner import Arrays, Run
-    from tensorwright._tensor.incoming import Array
 
+_MOST_THREADS = 4096
 _new = object.__new__
 
 
 class Session:
-    """A model compiled on its engines. Any number of threads may share one."""
+    """A model compiled on its engines. Any number of threads may share one.
+
+    Args:
+        model: A `Model`, or anything that `tw.load` takes.
+        engine: `"auto"` gives each part of the model to an engine that computes it correctly.
+            `"onnxruntime"`, `"openvino"`, `"fused"` or `"reference"` runs all of it, or refuses.
+        device: `"cpu"`, `"gpu"` or `"gpu:N"`. A device that is not there is an error.
+        threads: The most threads to compute on; by default one for each core available.
+        exact: `False` takes a named engine as it is, wrong answers included.
+        tolerance: Allows a lower precision that `tune` found earlier to be within this error.
+    """
 
     def __init__(
         self,
@@ -37,26 +49,24 @@ class Session:
         threads: int | None = None,
         *,
         exact: bool = True,
+        tolerance: float | None = None,
     ) -> None:
-        from tensorwright._engines.protocol import Settings
-        from tensorwright._runtime.planning import compile_program
+        from tensorwright._runtime.compiled import Target
+        from tensorwright._runtime.deployment import Deployment
 
-        if threads is not None and (type(threads) is not int or threads < 1):
-            raise InputError(f"Expected threads to be 1 or more, or None; got {threads!r}.")
+        if threads is not None and not (type(threads) is int and 1 <= threads <= _MOST_THREADS):
+            raise InputError(
+                f"Expected threads from 1 to {_MOST_THREADS}, or None; got {threads!r}."
+            )
+        _check_positive("tolerance", tolerance)
         self._model = model if isinstance(model, Model) else load(model)
         signature = self._model.signature
         self._checker = InputChecker(signature.inputs)
         self._outputs = tuple(signature.outputs)
         self._classes = {name: TYPED_CLASSES[f.dtype] for name, f in signature.outputs.items()}
         self._scope = Scope()
-        settings = Settings(device, threads or default_threads())
-        self._program = self._scope.own(
-            compile_program(self._model._ir, engine, settings, exact=exact)
-        )
-        self._run = runner(self._model, self._program)
-        self._engine, self._settings, self._exact = engine, settings, exact
-        self._lock = threading.Lock()
-        self._stream: Run | None = None
+        target = Target(self._model, engine, device, threads or default_threads(), exact)
+        self._deployment = self._scope.own(Deployment(target, self._scope, tolerance))
 
     @property
     def signature(self) -> Signature:
@@ -71,13 +81,13 @@ class Session:
     @property
     def backend(self) -> tuple[Part, ...]:
         """The parts that the model runs in, each with its engine's name and native object."""
-        self._check_open()
-        return self._program.parts
+        with self._scope._in_use():
+            return self._deployment.single.program.parts
 
     def explain(self) -> str:
-        """Say which engine runs what, and why."""
-        self._check_open()
-        return self._program.explain()
+        """Say which engine runs what and why, what tuning chose, and how `map` has batched rows."""
+        with self._scope._in_use():
+            return self._deployment.explain()
 
     def run(
         self, inputs: Inputs, *, outputs: Iterable[str] | None = None, timeout: float | None = None
@@ -94,8 +104,8 @@ class Session:
         self, inputs: Inputs, *, outputs: Iterable[str] | None = None, timeout: float | None = None
     ) -> Task[dict[str, Tensor[Any]]]:
         """The same call as `run`, as a lazy task. The inputs are read each time that it runs."""
-        self._check_open()
-        names = outputs if outputs is None or isinstance(outputs, str) else tuple(outputs)
+        with self._scope._in_use():
+            names = choose_outputs(self.signature.outputs, outputs)
         task = Task(lambda cancellation: self._call(inputs, names, cancellation))
         return task if timeout is None else task.timeout(timeout)
 
@@ -106,92 +116,116 @@ class Session:
         *,
         outputs: Iterable[str] | None = None,
         batchable: bool | None = None,
+        progress: bool = False,
     ) -> Iterator[dict[str, Tensor[Any]]]:
-        """Run single examples in batches, and yield each one's results in order."""
-        from tensorwright._runtime.batching.rows import map_rows
+        """Run single examples, without a batch axis, and yield each one's results in order.
 
-        return map_rows(
-            self._batcher(pad, batchable), rows, choose_outputs(self.signature.outputs, outputs)
-        )
+        Calling it asserts that rows are independent. A bad row raises an error that gives its
+        index, after the results before it.
 
-    def _batcher(
-        self, pad: Mapping[str, object] | None = None, batchable: bool | None = None
-    ) -> Batcher:
-        import dataclasses
+        Args:
+            rows: The examples. They are read a bounded window ahead.
+            pad: The value to pad each named input with, which asserts that it is inert. Without
+                it, only rows of equal shape share a batch.
+            outputs: The names of the results wanted.
+            batchable: `True` declares that axis 0 of every input and output counts rows, where
+                the model does not show it. `False` runs rows singly.
+            progress: Show a progress bar on standard error.
+        """
+        from tensorwright._runtime.batching.rows import map_rows, with_progress
 
-        from tensorwright._runtime.batching import Batcher, Lanes, WorkModel, find_row_axis
-        from tensorwright._runtime.batching.inspection import outputs_following, widest_product
-        from tensorwright._runtime.planning import compile_program
+        if isinstance(rows, Mapping) or not isinstance(rows, Iterable):
+            raise InputError(
+                f"Expected an iterable of examples, got a {type(rows).__name__}. "
+                "For one call, use run."
+            )
+        names = choose_outputs(self.signature.outputs, outputs)
+        results = map_rows(self._batcher(pad, batchable), rows, names)
+        return with_progress(results, rows) if progress else results
 
-        self._check_open()
-        graph, threads = self._model._ir, self._settings.threads
+    def tune(
+        self,
+        examples: Iterable[Inputs],
+        *,
+        goal: Goal = "latency",
+        budget: float = 60.0,
+        tolerance: float | None = None,
+        pad: Mapping[str, object] | None = None,
+        batchable: bool | None = None,
+        verbose: bool = True,
+    ) -> Tuning:
+        """Measure the correct ways to run the model. This and later sessions use the fastest.
 
-        def together(
-            arrays: Arrays, outputs: Sequence[str], cancellation: Cancellation | None
-        ) -> list[Array]:
-            with self._lock:
-                if self._stream is None:
-                    settings = dataclasses.replace(self._settings, streams=threads)
-                    program = compile_program(graph, self._engine, settings, exact=self._exact)
-                    self._stream = runner(self._model, self._scope.own(program))
-            self._scope._acquire()
-            try:
-                return self._stream(arrays, outputs, cancellation)
-            finally:
-                self._scope._release()
+        Args:
+            examples: Typical inputs, as `run` or as `map` takes them. The first 2,048 are used.
+            goal: `"latency"` tunes `run` and `task`; `"throughput"` tunes `map` and batching.
+            budget: Seconds to spend at most. A compile or a call in progress is not cut short.
+            tolerance: Allows int8 or bfloat16 if, on every example, each float output is off by
+                at most this share of its largest magnitude, and at most this share of any other
+                output's elements differ. Later sessions use it only if given a tolerance too.
+            pad: As for `map`.
+            batchable: As for `map`.
+            verbose: Print the comparison.
+        """
+        from tensorwright._runtime.tuning.search import tune
+        from tensorwright._runtime.tuning.workload import Workload
 
-        axis = find_row_axis(
-            self.signature, batchable, lambda names: outputs_following(graph, names)
-        )
-        lanes = Lanes(self._run_checked, threads, together)
-        return Batcher(self.signature, axis, lanes, pad, WorkModel(widest_product(graph)))
-
-    def _run_checked(
-        self, arrays: Arrays, outputs: Sequence[str], cancellation: Cancellation | None
-    ) -> list[Array]:
-        """Run arrays that `_checker` has passed."""
-        self._scope._acquire()
-        try:
-            return self._run(arrays, outputs, cancellation)
-        except RunError as error:
-            raise quote_origin(self._model, error) from error.__cause__
-        finally:
-            self._scope._release()
+        if goal not in get_args(Goal):
+            raise InputError(f'Expected the goal "latency" or "throughput"; got {goal!r}.')
+        _check_positive("budget", budget)
+        _check_positive("tolerance", tolerance)
+        with self._scope._in_use():
+            workload = Workload(goal, examples, self._batcher(pad, batchable), pad or {})
+            tuning = tune(self._deployment, workload, goal, budget, tolerance)
+        if verbose:
+            print(tuning)
+        return tuning
 
     def close(self) -> None:
         """Free the engines once calls in flight have finished. Later calls raise `ClosedError`."""
         self._scope.close()
 
     def __enter__(self) -> Self:
-        self._check_open()
-        return self
+        with self._scope._in_use():
+            return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _check_open(self) -> None:
-        self._scope._acquire()
-        self._scope._release()
+    def _batcher(
+        self, pad: Mapping[str, object] | None = None, batchable: bool | None = None
+    ) -> Batcher:
+        with self._scope._in_use():
+            return self._deployment.batcher(pad, batchable)
+
+    def _run_checked(
+        self, arrays: Arrays, outputs: Sequence[str], cancellation: Cancellation | None
+    ) -> list[Array]:
+        """Run arrays that `_checker` has passed."""
+        return self._deployment.run_single(arrays, outputs, cancellation)
 
     def _call(
         self, inputs: Inputs, outputs: Iterable[str] | None, cancellation: Cancellation | None
     ) -> dict[str, Tensor[Any]]:
+        # `_run_checked` and `wrap`, written out: on a small model, every Python call shows.
         scope = self._scope
         scope._acquire()
         try:
-            names = (
-                self._outputs
-                if outputs is None
-                else choose_outputs(self.signature.outputs, outputs)
-            )
-            arrays = self._run(self._checker.check(inputs), names, cancellation)
+            names = self._outputs
+            if outputs is not None:
+                names = choose_outputs(self.signature.outputs, outputs)
+            arrays = self._deployment.single.run(self._checker.check(inputs), names, cancellation)
         except RunError as error:
             raise quote_origin(self._model, error) from error.__cause__
         finally:
             scope._release()
-        # `wrap`, written out: on a small model, each Python call here is a tenth of the whole.
         results = {}
         for position, name in enumerate(names):
             results[name] = result = _new(self._classes[name])
             result._array = arrays[position]
         return results
+
+
+def _check_positive(name: str, value: float | None) -> None:
+    if value is not None and not (isinstance(value, int | float) and 0 < value < math.inf):
+        raise InputError(f"Expected {name} to be a number above 0; got {value!r}.")

@@ -55,11 +55,14 @@ class Batcher:
         lanes: Lanes,
         pad: Mapping[str, object] | None = None,
         work: WorkModel | None = None,
+        precision_error: float = 0.0,
     ) -> None:
         self.signature, self.axis, self.lanes = signature, axis, lanes
         self.work = work or WorkModel()
         self.packer = Packer(signature, axis, pad or {}, self.work)
         self.obstacle = axis.obstacle
+        # At lower precision, a batch and a row alone may each be off, in opposite directions.
+        self.tolerance = 2 * precision_error
         self._check_lock = threading.Lock()
         self._shared_batches = {False: 0, True: 0}
         self._next_check = {False: 1, True: 1}
@@ -116,12 +119,13 @@ class Batcher:
 
     def _start(self, batches: list[list[Piece]], job: _Job) -> Callable[[], list[Outcome]]:
         lanes = self.lanes
-        if lanes.together and 1 < lanes.streams <= len(batches):
+        run = lanes.together if lanes.together and len(batches) >= lanes.streams else lanes.alone
+        if 1 < lanes.streams <= len(batches) and lanes.together:
             pool = workers.streams(lanes.streams)
-            futures = [pool.submit(job.run, lanes.together, batch) for batch in batches]
+            futures = [pool.submit(job.run, run, batch) for batch in batches]
             done = (future.result() for future in futures)
         else:
-            done = (job.run(lanes.alone, batch) for batch in batches)
+            done = (job.run(run, batch) for batch in batches)
         return lambda: sorted((one for outcomes in done for one in outcomes), key=lambda o: o[:2])
 
     def _spot_check(self, padded: bool, check: Callable[[], str | None]) -> None:
@@ -192,7 +196,9 @@ class _Job:
             if isinstance(alone, Error):
                 # Padding hid a fault of this row, such as being empty. That is the row's own.
                 continue
-            if difference := first_disagreement(self.outputs, alone, batched):
+            if difference := first_disagreement(
+                self.outputs, alone, batched, self.batcher.tolerance
+            ):
                 return difference
         return None
 

@@ -1,8 +1,9 @@
 """Streaming single examples through a batcher, a bounded window at a time."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +21,7 @@ MOST_WINDOW_ROWS = 2048
 _WINDOW_BATCHES = 32
 _WINDOW_BATCHES_PER_STREAM = 4
 
+R = TypeVar("R")
 _new = object.__new__
 
 
@@ -73,6 +75,16 @@ def map_rows(
             raise window.ending
     finally:
         cancellation.cancel(RunError("The results of map are no longer wanted."))
+
+
+def with_progress(results: Iterator[R], rows: Iterable[object]) -> Iterator[R]:
+    """Pass results on while a bar on standard error counts them."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
+        yield from bar.track(results, operator.length_hint(rows) or None, description="Rows")
 
 
 def _read_window(

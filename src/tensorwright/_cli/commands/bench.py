@@ -1,0 +1,47 @@
+"""`tensorwright bench`."""
+
+import dataclasses
+import json
+from typing import Annotated
+
+import typer
+from rich.filesize import decimal
+
+from tensorwright._cli import options, values
+from tensorwright._cli.terminal import print_table, say
+from tensorwright._runtime.session import Session
+
+
+def command(
+    model: options.ModelArgument,
+    inputs: options.InputsArgument = None,
+    sizes: options.Sizes = None,
+    budget: Annotated[float, typer.Option(min=0, help="Seconds to measure for.")] = 6.0,
+    pad: options.Pad = None,
+    batchable: options.Batchable = None,
+    engine: options.Engine = "auto",
+    device: options.Device = "cpu",
+    threads: options.Threads = None,
+    exact: options.Exact = True,
+    tolerance: options.Tolerance = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure a model's latency, throughput and memory, on given or generated inputs."""
+    from tensorwright._runtime.measuring import measure
+
+    with Session(model, engine, device, threads, exact=exact, tolerance=tolerance) as session:
+        call = values.given_or_generated(inputs, session.signature, options.parse_sizes(sizes))
+        found = measure(session, call, budget, options.parse_pad(pad, session.signature), batchable)
+        explanation = session.explain()
+    if as_json:
+        print(json.dumps(dataclasses.asdict(found), indent=2))
+        return
+    rows = [(f"latency {name}", f"{s * 1e3:.4g} ms") for name, s in found.latency_seconds.items()]
+    rows.append(("calls a second", f"{found.calls_per_second:,.1f}"))
+    if found.rows_per_second is not None:
+        rows.append(("rows a second, batched", f"{found.rows_per_second:,.1f}"))
+    if found.peak_memory_bytes is not None:
+        rows.append(("peak memory", decimal(found.peak_memory_bytes)))
+    say(", ".join(f"{name} {shape}" for name, shape in found.shapes.items()))
+    print_table([f"{found.calls:,} calls", ""], rows)
+    say(f"\n{explanation}")

@@ -1,0 +1,61 @@
+"""`tensorwright tune`."""
+
+import dataclasses
+import json
+from typing import Annotated
+
+import typer
+
+from tensorwright._cli import options, values
+from tensorwright._cli.terminal import console, say
+from tensorwright._runtime.choice import Goal
+from tensorwright._runtime.session import Session
+
+
+def command(
+    model: options.ModelArgument,
+    inputs: options.InputsArgument = None,
+    examples: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--example", metavar="FILE", help="One more example, as an .npz or JSON file."
+        ),
+    ] = None,
+    sizes: options.Sizes = None,
+    goal: Annotated[Goal, typer.Option(help="Tune single calls, or batches.")] = "latency",
+    budget: Annotated[float, typer.Option(help="Seconds to spend at most.")] = 60.0,
+    tolerance: options.Tolerance = None,
+    pad: options.Pad = None,
+    batchable: options.Batchable = None,
+    engine: options.Engine = "auto",
+    device: options.Device = "cpu",
+    threads: options.Threads = None,
+    as_json: options.Json = False,
+) -> None:
+    """Find the fastest correct way to run a model here, and keep it for later sessions."""
+    if tolerance is not None and not (inputs or examples):
+        raise typer.BadParameter(
+            "it needs real inputs to measure the error on", param_hint="--tolerance"
+        )
+    with Session(model, engine, device, threads) as session:
+        signature = session.signature
+        calls = [values.read_inputs([example], signature) for example in examples or ()]
+        if inputs or sizes or not calls:
+            calls.insert(
+                0, values.given_or_generated(inputs, signature, options.parse_sizes(sizes))
+            )
+        with console(stderr=True).status(f"Tuning for up to {budget:g} s"):
+            tuning = session.tune(
+                calls,
+                goal=goal,
+                budget=budget,
+                tolerance=tolerance,
+                pad=options.parse_pad(pad, signature),
+                batchable=batchable,
+                verbose=False,
+            )
+    if as_json:
+        record = json.loads(json.dumps(dataclasses.asdict(tuning)), parse_constant=str)
+        print(json.dumps(record, indent=2))
+    else:
+        say(tuning)

@@ -1,0 +1,53 @@
+"""A model compiled in one way."""
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from tensorwright._engines.protocol import Settings
+from tensorwright._model import Model
+from tensorwright._runtime.choice import Choice, Goal
+from tensorwright._runtime.planning import Program, compile_program
+from tensorwright._runtime.runner import Run, runner
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A program, and the choice that it was compiled by."""
+
+    choice: Choice
+    program: Program
+    run: Run
+    error: float = 0.0
+    """What tuning measured as the cost of lower precision."""
+    tuned: bool = False
+
+
+@dataclass(frozen=True)
+class Target:
+    """What the user asked a session for, which bounds every choice."""
+
+    model: Model
+    engine: str
+    device: str
+    threads: int
+    exact: bool
+
+    def default(self, goal: Goal) -> Choice:
+        """The untuned choice. Independent one-thread batches beat dividing each between threads."""
+        engine = "onnxruntime" if self.engine == "auto" else self.engine
+        on_cpu = str(self.device).lower().startswith("cpu")
+        return Choice(engine, self.threads, self.threads if goal == "throughput" and on_cpu else 1)
+
+    def compile(self, choice: Choice, rewritten: ir.Model | None = None) -> Compiled:
+        """Compile the model or, for a choice that has rewrites, their result."""
+        settings = Settings(
+            self.device,
+            choice.threads,
+            choice.streams,
+            "bfloat16" if choice.precision == "bfloat16" else "exact",
+        )
+        source = rewritten or self.model._ir
+        prefer = choice.engine if self.engine == "auto" else "onnxruntime"
+        program = compile_program(source, self.engine, settings, exact=self.exact, prefer=prefer)
+        return Compiled(choice, program, runner(self.model, program))

@@ -1,0 +1,1 @@
+"""Measuring the correct ways to run a model, and remembering the fastest."""
