@@ -9,26 +9,9 @@ from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 from tensorwright._errors import ModelError
-from tensorwright.dtypes import DataType, Int64, Resource, UInt8
-from tensorwright.dtypes._lookup import from_numpy
 
 METADATA_KEY = "tensorwright"
 FORMAT = 1
-
-
-def stored_type(dtype: type[DataType]) -> type[DataType]:
-    """The type that stands for `dtype` in a graph of ours.
-
-    A complex number is a trailing pair of floats, a quantized value its integer, a resource a
-    handle that the session gives out, and a storage type without an ONNX number its bits.
-    """
-    if dtype.is_complex:
-        return dtype.real
-    if dtype.is_quantized:
-        return from_numpy(dtype.numpy)
-    if dtype is Resource:
-        return Int64
-    return UInt8 if dtype._bits and not dtype.onnx_type else dtype
 
 
 def read_notes(metadata: Mapping[str, str]) -> dict[str, dict[str, Any]]:

@@ -1,6 +1,7 @@
 """Between ONNX messages and onnx-ir, covering what onnx-ir leaves out: maps and sparse tensors."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -12,17 +13,44 @@ from tensorwright._model.opaque_maps import hide_maps, reveal_maps
 LARGE_BYTES = 1024
 
 
+class Skeleton(NamedTuple):
+    """A model as a message without its main graph's large initializers, and those by name."""
+
+    proto: onnx.ModelProto
+    weights: dict[str, ir.TensorProtocol]
+
+    def copied_proto(self) -> onnx.ModelProto:
+        """A message that may be changed."""
+        proto = onnx.ModelProto()
+        proto.CopyFrom(self.proto)
+        return proto
+
+    def to_ir(self) -> ir.Model:
+        """The whole model, sharing the weights."""
+        proto = self.copied_proto()
+        proto.graph.initializer.extend(stub(*weight) for weight in self.weights.items())
+        model = from_proto(proto)
+        for name, tensor in self.weights.items():
+            model.graph.initializers[name].const_value = tensor
+        return model
+
+
+def stub(name: str, tensor: ir.TensorProtocol) -> onnx.TensorProto:
+    """A weight's message, without its data."""
+    return onnx.TensorProto(name=name, data_type=int(tensor.dtype), dims=tensor.shape.numpy())
+
+
 def from_proto(proto: onnx.ModelProto) -> ir.Model:
     """Convert a message, which is changed on the way and must not be used again."""
-    for graph in _graphs(proto):
+    for graph in graphs_of(proto):
         _densify(graph)
         for declared in _types(graph):
             hide_maps(declared)
     return ir.serde.deserialize_model(proto)
 
 
-def skeleton(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, ir.TensorProtocol]]:
-    """The model as a message without its main graph's large initializers, and those by name."""
+def skeleton(model: ir.Model) -> Skeleton:
+    """Take a model apart into a message and its weights."""
     graph = model.graph
     weights = {
         name: tensor
@@ -54,13 +82,14 @@ def skeleton(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, ir.TensorProto
     )
     proto = ir.serde.serialize_model(light)
     if b"tensorwright.map" in proto.SerializeToString():  # Far quicker than walking every value.
-        for part in _graphs(proto):
+        for part in graphs_of(proto):
             for declared in _types(part):
                 reveal_maps(declared)
-    return proto, weights
+    return Skeleton(proto, weights)
 
 
-def _graphs(proto: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.FunctionProto]:
+def graphs_of(proto: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.FunctionProto]:
+    """The main graph, the functions, and every graph nested in them."""
     pending: list[onnx.GraphProto | onnx.FunctionProto] = [proto.graph, *proto.functions]
     while pending:
         graph = pending.pop()

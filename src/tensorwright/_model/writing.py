@@ -12,7 +12,7 @@ import onnx_ir as ir
 from tensorwright._errors import Error, ModelError
 from tensorwright._files import atomic_write
 from tensorwright._model.framing import GRAPH_INITIALIZER, MODEL_GRAPH, TENSOR_RAW_DATA, header
-from tensorwright._model.protos import skeleton
+from tensorwright._model.protos import Skeleton, skeleton, stub
 from tensorwright._model.weights import to_buffer
 
 MESSAGE_LIMIT = 2**31 - 1
@@ -20,17 +20,23 @@ MESSAGE_LIMIT = 2**31 - 1
 _ALIGNMENT = 4096
 
 
+def taken_apart(model: ir.Model | Skeleton) -> Skeleton:
+    """The model's skeleton, or `ModelError`."""
+    try:
+        return model if isinstance(model, Skeleton) else skeleton(model)
+    except Exception as error:  # onnx-ir wraps whatever a tensor or protobuf raised.
+        cause: BaseException = error
+        while cause.__cause__ and not isinstance(cause, Error):
+            cause = cause.__cause__
+        raise ModelError(f"The model cannot be serialised: {cause}") from error
+
+
 class Serialization:
     """A model's bytes as a stream of chunks, holding one weight at a time."""
 
-    def __init__(self, model: ir.Model) -> None:
-        try:
-            self._proto, self._weights = skeleton(model)
-        except Exception as error:  # onnx-ir wraps whatever a tensor or protobuf raised.
-            cause: BaseException = error
-            while cause.__cause__ and not isinstance(cause, Error):
-                cause = cause.__cause__
-            raise ModelError(f"The model cannot be serialised: {cause}") from error
+    def __init__(self, model: ir.Model | Skeleton) -> None:
+        parts = taken_apart(model)
+        self._proto, self._weights = parts.copied_proto(), parts.weights
         self._graph = self._proto.graph.SerializeToString(deterministic=True)
         self._proto.ClearField("graph")
         self._head = self._proto.SerializeToString(deterministic=True)
@@ -68,7 +74,7 @@ class Serialization:
             file.writelines([self._head, header(MODEL_GRAPH, len(graph)), graph])
 
 
-def to_bytes(model: ir.Model) -> bytes:
+def to_bytes(model: ir.Model | Skeleton) -> bytes:
     """The model as one message."""
     serialization = Serialization(model)
     if serialization.size > MESSAGE_LIMIT:
@@ -79,7 +85,7 @@ def to_bytes(model: ir.Model) -> bytes:
     return b"".join(serialization.chunks())
 
 
-def save(model: ir.Model, path: Path) -> None:
+def save(model: ir.Model | Skeleton, path: Path) -> None:
     """Write the model atomically."""
     try:
         Serialization(model).write(path)
@@ -102,12 +108,8 @@ def staged(model: ir.Model) -> Iterator[bytes | str]:
         yield str(Path(folder, "model.onnx"))
 
 
-def _stub(name: str, tensor: ir.TensorProtocol) -> onnx.TensorProto:
-    return onnx.TensorProto(name=name, data_type=int(tensor.dtype), dims=tensor.shape.numpy())
-
-
 def _inline_prefix(name: str, tensor: ir.TensorProtocol) -> bytes:
-    start = _stub(name, tensor).SerializeToString() + header(TENSOR_RAW_DATA, tensor.nbytes)
+    start = stub(name, tensor).SerializeToString() + header(TENSOR_RAW_DATA, tensor.nbytes)
     return header(GRAPH_INITIALIZER, len(start) + tensor.nbytes) + start
 
 
@@ -117,12 +119,12 @@ def _write_data(weights: Mapping[str, ir.TensorProtocol], path: Path) -> bytes:
     with atomic_write(path) as file:
         for name, tensor in weights.items():
             file.write(bytes(-file.tell() % _ALIGNMENT))
-            stub = _stub(name, tensor)
-            stub.data_location = onnx.TensorProto.EXTERNAL
+            reference = stub(name, tensor)
+            reference.data_location = onnx.TensorProto.EXTERNAL
             place = {"location": path.name, "offset": file.tell(), "length": tensor.nbytes}
             for key, value in place.items():
-                stub.external_data.add(key=key, value=str(value))
-            references.initializer.append(stub)
+                reference.external_data.add(key=key, value=str(value))
+            references.initializer.append(reference)
             file.write(to_buffer(tensor))
     encoded: bytes = references.SerializeToString()
     return encoded

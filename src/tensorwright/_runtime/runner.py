@@ -14,7 +14,8 @@ import numpy as np
 
 from tensorwright._errors import InputError, RunError, with_context
 from tensorwright._model import Model
-from tensorwright._model.boundary import read_notes, stored_type
+from tensorwright._model.boundary import read_notes
+from tensorwright._primitives.lowering import stored_type
 from tensorwright._tensor import Field
 from tensorwright._tensor.incoming import Array, decode_strings, encode_strings, object_array
 from tensorwright.dtypes import Resource, String, Variant

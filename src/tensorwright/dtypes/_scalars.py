@@ -1,11 +1,17 @@
 """Narrowing casts of one host value."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
 
 from tensorwright._errors import DTypeError, InputError
+
+# Graphs check text against the same patterns, since ONNX Runtime would read "12abc" as 12.
+INTEGER_SPELLING = r" *[+-]?[0-9]+ *"
+FLOAT_SPELLING = r"(?i) *[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan) *"
+_LONGEST_INTEGER = 4000
 
 
 def cast_scalar(value: object, kind: str, target: np.dtype[Any], name: str) -> Any:
@@ -45,7 +51,12 @@ def _format(value: complex | str | bytes) -> str:
 
 
 def _parse(text: str | bytes, kind: str, name: str) -> int | float:
-    try:
-        return int(text) if kind == "int" else float(text)
-    except ValueError as error:
-        raise InputError(f"{text!r} does not spell a value of type {name}.") from error
+    spelling = text.decode(errors="replace") if isinstance(text, bytes) else text
+    if not re.fullmatch(INTEGER_SPELLING if kind == "int" else FLOAT_SPELLING, spelling):
+        raise InputError(f"{text!r} does not spell a value of type {name}.")
+    if kind != "int":
+        return float(spelling)
+    limit = 2**64 if name.removeprefix("q").startswith("u") else 2**63
+    if len(spelling) > _LONGEST_INTEGER or not -(2**63) <= int(spelling) < limit:
+        raise InputError(f"{text!r:.60} does not fit in 64 bits, so it cannot be cast to {name}.")
+    return int(spelling)

@@ -1,0 +1,266 @@
+"""`Output`, and the few functions through which every op is built."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Iterator, Sequence
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from tensorwright._errors import DTypeError, Error, InputError, ShapeError, with_context
+from tensorwright._graph.casts import Casts
+from tensorwright._graph.graph import Graph, home, outermost
+from tensorwright._graph.kinds import Bits, Has, IntData, T, U
+from tensorwright._graph.op import Input, Op
+from tensorwright._graph.operators import unrestricted
+from tensorwright._primitives.indexing import OPERAND, Bound, Index, Item, Span
+from tensorwright._primitives.movement import Transpose
+from tensorwright._primitives.primitive import Constant, Primitive
+from tensorwright._primitives.spec import Spec, whole
+from tensorwright._shape import Shape, ShapeLike
+from tensorwright._tensor import Tensor, tensor
+from tensorwright.dtypes import DataType, Int64, ReducibleDataType
+
+if TYPE_CHECKING:
+    from tensorwright._graph.sparse import OutputIndexedSlices
+
+Indexer: TypeAlias = "IntData | slice | EllipsisType | Has[Bits] | None"
+
+
+class Output(Casts[T]):
+    """One result of one op: a tensor of type `T` that has no value until its graph runs.
+
+    Operators and indexing mean what they mean in NumPy, but both operands must have one type.
+    `==` compares elements; use `is` to compare outputs.
+
+    >>> import tensorwright as tw
+    >>> x = tw.placeholder(tw.Int32, ["batch", 3], "x")
+    >>> (x[:, None, 1:] // 2).cast(tw.Float32)
+    <Output Cast:0 float32[batch, 1, 2]>
+    """
+
+    __slots__ = ("_index", "_op", "_readers", "_spec")
+
+    def __init__(self, _op: Op, _index: int, _spec: Spec) -> None:
+        self._op = _op
+        self._index = _index
+        self._spec = _spec
+        # Weak, so that a constant that many graphs share keeps none of them alive.
+        self._readers: list[weakref.ref[Op]] = []
+
+    @property
+    def op(self) -> Op:
+        """The op that computes this output."""
+        return self._op
+
+    @property
+    def index(self) -> int:
+        """The position among the op's outputs."""
+        return self._index
+
+    @property
+    def name(self) -> str:
+        """`op:index`."""
+        return f"{self._op._name}:{self._index}"
+
+    @property
+    def dtype(self) -> type[T]:
+        """The type of the elements."""
+        return self._spec.dtype  # type: ignore[return-value]
+
+    @property
+    def shape(self) -> Shape:
+        """What is known of the shape before the graph runs. `tw.shape` gives the run-time shape."""
+        return Shape(self._spec.dims)
+
+    @property
+    def rank(self) -> int | None:
+        """The number of axes, or `None` if unknown."""
+        return None if self._spec.dims is None else len(self._spec.dims)
+
+    @property
+    def size(self) -> int | None:
+        """The number of elements, or `None` if unknown."""
+        return self.shape.size
+
+    @property
+    def consumers(self) -> tuple[Input, ...]:
+        """The edges that read this output so far."""
+        readers = dict.fromkeys(op for reader in self._readers if (op := reader()))
+        return tuple(
+            Input(op, at) for op in readers for at, read in enumerate(op.inputs) if read is self
+        )
+
+    def set_shape(self, shape: ShapeLike) -> None:
+        """Add to what is known of the shape. This is a promise, which no run checks."""
+        try:
+            merged = self.shape.merge(shape)
+        except ShapeError as error:
+            raise with_context(f"Cannot set the shape of {self.name}", error) from None
+        self._spec = self._spec._replace(dims=merged.dims)
+        note_dim_names(self.graph, self._spec)
+
+    def expect(self, dtype: type[U]) -> Output[U]:
+        """This output, typed as `dtype`. Raises `DTypeError` if it has another type."""
+        if not (isinstance(dtype, type) and issubclass(self.dtype, dtype)):
+            raise DTypeError(
+                f"Expected {self.name} to be {dtype}, but it is {self._spec}. "
+                "To convert it, use cast()."
+            )
+        return self  # type: ignore[return-value]
+
+    def as_untyped(self) -> Output[Any]:
+        """This output, with its type hidden from type checkers. `expect` is the way back."""
+        return self
+
+    def to_output(self) -> Output[T]:
+        """This output."""
+        return self
+
+    def to_output_indexed_slices(self, optimize: bool = True) -> OutputIndexedSlices[T]:
+        """Every row, with its position. With `optimize`, a known shape becomes a constant."""
+        from tensorwright._graph.sparse import every_row
+
+        return every_row(self, optimize)
+
+    def __getitem__(self: Has[ReducibleDataType], key: Indexer | tuple[Indexer, ...]) -> Output[T]:
+        operands: list[Any] = [self]
+        items = [_item(item, operands) for item in (key if isinstance(key, tuple) else [key])]
+        if items.count(...) > 1:
+            raise ShapeError("An index may hold one ellipsis at most.")
+        return apply(Index(tuple(items)), *operands)
+
+    def __iter__(self: Has[ReducibleDataType]) -> Iterator[Output[T]]:
+        x: Any = self
+        length = x._spec.dims[0] if x._spec.dims else None
+        if not isinstance(length, int):
+            raise ShapeError(f"Cannot iterate over {x._spec}: its first axis needs a known size.")
+        return (x[row] for row in range(length))
+
+    @property
+    def mT(self) -> Output[T]:
+        """The last two axes swapped."""
+        rank = self.rank or 0
+        if rank < 2:
+            raise ShapeError(f"mT needs a known rank of 2 or more; got {self._spec}.")
+        return apply(Transpose((*range(rank - 2), rank - 1, rank - 2)), self)
+
+    def __repr__(self) -> str:
+        return f"<Output {self.name} {self._spec}{f' on {self.device}' if self.device else ''}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise DTypeError("An Output cannot be pickled or copied. Make a Model, and pickle that.")
+
+    @property
+    def _is_folded(self) -> bool:
+        """Whether it is stored as a constant. An op that was given a device still runs there."""
+        op = self._op
+        return self._spec.value is not None and (not op._device or type(op._primitive) is Constant)
+
+    def _combine(self, primitive: Primitive, *operands: object) -> Output[Any]:
+        return apply(primitive, *alike(primitive.name, operands))
+
+    def slice(self: Has[ReducibleDataType], *indexers: Indexer) -> Output[T]:
+        """`x[indexers]`."""
+        sliced: Output[T] = unrestricted(self)[indexers]  # type: ignore[index]
+        return sliced
+
+
+def build(
+    primitive: Primitive,
+    operands: Sequence[Output[Any]] = (),
+    name: str | None = None,
+    graph: Graph | None = None,
+) -> tuple[Output[Any], ...]:
+    """Check an op's operands, add it to its graph and return its results."""
+    specs = [operand._spec for operand in operands]
+    try:
+        results = primitive.results(specs)
+    except Error as error:
+        raise with_context(call_text(primitive.name, specs), error) from None
+    op = Op(graph or home(operands), primitive, tuple(operands))
+    op._outputs = tuple([Output(op, index, spec) for index, spec in enumerate(results)])
+    op._graph._add(op, name or primitive.name)
+    reader = weakref.ref(op)
+    for operand in operands:
+        operand._readers.append(reader)
+    return op._outputs
+
+
+def apply(primitive: Primitive, *operands: Output[Any]) -> Output[Any]:
+    """Build an op that has one result."""
+    return build(primitive, operands)[0]
+
+
+def call_text(name: str, specs: Sequence[Spec]) -> str:
+    """How an error shows the call that failed."""
+    return f"{name}({', '.join(map(str, specs[:6]))}{', ...' if specs[6:] else ''})"
+
+
+def constant_of(data: object, dtype: type[DataType] | None) -> Constant:
+    """The primitive for host data, converted by the rule for incoming data."""
+    if type(data) in (int, float):
+        return _number(data, str(data) if data == 0 else "", dtype)
+    converted = tensor(data, dtype, copy=not isinstance(data, Tensor))
+    if converted.dtype._kind == "object":
+        raise DTypeError(f"A {converted.dtype} cannot be a constant. Feed it to a placeholder.")
+    return Constant(Spec(converted.dtype, converted._array.shape, converted._array))
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _number(number: float, signed_zero: str, dtype: type[DataType] | None) -> Constant:
+    converted = tensor(number, dtype)
+    return Constant(Spec(converted.dtype, (), converted._array))
+
+
+def beside(neighbour: Output[Any], data: object, dtype: type[DataType] | None) -> Output[Any]:
+    """`data` if it is an output, or else a constant in the graph where `neighbour` is used."""
+    if isinstance(data, Output):
+        return data
+    return build(constant_of(data, dtype), graph=home([neighbour]))[0]
+
+
+def alike(name: str, operands: Sequence[object]) -> list[Output[Any]]:
+    """The operands as outputs. Host data takes the type of the first that is one already."""
+    for first in operands:
+        if isinstance(first, Output):
+            try:
+                return [beside(first, operand, first._spec.dtype) for operand in operands]
+            except (DTypeError, InputError, ShapeError) as error:
+                shown = (x._spec if isinstance(x, Output) else f"{x!r:.40}" for x in operands)
+                raise with_context(f"{name}({', '.join(map(str, shown))})", error) from None
+    got = ", ".join(type(operand).__name__ for operand in operands)
+    raise DTypeError(
+        f"{name} needs an Output, got {got or 'nothing'}. Use tw.constant(data) to make one."
+    )
+
+
+def note_dim_names(graph: Graph, spec: Spec) -> None:
+    """Record names that are in use, so that no called model gives them to another size."""
+    outermost(graph)._dim_names.update(dim for dim in spec.dims or () if isinstance(dim, str))
+
+
+def _item(item: Any, operands: list[Output[Any]]) -> Item:
+    """One item of a key, with whatever must be an operand added to `operands`."""
+    if item is None or item is ...:
+        return item  # type: ignore[no-any-return]
+    if not isinstance(item, slice):
+        is_empty_list = isinstance(item, list | tuple) and not np.size(item)
+        operands.append(beside(operands[0], item, Int64 if is_empty_list else None))
+        return OPERAND
+    step = 1 if item.step is None else whole(item.step, "A slice's step")
+    if step == 0:
+        raise InputError("A slice's step cannot be 0.")
+    return Span(_bound(item.start, operands), _bound(item.stop, operands), step)
+
+
+def _bound(bound: object, operands: list[Output[Any]]) -> Bound:
+    if not isinstance(bound, Output):
+        return None if bound is None else whole(bound, "A slice's bound")
+    if bound.dtype.is_integer and bound._spec.value is not None and bound.rank == 0:
+        return int(bound._spec.value)
+    operands.append(bound)
+    return OPERAND

@@ -1,0 +1,114 @@
+"""Calling a model inside a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from tensorwright._errors import (
+    DTypeError,
+    Error,
+    InputError,
+    ShapeError,
+    listing,
+    suggestion,
+    with_context,
+)
+from tensorwright._graph import Output
+from tensorwright._graph.graph import NamePool, home, outermost
+from tensorwright._graph.output import build
+from tensorwright._ops.arguments import as_output, checked
+from tensorwright._ops.creation import shape
+from tensorwright._ops.manipulation import reshape
+from tensorwright._ops.type_protos import spec_of
+from tensorwright._primitives.opaque import Call, Fragment
+from tensorwright._primitives.spec import agree
+from tensorwright._shape import Dim
+from tensorwright._tensor import Field, Inputs, Signature
+from tensorwright.dtypes import Variant
+
+
+def by_name(names: list[str], inputs: Inputs) -> dict[str, Any]:
+    """Inputs given by name or by position, without those that `None` leaves out."""
+    if isinstance(inputs, tuple):
+        if len(inputs) > len(names):
+            raise InputError(f"Got {len(inputs)} inputs, but there are only {listing(names)}.")
+        inputs = dict(zip(names, inputs, strict=False))
+    if not isinstance(inputs, Mapping):
+        raise InputError(
+            f"Expected the inputs as a mapping by name or a tuple by position, such as (x,); "
+            f"got {type(inputs).__name__}."
+        )
+    for name in inputs:
+        if name not in names:
+            raise InputError(
+                f"There is no input called {name!r}.{suggestion(name, names)} "
+                f"The inputs are {listing(names)}."
+            )
+    return {name: inputs[name] for name in names if inputs.get(name) is not None}
+
+
+def call(signature: Signature, fragment: Fragment, inputs: Inputs) -> dict[str, Output[Any]]:
+    """Add a model to the graph, and return its outputs by name."""
+    given = by_name(list(signature.inputs), inputs)
+    missing = [n for n, field in signature.inputs.items() if n not in given and not field.optional]
+    if missing:
+        raise InputError(f"The model also needs {listing(missing)}.")
+    sizes: dict[str, Dim] = {}
+    operands = []
+    for name, value in given.items():
+        try:
+            operands.append(_operand(signature.inputs[name], value, sizes))
+        except Error as error:
+            raise with_context(f"The model's input {signature.inputs[name]}", error) from None
+    graph = home(operands)
+    taken = outermost(graph)._dim_names
+    pool = NamePool([*taken, *(dim for dim in sizes.values() if isinstance(dim, str))])
+
+    def own(dim: Dim) -> Dim:
+        """Our name for one of the model's dimensions. Each call has its own unbound ones."""
+        if isinstance(dim, str) and sizes.get(dim) is None:
+            sizes[dim] = fresh = pool.claim(dim)
+            taken.add(fresh)
+        return sizes[dim] if isinstance(dim, str) else dim
+
+    specs = map(spec_of, signature.outputs.values())
+    results = tuple(s._replace(dims=s.dims and tuple(map(own, s.dims))) for s in specs)
+    outputs = build(Call(results, "Model", fragment, tuple(given)), operands, graph=graph)
+    return dict(zip(signature.outputs, outputs, strict=True))
+
+
+def _operand(field: Field, value: object, sizes: dict[str, Dim]) -> Output[Any]:
+    x = as_output(value, field.dtype)
+    if x.dtype is not field.dtype:
+        raise DTypeError(f"got {x._spec}. Convert it with .cast({field.dtype!r}).")
+    if x.dtype is Variant:
+        _match_container(x, field)
+    if field.shape.dims is None or x.dtype is Variant:
+        return x
+    if not x.shape.is_compatible_with([d if isinstance(d, int) else None for d in field.shape]):
+        raise ShapeError(f"got {x._spec}.")
+    dims = x._spec.dims or (None,) * len(field.shape)
+    for wanted, dim in zip(field.shape, dims, strict=True):
+        if isinstance(wanted, str):
+            sizes[wanted] = agree([sizes.get(wanted), dim], f"the sizes of {wanted!r}")
+    fixed = [at for at, d in enumerate(field.shape) if isinstance(d, int) and dims[at] != d]
+    if not fixed and x.rank is not None:
+        return x
+    # The model may have these sizes built in, so they are checked as a session would check them.
+    actual = shape(x)
+    reason = f"the model's input {field.name} must have shape {field.shape}"
+    differs = reshape(actual, [len(dims)])[fixed] != [field.shape[at] for at in fixed]
+    valid = checked(actual, differs, reason)
+    x = reshape(x, reshape(valid, [len(dims)]))
+    x.set_shape([field.shape[at] if at in fixed else dim for at, dim in enumerate(dims)])
+    return x
+
+
+def _match_container(x: Output[Any], field: Field) -> None:
+    """A placeholder does not say what its variant holds, and learns it from the model."""
+    held, wanted = x._spec.container, field._container
+    if held is None:
+        x._spec = x._spec._replace(container=wanted)
+    elif wanted and (held.kind, held.element.dtype) != (wanted.kind, wanted.element.dtype):
+        raise DTypeError(f"got a {held}.")

@@ -1,0 +1,25 @@
+"""A model's signature as an HTML table."""
+
+from html import escape
+
+from tensorwright._errors import listing
+from tensorwright._tensor import Field, Signature
+
+
+def signature_table(signature: Signature) -> str:
+    """One row for each input and output."""
+    rows = [_row("th", "", "Name", "Type", "Shape", "Notes")]
+    for side, fields in (("input", signature.inputs), ("output", signature.outputs)):
+        rows += [_row("td", side, field.name, *_described(field)) for field in fields.values()]
+    return f"<table>\n{''.join(rows)}</table>"
+
+
+def _described(field: Field) -> tuple[str, str, str]:
+    shape = "any" if field.shape.rank is None else str(field.shape)
+    notes = f"labels {listing(field.labels)}" if field.labels else "optional" * field.optional
+    return str(field._container or field.dtype), shape, notes
+
+
+def _row(tag: str, *cells: str) -> str:
+    tagged = (f'<{tag} style="text-align: left">{escape(cell)}</{tag}>' for cell in cells)
+    return f"<tr>{''.join(tagged)}</tr>\n"

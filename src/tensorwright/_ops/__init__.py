@@ -1,0 +1,1 @@
+"""The public functions on outputs, one file a family."""

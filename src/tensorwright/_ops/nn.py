@@ -1,0 +1,164 @@
+"""Activations, normalisation, convolution and pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+from tensorwright._errors import InputError, ShapeError
+from tensorwright._graph.kinds import FloatT, NumPyData, ShortFloatT
+from tensorwright._graph.operators import Same
+from tensorwright._graph.output import Output, alike, apply
+from tensorwright._ops.arguments import arguments_of, combine, dims_of
+from tensorwright._ops.creation import shape
+from tensorwright._ops.manipulation import broadcast_to
+from tensorwright._ops.statistics import mean, var
+from tensorwright._ops.unary import sqrt
+from tensorwright._primitives import elementwise
+from tensorwright._primitives.kernels import Conv, LayerNorm, Pool, Softmax
+from tensorwright._primitives.spec import FLOATS, SHORT_FLOATS, axis_of, one_of, whole
+from tensorwright.dtypes import Float64
+
+PerAxis: TypeAlias = int | Sequence[int]
+Padding: TypeAlias = int | Sequence[int | tuple[int, int]]
+
+
+def relu(x: Output[FloatT], /) -> Output[FloatT]:
+    """`maximum(x, 0)`."""
+    return combine(elementwise.RELU, x)
+
+
+def sigmoid(x: Output[FloatT], /) -> Output[FloatT]:
+    """`1 / (1 + exp(-x))`."""
+    return combine(elementwise.SIGMOID, x)
+
+
+def gelu(
+    x: Output[ShortFloatT], /, *, approximate: Literal["none", "tanh"] = "none"
+) -> Output[ShortFloatT]:
+    """`x` times the normal distribution function of `x`, or its approximation by `tanh`."""
+    one_of(approximate, "gelu's approximate", "none", "tanh")
+    return combine(elementwise.GELU if approximate == "none" else elementwise.GELU_TANH, x)
+
+
+def softmax(x: Output[FloatT], /, *, axis: int = -1) -> Output[FloatT]:
+    """`exp(x)`, scaled to sum to one along an axis."""
+    return combine(Softmax(axis, log=False), x)
+
+
+def log_softmax(x: Output[FloatT], /, *, axis: int = -1) -> Output[FloatT]:
+    """The logarithm of `softmax`, without underflow on the way."""
+    return combine(Softmax(axis, log=True), x)
+
+
+def layer_norm(
+    x: Output[FloatT],
+    /,
+    scale: Same[FloatT] | NumPyData | None = None,
+    bias: Same[FloatT] | NumPyData | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+) -> Output[FloatT]:
+    """`(x - mean) / sqrt(var + epsilon) * scale + bias`, over the axes from `axis` on."""
+    operands = alike("layer_norm", [x, 1 if scale is None else scale, 0 if bias is None else bias])
+    with arguments_of("layer_norm", *operands, accepts=FLOATS):
+        value, rank = operands[0], len(dims_of(x))
+        axis = axis_of(axis, dims_of(x))
+        factor, offset = (broadcast_to(part, shape(x)[axis:]) for part in operands[1:])
+        if x.dtype is not Float64:
+            return apply(LayerNorm(axis, float(epsilon)), value, factor, offset)
+        # The kernel's epsilon is a float32.
+        axes = range(axis, rank)
+        spread = sqrt(var(value, axis=axes, keepdims=True) + epsilon)
+        result: Output[FloatT] = (value - mean(value, axis=axes, keepdims=True)) / spread
+        return result * factor + offset
+
+
+def conv(
+    x: Output[ShortFloatT],
+    weights: Same[ShortFloatT] | NumPyData,
+    /,
+    bias: Same[ShortFloatT] | NumPyData | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Output[ShortFloatT]:
+    """Slide `weights` [out, in / groups, *window] over `x` [batch, in, *space].
+
+    `padding` is zeros: one width, or for each axis a width or a (before, after) pair.
+    """
+    operands = alike("conv", [x, weights] if bias is None else [x, weights, bias])
+    with arguments_of("conv", *operands, accepts=SHORT_FLOATS):
+        count = _spatial_rank(x)
+        layout = _per_axis(stride, count, "stride"), _pads(padding, count)
+        primitive = Conv(
+            *layout, _per_axis(dilation, count, "dilation"), *_per_axis(groups, 1, "groups")
+        )
+    return apply(primitive, *operands)
+
+
+def max_pool(
+    x: Output[ShortFloatT],
+    /,
+    window: PerAxis,
+    *,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+) -> Output[ShortFloatT]:
+    """The largest element of each window of `x` [batch, channels, *space]. NaN wins.
+
+    By default the windows do not overlap. Padding takes no part.
+    """
+    return _pool("max_pool", x, window, stride, padding)
+
+
+def average_pool(
+    x: Output[ShortFloatT],
+    /,
+    window: PerAxis,
+    *,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+) -> Output[ShortFloatT]:
+    """The mean of each window of `x` [batch, channels, *space].
+
+    By default the windows do not overlap. Padding takes no part.
+    """
+    return _pool("average_pool", x, window, stride, padding)
+
+
+def _pool(
+    name: str, x: Output[Any], window: PerAxis, stride: PerAxis | None, padding: Padding
+) -> Output[Any]:
+    with arguments_of(name, x, accepts=SHORT_FLOATS):
+        count = _spatial_rank(x)
+        sizes = _per_axis(window, count, "window")
+        strides = _per_axis(sizes if stride is None else stride, count, "stride")
+        primitive = Pool(strides, _pads(padding, count), sizes, average=name == "average_pool")
+    return apply(primitive, x)
+
+
+def _spatial_rank(x: Output[Any]) -> int:
+    if len(dims_of(x)) not in (3, 4, 5):
+        raise ShapeError("expected [batch, channels] and then one, two or three more axes.")
+    return len(dims_of(x)) - 2
+
+
+def _per_axis(given: Any, count: int, what: str, least: int = 1) -> tuple[int, ...]:
+    numbers = tuple(
+        whole(n, what) for n in (given if isinstance(given, Sequence) else [given] * count)
+    )
+    if len(numbers) != count or min(numbers) < least:
+        raise InputError(f"{what} takes {count} number(s) of {least} or more; got {given!r}.")
+    return numbers
+
+
+def _pads(padding: Padding, count: int) -> tuple[int, ...]:
+    each = padding if isinstance(padding, Sequence) else [padding] * count
+    pairs = [_per_axis(widths, 2, "padding", 0) for widths in each]
+    if len(pairs) != count:
+        raise InputError(f"padding takes one width, or {count} widths or pairs; got {padding!r}.")
+    return tuple(pair[side] for side in (0, 1) for pair in pairs)

@@ -1,0 +1,145 @@
+"""Sorting, searching in sorted data, and sets."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple
+
+from tensorwright._graph.kinds import Has, SortableT, T
+from tensorwright._graph.output import Output, alike, apply
+from tensorwright._ops.arguments import Size, arguments_of, dims_of, length, size_of
+from tensorwright._ops.creation import shape, zeros_like
+from tensorwright._ops.manipulation import concat, flat, pad, reshape
+from tensorwright._ops.selection import scatter, take
+from tensorwright._ops.statistics import cumulative_sum, diff
+from tensorwright._primitives.indexing import NonZero, TakeAlong
+from tensorwright._primitives.reductions import Rank
+from tensorwright._primitives.spec import SORTABLE, axis_of, one_of
+from tensorwright.dtypes import Boolean, Int64, IntOrUInt
+
+if TYPE_CHECKING:
+    from tensorwright._graph.operators import Same
+
+
+class TopK(NamedTuple, Generic[T]):
+    """The result of `top_k`."""
+
+    values: Output[T]
+    indices: Output[Int64]
+
+
+class UniqueAll(NamedTuple, Generic[T]):
+    """The result of `unique_all`."""
+
+    values: Output[T]
+    indices: Output[Int64]
+    inverse_indices: Output[Int64]
+    counts: Output[Int64]
+
+
+class UniqueCounts(NamedTuple, Generic[T]):
+    """The result of `unique_counts`."""
+
+    values: Output[T]
+    counts: Output[Int64]
+
+
+class UniqueInverse(NamedTuple, Generic[T]):
+    """The result of `unique_inverse`."""
+
+    values: Output[T]
+    inverse_indices: Output[Int64]
+
+
+def top_k(
+    x: Output[SortableT], k: Size, /, *, axis: int = -1, largest: bool = True
+) -> TopK[SortableT]:
+    """The `k` largest or smallest elements along an axis, best first, and their positions.
+
+    Ties keep their order, and NaN counts as the largest.
+    """
+    with arguments_of("top_k", x, accepts=SORTABLE):
+        axis = axis_of(axis, dims_of(x))
+        indices = apply(Rank(axis, bool(largest)), x, size_of(k, "k")[None])
+        return TopK(apply(TakeAlong(axis), x, indices), indices)
+
+
+def argsort(
+    x: Output[SortableT], /, *, axis: int = -1, descending: bool = False, stable: bool = True
+) -> Output[Int64]:
+    """The positions that would sort `x` along an axis. It is always stable."""
+    with arguments_of("argsort", x, accepts=SORTABLE):
+        axis = axis_of(axis, dims_of(x))
+        return apply(Rank(axis, bool(descending)), x, length(x, axis)[None])
+
+
+def sort(
+    x: Output[SortableT], /, *, axis: int = -1, descending: bool = False, stable: bool = True
+) -> Output[SortableT]:
+    """`x` sorted along an axis. NaN counts as the largest, and strings go by their bytes."""
+    order = argsort(x, axis=axis, descending=descending)
+    return apply(TakeAlong(axis), x, order)
+
+
+def searchsorted(
+    x1: Output[SortableT],
+    x2: Same[SortableT] | int,
+    /,
+    *,
+    side: Literal["left", "right"] = "left",
+    sorter: Has[IntOrUInt] | None = None,
+) -> Output[Int64]:
+    """Where each element of `x2` would go in the sorted vector `x1`, before or after its equals."""
+    table, wanted = alike("searchsorted", [x1, x2])
+    with arguments_of("searchsorted", table, wanted, accepts=SORTABLE):
+        one_of(side, "side", "left", "right")
+        table.set_shape([None])
+        table, queries = table if sorter is None else take(table, sorter), flat(wanted)
+        # In a stable sort of both, a query's answer is the number of table entries before it.
+        order = argsort(concat([queries, table] if side == "left" else [table, queries]))
+        split = length(queries if side == "left" else table, 0)
+        passed = cumulative_sum(order >= split if side == "left" else order < split, dtype=Int64)
+        answers = scatter(zeros_like(order), order, passed)
+        return reshape(answers[:split] if side == "left" else answers[split:], shape(wanted))
+
+
+def isin(x1: Output[SortableT], x2: Same[SortableT], /, *, invert: bool = False) -> Output[Boolean]:
+    """Which elements of `x1` equal some element of `x2`, or with `invert` none."""
+    wanted, members = alike("isin", [x1, x2])
+    with arguments_of("isin", wanted, members, accepts=SORTABLE):
+        table = sort(flat(members))
+        at = searchsorted(table, wanted)
+        found = (at < length(table, 0)) & (take(pad(table, [(0, 1)]), at) == wanted)
+        return ~found if invert else found
+
+
+def unique_all(x: Output[SortableT], /) -> UniqueAll[SortableT]:
+    """The distinct elements in order, where each first occurs, the way back to `x`, and counts.
+
+    Every NaN is distinct.
+    """
+    with arguments_of("unique_all", x, accepts=SORTABLE):
+        elements: Output[Any] = flat(x)
+        order, count = argsort(elements), length(elements, 0)
+        ordered = elements[order]
+        is_first = pad(ordered[1:] != ordered[:-1], [(1, 0)], value=True)[:count]
+        [starts] = apply(NonZero(), is_first)
+        inverse = scatter(zeros_like(order), order, cumulative_sum(is_first, dtype=Int64) - 1)
+        counts = diff(starts, append=count[None])
+        return UniqueAll(ordered[starts], order[starts], reshape(inverse, shape(x)), counts)
+
+
+def unique_values(x: Output[SortableT], /) -> Output[SortableT]:
+    """The distinct elements in order."""
+    return unique_all(x).values
+
+
+def unique_counts(x: Output[SortableT], /) -> UniqueCounts[SortableT]:
+    """The distinct elements in order, and how often each occurs."""
+    unique = unique_all(x)
+    return UniqueCounts(unique.values, unique.counts)
+
+
+def unique_inverse(x: Output[SortableT], /) -> UniqueInverse[SortableT]:
+    """The distinct elements in order, and the position among them of each element of `x`."""
+    unique = unique_all(x)
+    return UniqueInverse(unique.values, unique.inverse_indices)

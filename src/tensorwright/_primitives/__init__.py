@@ -1,0 +1,1 @@
+"""The closed set of operations: each one's type rule, shape rule, NumPy meaning and lowering."""

@@ -1,0 +1,259 @@
+"""Heavy operations that map onto one of the engines' kernels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorwright._errors import ShapeError
+from tensorwright._primitives.lowering import HALVES, NARROW, Pair, Value, pick
+from tensorwright._primitives.primitive import Primitive
+from tensorwright._primitives.spec import (
+    FLOATS,
+    NUMBERS,
+    SHORT_FLOATS,
+    Dims,
+    Spec,
+    agree,
+    axis_of,
+    broadcast,
+)
+from tensorwright._shape import Dim
+from tensorwright._tensor.incoming import Array
+from tensorwright.dtypes import BFloat16, Float32, Int64
+
+
+def _kernel(op_type: str, x: Value, *others: Value, **attributes: Any) -> Value:
+    first, *rest = (value.widened(BFloat16, *NARROW) for value in (x, *others))
+    return first.op(op_type, *rest, **attributes).cast(x.dtype)
+
+
+@dataclass(frozen=True)
+class MatMul(Primitive):
+    """The matrix product, of stacks that broadcast."""
+
+    def infer(self, a: Spec, b: Spec) -> Spec:
+        dtype = NUMBERS.check(a, b)
+        if () in (a.dims, b.dims):
+            raise ShapeError("a scalar has no matrix product. Use * instead.")
+        if a.dims is None or b.dims is None:
+            return Spec(dtype, None)
+        agree([a.dims[-1], b.dims[-2:][0]], "the inner sizes")
+        stack = broadcast(a.dims[:-2], b.dims[:-2]) or ()
+        return Spec(dtype, (*stack, *a.dims[-2:-1], *b.dims[1:][-1:]))
+
+    def compute(self, a: Array, b: Array) -> Any:
+        return a @ b
+
+    def lower(self, a: Value, b: Value) -> Value:
+        return _kernel("MatMul", a, b)
+
+    def lower_complex(self, a: Pair, b: Pair) -> Pair:
+        return a.product("MatMul", b)
+
+
+@dataclass(frozen=True)
+class Einsum(Primitive):
+    """A sum of products of floats. The equation is explicit, and has no ellipsis."""
+
+    equation: str
+    _dims: Dims
+
+    def infer(self, *operands: Spec) -> Spec:
+        return Spec(FLOATS.check(*operands), self._dims)
+
+    def compute(self, *operands: Array) -> Any:
+        return np.einsum(self.equation, *(x.astype(np.float64) for x in operands), optimize=True)
+
+    def lower(self, *operands: Value) -> Value:
+        return _kernel("Einsum", *operands, equation=self.equation)
+
+
+@dataclass(frozen=True)
+class Softmax(Primitive):
+    """Exponentials that sum to one along an axis, or their logarithms."""
+
+    axis: int
+    log: bool
+
+    def infer(self, x: Spec) -> Spec:
+        axis_of(self.axis, x.dims)
+        return Spec(FLOATS.check(x), x.dims)
+
+    def compute(self, x: Array) -> Any:
+        shifted = x.astype(np.float64)
+        shifted -= shifted.max(self.axis, keepdims=True, initial=-np.inf)
+        logs = shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True))
+        return logs if self.log else np.exp(logs)
+
+    def lower(self, x: Value) -> Value:
+        return _kernel("LogSoftmax" if self.log else "Softmax", x, axis=self.axis)
+
+
+@dataclass(frozen=True)
+class LayerNorm(Primitive):
+    """Zero mean and unit variance over the axes from `axis` on, then a scale and a bias."""
+
+    axis: int
+    epsilon: float
+
+    def infer(self, x: Spec, *parameters: Spec) -> Spec:
+        return Spec(SHORT_FLOATS.check(x, *parameters), x.dims)
+
+    def lower(self, *operands: Value) -> Value:
+        return _kernel("LayerNormalization", *operands, axis=self.axis, epsilon=self.epsilon)
+
+
+@dataclass(frozen=True)
+class _Sliding(Primitive):
+    """A window that slides over the axes after batch and channels."""
+
+    strides: tuple[int, ...]
+    pads: tuple[int, ...]
+    """All the widths before, and then all those after."""
+
+    def _positions(self, dims: Dims, window: Sequence[Dim]) -> Dims:
+        positions: list[Dim] = []
+        for axis, (dim, size, stride) in enumerate(zip(dims, window, self.strides, strict=True)):
+            spare = sum(self.pads[axis :: len(dims)]) - size if isinstance(size, int) else None
+            if not isinstance(dim, int) or spare is None:
+                positions.append(dim if (spare, stride) == (-1, 1) else None)
+            elif dim + spare < 0:
+                raise ShapeError(f"a window of {size} does not fit axis {axis + 2}. Add padding.")
+            else:
+                positions.append((dim + spare) // stride + 1)
+        return tuple(positions)
+
+
+@dataclass(frozen=True)
+class Conv(_Sliding):
+    """Cross-correlation with weights of shape [out, in / groups, *window], and perhaps a bias."""
+
+    dilations: tuple[int, ...]
+    groups: int
+
+    def infer(self, x: Spec, weights: Spec, *bias: Spec) -> Spec:
+        dtype = SHORT_FLOATS.check(x, weights, *bias)
+        agree([len(x.known_dims), len(weights.known_dims)], "the ranks of x and the weights")
+        batch, channels, *space = x.known_dims
+        filters, each, *window = weights.known_dims
+        taken = each * self.groups if isinstance(each, int) else None
+        agree([channels, taken], "the channels of x and the weights' second axis times groups")
+        if isinstance(filters, int) and filters % self.groups:
+            raise ShapeError(f"{filters} filters do not make {self.groups} equal groups.")
+        for spec in bias:
+            agree([len(spec.known_dims), 1], "the bias's rank and 1")
+            agree([spec.known_dims[0], filters], "the lengths of the bias and the weights")
+        reach = [
+            (size - 1) * dilation + 1 if isinstance(size, int) else None
+            for size, dilation in zip(window, self.dilations, strict=True)
+        ]
+        return Spec(dtype, (batch, filters, *self._positions(tuple(space), reach)))
+
+    def lower(self, *operands: Value) -> Value:
+        layout = {"strides": self.strides, "pads": self.pads, "dilations": self.dilations}
+        return _kernel("Conv", *operands, group=self.groups, **layout)
+
+
+@dataclass(frozen=True)
+class Pool(_Sliding):
+    """The largest or the mean of each window. Padding takes no part."""
+
+    window: tuple[int, ...]
+    average: bool
+
+    def infer(self, x: Spec) -> Spec:
+        dims = x.known_dims
+        if any(pad >= size for pad, size in zip(self.pads, self.window * 2, strict=True)):
+            raise ShapeError("the padding must be smaller than the window.")
+        return Spec(SHORT_FLOATS.check(x), (*dims[:2], *self._positions(dims[2:], self.window)))
+
+    def lower(self, x: Value) -> Value:
+        layout: dict[str, Any] = {
+            "kernel_shape": self.window,
+            "strides": self.strides,
+            "pads": self.pads,
+        }
+        if self.average:
+            return _kernel("AveragePool", x, **layout)
+        # The kernel skips NaN and starts from the lowest finite float, so those are found apart.
+        wide = x.widened(*HALVES)
+        kinds = wide.is_nan().where(wide.constant(2), (wide > -math.inf).cast(Float32))
+        kind = kinds.op("MaxPool", **layout)
+        special = (kind > 1).where(wide.constant(math.nan), -math.inf)
+        return kind.eq(1).where(wide.op("MaxPool", **layout), special).cast(x.dtype)
+
+
+@dataclass(frozen=True)
+class Resize(Primitive):
+    """Resamples the last two axes, with Pillow's filters."""
+
+    method: str
+    antialias: bool
+
+    def infer(self, x: Spec, size: Spec) -> Spec:
+        return Spec(SHORT_FLOATS.check(x), (*x.known_dims[:-2], *(size.sizes or ())))
+
+    def lower(self, x: Value, size: Value) -> Value:
+        assert x.dims is not None
+        planes = x.widened(*HALVES)
+        if len(x.dims) != 4:  # The kernel takes only some ranks.
+            planes = planes.reshape(size.constant([1, -1]).op("Concat", x.shape(start=-2), axis=0))
+        filters: dict[str, Any] = {"mode": self.method, "antialias": self.antialias}
+        if self.method == "cubic":
+            filters |= {"cubic_coeff_a": -0.5, "exclude_outside": 1}
+        sizes = planes.shape(end=2).op("Concat", size, axis=0)
+        resized = planes.op("Resize", None, None, sizes, **filters)
+        if len(x.dims) != 4:
+            resized = resized.reshape(x.shape(end=-2).op("Concat", size, axis=0))
+        return resized.cast(x.dtype)
+
+
+@dataclass(frozen=True)
+class NonMaxSuppression(Primitive):
+    """The positions of the best boxes that do not overlap better ones."""
+
+    def infer(self, boxes: Spec, scores: Spec, count: Spec, *thresholds: Spec) -> Spec:
+        SHORT_FLOATS.check(boxes, scores, *thresholds)
+        if len(boxes.known_dims) != 2 or len(scores.known_dims) != 1:
+            raise ShapeError("expected boxes of shape [n, 4] and scores of shape [n].")
+        agree([boxes.known_dims[1], 4], "the boxes' last axis and 4")
+        agree([boxes.known_dims[0], scores.known_dims[0]], "the numbers of boxes and scores")
+        if any(threshold.dims != () for threshold in thresholds):
+            raise ShapeError("a threshold is a scalar.")
+        return Spec(Int64, (None,))
+
+    def lower(self, boxes: Value, scores: Value, count: Value, *thresholds: Value) -> Value:
+        boxes = boxes.cast(Float32).op("Unsqueeze", [0])
+        scores = scores.cast(Float32).op("Unsqueeze", [0, 1])
+        limits = [threshold.cast(Float32).reshape([1]) for threshold in thresholds]
+        return pick(boxes.op("NonMaxSuppression", scores, count, *limits, to=Int64), 2)
+
+
+@dataclass(frozen=True)
+class Lookup(Primitive):
+    """The position of each string in a vocabulary, or `default`."""
+
+    _vocabulary: tuple[bytes, ...]
+    default: int
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec(Int64, x.dims)
+
+    def compute(self, x: Array) -> Array:
+        ids = {word: position for position, word in enumerate(self._vocabulary)}
+        return np.array([ids.get(word, self.default) for word in x.flat]).reshape(x.shape)
+
+    def lower(self, x: Value) -> Value:
+        # Unlike LabelEncoder, this is the same in every version of its domain.
+        return x.op(
+            "ai.onnx.ml.CategoryMapper",
+            to=Int64,
+            cats_strings=self._vocabulary,
+            cats_int64s=tuple(range(len(self._vocabulary))),
+            default_int64=self.default,
+        )

@@ -1,0 +1,85 @@
+"""Operations whose insides only the builder sees: branches, loops and ready-made ONNX."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tensorwright._primitives.lowering import Builder, Lowered, packed, unpacked
+from tensorwright._primitives.primitive import Primitive
+from tensorwright._primitives.spec import Spec
+
+
+@dataclass(frozen=True, eq=False)
+class Fragment:
+    """Ready-made ONNX: a whole model, or one operator."""
+
+    proto: Any
+    """A `ModelProto` without its large initializers."""
+    weights: Mapping[str, Any] = field(default_factory=dict)
+    origins: Mapping[str, str] = field(default_factory=dict)
+    is_loaded: bool = False
+    """Whether someone else wrote it, so that its nodes mean only what ONNX says."""
+    at_opset: dict[int, Any] = field(default_factory=dict)
+    """The exporter's conversions of `proto`."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Opaque(Primitive):
+    _results: tuple[Spec, ...]
+
+    def infer(self, *operands: Spec) -> list[Spec]:
+        return list(self._results)
+
+    def _unpacked(self, builder: Builder, names: Sequence[str]) -> list[Lowered]:
+        pairs = zip(names, self._results, strict=True)
+        return [unpacked(builder, name, spec.dtype) for name, spec in pairs]
+
+
+@dataclass(frozen=True, eq=False)
+class Call(_Opaque):
+    """A fragment, whose inputs of these names are the operands."""
+
+    _name: str
+    _fragment: Fragment
+    _inputs: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def emit(self, builder: Builder, operands: Sequence[Lowered]) -> list[Lowered]:
+        names = {name: packed(x).name for name, x in zip(self._inputs, operands, strict=True)}
+        return self._unpacked(builder, builder.inline(self._fragment, names))
+
+
+@dataclass(frozen=True, eq=False)
+class Cond(_Opaque):
+    """One of two bodies. The operands are the predicate, and then what the bodies capture."""
+
+    _if_true: object
+    _if_false: object
+
+    def emit(self, builder: Builder, operands: Sequence[Lowered]) -> list[Lowered]:
+        predicate = packed(operands[0]).name
+        branches = {
+            "then_branch": builder.subgraph(self._if_true),
+            "else_branch": builder.subgraph(self._if_false),
+        }
+        return self._unpacked(
+            builder, builder.node("If", [predicate], branches, len(self._results))
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class WhileLoop(_Opaque):
+    """A body that repeats. The operands are the first test, the state, and what it captures."""
+
+    _body: object
+
+    def emit(self, builder: Builder, operands: Sequence[Lowered]) -> list[Lowered]:
+        count = len(self._results)
+        inputs = ["", *(packed(operand).name for operand in operands[: count + 1])]
+        body = {"body": builder.subgraph(self._body)}
+        return self._unpacked(builder, builder.node("Loop", inputs, body, count))
