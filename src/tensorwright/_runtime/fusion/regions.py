@@ -69,24 +69,33 @@ def paying_candidates(graph: ir.Graph) -> list[Candidate]:
 
 def candidates(graph: ir.Graph, able: set[ir.Node]) -> list[Candidate]:
     """Group `able` so that no path leaves a stage and comes back into it."""
-    levels: dict[ir.Node, int] = {}
+    levels = _levels(graph, able)
     groups: dict[ir.Node, list[ir.Node]] = {}
-    for node in graph:
-        sources = producers(node)
-        levels[node] = max(
-            (levels[x] + (x not in able or x.version != node.version) for x in sources), default=0
-        )
-        if node in able:
-            group = groups[node] = [node]
-            for source in sources:
-                if levels[source] == levels[node] and groups[source] is not group:
-                    smaller, group = sorted((group, groups[source]), key=len)
-                    group += smaller
-                    groups.update(dict.fromkeys(smaller, group))
+    for node in filter(able.__contains__, graph):
+        group = groups[node] = [node]
+        for source in producers(node):
+            if levels[source] == levels[node] and groups[source] is not group:
+                smaller, group = sorted((group, groups[source]), key=len)
+                group += smaller
+                groups.update(dict.fromkeys(smaller, group))
     ordered: dict[int, list[ir.Node]] = {}
     for node, group in groups.items():
         ordered.setdefault(id(group), []).append(node)
     return [_measured(nodes, levels[nodes[0]]) for nodes in ordered.values()]
+
+
+def _levels(graph: ir.Graph, able: set[ir.Node]) -> dict[ir.Node, int]:
+    """Numbers that never fall along an edge, and rise after each node that cannot share a loop."""
+    levels: dict[ir.Node, int] = {}
+    for node in graph:
+        rises = (levels[x] + (x not in able or x.version != node.version) for x in producers(node))
+        levels[node] = max(rises, default=0)
+    # What only later loops need, such as the mask for pooling, waits and joins them.
+    for node in reversed(graph):
+        users = node.successors()
+        if node in able and users and all(x in able and x.version == node.version for x in users):
+            levels[node] = min(levels[user] for user in users)
+    return levels
 
 
 def _suits(node: ir.Node) -> bool:
