@@ -3,29 +3,38 @@
 import json
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
-import numpy as np
-
-from tensorwright._errors import DecodeError, DTypeError, Error, InputError, with_context
+from tensorwright._cli import tensor_files
+from tensorwright._errors import DecodeError, Error, InputError, listing, with_context
 from tensorwright._files import atomic_write
 from tensorwright._tensor import Field, Signature, Tensor
 from tensorwright._tensor.json_reader import JsonReader, parse_json
 from tensorwright._tensor.tensor import from_record
-from tensorwright.dtypes import String
+from tensorwright._wire import DecodeLimits
 
-OUTPUT_SUFFIXES = (".json", ".npz")
+_NAMED_SUFFIXES = (".json", ".npz")
+"""Of the files that hold several values by name."""
+_PLACEHOLDER = "{name}"
 
 
-def read_inputs(arguments: Sequence[str] | None, signature: Signature) -> dict[str, Any]:
+def read_inputs(
+    arguments: Sequence[str] | None,
+    signature: Signature,
+    wire_format: str | None = None,
+    limits: DecodeLimits | None = None,
+) -> dict[str, Any]:
     """Read files of named values, `name=FILE` and inline `name=JSON`."""
     values: dict[str, Any] = {}
     for argument in arguments or ():
-        with _blaming(argument):
-            found = _read_argument(argument, signature.inputs)
+        with blaming(argument):
+            found = _read_argument(
+                argument, signature.inputs, wire_format, limits or DecodeLimits()
+            )
         if repeated := found.keys() & values.keys():
             raise InputError(f"Input {min(repeated)!r} is given twice.")
         values |= found
@@ -47,55 +56,94 @@ def outputs_as_json(outputs: Mapping[str, Tensor[Any]]) -> str:
     return f"{{{','.join(members)}}}"
 
 
-def check_output_path(path: Path) -> None:
-    """Refuse, before any work is done, a file that the outputs could not be written to."""
-    if path.suffix.lower() not in OUTPUT_SUFFIXES:
-        raise InputError(f"Expected the output file to end in .json or .npz; got {path}.")
+def check_folder(path: Path) -> None:
+    """Refuse a place where no file can be written."""
     if not path.parent.is_dir():
         raise InputError(f"There is no folder {path.parent} to write {path.name} in.")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a file to write.")
 
 
-def write_outputs(outputs: Mapping[str, Tensor[Any]], path: Path) -> None:
-    """Write the outputs in the format that the file's name says."""
-    with atomic_write(path) as file:
+def check_output_path(path: Path, names: Collection[str], wire_format: str | None) -> None:
+    """Refuse, before any work is done, a file that these outputs could not be written to."""
+    check_folder(path)
+    if _holds_named_values(path):
+        format = path.suffix.lower()
+    elif path.suffix.lower() in tensor_files.SUFFIXES or wire_format:
+        format = tensor_files.format_from_name(path, wire_format)
+        if len(names) > 1 and _PLACEHOLDER not in path.name:
+            raise InputError(
+                f"{path.name} holds one tensor, but the outputs are {listing(names)}. Choose one "
+                f"with --fetch, or put {_PLACEHOLDER} in the file's name to write a file for each."
+            )
+    else:
+        raise InputError(
+            f"Expected the output file to end in .json or .npz, or for one tensor in .npy or .pb; "
+            f"got {path}."
+        )
+    if wire_format not in (None, format):
+        raise InputError(f"--to {wire_format} contradicts the name {path.name}.")
+
+
+def write_outputs(outputs: Mapping[str, Tensor[Any]], path: Path, wire_format: str | None) -> None:
+    """Write the outputs in the format that the file's name says: all of them, or none."""
+    with ExitStack() as files:
+        if not _holds_named_values(path):
+            format = tensor_files.format_from_name(path, wire_format)
+            for name, tensor in outputs.items():
+                own = path.with_name(path.name.replace(_PLACEHOLDER, quote(name, safe="")))
+                with blaming(f"Output {name!r}"):
+                    tensor_files.write(files.enter_context(atomic_write(own)), tensor, format)
+            return
+        file = files.enter_context(atomic_write(path))
         if path.suffix.lower() == ".json":
             file.write(outputs_as_json(outputs).encode() + b"\n")
             return
         # np.savez would take an output called "file" for its own argument.
-        with zipfile.ZipFile(file, "w") as archive:
-            for name, tensor in outputs.items():
-                array = _storable(name, tensor)
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, array, allow_pickle=False)
+        archive = files.enter_context(zipfile.ZipFile(file, "w"))
+        for name, tensor in outputs.items():
+            with (
+                blaming(f"Output {name!r}"),
+                archive.open(f"{name}.npy", "w", force_zip64=True) as member,
+            ):
+                tensor_files.write(member, tensor, "npy")
 
 
-def _storable(name: str, tensor: Tensor[Any]) -> Any:
-    """The tensor as an array that .npy holds whole, without pickling."""
-    if tensor.dtype is String and not any(value.endswith(b"\0") for value in tensor.data):
-        return tensor.numpy().astype(str)
-    if tensor.dtype._bits is None or tensor.dtype.scalar_type.__module__ != "numpy":
-        raise DTypeError(f"An .npz file cannot hold this {tensor.dtype} {name!r}; write .json.")
-    return tensor.numpy()
+@contextmanager
+def blaming(culprit: str) -> Iterator[None]:
+    """Start the message of any error in the block with what it is about."""
+    try:
+        yield
+    except Error as error:
+        raise with_context(f"{culprit:.80}", error) from None
 
 
-def _read_argument(argument: str, fields: Mapping[str, Field]) -> dict[str, Any]:
+def _holds_named_values(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    return suffix == ".npz" or (suffix == ".json" and _PLACEHOLDER not in path.name)
+
+
+def _read_argument(
+    argument: str, fields: Mapping[str, Field], wire_format: str | None, limits: DecodeLimits
+) -> dict[str, Any]:
     name, equals, text = argument.partition("=")
-    if not equals or (name not in fields and _is_file(argument)):
-        return _read_named(Path(argument), fields)
-    suffix = Path(text).suffix.lower()
-    if suffix == ".npy":
-        return {name: _read_numpy(Path(text), named=False)}
-    value = parse_json(Path(text).read_bytes() if suffix == ".json" else text)
-    return {name: _from_json(name, value, fields)}
+    if not equals or (name not in fields and _is_named_file(argument)):
+        return _read_named(Path(argument), fields, limits)
+    path = Path(text)
+    if path.suffix.lower() in (".npy", ".pb"):
+        format = tensor_files.format_from_name(path, wire_format)
+        return {name: tensor_files.decode(path.read_bytes(), format, None, limits)}
+    value = parse_json(path.read_bytes() if path.suffix.lower() == ".json" else text)
+    return {name: _from_json(name, value, fields, limits)}
 
 
-def _is_file(text: str) -> bool:
-    return Path(text).suffix.lower() in OUTPUT_SUFFIXES and Path(text).is_file()
+def _is_named_file(text: str) -> bool:
+    return Path(text).suffix.lower() in _NAMED_SUFFIXES and Path(text).is_file()
 
 
-def _read_named(path: Path, fields: Mapping[str, Field]) -> dict[str, Any]:
+def _read_named(path: Path, fields: Mapping[str, Field], limits: DecodeLimits) -> dict[str, Any]:
     if path.suffix.lower() == ".npz":
-        return dict(_read_numpy(path, named=True))
+        return _read_npz(path, limits)
     if path.suffix.lower() != ".json":
         example = next(iter(fields), "name")
         raise InputError(
@@ -106,35 +154,23 @@ def _read_named(path: Path, fields: Mapping[str, Field]) -> dict[str, Any]:
         raise InputError(
             "Expected a JSON object of inputs by name. For one input, write name=FILE."
         )
-    return {name: _from_json(name, value, fields) for name, value in members.items()}
+    return {name: _from_json(name, value, fields, limits) for name, value in members.items()}
 
 
-def _from_json(name: str, value: Any, fields: Mapping[str, Field]) -> Any:
+def _from_json(name: str, value: Any, fields: Mapping[str, Field], limits: DecodeLimits) -> Any:
     if name not in fields or value is None:
         return value  # The signature's check says what is wrong with the name.
-    with _blaming(f"Input {name!r}"):
-        return from_record(JsonReader().read(value, fields[name]))
+    with blaming(f"Input {name!r}"):
+        return from_record(JsonReader(limits).read(value, fields[name]))
 
 
-def _read_numpy(path: Path, *, named: bool) -> Any:
-    with path.open("rb") as file:
-        try:
-            if not named:
-                return np.lib.format.read_array(file, allow_pickle=False)
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                return dict(archive)
-        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            if "pickle" in str(error):
-                raise DecodeError(
-                    "It holds pickled objects, which are never loaded. Save strings as "
-                    "array.astype(str), or use JSON."
-                ) from None
-            raise DecodeError(f"It is not a valid {path.suffix} file: {error}") from None
-
-
-@contextmanager
-def _blaming(culprit: str) -> Iterator[None]:
+def _read_npz(path: Path, limits: DecodeLimits) -> dict[str, Any]:
+    arrays = {}
     try:
-        yield
-    except Error as error:
-        raise with_context(f"{culprit:.80}", error) from None
+        with zipfile.ZipFile(path) as archive:
+            for member in archive.namelist():
+                with blaming(member), archive.open(member) as file:
+                    arrays[member.removesuffix(".npy")] = tensor_files.read_npy(file, limits)
+    except (EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise DecodeError(f"It is not a valid .npz file: {error}") from None
+    return arrays

@@ -4,6 +4,7 @@ Arrays that leave this module have the data type's own NumPy dtype, in native by
 Strings are object arrays of `bytes`.
 """
 
+import contextlib
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -89,6 +90,7 @@ def _convert_values(data: object, dtype: type[DataType] | None) -> tuple[type[Da
     if any(issubclass(cls, np.generic) or hasattr(cls, "item") for cls in classes):
         values = [_plain(value) for value in values]
         classes = set(map(type, values))
+        objects = object_array(values).reshape(objects.shape)
     kinds = {_kind_of(cls) for cls in classes}
     if dtype is None:
         dtype = next((t for kind, t in _DEFAULT_TYPES.items() if kind in kinds), Float32)
@@ -99,7 +101,7 @@ def _convert_values(data: object, dtype: type[DataType] | None) -> tuple[type[Da
             f"If that is what you mean, write tw.{dtype!r}.cast(value)."
         )
     if dtype is String:
-        array = object_array(values if classes <= {bytes} else encode_strings(values))
+        array = objects if classes <= {bytes} else object_array(encode_strings(values))
     elif dtype._kind in ("float", "complex"):
         array = _round(values, dtype, has_integers="int" in kinds)
     else:
@@ -180,6 +182,8 @@ def object_array(values: list[Any]) -> Array:
 def encode_strings(values: list[Any]) -> list[bytes]:
     """Encode text as UTF-8, leaving bytes as they are."""
     try:
+        with contextlib.suppress(TypeError):
+            return list(map(str.encode, values))
         return [value.encode() if isinstance(value, str) else bytes(value) for value in values]
     except UnicodeEncodeError as error:
         raise InputError(f"{error.object!r:.60} is not valid Unicode; pass it as bytes.") from error
@@ -188,9 +192,9 @@ def encode_strings(values: list[Any]) -> list[bytes]:
 def decode_strings(array: Array) -> Array:
     """Turn an object array of `bytes` into one of `str`."""
     try:
-        texts = [value.decode() for value in array.ravel().tolist()]
+        texts = np.fromiter(map(bytes.decode, array.ravel().tolist()), object, array.size)
     except UnicodeDecodeError as error:
         raise InputError(
             f"The string {error.object!r:.60} is not UTF-8 text. A tensor's `data` gives the bytes."
         ) from error
-    return object_array(texts).reshape(array.shape)
+    return texts.reshape(array.shape)

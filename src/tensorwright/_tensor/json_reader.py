@@ -3,6 +3,8 @@
 import base64
 import itertools
 import json
+import math
+import struct
 from collections.abc import Iterable
 from typing import Any
 
@@ -23,16 +25,28 @@ from tensorwright.dtypes import (
     Boolean,
     DataType,
     Float32,
+    Float64,
+    Int32,
     Int64,
     Map,
     Resource,
     String,
+    UInt8,
     UInt64,
     Variant,
 )
 
 _SPECIAL = ("NaN", "Infinity", "-Infinity")
 _ELEMENT_BYTES = 8
+_STRUCT_CODES: dict[type[DataType], str] = {
+    Float32: "f",
+    Float64: "d",
+    Int32: "i",
+    Int64: "q",
+    UInt8: "B",
+    UInt64: "Q",
+}
+_EXACT_INTEGERS = 2**24
 
 
 class _Bare(float):
@@ -144,8 +158,7 @@ class JsonReader:
 
     def _spend(self, size: int) -> None:
         self._bytes += size
-        if self._bytes > self._limits.max_bytes:
-            raise self._limits._exceeded("max_bytes", f"The data needs {self._bytes:,} bytes")
+        self._limits._check_bytes(self._bytes)
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -191,10 +204,27 @@ def _numbers(values: list[Any], classes: set[type], dtype: type[DataType]) -> Ar
     accepted = _ACCEPTED[dtype._kind]
     if not classes <= accepted:
         raise _unexpected(next(v for v in values if type(v) not in accepted), str(dtype))
+    if (array := _plain_numbers(values, classes, dtype)) is not None:
+        return array
     array = convert(values, dtype)[1]
     if float in classes and any(type(values[i]) is float for i in np.flatnonzero(np.isinf(array))):
         raise InputError(f'A number is out of range for {dtype}. Write infinity as "Infinity".')
     return array
+
+
+def _plain_numbers(values: list[Any], classes: set[type], dtype: type[DataType]) -> Array | None:
+    """What `convert` would give, several times sooner, for values that raise no question."""
+    if dtype not in _STRUCT_CODES:
+        return None
+    try:
+        # Every value is at most the norm: finite and, if an integer, exact.
+        bound = _EXACT_INTEGERS if int in classes else math.inf
+        if dtype._kind == "float" and not math.hypot(*values) < bound:
+            return None
+        packed = struct.pack(f"={len(values)}{_STRUCT_CODES[dtype]}", *values)
+    except (OverflowError, struct.error):
+        return None
+    return np.frombuffer(packed, dtype.numpy)
 
 
 def _integer_key(key: str) -> int:

@@ -35,9 +35,13 @@ from tensorwright._wire import (
 )
 from tensorwright.dtypes import DataType, Map, Resource, String, Variant
 from tensorwright.dtypes._lookup import dtype as find_dtype
+from tensorwright.dtypes._lookup import from_numpy
 
 T_co = TypeVar("T_co", bound=DataType, covariant=True)
 U = TypeVar("U", bound=DataType)
+
+_PLAIN_CODES = "?bBhHiIlLqQefd"
+"""NumPy's codes for the arrays that need no conversion."""
 
 TYPED_CLASSES: dict[type[DataType], type[Tensor[Any]]] = {}
 
@@ -52,6 +56,7 @@ class Tensor(Generic[T_co]):
     __slots__ = ("_array",)
     _array: Array
     _dtype: ClassVar[type[Any]]
+    __array_priority__ = 1000  # NumPy then leaves `array == tensor` to `__eq__`, which refuses it.
 
     def __init_subclass__(cls, dtype: type[DataType] | None = None) -> None:
         super().__init_subclass__()
@@ -310,6 +315,10 @@ def tensor(
     >>> tensor([1, 2, 3, 4], shape=[-1, 2]).tolist()
     [[1, 2], [3, 4]]
     """
+    if type(data) is np.ndarray and shape is None and data.dtype.char in _PLAIN_CODES:
+        own = from_numpy(data.dtype)
+        if (dtype is None or dtype is own) and data.dtype.isnative:
+            return wrap(own, data.copy() if copy else data)
     dtype = None if dtype is None else find_dtype(dtype)
     dims = None if shape is None else _sizes(shape)
     if isinstance(data, Tensor) and dtype not in (Resource, Variant):

@@ -28,7 +28,10 @@ _ANY_RANK = DecodeLimits(max_rank=64)
 
 class _Header(NamedTuple):
     dims: Dims | None
-    codecs: tuple[NumberCodec, ...]
+    codecs: list[NumberCodec]
+    plain_size: int
+    plain_starts: list[bytes]
+    """The ways a message can start that goes on with the array's own `plain_size` bytes."""
 
 
 class Decoder:
@@ -47,18 +50,31 @@ class Decoder:
             data = frozen(data)
         position = self._format.header_size(data)
         header = _read_header(self._format, data[:position]) if position else None
-        for codec in header.codecs if header else ():
-            if header and data.startswith(codec.field.tag, position):
-                content = _last_field(data, position + len(codec.field.tag))
-                if content is not None:
-                    self._limits._check_rank(len(header.dims or ()))
-                    return codec.dtype, self._numbers(codec, header.dims, content)
+        if header and (record := self._in_place(header, data, position)):
+            return record
         if len(data) > framing.MAX_VARINT_BYTES * self._limits.max_bytes + _FRAMING_BYTES:
             raise self._limits._exceeded("max_bytes", f"The message has {len(data):,} bytes")
-        return self.from_message(parse(self._format.message_class, data))
+        return self._parsed(parse(self._format.message_class, data), 0, len(data))
 
-    def from_message(self, message: Message, depth: int = 0) -> Record:
+    def from_message(self, message: Message) -> Record:
         """Decode a parsed message of any pool."""
+        return self._parsed(message, 0)
+
+    def _in_place(self, header: _Header, data: bytes, position: int) -> Record | None:
+        """Read the field after the header, unless the message has more to it than that."""
+        dims, codecs, size, starts = header
+        for start in starts:
+            if len(start) + size == len(data) and data.startswith(start):
+                self._limits._check_rank(len(dims or ()))
+                self._spend(size)
+                return codecs[0].dtype, np.ndarray(dims or (), codecs[0].element, data, len(start))
+        for codec in codecs:
+            if content := _last_field(data, position, codec.field.tag):
+                self._limits._check_rank(len(dims or ()))
+                return codec.dtype, self._numbers(codec, dims, content)
+        return None
+
+    def _parsed(self, message: Message, depth: int, message_size: int | None = None) -> Record:
         format = self._format
         code, dims = format.read_header(message, self._limits)
         dtype = format.type_of(code)
@@ -69,7 +85,7 @@ class Decoder:
                 if getattr(message, name, None):
                     raise DecodeError(f"The values of {dtype} belong in {field.name}, not {name}.")
         if dtype is String:
-            return dtype, self._strings(dims, raw, values)
+            return dtype, self._strings(dims, raw, values, message_size)
         if dtype is Map:
             if raw:
                 raise DecodeError(f"A map's values belong in {field.name}, not in raw bytes.")
@@ -89,13 +105,15 @@ class Decoder:
         self._spend_on_fill((size - count) * itemsize)
         return _fill(codec.decode(content, count, size), np.zeros((), codec.element), dims)
 
-    def _strings(self, dims: Dims | None, raw: bytes, values: Any) -> Array:
+    def _strings(
+        self, dims: Dims | None, raw: bytes, values: Any, message_size: int | None
+    ) -> Array:
         count = len(values)
         dims, size = self._shape(dims, count, _POINTER_BYTES)
         if not raw and count != size and (count > size or not self._format.fills):
             raise _mismatch(dims, size, count, self._format.typed_fields[String].name)
+        self._spend(sum(map(len, values), len(raw)) if message_size is None else message_size)
         strings = self._format.split_strings(raw, size) if raw else values[:]
-        self._spend(len(b"".join(strings)))
         array = np.fromiter(strings, object, len(strings))
         if array.size == size:
             return array.reshape(dims)
@@ -113,7 +131,7 @@ class Decoder:
         def nested(name: str, message: Message) -> Record:
             self._spend(_OBJECT_BYTES + len(name))
             try:
-                return self.from_message(message, depth)
+                return self._parsed(message, depth)
             except DecodeError as error:
                 raise with_context(f"Key {name!r:.60}", error) from None
 
@@ -152,14 +170,11 @@ class Decoder:
 
     def _spend(self, size: int) -> None:
         self._bytes += size
-        if self._bytes > self._limits.max_bytes:
-            raise self._limits._exceeded("max_bytes", f"The data needs {_amount(self._bytes)}")
+        self._limits._check_bytes(self._bytes)
 
     def _spend_on_fill(self, size: int) -> None:
         self._filled += size
-        if self._filled > self._limits.max_fill_bytes:
-            finding = f"The shape asks for {_amount(self._filled)} that the message leaves out"
-            raise self._limits._exceeded("max_fill_bytes", finding)
+        self._limits._check_fill(self._filled)
 
 
 def frozen(data: Any) -> bytes:
@@ -181,13 +196,19 @@ def _read_header(format: Format, data: bytes) -> _Header | None:
         return None  # A later field may yet put it right.
     if dtype._bits is None:
         return None
-    return _Header(dims, (number_codec(format, dtype, "raw"), number_codec(format, dtype, "typed")))
+    codecs = [number_codec(format, dtype, "raw"), number_codec(format, dtype, "typed")]
+    if dims is None or min(dims, default=1) < 1:
+        return _Header(dims, codecs, 0, [])
+    size = math.prod(dims) * dtype.numpy.itemsize
+    return _Header(dims, codecs, size, [data + c.opening(size) for c in codecs if c.is_plain])
 
 
-def _last_field(data: bytes, position: int) -> memoryview | None:
-    """The content whose length is at `position`, if it is not empty and ends the message."""
+def _last_field(data: bytes, position: int, tag: bytes) -> memoryview | None:
+    """The content of the field at `position`, if it has this tag and ends the message."""
+    if not data.startswith(tag, position):
+        return None
     try:
-        size, start = framing.read_varint(data, position)
+        size, start = framing.read_varint(data, position + len(tag))
     except DecodeError:
         return None
     usual = data[start - 1] != 0  # Neither a length of zero, nor one padded with zeros.
@@ -215,7 +236,3 @@ def _fill(values: Array, zero: Array, dims: Dims) -> Array:
 
 def _mismatch(dims: Dims, needed: int, count: int, field: str) -> DecodeError:
     return DecodeError(f"The shape {list(dims)} needs {needed:,} values; {field} has {count:,}.")
-
-
-def _amount(size: int) -> str:
-    return f"{size:,} bytes" if size < 2**64 else "more than 2^64 bytes"

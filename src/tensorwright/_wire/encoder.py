@@ -1,5 +1,6 @@
 """Records to serialized messages, with the bytes that the protobuf runtime would write."""
 
+import math
 from functools import lru_cache
 
 from tensorwright._errors import Error, InputError, with_context
@@ -20,18 +21,19 @@ def encode(
     dtype, array = record
     if encoding not in (None, "raw", "typed"):
         raise InputError(f"The encoding is 'raw' or 'typed'; got {encoding!r:.60}.")
+    if prefix := _plain_prefix(format, dtype, array.shape, encoding):
+        return b"".join((prefix, array.ravel().data))
     header = _header(format, dtype, array.shape)
     if dtype is String:
-        message = format.message_class()
-        getattr(message, format.typed_fields[String].name).extend(array.ravel().tolist())
-        return _join(header, _serialize(message))
+        strings = {format.typed_fields[String].name: array.ravel().tolist()}
+        return _join(header, _serialize(format.message_class(**strings)))
     if dtype is Map:
         return _join(header, _maps(array, format, encoding, depth + 1))
-    codec = number_codec(format, dtype, encoding or format.default_encoding)
     if not array.size:
         return header
+    codec = number_codec(format, dtype, encoding or format.default_encoding)
     content = codec.encode(array)
-    return _join(header + codec.field.tag + framing.varint(content.nbytes), content.data)
+    return _join(header + codec.opening(content.nbytes), content.data)
 
 
 def encode_into(
@@ -51,6 +53,24 @@ def encode_into(
 @lru_cache(maxsize=1024)
 def _header(format: Format, dtype: type[DataType], dims: Dims) -> bytes:
     return _serialize(format.write_header(format.code_of(dtype), dims))
+
+
+@lru_cache(maxsize=1024)
+def _plain_prefix(
+    format: Format, dtype: type[DataType], dims: Dims, encoding: Encoding | None
+) -> bytes | None:
+    """All that precedes the array's own memory, where that is the rest of the message."""
+    header = _header(format, dtype, dims)
+    size = math.prod(dims) * (dtype.byte_size or 0)
+    if not size or dtype.scalar_type.__module__ != "numpy":  # Other types export no buffer.
+        return None
+    codec = number_codec(format, dtype, encoding or format.default_encoding)
+    if not codec.is_plain:
+        return None
+    prefix = header + codec.opening(size)
+    if len(prefix) + size > framing.MAX_MESSAGE_BYTES:
+        raise _too_large()
+    return prefix
 
 
 def _maps(array: Array, format: Format, encoding: Encoding | None, depth: int) -> bytes:

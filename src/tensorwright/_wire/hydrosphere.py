@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
+from tensorwright._errors import DecodeError
 from tensorwright._wire.format import Dims
 from tensorwright._wire.limits import DecodeLimits
-from tensorwright._wire.schema import Message
+from tensorwright._wire.schema import Message, has_unknown_field
 from tensorwright._wire.tensorflow import TensorFlowLayout
 from tensorwright.dtypes import DataType, Map, UInt64
 
@@ -29,11 +30,6 @@ class Hydrosphere(TensorFlowLayout):
             if code <= last_shared and code in known.values_by_number
         }
         return {**shared, Map: known.values_by_name["DT_MAP"].number}
-
-    def read_header(self, message: Message, limits: DecodeLimits) -> tuple[int, Dims | None]:
-        if not message.HasField("tensor_shape"):
-            return message.dtype, None
-        return message.dtype, self.read_shape(message.tensor_shape, limits)
 
 
 class Hydrosphere2(Hydrosphere):
@@ -60,4 +56,8 @@ class Hydrosphere3(Hydrosphere):
 
     def read_shape(self, shape: Message, limits: DecodeLimits) -> Dims:
         limits._check_rank(len(shape.dims))
+        if not shape.dims and has_unknown_field(shape, 2):
+            raise DecodeError(
+                f"The shape is laid out as in tensorflow and hydrosphere2, not {self.name}."
+            )
         return tuple(shape.dims)

@@ -44,8 +44,17 @@ class DecodeLimits:
     def _exceeded(self, name: str, finding: str) -> DecodeError:
         return DecodeError(
             f"{finding}, over the limit of {getattr(self, name):,}. "
-            f"If you trust the data, raise {name} in tw.DecodeLimits."
+            f"If you trust the data, raise {name} (tw.DecodeLimits, or --limit in a command)."
         )
+
+    def _check_bytes(self, size: int) -> None:
+        if size > self.max_bytes:
+            raise self._exceeded("max_bytes", f"The data needs {_amount(size)}")
+
+    def _check_fill(self, size: int) -> None:
+        if size > self.max_fill_bytes:
+            finding = f"The shape asks for {_amount(size)} that the message leaves out"
+            raise self._exceeded("max_fill_bytes", finding)
 
     def _check_rank(self, rank: int) -> None:
         if rank > self.max_rank:
@@ -54,6 +63,10 @@ class DecodeLimits:
     def _check_depth(self, depth: int) -> None:
         if depth > self.max_depth:
             raise self._exceeded("max_depth", f"Maps are nested {depth} deep")
+
+
+def _amount(size: int) -> str:
+    return f"{size:,} bytes" if size < 2**64 else "more than 2^64 bytes"
 
 
 _DEFAULT = DecodeLimits()

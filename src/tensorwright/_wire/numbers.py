@@ -5,9 +5,8 @@ from functools import cache
 import numpy as np
 
 from tensorwright._errors import DecodeError
-from tensorwright._wire import bits, varints
+from tensorwright._wire import bits, framing, varints
 from tensorwright._wire.format import Array, Encoding, Format, ValueField
-from tensorwright._wire.framing import Bytes
 from tensorwright.dtypes import Boolean, DataType
 
 
@@ -25,7 +24,8 @@ class NumberCodec:
         self.shared_bits = format.packed_bits(dtype, self.is_raw)
         width = dtype._bits or 0
         self._mask = (1 << width) - 1 if width < 8 else 0
-        self._is_plain = not (field.varint or self._mask or dtype is Boolean)
+        # Whether the field's content is the array's own memory.
+        self.is_plain = not (field.varint or self._mask or dtype is Boolean)
         # Typed fields hold an integer's value, and the bit pattern of anything else.
         signed = dtype._kind == "int" and "uint" not in dtype.name and not self.shared_bits
         self._unit = np.dtype(f"{'i' if signed else 'u'}{min(self.element.itemsize, 8)}")
@@ -35,10 +35,7 @@ class NumberCodec:
 
     def encode(self, array: Array) -> Array:
         """A contiguous array whose bytes are the field's content."""
-        units = array.ravel()
-        if self._is_plain and self.element.isbuiltin == 1:
-            return units
-        units = units.view(self._unit)
+        units = array.ravel().view(self._unit)
         if self._mask:
             units = units & self._mask
         if self.shared_bits:
@@ -47,7 +44,11 @@ class NumberCodec:
             units = (units ^ -self._lowest) + self._lowest  # Extends the sign.
         return varints.encode(units) if self.field.varint else units
 
-    def count(self, content: Bytes) -> int:
+    def opening(self, size: int) -> bytes:
+        """What precedes `size` bytes of content."""
+        return self.field.tag + framing.varint(size)
+
+    def count(self, content: framing.Bytes) -> int:
         """How many units a field's content holds."""
         if self.field.varint:
             return varints.count(np.frombuffer(content, np.uint8))
@@ -59,9 +60,9 @@ class NumberCodec:
             )
         return count
 
-    def decode(self, content: Bytes, count: int, size: int) -> Array:
+    def decode(self, content: framing.Bytes, count: int, size: int) -> Array:
         """The elements in `count` units; `size` says how many, where they share bytes."""
-        if self._is_plain:
+        if self.is_plain:
             return np.frombuffer(content, self.element)
         units: Array = np.frombuffer(content, np.uint8)
         if self.field.varint:

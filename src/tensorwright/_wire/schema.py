@@ -43,6 +43,13 @@ def message_name(message: object) -> str:
     return getattr(descriptor, "full_name", type(message).__name__)
 
 
+def has_unknown_field(message: Message, number: int) -> bool:
+    """Whether the runtime set a field of this number aside, as it does with another format's."""
+    from google.protobuf.unknown_fields import UnknownFieldSet
+
+    return any(field.field_number == number for field in UnknownFieldSet(message))
+
+
 def _parse_errors() -> tuple[type[Exception], ...]:
     from google.protobuf import message
 

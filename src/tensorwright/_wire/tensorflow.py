@@ -7,7 +7,7 @@ from tensorwright._errors import DecodeError
 from tensorwright._wire import framing
 from tensorwright._wire.format import Dims, Format
 from tensorwright._wire.limits import DecodeLimits
-from tensorwright._wire.schema import Message
+from tensorwright._wire.schema import Message, has_unknown_field
 from tensorwright.dtypes import DataType
 from tensorwright.dtypes._lookup import BY_PROTO_TYPE
 
@@ -42,6 +42,13 @@ class TensorFlowLayout(Format):
         self.write_shape(message.tensor_shape, dims)
         return message
 
+    def read_header(self, message: Message, limits: DecodeLimits) -> tuple[int, Dims | None]:
+        if message.HasField("tensor_shape"):
+            return message.dtype, self.read_shape(message.tensor_shape, limits)
+        if has_unknown_field(message, _SHAPE_TAG >> 3):
+            raise DecodeError(f"The message is laid out like the onnx format, not {self.name}.")
+        return message.dtype, None
+
     def header_size(self, data: bytes) -> int:
         usual = len(data) > 3 and data[0] == _TYPE_TAG and data[2] == _SHAPE_TAG
         return 4 + data[3] if usual and data[1] | data[3] < 0x80 else 0
@@ -55,6 +62,8 @@ class TensorFlowLayout(Format):
     def read_shape(self, shape: Message, limits: DecodeLimits) -> Dims | None:
         """The sizes in a shape message, or `None` if its rank is unknown."""
         limits._check_rank(len(shape.dim))
+        if not shape.dim and has_unknown_field(shape, 1):
+            raise DecodeError(f"The shape is laid out as in hydrosphere3, not {self.name}.")
         if shape.unknown_rank and shape.dim:
             raise DecodeError("The shape has dimensions, yet says that its rank is unknown.")
         return None if shape.unknown_rank else tuple([dim.size for dim in shape.dim])
@@ -69,7 +78,8 @@ class TensorFlow(TensorFlowLayout):
     fills = True
 
     def read_header(self, message: Message, limits: DecodeLimits) -> tuple[int, Dims]:
-        return message.dtype, self.read_shape(message.tensor_shape, limits) or ()
+        code, dims = super().read_header(message, limits)
+        return code, dims or ()
 
     def split_strings(self, raw: bytes, count: int) -> list[bytes]:
         """TensorFlow's C++ writes every length as a varint, then every string."""

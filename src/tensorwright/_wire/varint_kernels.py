@@ -1,6 +1,6 @@
 """Varint loops as machine code, since neither NumPy nor the protobuf runtime has a fast one.
 
-Both loops handle a value without a branch, eight bytes at a time, and release the GIL.
+Both loops handle eight bytes of a value at once, and release the GIL.
 """
 
 import ctypes
@@ -85,38 +85,42 @@ loop:
   %index = phi i64 [0, %entry], [%next, %keep]
   %position = phi i64 [0, %entry], [%end, %keep]
   %source = getelementptr i8, ptr %bytes, i64 %position
-  %tail_source = getelementptr i8, ptr %source, i64 8
   %head = load i64, ptr %source, align 1
-  %tail_bytes = load i16, ptr %tail_source, align 1
   %inverted = xor i64 %head, -1
   %stops = and i64 %inverted, {_TOP_BITS}
   %below = sub i64 %stops, 1
   %mask = xor i64 %stops, %below
   %bits0 = and i64 %head, %mask
   {_GATHER}
-  %stop = call i64 @llvm.cttz.i64(i64 %stops, i1 false)
+  %is_long = icmp eq i64 %stops, 0
+  br i1 %is_long, label %long, label %short
+short:
+  %stop = call i64 @llvm.cttz.i64(i64 %stops, i1 true)
   %continued = lshr i64 %stop, 3
-  %is_long = lshr i64 %stop, 6
-  %long_mask = sub i64 0, %is_long
-  %tail_word = zext i16 %tail_bytes to i64
-  %tail = and i64 %tail_word, %long_mask
+  br label %keep
+long:
+  %tail_source = getelementptr i8, ptr %source, i64 8
+  %tail_bytes = load i16, ptr %tail_source, align 1
+  %tail = zext i16 %tail_bytes to i64
   %ninth_flag = lshr i64 %tail, 7
   %has_tenth = and i64 %ninth_flag, 1
   %tenth_byte = lshr i64 %tail, 8
   %tenth = mul i64 %tenth_byte, %has_tenth
-  %overflows = icmp ugt i64 %tenth, 1
-  br i1 %overflows, label %refuse, label %keep
-keep:
   %ninth = and i64 %tail, 127
   %ninth_bits = shl i64 %ninth, 56
   %tenth_bit = shl i64 %tenth, 63
-  %top = or i64 %ninth_bits, %tenth_bit
+  %top_bits = or i64 %ninth_bits, %tenth_bit
+  %long_continued = or i64 %has_tenth, 8
+  %overflows = icmp ugt i64 %tenth, 1
+  br i1 %overflows, label %refuse, label %keep
+keep:
+  %top = phi i64 [0, %short], [%top_bits, %long]
+  %rest = phi i64 [%continued, %short], [%long_continued, %long]
   %value = or i64 %bits3, %top
   %target = getelementptr i64, ptr %values, i64 %index
   store i64 %value, ptr %target
   %second = add i64 %position, 1
-  %after_nine = add i64 %second, %continued
-  %end = add i64 %after_nine, %has_tenth
+  %end = add i64 %second, %rest
   %next = add i64 %index, 1
   %more = icmp ult i64 %next, %count
   br i1 %more, label %loop, label %done

@@ -6,40 +6,64 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from tensorwright._cli import options, values
+from tensorwright._cli import options, tensor_files, values
 from tensorwright._cli.terminal import say
+from tensorwright._errors import InputError
 from tensorwright._model import load
 from tensorwright._runtime.session import Session
-from tensorwright.dtypes import Variant
+from tensorwright._wire import FORMATS
+from tensorwright.dtypes import String, Variant
 
 
 def command(
     model: options.ModelArgument,
     inputs: options.InputsArgument = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write a .json or .npz file.")
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            help="Write a .json or .npz file, or an .npy or .pb file of one output. "
+            "With {name} in its name, write a file for each.",
+        ),
     ] = None,
     outputs: Annotated[
         list[str] | None, typer.Option("--fetch", metavar="NAME", help="Compute only this output.")
     ] = None,
+    source_format: Annotated[
+        str | None,
+        typer.Option("--from", metavar="FORMAT", help=f"Of .pb inputs: {', '.join(FORMATS)}."),
+    ] = None,
+    target_format: Annotated[
+        str | None, typer.Option("--to", metavar="FORMAT", help="Of .pb outputs.")
+    ] = None,
+    limit: tensor_files.Limits = None,
     as_json: options.Json = False,
     engine: options.Engine = "auto",
     device: options.Device = "cpu",
     threads: options.Threads = None,
     exact: options.Exact = True,
+    tolerance: options.Tolerance = None,
     timeout: Annotated[
         float | None, typer.Option(min=0, help="Give up after these seconds.")
     ] = None,
 ) -> None:
     """Run a model once."""
-    if output:
-        values.check_output_path(output)
+    reading = tensor_files.checked_format(source_format, list(FORMATS))
+    writing = tensor_files.checked_format(target_format, list(FORMATS))
+    if writing and not output:
+        raise InputError("--to is the format of the file that --output names; give both.")
     loaded = load(model)
-    checked = loaded.signature.check(values.read_inputs(inputs, loaded.signature))
-    with Session(loaded, engine, device, threads, exact=exact) as session:
+    if output:
+        values.check_output_path(
+            output, set(outputs) if outputs else loaded.signature.outputs, writing
+        )
+    given = values.read_inputs(inputs, loaded.signature, reading, tensor_files.parse_limits(limit))
+    checked = loaded.signature.check(given)
+    with Session(loaded, engine, device, threads, exact=exact, tolerance=tolerance) as session:
         results = session.run(checked, outputs=outputs or None, timeout=timeout)
     if output:
-        values.write_outputs(results, output)
+        values.write_outputs(results, output, writing)
     if as_json:
         print(values.outputs_as_json(results))
     elif not output:
@@ -48,5 +72,5 @@ def command(
             say(
                 f"{name}: {tensor.dtype}{tensor.shape}" + (f" for {list(labels)}" if labels else "")
             )
-            whole = tensor.dtype is Variant
+            whole = tensor.dtype in (String, Variant)
             say(tensor.to_json() if whole else np.array2string(tensor.numpy(), separator=", "))
