@@ -7,22 +7,10 @@ name=$1
 version=${2:-}
 folder=.venv-$name
 
-find_python() {
-    local candidate
-    for candidate in "python$version" "${PYENV_ROOT:-$HOME/.pyenv}/versions/$version".*/bin/python; do
-        if "$candidate" -c "" 2>/dev/null; then
-            command -v "$candidate"
-            return
-        fi
-    done
-    echo "Python $version is not installed." >&2
-    return 3
-}
-
 wanted=$(cat "requirements/$name.txt" pyproject.toml | cksum)
 if [ "$(cat "$folder/.built" 2>/dev/null)" != "$wanted" ]; then
     python=.venv/bin/python
-    [ -z "$version" ] || python=$(find_python)
+    [ -z "$version" ] || python=$(scripts/find-python.sh "$version")
     [ -x "$folder/bin/python" ] || "$python" -m venv --without-pip "$folder"
     .venv/bin/uv pip install --quiet --python "$folder" --requirement "requirements/$name.txt" >&2
     echo "$wanted" >"$folder/.built"

@@ -1,5 +1,6 @@
 """Real models from the Hugging Face hub, for tests and benchmarks."""
 
+import numpy as np
 import pytest
 
 MINILM = "Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
@@ -18,3 +19,10 @@ def download(address):
         return hf_hub_download(f"{owner}/{repo}", path)
     except LocalEntryNotFoundError as error:
         pytest.skip(f"the Hugging Face hub can't be reached: {error}")
+
+
+def piper_request(phonemes=60):
+    """A sentence's worth of phoneme ids, with the voice's noise at zero so that runs agree."""
+    ids = np.random.default_rng(0).integers(1, 60, (1, phonemes))
+    lengths, scales = np.array([phonemes]), np.array([0, 1, 0], np.float32)
+    return {"input": ids, "input_lengths": lengths, "scales": scales}

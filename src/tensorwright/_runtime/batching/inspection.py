@@ -1,6 +1,7 @@
 """What a model's graph says about batching it."""
 
-from collections.abc import Collection, Iterator
+import math
+from collections.abc import Collection, Iterator, Mapping
 
 import onnx
 import onnx_ir as ir
@@ -49,34 +50,43 @@ def outputs_following(model: ir.Model, inputs: Collection[str]) -> set[str]:
 
 def _infer(proto: onnx.ModelProto) -> dict[str, onnx.TypeProto]:
     """ONNX's inference, repeated while our rules for classical models add to it."""
-    pending = [
-        node
-        for node in proto.graph.node
-        if node.domain == "ai.onnx.ml" and node.op_type in _SAME_WIDTH | _OWN_WIDTH
-    ]
+    pending = [node for node in proto.graph.node if node.domain == "ai.onnx.ml"]
+    tables = {tensor.name: tensor for tensor in proto.graph.initializer}
     while True:
         graph = onnx.shape_inference.infer_shapes(proto, data_prop=True).graph
         known = {value.name: value.type for value in (*graph.value_info, *graph.input)}
-        ready = [node for node in pending if any(_dims(known.get(node.input[0]))[:1])]
-        if not ready:
+        found = [(node, list(_classical_outputs(node, known, tables))) for node in pending]
+        if not any(outputs for _, outputs in found):
             return known
-        for node in ready:
-            pending.remove(node)
-            proto.graph.value_info.extend(_row_wise_outputs(node, known[node.input[0]]))
+        pending = [node for node, outputs in found if not outputs]
+        proto.graph.value_info.extend(value for _, outputs in found for value in outputs)
 
 
-def _row_wise_outputs(
-    node: onnx.NodeProto, source: onnx.TypeProto
+def _classical_outputs(
+    node: onnx.NodeProto,
+    known: Mapping[str, onnx.TypeProto],
+    tables: Mapping[str, onnx.TensorProto],
 ) -> Iterator[onnx.ValueInfoProto]:
-    dims = _dims(source)
+    """The shapes of a node's outputs, once the rows that it reads are known."""
+    value = onnx.helper.make_tensor_value_info
+    if node.op_type == "ArrayFeatureExtractor":  # How a classifier looks up its labels.
+        table, indices = tables.get(node.input[0]), _dims(known.get(node.input[1]))
+        if table and len(table.dims) == 1 and indices and all(indices):
+            yield value(node.output[0], table.data_type, [1, math.prod(filter(None, indices))])
+        return
+    dims = _dims(known.get(node.input[0]))
+    if node.op_type not in _SAME_WIDTH | _OWN_WIDTH or not any(dims[:1]):
+        return
     rows = dims[0] if len(dims) > 1 else 1
     if node.op_type.endswith("Classifier"):
         textual = any(attribute.name == "classlabels_strings" for attribute in node.attribute)
         label = onnx.TensorProto.STRING if textual else onnx.TensorProto.INT64
-        yield onnx.helper.make_tensor_value_info(node.output[0], label, [rows])
-    element = source.tensor_type.elem_type if node.op_type == "Imputer" else onnx.TensorProto.FLOAT
-    shape = dims if node.op_type in _SAME_WIDTH else [rows, _width(node)]
-    yield onnx.helper.make_tensor_value_info(node.output[-1], element, shape)
+        yield value(node.output[0], label, [rows])
+    source = known[node.input[0]].tensor_type.elem_type
+    element = source if node.op_type == "Imputer" else onnx.TensorProto.FLOAT
+    yield value(
+        node.output[-1], element, dims if node.op_type in _SAME_WIDTH else [rows, _width(node)]
+    )
 
 
 def _width(node: onnx.NodeProto) -> int | None:

@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# The wheel and a git install work from outside the checkout, on every supported Python at hand.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+root=$PWD
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+export ORT_DISABLE_TELEMETRY=1 OPENVINO_TELEMETRY_OPTOUT=1 TENSORWRIGHT_CACHE=$scratch/cache
+
+"$root/.venv/bin/uv" build --quiet --wheel --out-dir "$scratch"
+wheel=$(echo "$scratch"/tensorwright-*-py3-none-any.whl)
+cd "$scratch"
+
+check() {
+    local version=$1 requirement=$2 python
+    if ! python=$("$root/scripts/find-python.sh" "$version"); then
+        echo "Skipped: Python $version is not installed."
+        return
+    fi
+    "$python" -m venv --without-pip "$version"
+    "$root/.venv/bin/uv" pip install --quiet --python "$version" \
+        --constraint "$root/constraints.txt" "$requirement"
+    "$version/bin/python" "$root/tests/interop/installed.py" "$root/examples/digits/digits.onnx"
+    echo "Python $version: $requirement works."
+}
+
+check 3.11 "tensorwright @ git+file://$root"
+check 3.12 "$wheel"
+check 3.13 "$wheel"

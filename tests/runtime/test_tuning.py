@@ -1,0 +1,217 @@
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import tensorwright as tw
+from tensorwright._runtime.agreement import deviation, first_disagreement
+from tensorwright._runtime.choice import Choice
+from tensorwright._runtime.tuning import cache
+from tensorwright._runtime.tuning.rewrites import Rewrites
+from tests.support import hub
+from tests.support.engines import needs_openvino
+from tests.support.models import DIGITS, parse
+from tests.support.resnet import resnet
+
+ROWS = [{"pixels": row} for row in np.random.default_rng(0).random((8, 64), np.float32)]
+CALLS = [{"pixels": row["pixels"][None]} for row in ROWS]
+QUICK = {"budget": 0.3, "verbose": False}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSORWRIGHT_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def is_tuned(model, **options):
+    with tw.Session(model, **options) as session:
+        return "Tuned" in session.explain()
+
+
+def remember(session, choice, error=0.0, rewritten=None, goal="latency"):
+    lossy = choice.precision != "exact"
+    session._deployment.cache.remember(goal, choice, error, rewritten, lossy=lossy)
+
+
+@needs_openvino
+@pytest.mark.parametrize(("goal", "examples"), [("latency", ROWS), ("throughput", CALLS)])
+def test_tuning_compares_engines_and_later_sessions_use_the_choice(goal, examples, capsys):
+    session = tw.Session(DIGITS, threads=2)
+    expected = [session.run(call)["probabilities"].numpy()[0] for call in CALLS]
+    tuning = session.tune(examples, goal=goal, budget=4)
+    timed = [trial for trial in tuning.trials if trial.seconds]
+    assert {trial.description.split(",")[0] for trial in timed} == {"onnxruntime", "openvino"}
+    assert tuning.speedup >= 1 and tuning.chosen.description in capsys.readouterr().out
+    for tuned in (session, tw.Session(DIGITS.read_bytes(), threads=2)):
+        assert f"Tuned for {goal}: {tuning.chosen.description}." in tuned.explain()
+        mapped = [result["probabilities"].numpy() for result in tuned.map(ROWS)]
+        np.testing.assert_allclose(mapped, expected, atol=1e-5)
+
+
+@needs_openvino
+def test_the_cached_engine_is_the_one_that_runs():
+    remember(tw.Session(DIGITS), Choice("openvino", 1))
+    assert [part.engine for part in tw.Session(DIGITS).backend] == ["openvino"]
+    assert [part.engine for part in tw.Session(DIGITS, "onnxruntime").backend] == ["onnxruntime"]
+
+
+def test_a_candidate_whose_answers_differ_is_refused():
+    noisy = "(float[n] x) => (float[n] y) { y = RandomUniformLike(x) }"
+    session = tw.Session(parse(noisy), "onnxruntime", threads=2)
+    untuned, other = session.tune([([0] * 50,)], budget=3, verbose=False).trials
+    assert untuned.verdict == "chosen" and other.verdict.startswith("refused: 'y' is off by")
+
+
+def test_the_budget_limits_the_candidates():
+    tuning = tw.Session(DIGITS, threads=2).tune(CALLS, budget=1e-6, verbose=False)
+    assert {trial.verdict for trial in tuning.trials[1:]} == {"not tried: out of time"}
+
+
+def test_the_key_covers_external_weights_the_session_and_the_machine(tmp_path, monkeypatch):
+    path = tmp_path / "m.onnx"
+    onnx.save(onnx.load(DIGITS), path, save_as_external_data=True, location="w.bin")
+    tw.Session(path, threads=1).tune(CALLS, **QUICK)
+    assert is_tuned(path, threads=1) and not is_tuned(path, threads=2)
+    with monkeypatch.context() as other_machine:
+        other_machine.setattr(cache, "_machine", lambda: ["onnxruntime 99"])
+        assert not is_tuned(path, threads=1)
+    with (tmp_path / "w.bin").open("r+b") as weights:
+        weights.write(b"\1\2\3")
+    assert not is_tuned(path, threads=1)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: text[:40],
+        lambda text: "[]",
+        lambda text: text.replace('"threads": 1', '"threads": 9'),
+        lambda text: text.replace('"format": 1', '"format": 2'),
+    ],
+)
+def test_a_damaged_or_newer_entry_is_ignored(folder, damage):
+    remember(tw.Session(DIGITS), Choice("onnxruntime", 1))
+    assert is_tuned(DIGITS)
+    (entry,) = folder.rglob("*.json")
+    entry.write_text(damage(entry.read_text()))
+    assert not is_tuned(DIGITS)
+
+
+@pytest.mark.parametrize("goal", ["latency", "throughput"])
+def test_a_damaged_rewritten_model_is_ignored(folder, goal):
+    choice = Choice("onnxruntime", 1, fuse_attention=True)
+    remember(tw.Session(DIGITS), choice, rewritten=DIGITS.read_bytes(), goal=goal)
+    assert is_tuned(DIGITS)
+    (rewritten,) = folder.rglob("*.onnx")
+    os.truncate(rewritten, 100)
+    session = tw.Session(DIGITS)
+    assert len(list(session.map(ROWS))) == len(ROWS) and "Tuned" not in session.explain()
+
+
+def test_concurrent_writers_leave_one_whole_entry(folder):
+    session = tw.Session(DIGITS)
+
+    def write_and_read(threads):
+        remember(session, Choice("onnxruntime", threads))
+        return session._deployment.cache.recall(None)["latency"].choice.threads
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(write_and_read, [1, 2] * 50)) <= {1, 2}
+    assert len([path for path in folder.rglob("*") if path.is_file()]) == 1
+
+
+def test_an_unwritable_cache_only_warns(folder, caplog):
+    folder.write_text("a file")
+    session = tw.Session(DIGITS, threads=1)
+    session.tune(CALLS, **QUICK)
+    assert "Tuned" in session.explain() and "this session only" in caplog.text
+
+
+def test_lower_precision_is_used_only_within_a_given_tolerance():
+    choice = Choice("onnxruntime", 1, precision="int8")
+    remember(tw.Session(DIGITS), choice, 0.02, DIGITS.read_bytes())
+    assert not is_tuned(DIGITS) and not is_tuned(DIGITS, tolerance=0.01)
+    assert "int8 (measured error 0.02)" in tw.Session(DIGITS, tolerance=0.02).explain()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("tolerance", "accepted"), [(0.2, True), (1e-5, False)])
+def test_lower_precision_is_measured_against_the_tolerance(tolerance, accepted):
+    generator = np.random.default_rng(0)
+    proto = parse("(float[n, 512] x) => (float[n, 512] y) { y = MatMul(x, w) }")
+    weight = generator.standard_normal((512, 512), np.float32)
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    calls = [{"x": generator.standard_normal((64, 512), np.float32)} for _ in range(4)]
+    session = tw.Session(proto, "onnxruntime", threads=1)
+    tuning = session.tune(calls, tolerance=tolerance, verbose=False)
+    (int8,) = (trial for trial in tuning.trials if "int8" in trial.description)
+    assert 1e-4 < int8.error < 0.05 and int8.verdict.startswith("refused") != accepted
+    for later, allowed in (
+        (session, tolerance),
+        (tw.Session(proto, "onnxruntime", threads=1), 1e-5),
+    ):
+        assert deviation(calls[0]["x"] @ weight, later.run(calls[0])["y"].numpy()) <= allowed
+
+
+@pytest.mark.slow
+def test_convolutions_are_quantised_on_the_examples():
+    model = tw.load(resnet((1, 1), width=8, size=32))
+    call = {"pixels": np.random.default_rng(0).random((2, 3, 32, 32), np.float32)}
+    quantised = Rewrites(model, [call]).apply(("int8",), 120)
+    exact, rough = (tw.Session(m).run(call)["logits"].numpy() for m in (model, quantised))
+    assert 0 < deviation(exact, rough) < 0.1
+
+
+@pytest.mark.slow
+def test_fused_attention_agrees_on_masks_with_holes():
+    model = tw.load(hub.download(hub.MINILM))
+    fused = Rewrites(model, []).apply(("attention",), 120)
+    assert sum(node.op_type == "Attention" for node in fused._ir.graph) == 6
+    generator = np.random.default_rng(0)
+    ids, mask = generator.integers(1000, 9000, (4, 12)), generator.integers(0, 2, (4, 12))
+    exact, rewritten = (tw.Session(m).run((ids, mask, ids * 0)) for m in (model, fused))
+    np.testing.assert_allclose(*(r["last_hidden_state"] for r in (exact, rewritten)), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("examples", "options", "message"),
+    [
+        ([], {}, "at least one"),
+        (CALLS[0], {}, r"tune\(\[example\]\)"),
+        ([CALLS[0], {"pixel": 1}], {}, "Example 1"),
+        (CALLS, {"goal": "speed"}, "throughput"),
+        (CALLS, {"tolerance": -1}, "tolerance"),
+    ],
+)
+def test_bad_arguments(examples, options, message):
+    with pytest.raises(tw.InputError, match=message):
+        tw.Session(DIGITS).tune(examples, **options)
+
+
+@pytest.mark.parametrize(
+    ("expected", "actual", "agree"),
+    [
+        ([100.0, 0.0, np.nan], [100.0, 1e-3, np.nan], True),
+        ([100.0, 0.0], [100.0, 0.1], False),
+        ([np.inf], [3e38], False),
+        ([1.0], [np.nan], False),
+    ],
+)
+def test_agreement_allows_rounding_only(expected, actual, agree):
+    pair = ([np.array(values, np.float32)] for values in (expected, actual))
+    assert (first_disagreement(["y"], *pair) is None) == agree
+
+
+def test_an_entry_of_format_1_is_still_found(folder, monkeypatch):
+    stored = json.loads((Path(__file__).parents[1] / "fixtures" / "tuning-1.json").read_text())
+    (folder / stored["path"]).parent.mkdir(parents=True)
+    (folder / stored["path"]).write_text(stored["content"])
+    monkeypatch.setattr(cache, "_machine", lambda: stored["machine"])
+    assert "Tuned for throughput: onnxruntime, 2 threads, 2 streams, batches x4." in (
+        tw.Session(DIGITS, threads=2).explain()
+    )
