@@ -1,15 +1,11 @@
 """What the benchmarks share: interleaved timing, and tables saved for the performance page."""
 
 import json
-import os
 import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-
-for _switch in ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT", "HF_HUB_DISABLE_TELEMETRY"):
-    os.environ[_switch] = "1"
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -54,6 +50,12 @@ def interleave(
                 way()
             seconds[name].append((time.perf_counter() - start) / calls)
     return {name: statistics.median(samples) for name, samples in seconds.items()}
+
+
+def peak_megabytes() -> float:
+    """This process's peak resident memory. Unlike `getrusage`, it does not inherit the parent's."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def table(rows: list[Row]) -> str:

@@ -1,0 +1,31 @@
+"""`python -m benchmarks [AREA...]`: run the benchmarks, and redraw the performance page's chart."""
+
+import subprocess
+import sys
+
+from benchmarks.chart import draw
+
+AREAS = (
+    "throughput",
+    "latency",
+    "overhead",
+    "graphs",
+    "wire",
+    "guards",
+    "fused",
+    "serving",
+    "batch",
+)
+
+
+def main(areas: list[str]) -> None:
+    if unknown := set(areas) - {*AREAS, "chart"}:
+        sys.exit(f"Unknown: {', '.join(unknown)}. Choose from {', '.join(AREAS)}, or chart.")
+    for area in [area for area in AREAS if area in areas or not areas]:
+        print(f"\n== {area}", flush=True)
+        # A process each, so that no benchmark inherits another's threads or memory.
+        subprocess.run([sys.executable, "-m", f"benchmarks.{area}"], check=True)
+    draw()
+
+
+main(sys.argv[1:])

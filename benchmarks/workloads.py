@@ -1,0 +1,44 @@
+"""The real models and inputs that the speed benchmarks run."""
+
+import random
+from pydoc_data.topics import topics
+
+import numpy as np
+from tokenizers import Tokenizer, Truncation
+
+from tests.support import hub
+
+PAD = {"input_ids": 0, "attention_mask": 0, "token_type_ids": 0}
+MOST_TOKENS = 256
+
+
+def paragraphs(count=500):
+    """Random paragraphs of Python's own help topics."""
+    everything = [text for topic in topics.values() for text in topic.split("\n\n") if text.strip()]
+    return random.Random(0).sample(everything, count)
+
+
+def token_rows(texts):
+    """One example of MiniLM's inputs for each text."""
+    tokenizer = Tokenizer.from_file(hub.download(hub.MINILM_TOKENIZER))
+    tokenizer.padding, tokenizer.truncation = None, Truncation(MOST_TOKENS)
+    compiled = tokenizer.compile()
+    ids = [np.array(compiled.encode(text).ids, np.int64) for text in texts]
+    return [
+        {
+            "input_ids": row,
+            "attention_mask": np.ones_like(row),
+            "token_type_ids": np.zeros_like(row),
+        }
+        for row in ids
+    ]
+
+
+def padded(rows):
+    """The rows as one batch, padded with zeros."""
+    longest = max(len(row["input_ids"]) for row in rows)
+    batch = {name: np.zeros((len(rows), longest), np.int64) for name in PAD}
+    for index, row in enumerate(rows):
+        for name, values in row.items():
+            batch[name][index, : len(values)] = values
+    return batch
