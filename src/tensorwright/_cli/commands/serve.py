@@ -1,0 +1,98 @@
+"""`tensorwright serve`."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from tensorwright._cli import options
+from tensorwright.serving import serve
+from tensorwright.serving._options import DEFAULT_LIMITS, DEFAULT_MESSAGE_BYTES
+
+_TOKEN_VARIABLE = "TENSORWRIGHT_TOKEN"
+
+
+def command(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="SOURCE",
+            help="An .onnx file, a folder of versioned models, an hf:// address or module:object.",
+        ),
+    ],
+    name: Annotated[
+        str | None, Option(help="The name of a single model.", show_default="the file's stem")
+    ] = None,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    http_port: Annotated[int, Option(help="The HTTP port; 0 takes a free one.")] = 8000,
+    grpc_port: Annotated[int, Option(help="The gRPC port; 0 takes a free one.")] = 8001,
+    workers: Annotated[int, Option(help="Processes; one that dies is restarted.")] = 1,
+    concurrency: Annotated[
+        int | None, Option(help="Calls of one model that run at once in a worker.")
+    ] = None,
+    batch: Annotated[
+        bool, Option("--batch", help="Run waiting requests together. Rows must be independent.")
+    ] = False,
+    pad: options.Pad = None,
+    batchable: options.Batchable = None,
+    engine: options.Engine = "auto",
+    device: options.Device = "cpu",
+    threads: options.Threads = None,
+    exact: options.Exact = True,
+    tolerance: options.Tolerance = None,
+    signature_name: Annotated[
+        str | None, Option(help="A TensorFlow signature name to accept beside serving_default.")
+    ] = None,
+    max_queue: Annotated[int, Option(help="Requests that may wait for one model.")] = 256,
+    max_message_bytes: Annotated[int, Option(help="The largest request.")] = DEFAULT_MESSAGE_BYTES,
+    max_bytes: Annotated[
+        int, Option(help="The most that a request may decode to.")
+    ] = DEFAULT_LIMITS.max_bytes,
+    timeout: Annotated[float | None, Option(help="Seconds that a request may take.")] = None,
+    drain_timeout: Annotated[float, Option(help="Seconds to wait for requests on SIGTERM.")] = 30,
+    poll_interval: Annotated[
+        float, Option(help="Seconds between looks for new versions; 0 never looks.")
+    ] = 1,
+    tls_cert: Annotated[Path | None, Option(help="A PEM certificate, for both ports.")] = None,
+    tls_key: Annotated[Path | None, Option(help="The certificate's PEM key.")] = None,
+    token_file: Annotated[
+        Path | None,
+        Option(
+            help=f"A file holding the bearer token that clients need. Or set {_TOKEN_VARIABLE}."
+        ),
+    ] = None,
+    access_log: Annotated[bool, Option("--access-log", help="Log every prediction.")] = False,
+) -> None:
+    """Serve models to KServe, Triton, TensorFlow Serving and Hydrosphere clients."""
+    token = token_file.read_text("latin-1") if token_file else os.environ.get(_TOKEN_VARIABLE)
+    serve(
+        source,
+        name=name,
+        host=host,
+        http_port=http_port,
+        grpc_port=grpc_port,
+        workers=workers,
+        concurrency=concurrency,
+        batch=batch,
+        pad=options.parse_pad(pad),
+        batchable=batchable,
+        engine=engine,
+        device=device,
+        threads=threads,
+        exact=exact,
+        tolerance=tolerance,
+        signature_name=signature_name,
+        max_queue=max_queue,
+        max_message_bytes=max_message_bytes,
+        limits=dataclasses.replace(DEFAULT_LIMITS, max_bytes=max_bytes),
+        timeout=timeout,
+        drain_timeout=drain_timeout,
+        poll_interval=poll_interval,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        token=token and token.strip(),
+        access_log=access_log,
+    )

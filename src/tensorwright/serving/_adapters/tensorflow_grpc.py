@@ -1,0 +1,112 @@
+"""TensorFlow Serving over gRPC. Hydrosphere 2's clients call the same Predict."""
+
+import contextlib
+
+from google.protobuf.json_format import ParseDict
+
+from tensorwright._errors import DecodeError, InputError
+from tensorwright._wire import FORMATS, Decoder, Record
+from tensorwright._wire.schema import Message, parse
+from tensorwright.dtypes import Map
+from tensorwright.serving._adapters import tensorflow
+from tensorwright.serving._adapters.endpoints import Method, unimplemented
+from tensorwright.serving._codecs.documents import Document
+from tensorwright.serving._codecs.messages import (
+    message,
+    read_message,
+    read_tensors,
+    write_message,
+    write_tensors,
+)
+from tensorwright.serving._codecs.tensorflow import DEFAULT_SIGNATURE, PREDICTION_SERVICE
+from tensorwright.serving._core import Call, Prediction, Records
+from tensorwright.serving._status import not_offered
+
+_TENSORFLOW, _HYDROSPHERE = FORMATS["tensorflow"], FORMATS["hydrosphere2"]
+_MODEL_SERVICE = "/tensorflow.serving.ModelService/"
+
+
+def predict(call: Call, data: bytes) -> Prediction[bytes]:
+    """Run a model. Replies are typed, since many clients read no other field."""
+    request = read_message("tensorflow.serving.PredictRequest", data)
+    signature_name = request.model_spec.signature_name
+    model = call.model(*_named(request.model_spec))
+    tensorflow.check_signature_name(call, model, signature_name)
+    limits = call.core.options.limits
+    usual, hydrosphere = Decoder(_TENSORFLOW, limits), Decoder(_HYDROSPHERE, limits)
+
+    def decode(name: str, tensor: bytes) -> Record:
+        # Type 27 is a map to Hydrosphere and a float8 to TensorFlow. The signature knows which.
+        if name in model.inputs and model.inputs[name].dtype is Map:
+            return hydrosphere.from_bytes(tensor)
+        try:
+            return usual.from_bytes(tensor)
+        except DecodeError:
+            if _leaves_shape_open(tensor):
+                with contextlib.suppress(DecodeError):
+                    return hydrosphere.from_bytes(tensor)
+            raise
+
+    def reply(outputs: Records) -> bytes:
+        entries = []
+        for name, record in outputs.items():
+            format = _HYDROSPHERE if record[0] is Map else _TENSORFLOW
+            entries += write_tensors({name: record}, format, "typed")
+        spec = {
+            "name": model.name,
+            "version": {"value": int(model.version)},
+            "signature_name": signature_name or DEFAULT_SIGNATURE,
+        }
+        return write_message("tensorflow.serving.PredictResponse", outputs=entries, model_spec=spec)
+
+    return Prediction(model, read_tensors(request.inputs, decode), request.output_filter[:], reply)
+
+
+def _leaves_shape_open(tensor: bytes) -> bool:
+    """Whether there is a size of -1 or no shape at all, which only Hydrosphere's clients send."""
+    parsed = parse(_TENSORFLOW.message_class, tensor)
+    sizes = (dim.size for dim in parsed.tensor_shape.dim)
+    return not parsed.HasField("tensor_shape") or -1 in sizes
+
+
+def _named(spec: Message) -> tuple[str, str]:
+    if spec.version_label:
+        raise not_offered(*tensorflow.NO_LABELS)
+    return spec.name, str(spec.version.value) if spec.HasField("version") else ""
+
+
+def _metadata(call: Call, data: bytes) -> bytes:
+    request = read_message("tensorflow.serving.GetModelMetadataRequest", data)
+    model = call.core.models.find(*_named(request.model_spec))
+    if set(request.metadata_field) != {"signature_def"}:
+        raise InputError("Expected metadata_field to be 'signature_def', the only one there is.")
+    packed = {"type_url": tensorflow.SIGNATURES_TYPE, "value": tensorflow.signatures(call, model)}
+    spec = {"name": model.name, "version": {"value": model.version}}
+    document = {"model_spec": spec, "metadata": {"signature_def": packed}}
+    return _serialized("tensorflow.serving.GetModelMetadataResponse", document)
+
+
+def _status(call: Call, data: bytes) -> bytes:
+    request = read_message("tensorflow.serving.GetModelStatusRequest", data)
+    document = tensorflow.model_status(call, *_named(request.model_spec))
+    return _serialized("tensorflow.serving.GetModelStatusResponse", document)
+
+
+def _serialized(name: str, document: Document) -> bytes:
+    data: bytes = ParseDict(document, message(name)()).SerializeToString()
+    return data
+
+
+METHODS = [
+    Method(f"{PREDICTION_SERVICE}Predict", predict, "tensorflow_grpc"),
+    Method(f"{PREDICTION_SERVICE}GetModelMetadata", _metadata),
+    *(
+        Method(PREDICTION_SERVICE + name, unimplemented(*tensorflow.NO_EXAMPLES))
+        for name in ("Classify", "Regress", "MultiInference")
+    ),
+    Method(f"{_MODEL_SERVICE}GetModelStatus", _status),
+    Method(
+        f"{_MODEL_SERVICE}HandleReloadConfigRequest",
+        unimplemented("model configurations", "Add or remove a version's folder instead."),
+    ),
+]

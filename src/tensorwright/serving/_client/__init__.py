@@ -1,0 +1,1 @@
+"""The client: one class over a transport and a dialect."""

@@ -1,0 +1,1 @@
+"""The protocols' messages, as both the server and the client read and write them."""

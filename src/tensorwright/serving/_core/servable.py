@@ -1,0 +1,139 @@
+"""`Servable`: one version of one model, loaded and ready for requests."""
+
+import time
+from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
+
+from tensorwright._engines.cancellation import Cancellation
+from tensorwright._errors import CALLER_ERRORS, Error, RunError
+from tensorwright._runtime.batching import Batcher, Lanes, find_row_axis
+from tensorwright._runtime.calls import InputChecker
+from tensorwright._runtime.runner import Arrays, Run
+from tensorwright._runtime.session import Session
+from tensorwright._tensor import Inputs, wrap
+from tensorwright._tensor.checking import check_inputs
+from tensorwright._tensor.incoming import Array
+from tensorwright.serving._core.metrics import Metrics
+from tensorwright.serving._core.scheduler import Result, Scheduler
+from tensorwright.serving._core.steadiness import has_steady_cost
+from tensorwright.serving._function import Function
+from tensorwright.serving._options import Options
+
+_MOST_BATCHED_REQUESTS = 64
+_WARM_UP_CALLS = 3
+# Handing a call to a thread and back costs about this much, so a quicker one is run in place.
+_QUICK_SECONDS = 200e-6
+_NO_LONGER_QUICK_SECONDS = 2e-3
+_MOST_QUICK_SHAPES = 1024
+
+
+class Servable:
+    """A session or a function, with its queue."""
+
+    def __init__(
+        self,
+        name: str,
+        version: int,
+        target: Session | Function,
+        pad: Mapping[str, object],
+        options: Options,
+        metrics: Metrics,
+    ) -> None:
+        self.name, self.version = name, str(version)
+        self.signature = signature = target.signature
+        self.inputs, self.outputs = dict(signature.inputs), dict(signature.outputs)
+        self.checker = InputChecker(signature.inputs)
+        self.batcher: Batcher | None = None
+        self._quick: set[Hashable] = set()
+        self._run: Run
+        if isinstance(target, Session):
+            self.platform = "onnx_onnxv1"
+            self._run, self._steady = target._run_checked, has_steady_cost(target._model)
+            threads = 1 if options.batch else target._deployment.target.threads
+            if options.batch:
+                self.batcher = target._batcher(pad, options.batchable)
+        else:
+            self.platform = "python"
+            self._run, self._steady, threads = partial(_call_function, target), False, 1
+            if options.batch:
+                axis = find_row_axis(signature, options.batchable)
+                self.batcher = Batcher(signature, axis, Lanes(self._run), pad)
+        shares = self.batcher and not self.batcher.obstacle
+        self.scheduler = Scheduler(
+            name,
+            self._run_requests,
+            metrics,
+            threads=options.concurrency or threads,
+            max_queue=options.max_queue,
+            most_together=_MOST_BATCHED_REQUESTS if shares else 1,
+        )
+
+    def warm_up(self, inputs: Inputs) -> None:
+        """Run `inputs` in each way that requests will run, so that none pays for a first call."""
+        arrays, outputs = self.checker.check(inputs), tuple(self.outputs)
+        for _ in range(_WARM_UP_CALLS):
+            self._run_timed(arrays, outputs, None)
+        lanes = self.batcher.lanes if self.batcher and not self.batcher.obstacle else None
+        if lanes and lanes.together and lanes.streams > 1:
+            lanes.together(arrays, outputs, None)
+
+    def run_if_quick(self, arrays: Arrays, outputs: tuple[str, ...]) -> list[Array] | None:
+        """Run here and now, if such a call is known to take microseconds."""
+        if not self._quick or (key := _key(arrays, outputs)) not in self._quick:
+            return None
+        start = time.perf_counter()
+        results = self._run(arrays, outputs, None)
+        if time.perf_counter() - start > _NO_LONGER_QUICK_SECONDS:
+            self._quick.discard(key)
+        return results
+
+    def _run_requests(
+        self, requests: list[Arrays], outputs: tuple[str, ...], cancellation: Cancellation
+    ) -> Sequence[Result]:
+        if self.batcher is None or len(requests) == 1:
+            return [self._run_timed(requests[0], outputs, cancellation)]
+        start = time.perf_counter()
+        results = self.batcher.run_requests(requests, outputs, cancellation)
+        # Under steady load no request runs alone, so a quick model must be noticed here as well.
+        quick = time.perf_counter() - start < _QUICK_SECONDS * len(requests)
+        if quick and self._steady and not isinstance(results[0], Error):
+            self._run_timed(requests[0], outputs, None)
+        return results
+
+    def _run_timed(
+        self, arrays: Arrays, outputs: tuple[str, ...], cancellation: Cancellation | None
+    ) -> list[Array]:
+        start = time.perf_counter()
+        results = self._run(arrays, outputs, cancellation)
+        if self._steady and time.perf_counter() - start < _QUICK_SECONDS:
+            if len(self._quick) >= _MOST_QUICK_SHAPES:
+                self._quick.clear()
+            self._quick.add(_key(arrays, outputs))
+        return results
+
+
+def _key(arrays: Arrays, outputs: tuple[str, ...]) -> Hashable:
+    key: tuple[object, ...] = outputs
+    for name, array in arrays.items():
+        key += (name, array.shape)
+    return key
+
+
+def _call_function(
+    function: Function, arrays: Arrays, outputs: Sequence[str], _: Cancellation | None
+) -> list[Array]:
+    """Call a user's function. Whatever it does wrong becomes an error of this call alone."""
+    signature = function.signature
+    inputs = {name: wrap(signature.inputs[name].dtype, array) for name, array in arrays.items()}
+    try:
+        returned = function.function(inputs)
+    except (*CALLER_ERRORS, RunError):
+        raise
+    except BaseException as error:
+        raise RunError(f"The function raised {type(error).__name__}: {error}") from error
+    try:
+        results = check_inputs(signature.outputs, returned, "output")
+        # A function may refill one buffer on every call, before the last reply is written.
+        return [results[name]._array.copy() for name in outputs]
+    except (Error, KeyError) as error:
+        raise RunError(f"The function's result does not fit its signature. {error}") from None

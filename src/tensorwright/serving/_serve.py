@@ -1,0 +1,86 @@
+"""`serve`: run a server until it is told to stop."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from tensorwright._extras import require
+from tensorwright.serving._options import DEFAULT_LIMITS, DEFAULT_MESSAGE_BYTES, FilePath, Options
+
+if TYPE_CHECKING:
+    from tensorwright._model import Model
+    from tensorwright._runtime.session import Session
+    from tensorwright._wire import DecodeLimits
+    from tensorwright.serving._function import Function
+
+
+def serve(
+    source: FilePath | Model | Session | Function,
+    *,
+    name: str | None = None,
+    host: str = "127.0.0.1",
+    http_port: int = 8000,
+    grpc_port: int = 8001,
+    workers: int = 1,
+    concurrency: int | None = None,
+    batch: bool = False,
+    pad: Mapping[str, object] | None = None,
+    batchable: bool | None = None,
+    engine: str = "auto",
+    device: str = "cpu",
+    threads: int | None = None,
+    exact: bool = True,
+    tolerance: float | None = None,
+    signature_name: str | None = None,
+    max_queue: int = 256,
+    max_message_bytes: int = DEFAULT_MESSAGE_BYTES,
+    limits: DecodeLimits = DEFAULT_LIMITS,
+    timeout: float | None = None,
+    drain_timeout: float = 30.0,
+    poll_interval: float = 1.0,
+    tls_cert: FilePath | None = None,
+    tls_key: FilePath | None = None,
+    token: str | None = None,
+    access_log: bool = False,
+) -> None:
+    """Serve KServe, Triton, TensorFlow Serving and Hydrosphere clients until SIGTERM or Ctrl-C.
+
+    Args:
+        source: An .onnx file, a folder of models, an `hf://` address, `"module:object"`, or a
+            `Model`, `Session` or `Function`.
+        name: The name of a single model; by default its file's, folder's or function's.
+        host: The address to listen on.
+        http_port: The port for HTTP. With 0, the log names the free port that was taken.
+        grpc_port: The port for gRPC, likewise.
+        workers: The number of processes. One that dies is restarted.
+        concurrency: How many calls of one model run at once in a worker. By default one for each
+            thread, or one in all for a function or with `batch`.
+        batch: Run waiting requests together. This asserts that rows are independent.
+        pad: As in `Session.map`.
+        batchable: As in `Session.map`.
+        engine: As in `Session`.
+        device: As in `Session`.
+        threads: As in `Session`. By default the workers share the cores equally.
+        exact: As in `Session`.
+        tolerance: As in `Session`.
+        signature_name: Accepted from TensorFlow Serving's clients, beside `serving_default`.
+        max_queue: How many requests may wait for one model. More are refused.
+        max_message_bytes: The size of the largest request.
+        limits: What a request may decode to.
+        timeout: The most seconds that a request may queue and run.
+        drain_timeout: The most seconds that stopping waits for accepted requests.
+        poll_interval: Seconds between looks for new versions; 0 never looks.
+        tls_cert: A PEM certificate chain, for both ports.
+        tls_key: Its PEM private key.
+        token: A bearer token that every request but a health check must carry.
+        access_log: Log every prediction, not only the server's own failures.
+    """
+    settings = {**locals(), "pad": dict(pad or {})}
+    del settings["source"]
+    options = Options(**settings)
+    for module in ("grpc", "httptools", "prometheus_client", "uvicorn"):
+        require(module, "serve")
+    from tensorwright.serving._server import run
+
+    run(source, options)

@@ -1,0 +1,119 @@
+"""The gRPC transport. Messages pass as bytes, so that the adapters can say what is wrong."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from tensorwright._errors import InputError
+from tensorwright.serving._adapters import METHODS
+from tensorwright.serving._adapters.endpoints import Method
+from tensorwright.serving._core import Call, Core
+from tensorwright.serving._core.calls import LARGE_BYTES
+from tensorwright.serving._status import Refusal, Status, message_of, not_offered, status_of
+
+# Past this many calls that the event loop has not yet seen, gRPC cancels them without a reason.
+_MOST_PENDING_CALLS = 2**16
+
+
+class GrpcServer:
+    """Every gRPC method on one port."""
+
+    def __init__(self, core: Core, address: str) -> None:
+        self._core, options = core, core.options
+        self._stopping: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._methods = {method.path: (method, self._handler(method)) for method in METHODS}
+        settings = {
+            "grpc.max_receive_message_length": options.max_message_bytes,
+            "grpc.so_reuseport": int(options.workers > 1),
+            "grpc.server.max_pending_requests": _MOST_PENDING_CALLS,
+            "grpc.server.max_pending_requests_hard_limit": _MOST_PENDING_CALLS,
+            "grpc.enable_channelz": 0,
+        }
+        self._server = grpc.aio.server(handlers=[self], options=list(settings.items()))
+        try:
+            if options.tls_key and options.tls_cert:
+                pair = Path(options.tls_key).read_bytes(), Path(options.tls_cert).read_bytes()
+                self._server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
+            else:
+                self._server.add_insecure_port(address)
+        except RuntimeError:
+            raise InputError(f"Cannot listen for gRPC on {address}; is it in use?") from None
+
+    async def start(self) -> None:
+        """Begin to answer."""
+        await self._server.start()
+
+    async def stop(self, grace: float) -> None:
+        """Take no more calls, and give those in flight `grace` seconds."""
+        self._stopping.set_result(None)
+        await self._server.stop(grace)
+
+    def service(self, details: Any) -> Any:
+        """Choose a call's handler. gRPC asks this before it reads the message."""
+        method, handler = self._methods.get(details.method, (None, None))
+        try:
+            if self._core.options.token and not (method and method.public):
+                credentials = dict(details.invocation_metadata).get("authorization", "")
+                self._core.authorize(credentials.encode())
+            if method is None:
+                raise not_offered(f"the method {details.method!r:.200}", "See its documentation.")
+        except Refusal as refusal:
+            Call(self._core, method.protocol if method else None).finish(refusal)
+            return _refusing(refusal.status, str(refusal))
+        return handler
+
+    def _handler(self, method: Method) -> Any:
+        async def unary(data: bytes, context: Any) -> bytes:
+            try:
+                return await self._answer(method, data)
+            except Exception as error:
+                context.set_code(grpc.StatusCode[status_of(error).grpc])
+                context.set_details(message_of(error))
+                return b""
+
+        async def stream(requests: Any, context: Any) -> AsyncIterator[bytes]:
+            assert method.streamed
+            while (data := await self._next_request(context)) is not grpc.aio.EOF:
+                try:
+                    item = method.streamed(await self._answer(method, data), "")
+                except Exception as error:
+                    item = method.streamed(b"", message_of(error))
+                yield item
+
+        if method.streamed:
+            return grpc.stream_stream_rpc_method_handler(stream)
+        return grpc.unary_unary_rpc_method_handler(unary)
+
+    async def _answer(self, method: Method, data: bytes) -> bytes:
+        call = Call(self._core, method.protocol)
+        try:
+            call.hold(len(data))
+            reply = await call.answer(method.adapter, data, len(data) >= LARGE_BYTES)
+        except BaseException as error:
+            call.finish(error)
+            raise
+        call.finish()
+        return reply
+
+    async def _next_request(self, context: Any) -> Any:
+        """A stream's next message. An idle stream must not hold up a server that is stopping."""
+        reading = asyncio.ensure_future(context.read())
+        try:
+            await asyncio.wait([reading, self._stopping], return_when=asyncio.FIRST_COMPLETED)
+            if reading.done():
+                return reading.result()
+        finally:
+            reading.cancel()
+        return await context.abort(grpc.StatusCode.UNAVAILABLE, "The server is stopping.")
+
+
+def _refusing(status: Status, message: str) -> Any:
+    """A handler that fails any kind of call without reading its messages."""
+
+    async def refuse(requests: Any, context: Any) -> None:
+        await context.abort(grpc.StatusCode[status.grpc], message)
+
+    return grpc.stream_stream_rpc_method_handler(refuse)

@@ -1,0 +1,87 @@
+"""Taking the two ports, before any model is loaded, so that a mistake shows at once."""
+
+import os
+import socket
+import ssl
+import sys
+from typing import Self
+
+from tensorwright._errors import InputError
+from tensorwright.serving._logs import log
+from tensorwright.serving._options import Options
+
+
+class Ports:
+    """The bound HTTP socket, and the address that gRPC binds for itself."""
+
+    def __init__(self, options: Options) -> None:
+        _check_certificate(options)
+        if options.workers > 1 and sys.platform != "linux":
+            raise InputError("Several workers need Linux, which can share a gRPC port among them.")
+        self.http = _bound(options.host, options.http_port, "HTTP")
+        try:
+            self._reservation = _bound(options.host, options.grpc_port, "gRPC")
+        except InputError:
+            self.http.close()
+            raise
+        http_address, self.grpc_address = _address(self.http), _address(self._reservation)
+        secure = "s" if options.tls_cert else ""
+        self.http_url = f"http{secure}://{http_address}"
+        self.grpc_url = f"grpc{secure}://{self.grpc_address}"
+        if http_address == self.grpc_address:
+            self.close()
+            raise InputError(f"HTTP and gRPC need different ports; both have {options.http_port}.")
+
+    def announce(self) -> None:
+        """Say where the server is, now that it answers."""
+        log("listening", http=self.http_url, grpc=self.grpc_url)
+
+    def release_grpc(self) -> None:
+        """Stop holding gRPC's port. Only Linux lets it be bound again while it is held."""
+        self._reservation.close()
+
+    def close(self) -> None:
+        """Let go of both ports."""
+        self.http.close()
+        self.release_grpc()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _bound(host: str, port: int, purpose: str) -> socket.socket:
+    bound = None
+    try:
+        choices = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, kind, protocol, _, address = min(choices, key=lambda choice: choice[0])
+        bound = socket.socket(family, kind, protocol)
+        if os.name == "posix":  # A restart need not wait for the last run's connections to expire.
+            bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        bound.bind(address)
+    except (OSError, UnicodeError) as error:
+        if bound:
+            bound.close()
+        reason = getattr(error, "strerror", error)
+        raise InputError(f"Cannot listen for {purpose} on {host}, port {port}: {reason}.") from None
+    return bound
+
+
+def _address(bound: socket.socket) -> str:
+    host, port = bound.getsockname()[:2]
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _check_certificate(options: Options) -> None:
+    if options.tls_cert is None:
+        return
+    try:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(options.tls_cert, options.tls_key, password="")
+    except OSError as error:
+        raise InputError(
+            f"Cannot use {options.tls_cert} and {options.tls_key} for TLS: {error}. "
+            "Expected a PEM certificate and its unencrypted key."
+        ) from None

@@ -1,0 +1,58 @@
+"""How a request ended, in words that every protocol has."""
+
+from enum import Enum
+
+from tensorwright._errors import CALLER_ERRORS, Error, TimeoutError
+
+_MOST_MESSAGE_BYTES = 2000  # gRPC triples what is not ASCII, and drops trailers of over 8 kB.
+
+
+class Status(Enum):
+    """An outcome's HTTP status, and the name of its gRPC code."""
+
+    OK = 200, "OK"
+    INVALID_ARGUMENT = 400, "INVALID_ARGUMENT"
+    UNAUTHENTICATED = 401, "UNAUTHENTICATED"
+    NOT_FOUND = 404, "NOT_FOUND"
+    WRONG_METHOD = 405, "UNIMPLEMENTED"
+    TOO_LARGE = 413, "RESOURCE_EXHAUSTED"
+    RESOURCE_EXHAUSTED = 429, "RESOURCE_EXHAUSTED"
+    CANCELLED = 499, "CANCELLED"
+    INTERNAL = 500, "INTERNAL"
+    UNIMPLEMENTED = 501, "UNIMPLEMENTED"
+    UNAVAILABLE = 503, "UNAVAILABLE"
+    DEADLINE_EXCEEDED = 504, "DEADLINE_EXCEEDED"
+
+    def __init__(self, http: int, grpc: str) -> None:
+        self.http, self.grpc = http, grpc
+
+
+class Refusal(Error):
+    """The server will not answer a request, for a reason that has a status of its own."""
+
+    def __init__(self, status: Status, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def status_of(error: BaseException) -> Status:
+    """The status that tells a client about `error`."""
+    if isinstance(error, Refusal):
+        return error.status
+    if isinstance(error, CALLER_ERRORS):
+        return Status.INVALID_ARGUMENT
+    if isinstance(error, TimeoutError):
+        return Status.DEADLINE_EXCEEDED
+    return Status.INTERNAL if isinstance(error, Exception) else Status.CANCELLED
+
+
+def message_of(error: BaseException) -> str:
+    """What to tell a client about `error`: valid Unicode, and short enough for any protocol."""
+    text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+    encoded = text[:_MOST_MESSAGE_BYTES].encode(errors="backslashreplace")
+    return encoded[:_MOST_MESSAGE_BYTES].decode(errors="ignore")
+
+
+def not_offered(feature: str, instead: str) -> Refusal:
+    """The refusal of a protocol's feature that this server lacks."""
+    return Refusal(Status.UNIMPLEMENTED, f"This server does not offer {feature}. {instead}")
