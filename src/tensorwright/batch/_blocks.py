@@ -1,0 +1,228 @@
+"""A chunk's columns to the batcher's blocks: arrays of rows that have one shape."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tensorwright._errors import DTypeError, Error, InputError, ShapeError, with_context
+from tensorwright._runtime.runner import Arrays
+from tensorwright._shape import Shape
+from tensorwright._tensor import Field
+from tensorwright._tensor.checking import check_inputs
+from tensorwright._tensor.incoming import Array
+from tensorwright.batch._cells import Faults, is_list, is_text, parse_lists, to_values
+from tensorwright.batch._chunk import Chunk, Notation
+from tensorwright.dtypes import String
+
+RowFaults: TypeAlias = dict[int, tuple[str | None, Error]]
+"""The column and the error of each bad row, by its position in the chunk."""
+
+
+@dataclass(frozen=True)
+class _Ragged:
+    """One input for every row of a chunk."""
+
+    column: str
+    values: Array
+    shapes: Array
+    """A row of sizes for each row."""
+    starts: Array | None = None
+    """Where each row's values start, unless each row is simply the next."""
+
+    def take(self, rows: Array, field: Field) -> Array:
+        """These rows, which have one shape, in the shape of `field` if they can fill it."""
+        shape = tuple(self.shapes[rows[0]].tolist())
+        size = math.prod(shape)
+        if self.starts is None:
+            table = self.values.reshape(len(self.shapes), size)
+            taken = table if len(rows) == len(table) else table[rows]
+        else:
+            taken = self.values[self.starts[rows, None] + np.arange(size)]
+        return taken.reshape(len(rows), *_fitted(shape, field.shape))
+
+
+def make_blocks(
+    chunk: Chunk, columns: Mapping[str, Sequence[str]], fields: Mapping[str, Field]
+) -> tuple[list[tuple[Array, Arrays]], RowFaults]:
+    """The checked blocks, each with the positions of its rows, and the rows that are in none."""
+    faults: RowFaults = {}
+    inputs = {name: _gather(chunk, columns[name], fields[name], faults) for name in columns}
+    good = np.ones(len(chunk.numbers), bool)
+    good[list(faults)] = False
+    blocks = []
+    for rows in _alike(np.flatnonzero(good), [ragged.shapes for ragged in inputs.values()]):
+        block = {name: ragged.take(rows, fields[name]) for name, ragged in inputs.items()}
+        if misfit := _misfit(block, fields):
+            faults |= dict.fromkeys(rows.tolist(), (inputs[misfit[0]].column, misfit[1]))
+        else:
+            blocks.append((rows, block))
+    return blocks, faults
+
+
+def _fitted(shape: tuple[int, ...], wanted: Shape) -> tuple[int, ...]:
+    """A value or a flat list fills any shape that its length settles."""
+    if wanted.dims is None or len(shape) > 1:
+        return shape
+    size, known = math.prod(shape), math.prod(d for d in wanted.dims if isinstance(d, int))
+    rest = size // known if known else 0
+    open_dims = sum(not isinstance(dim, int) for dim in wanted.dims)
+    fitted = tuple(dim if isinstance(dim, int) else rest for dim in wanted.dims)
+    return fitted if math.prod(fitted) == size and (open_dims < 2 or size == 1) else shape
+
+
+def _alike(rows: Array, shapes: list[Array]) -> list[Array]:
+    """The rows in groups whose inputs all have the same shapes."""
+    varying = [sizes for sizes in shapes if sizes.strides[0] and (sizes != sizes[:1]).any()]
+    if not (varying and len(rows)):
+        return [rows] if len(rows) else []
+    keys = np.hstack(varying)[rows]
+    order = np.lexsort(keys.T)
+    changes = np.flatnonzero(np.diff(keys[order], axis=0).any(axis=1))
+    return np.split(rows[order], changes + 1)
+
+
+def _misfit(block: Arrays, fields: Mapping[str, Field]) -> tuple[str, Error] | None:
+    """The first input whose shape is wrong, alone or beside those before it."""
+
+    def error_in(names: list[str]) -> Error | None:
+        try:
+            check_inputs({n: fields[n] for n in names}, {n: block[n][0, ...] for n in names})
+        except ShapeError as error:
+            return error.with_traceback(None)
+        return None
+
+    names = list(block)
+    if error_in(names):
+        for count, name in enumerate(names, 1):
+            if error := error_in(names[:count]):
+                return name, error
+    return None
+
+
+def _gather(chunk: Chunk, names: Sequence[str], field: Field, faults: RowFaults) -> _Ragged:
+    rows = len(chunk.numbers)
+    cell = field if len(names) == 1 else Field(field.name, field.dtype, ())
+    parts = []
+    for name in names:
+        try:
+            ragged, errors = _read(name, chunk.inputs[name], cell, chunk.notation)
+        except DTypeError as error:
+            raise with_context(f"Column {name!r} cannot feed input {field.name!r}", error) from None
+        if len(names) > 1 and ragged.shapes.size:
+            several = ShapeError("Expected one value, since the input gathers columns; got a list.")
+            lists = np.flatnonzero(ragged.shapes.prod(axis=1) != 1).tolist()
+            errors = dict.fromkeys(lists, several) | errors
+            values = np.append(ragged.values, np.zeros(1, ragged.values.dtype))
+            ragged = replace(ragged, values=values[_starts(ragged)])
+        for row, fault in errors.items():
+            faults.setdefault(row, (name, fault))
+        parts.append(ragged)
+    if len(parts) == 1:
+        return parts[0]
+    table = _interleave([part.values for part in parts])
+    return _Ragged(names[0], table.ravel(), _same_shape(rows, len(names)))
+
+
+def _interleave(columns: list[Array]) -> Array:
+    """The columns side by side, copied a strip at a time so that the strip stays in the cache."""
+    table = np.empty((len(columns[0]), len(columns)), columns[0].dtype)
+    step = max(2048, (1 << 16) // len(columns))
+    for start in range(0, len(table), step):
+        strip = slice(start, start + step)
+        table[strip] = np.stack([column[strip] for column in columns]).T
+    return table
+
+
+def _same_shape(rows: int, *shape: int) -> Array:
+    return np.broadcast_to(np.array(shape, np.int64), (rows, len(shape)))
+
+
+def _starts(ragged: _Ragged) -> Array:
+    if ragged.starts is not None:
+        return ragged.starts
+    return np.arange(len(ragged.shapes)) * math.prod(ragged.shapes[0].tolist())
+
+
+def _read(name: str, cells: pa.Array, field: Field, notation: Notation) -> tuple[_Ragged, Faults]:
+    """One column as tensors of the field's type."""
+    faults: Faults = {}
+    if isinstance(cells, pa.FixedShapeTensorArray):
+        cells = _nested_tensors(cells)
+    elif isinstance(cells, pa.ExtensionArray):
+        cells = cells.storage
+    if is_text(cells.type) and _holds_lists(cells, field):
+        (cells, faults), notation = parse_lists(cells), Notation()
+    if cells.null_count == len(cells) and field.shape.size != 1 and not is_list(cells.type):
+        cells = pa.nulls(len(cells), pa.list_(pa.null()))
+    if not is_list(cells.type):
+        values, errors = to_values(cells, field.dtype, notation)
+        return _Ragged(name, values, _same_shape(len(cells))), errors | faults
+    leaves, shapes, starts, uneven = _flatten(cells)
+    values, errors = to_values(leaves, field.dtype, notation)
+    ragged = _Ragged(name, values, shapes, starts)
+    if errors:
+        owners = np.searchsorted(_starts(ragged), list(errors), "right") - 1
+        errors = dict(reversed([*zip(owners.tolist(), errors.values(), strict=True)]))
+    if cells.null_count:
+        ragged, absent = _fill_absent(ragged, cells, field)
+        errors |= absent
+    return ragged, errors | uneven | faults
+
+
+def _holds_lists(text: pa.Array, field: Field) -> bool:
+    if field.dtype is String:
+        return field.shape.size not in (1, None)
+    return field.shape.size != 1 and bool(pc.any(pc.match_substring_regex(text, r"^\s*\[")).as_py())
+
+
+def _nested_tensors(cells: pa.Array) -> pa.Array:
+    order = cells.type.permutation
+    if order and order != sorted(order):
+        raise DTypeError("Its tensors are stored with permuted axes. Save them in row-major order.")
+    width = cells.storage.type.list_size
+    leaves = cells.storage.values.slice(cells.offset * width, len(cells) * width)
+    outermost, *inner = cells.type.shape or [1]
+    for size in reversed(inner):
+        leaves = pa.FixedSizeListArray.from_arrays(leaves, size)
+    return pa.FixedSizeListArray.from_arrays(leaves, outermost, mask=cells.is_null())
+
+
+def _flatten(cells: pa.Array) -> tuple[pa.Array, Array, Array | None, Faults]:
+    """The values of nested lists, each row's shape and start, and the rows that have no shape."""
+    rows = len(cells)
+    counts, sizes, uneven = np.ones(rows, np.int64), list[Array](), set[int]()
+    while is_list(cells.type):
+        lengths = cells.value_lengths().fill_null(0).to_numpy().astype(np.int64)
+        if sizes:
+            owners = np.repeat(np.arange(rows), counts)
+            size = np.zeros(rows, np.int64)
+            size[owners] = lengths
+            uneven.update(owners[size[owners] != lengths].tolist())
+            counts = np.bincount(owners, lengths, rows).astype(np.int64)
+        else:
+            size = counts = lengths
+        sizes.append(size)
+        cells = cells.flatten()
+    regular = not uneven and (counts == counts[0]).all()
+    starts = None if regular else np.cumsum(counts) - counts
+    error = ShapeError("The nested lists have different lengths; pad them to one length.")
+    return cells, np.stack(sizes, axis=1), starts, dict.fromkeys(uneven, error)
+
+
+def _fill_absent(ragged: _Ragged, cells: pa.Array, field: Field) -> tuple[_Ragged, Faults]:
+    """Give each null in place of a list the values of as many nulls, if their number is fixed."""
+    absent = np.flatnonzero(cells.is_null().to_numpy(zero_copy_only=False))
+    size, depth = field.shape.size, ragged.shapes.shape[1]
+    filler, errors = to_values(pa.nulls(size or 1), field.dtype, Notation())
+    if errors or size is None or depth not in (1, field.shape.rank):
+        error = InputError(f"Expected a list of shape {field.shape}, got an empty cell.")
+        return ragged, dict.fromkeys(absent.tolist(), error)
+    starts, shapes = _starts(ragged).copy(), ragged.shapes.copy()
+    starts[absent] = len(ragged.values)
+    shapes[absent] = field.shape.dims if field.shape.rank == depth else size
+    return _Ragged(ragged.column, np.append(ragged.values, filler), shapes, starts), {}

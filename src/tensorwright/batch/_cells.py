@@ -1,0 +1,275 @@
+"""Cells to values of an input's type, by the rule for incoming data.
+
+Whole columns convert at once. Only a cell that is probably bad is looked at alone.
+"""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tensorwright._errors import DTypeError, Error, InputError, ShapeError
+from tensorwright._tensor.incoming import Array, convert
+from tensorwright.batch._chunk import Notation
+from tensorwright.dtypes import DataType, String
+
+Faults: TypeAlias = dict[int, Error]
+"""Errors by position. The value at such a position is a stand-in."""
+
+_MISSING = pa.array(["", "na", "n/a", "#n/a", "null", "\\n"])
+_TRUE, _FALSE = pa.array(["true", "yes", "1"]), pa.array(["false", "no", "0"])
+_FLOAT = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
+_INTEGER = r"^[+-]?\d{1,400}$"
+_SHORT_INTEGER = r"^-?\d{1,18}$"
+_MOST_DEPTH = 32
+
+
+def is_text(kind: pa.DataType) -> bool:
+    """Whether a column holds strings, in any of Arrow's layouts."""
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_list(kind: pa.DataType) -> bool:
+    """Whether a column holds lists, in any of Arrow's layouts."""
+    lists = pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType
+    return isinstance(kind, (*lists, pa.FixedSizeListType)) and not pa.types.is_map(kind)
+
+
+def is_binary(kind: pa.DataType) -> bool:
+    """Whether a column holds bytes, in any of Arrow's layouts."""
+    variable = kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+    return variable or bool(pa.types.is_fixed_size_binary(kind))
+
+
+def exact_limit(dtype: type[DataType]) -> float:
+    """The magnitude from which a float type may overflow, or miss an integer."""
+    if issubclass(dtype.numpy.type, np.floating):
+        return 2.0 ** (np.finfo(dtype.numpy).nmant + 1)
+    return 256.0 if dtype.name == "bfloat16" else 0.0
+
+
+def to_values(cells: pa.Array, dtype: type[DataType], notation: Notation) -> tuple[Array, Faults]:
+    """A vector of `dtype` for a column of single values, and the cells that are bad."""
+    kind = cells.type
+    if pa.types.is_dictionary(kind):
+        return to_values(cells.dictionary_decode(), dtype, notation)
+    if pa.types.is_decimal(kind) and dtype is not String:
+        return to_values(cells.cast(pa.string()), dtype, Notation())
+    if pa.types.is_null(kind) or is_text(kind):
+        return _from_text(cells.cast(pa.large_string()), dtype, notation)
+    if dtype is String and is_binary(kind):
+        return _strings(cells), {}
+    if dtype._kind == "float" and (pa.types.is_floating(kind) or pa.types.is_integer(kind)):
+        if pa.types.is_floating(kind):
+            return _floats(cells.to_numpy(zero_copy_only=False), dtype)
+        return _floats_from_integers(cells, dtype)
+    if dtype._kind == "int" and pa.types.is_integer(kind):
+        values, faults = _integers(_filled(cells, 0), dtype)
+        return values, faults | _empty(cells, dtype)
+    if dtype._kind == "bool" and pa.types.is_boolean(kind):
+        return _filled(cells, False), _empty(cells, dtype)
+    raise DTypeError(f"Expected {dtype}, got a column of {kind}. Cast it first.")
+
+
+def _from_text(text: pa.Array, dtype: type[DataType], notation: Notation) -> tuple[Array, Faults]:
+    if dtype is String:
+        return _strings(text), {}
+    if (plain := _parse_plain(text, dtype, notation)) is not None:
+        return plain, {}
+    tidy = pc.utf8_lower(pc.utf8_trim_whitespace(text.fill_null("")))
+    if dtype._kind == "bool":
+        values, faults = _mask(pc.is_in(tidy, _TRUE)), Faults()
+        valid = values | _mask(pc.is_in(tidy, _FALSE))
+    else:
+        parse = _parse_floats if dtype._kind == "float" else _parse_integers
+        values, valid, faults = parse(_with_point(tidy, notation), dtype)
+    for position in np.flatnonzero(~valid).tolist():
+        faults[position] = _unreadable(text[position].as_py(), dtype)
+    return values, faults
+
+
+def _parse_plain(text: pa.Array, dtype: type[DataType], notation: Notation) -> Array | None:
+    """The numbers, if every cell is spelt as Arrow spells them and is plainly in range."""
+    try:
+        if dtype._kind == "int" and not text.null_count:
+            # Arrow would also read hexadecimal.
+            if pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))).as_py():
+                values, faults = _integers(text.cast(pa.int64()).to_numpy(), dtype)
+                return None if faults else values
+        elif dtype._kind == "float" and notation.decimal == ".":
+            numbers: Array = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+            if not (np.abs(numbers) >= exact_limit(dtype)).any():
+                return numbers.astype(dtype.numpy)
+    except pa.ArrowInvalid:
+        pass
+    return None
+
+
+def _with_point(text: pa.Array, notation: Notation) -> pa.Array:
+    """Numbers with a decimal point and no grouping. A misplaced mark leaves a cell unreadable."""
+    other = "," if notation.decimal == "." else "."
+    marks = rf"[ '\x{{a0}}\x{{202f}}\x{{2019}}{other * notation.certain}]"
+    grouped = rf"^[+-]?[1-9]\d{{0,2}}({marks}\d{{3}})+([{notation.decimal}]\d*)?$"
+    text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+    if pc.any(is_grouped := pc.match_substring_regex(text, grouped)).as_py():
+        text = pc.if_else(is_grouped, pc.replace_substring_regex(text, marks, ""), text)
+    if notation.decimal == ",":
+        text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
+    return text
+
+
+def _parse_floats(text: pa.Array, dtype: type[DataType]) -> tuple[Array, Array, Faults]:
+    readable = pc.match_substring_regex(text, _FLOAT)
+    numbers = pc.if_else(readable, text, "nan").cast(pa.float64()).to_numpy()
+    values, faults = _floats(numbers, dtype)
+    large = np.flatnonzero(np.abs(numbers) >= exact_limit(dtype))
+    whole = large[_mask(pc.match_substring_regex(text.take(large), _INTEGER))]
+    faults |= _refusals(whole, [*map(int, text.take(whole).to_pylist())], dtype)
+    for position in np.flatnonzero(np.isinf(numbers)).tolist():
+        if "inf" not in (cell := text[position].as_py()):
+            faults[position] = InputError(f"{cell:.60} is out of range for {dtype}.")
+    return values, _mask(readable) | _mask(pc.is_in(text, _MISSING)), faults
+
+
+def _parse_integers(text: pa.Array, dtype: type[DataType]) -> tuple[Array, Array, Faults]:
+    text = pc.replace_substring_regex(text, r"^(?:\+|(-))?(\d+)(?:\.0*)?$", r"\1\2")
+    short = pc.match_substring_regex(text, _SHORT_INTEGER)
+    values, faults = _integers(pc.if_else(short, text, "0").cast(pa.int64()).to_numpy(), dtype)
+    valid = _mask(pc.match_substring_regex(text, _INTEGER))
+    long = np.flatnonzero(valid & ~_mask(short))
+    numbers = np.array([*map(int, text.take(long).to_pylist())], object)
+    values = values.copy()
+    values[long], beyond = _integers(numbers, dtype)
+    return values, valid, faults | {int(long[at]): error for at, error in beyond.items()}
+
+
+def _floats(numbers: Array, dtype: type[DataType]) -> tuple[Array, Faults]:
+    if numbers.dtype == dtype.numpy:
+        return numbers, {}
+    with np.errstate(all="ignore"):
+        values = numbers.astype(dtype.numpy)
+        doubtful = np.abs(numbers) > float(dtype.max)
+    if not exact_limit(dtype):  # Some of the smallest types have no NaN.
+        doubtful |= np.isnan(numbers)
+    positions = np.flatnonzero(doubtful)
+    return values, _refusals(positions, numbers[positions].tolist(), dtype)
+
+
+def _floats_from_integers(cells: pa.Array, dtype: type[DataType]) -> tuple[Array, Faults]:
+    whole = _filled(cells, 0)
+    numbers = whole.astype(np.float64)
+    large = np.flatnonzero(np.abs(numbers) >= exact_limit(dtype))
+    if cells.null_count:
+        numbers[_mask(cells.is_null())] = np.nan
+    values, faults = _floats(numbers, dtype)
+    return values, faults | _refusals(large, whole[large].tolist(), dtype)
+
+
+def _integers(numbers: Array, dtype: type[DataType]) -> tuple[Array, Faults]:
+    if numbers.dtype == dtype.numpy:
+        return numbers, {}
+    low, high = int(dtype.min), int(dtype.max)
+    beyond = (numbers < low) | (numbers > high)
+    positions = np.flatnonzero(beyond)
+    faults = _refusals(positions, numbers[positions].tolist(), dtype)
+    return (np.where(beyond, 0, numbers) if faults else numbers).astype(dtype.numpy), faults
+
+
+def _refusals(positions: Array, numbers: Sequence[float], dtype: type[DataType]) -> Faults:
+    """What the rule for incoming data says of these numbers: of all at once, or else of each."""
+    try:
+        convert(numbers, dtype)
+    except Error as error:
+        if len(numbers) == 1:
+            return {int(positions[0]): error.with_traceback(None)}
+        half = len(numbers) // 2
+        first = _refusals(positions[:half], numbers[:half], dtype)
+        return first | _refusals(positions[half:], numbers[half:], dtype)
+    return {}
+
+
+def _strings(cells: pa.Array) -> Array:
+    return _filled(cells.cast(pa.large_binary()), b"")
+
+
+def _filled(cells: pa.Array, value: object) -> Array:
+    whole = cells.fill_null(value) if cells.null_count else cells
+    array: Array = whole.to_numpy(zero_copy_only=False)
+    return array
+
+
+def _mask(booleans: pa.Array) -> Array:
+    return _filled(booleans, False)
+
+
+def _empty(cells: pa.Array, dtype: type[DataType]) -> Faults:
+    positions = np.flatnonzero(_mask(cells.is_null())).tolist() if cells.null_count else []
+    return dict.fromkeys(positions, _unreadable(None, dtype))
+
+
+def _unreadable(cell: str | None, dtype: type[DataType]) -> Error:
+    if not (cell and cell.strip()):
+        return InputError(f"Expected {dtype}, got an empty cell. Only floats and strings may be.")
+    marked = dtype._kind == "float" and re.fullmatch(r"\s*[+-]?\d*[.,][\d.,]+\s*", cell)
+    fix = " If the decimal mark was misjudged, pass --decimal." if marked else ""
+    return DTypeError(f"Expected {dtype}, got {cell[:60]!r}.{fix}")
+
+
+def parse_lists(text: pa.Array) -> tuple[pa.Array, Faults]:
+    """Cells of text such as `[1, 2]`, as lists of text."""
+    values: list[object] = []
+    faults: Faults = {}
+    for position, cell in enumerate(text.to_pylist()):
+        try:
+            values.append(_SPELLINGS.decode(cell) if cell and cell.strip() else None)
+        except (ValueError, RecursionError):
+            values.append(None)
+            faults[position] = DTypeError(f"Expected a list such as [1, 2], got {cell[:60]!r}.")
+    lists, odd = text_lists(values)
+    return lists, faults | odd
+
+
+# Numbers keep their spelling until the type of their input is known.
+_SPELLINGS = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+
+
+def text_lists(values: Sequence[object]) -> tuple[pa.Array, Faults]:
+    """JSON values whose numbers are text, as a column as deep as most of them are."""
+    depths = Counter(_depth(value) for value in values if value not in (None, []))
+    depth = max(depths, key=depths.__getitem__, default=int([] in values))
+    kind = pa.large_string()
+    for _ in range(depth):
+        kind = pa.list_(kind)
+    cells: list[object] = []
+    faults: Faults = {}
+    for position, value in enumerate(values):
+        try:
+            cells.append(_spelt(value, depth))
+        except Error as error:
+            cells.append(None)
+            faults[position] = error.with_traceback(None)
+    return pa.array(cells, kind), faults
+
+
+def _depth(value: object) -> int:
+    depth = 0
+    while isinstance(value, list) and depth < _MOST_DEPTH:
+        depth, value = depth + 1, value[0] if value else None
+    return depth
+
+
+def _spelt(value: object, depth: int) -> object:
+    if isinstance(value, dict):
+        raise DTypeError("Expected a value or a list, got an object.")
+    if value is not None and isinstance(value, list) != (depth > 0):
+        raise ShapeError("Its lists are not nested as those of the other rows are.")
+    if isinstance(value, list):
+        return [_spelt(element, depth - 1) for element in value]
+    if isinstance(value, str) and not value.isascii() and re.search("[\ud800-\udfff]", value):
+        raise InputError(f"{value[:60]!r} is not valid Unicode.")
+    return str(value).lower() if isinstance(value, bool) else value

@@ -1,0 +1,46 @@
+"""The unit of work: consecutive rows of one table, by columns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from tensorwright._errors import Error, with_context
+from tensorwright._tensor.incoming import Array
+
+
+class BadRow(NamedTuple):
+    """A row that cannot be scored."""
+
+    row: int
+    column: str | None
+    """`None` if the fault is the whole row's."""
+    error: Error
+
+    def located(self, file: str | None) -> Error:
+        """The error, saying where it happened."""
+        row = f"{file}, row {self.row}" if file else f"Row {self.row}"
+        column = "" if self.column is None else f", column {self.column!r}"
+        return with_context(row + column, self.error)
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a file spells numbers."""
+
+    decimal: str = "."
+    certain: bool = False
+    """Whether the decimal mark is beyond doubt, so that the other one can group thousands."""
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Rows that were read, and the ones between them that could not be."""
+
+    numbers: Array
+    """Each row's number in messages."""
+    inputs: Mapping[str, pa.Array]
+    kept: Mapping[str, pa.Array]
+    bad: Sequence[BadRow] = ()
+    notation: Notation = Notation()

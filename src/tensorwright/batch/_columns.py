@@ -1,0 +1,143 @@
+"""Which of a table's columns feed which input, and which are carried through."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from tensorwright._errors import DTypeError, InputError, listing, suggestion
+from tensorwright._tensor import Field, Signature
+from tensorwright.batch._options import Scoring
+from tensorwright.dtypes import DataType
+
+_SEPARATORS = re.compile(r"[\W_]+")
+
+
+def check_tabular(field: Field, fix: str = "") -> None:
+    """Refuse a value whose type no cell can hold."""
+    if field.dtype._kind not in ("bool", "int", "float", "string"):
+        raise DTypeError(
+            f"A table holds numbers, Booleans and strings, so it cannot hold {field}.{fix}"
+        )
+
+
+def fold(name: str) -> str:
+    """What is left of a name without its case, and with one separator between its words."""
+    plain = unicodedata.normalize("NFKC", name).casefold()
+    return _SEPARATORS.sub("_", plain).strip("_") or plain.strip()
+
+
+class Header:
+    """A table's column names, found exactly or else as people vary them."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = list(names)
+        self._folded: dict[str, list[int]] = defaultdict(list)
+        for position, name in enumerate(self.names):
+            self._folded[fold(name)].append(position)
+
+    def matches(self, wanted: str) -> list[int]:
+        """The positions of the columns that a name, or a pattern with `*`, could mean."""
+        alike = self._folded.get(fold(wanted), [])
+        if exact := [position for position in alike if self.names[position] == wanted]:
+            return exact
+        if "*" not in wanted:
+            return alike
+        pattern = re.compile(".*".join(map(re.escape, wanted.split("*"))), re.IGNORECASE)
+        stripped = enumerate(name.strip() for name in self.names)
+        return [position for position, name in stripped if name and pattern.fullmatch(name)]
+
+    def position(self, wanted: str, fix: str = "") -> int:
+        """The position of the one column called `wanted`."""
+        found = self.matches(wanted)
+        if not found:
+            raise self._missing(wanted, fix)
+        if len(found) > 1:
+            raise InputError(
+                f"{wanted!r} could mean any of the columns "
+                f"{listing(self.names[position] for position in found)}. Rename all but one."
+            )
+        return found[0]
+
+    def expand(self, wanted: str) -> list[str]:
+        """The columns that a pattern matches, in the table's order, or the one that is named."""
+        if "*" not in wanted:
+            self.position(wanted)
+            return [wanted]
+        if not (found := self.matches(wanted)):
+            raise self._missing(wanted, "")
+        return [self.names[position].strip() for position in found]
+
+    def _missing(self, wanted: str, fix: str) -> InputError:
+        return InputError(
+            f"There is no column {wanted!r}.{suggestion(wanted, self.names)} "
+            f"The columns are {listing(self.names)}.{fix}"
+        )
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns that a job reads."""
+
+    inputs: Mapping[str, Sequence[str]]
+    """The columns of each input."""
+    kept: Mapping[str, str]
+    """The column behind each name in the output."""
+    dtypes: Mapping[str, Sequence[type[DataType]]]
+    """For each column that feeds inputs, their types."""
+
+    @property
+    def names(self) -> list[str]:
+        """Every column, once."""
+        return list(dict.fromkeys([*self.dtypes, *self.kept.values()]))
+
+
+def wanted_columns(signature: Signature, scoring: Scoring) -> list[str]:
+    """The names and patterns that a table's header should have."""
+    for name in scoring.inputs:
+        if name not in signature.inputs:
+            raise InputError(
+                f"There is no input called {name!r}.{suggestion(name, signature.inputs)} "
+                f"The inputs are {listing(signature.inputs)}."
+            )
+    fed = [column for name in signature.inputs for column in scoring.inputs.get(name, [name])]
+    return [*fed, *(item.split("=", 1)[-1] for item in scoring.keep)]
+
+
+def bind(signature: Signature, scoring: Scoring, header: Header, gather: str) -> Columns:
+    """Choose columns from a header. `gather` shows, for the input `{}`, how to name its columns."""
+    inputs: dict[str, list[str]] = {}
+    for name, field in signature.inputs.items():
+        if name in scoring.inputs:
+            inputs[name] = [one for item in scoring.inputs[name] for one in header.expand(item)]
+            if not inputs[name]:
+                raise InputError(f"Name at least one column for input {name!r}.")
+        elif header.matches(name) or not field.optional:
+            header.position(name, f" Name the columns for input {field}, as {gather.format(name)}.")
+            inputs[name] = [name]
+    if not inputs:
+        raise InputError("The model has no input that the table's columns could feed.")
+    dtypes: dict[str, list[type[DataType]]] = {}
+    for name, columns in inputs.items():
+        check_tabular(signature.inputs[name])
+        for column in columns:
+            dtypes.setdefault(column, []).append(signature.inputs[name].dtype)
+    return Columns(inputs, _kept(scoring.keep, header), dtypes)
+
+
+def _kept(items: Sequence[str], header: Header) -> dict[str, str]:
+    renamed = [item.split("=", 1) for item in items if "=" in item and item not in header.names]
+    taken = {header.position(column) for _, column in renamed}
+    kept: dict[str, str] = {}
+    for item in items:
+        if "=" in item and item not in header.names:
+            pairs = [item.split("=", 1)]
+        else:
+            # A pattern leaves out what is kept under another name, to get round a clash.
+            found = header.expand(item)
+            pairs = [[c, c] for c in found if c == item or header.position(c) not in taken]
+        for name, column in pairs:
+            if kept.setdefault(name, column) != column:
+                raise InputError(f"Two kept columns would be called {name!r}.")
+    return kept

@@ -1,0 +1,32 @@
+"""What a user can ask of scoring, apart from where it runs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """Which columns feed the model, how it runs, and what comes out."""
+
+    inputs: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The columns or patterns of each input that does not bind by its own name."""
+    keep: Sequence[str] = ()
+    """Each is a column, a pattern, or `NEW=COLUMN`."""
+    outputs: Sequence[str] | None = None
+    pad: Mapping[str, object] = field(default_factory=dict)
+    batchable: bool | None = None
+    engine: str = "auto"
+    device: str = "cpu"
+    exact: bool = True
+    tolerance: float | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Overrides for what would be detected in the input files."""
+
+    format: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    skip_rows: int | None = None

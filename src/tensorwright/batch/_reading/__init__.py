@@ -1,0 +1,1 @@
+"""From files to chunks of rows, one module a format."""

@@ -1,0 +1,130 @@
+"""Judging a CSV file's delimiter, header row and decimal mark from its first lines."""
+
+import csv
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from tensorwright._errors import DecodeError, InputError
+from tensorwright.batch._chunk import Notation
+from tensorwright.batch._columns import Header
+from tensorwright.batch._reading.lines import MOST_ROW_CHARACTERS
+
+_DELIMITERS = ",;\t|"
+_MOST_TITLE_ROWS = 100
+_NUMBER = re.compile(r"[+-]?[\d.,]*\d[\d.,]*(e[+-]?\d+)?", re.IGNORECASE)
+_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+
+
+class Dialect(NamedTuple):
+    """How a file is laid out."""
+
+    delimiter: str
+    header: list[str]
+    first_line: int
+    """The number of lines before the header."""
+    data_line: int
+    """The number of lines before the first row."""
+    spaced: bool = False
+    """Whether a space follows each delimiter."""
+
+
+def records(lines: Iterable[str], delimiter: str, *, spaced: bool, strict: bool) -> Any:
+    """A `csv` reader."""
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_ROW_CHARACTERS))
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=strict)
+
+
+def find_dialect(
+    lines: list[str], wanted: Sequence[str], delimiter: str | None, *, titled: bool
+) -> Dialect:
+    """The reading under which a row has the most of the `wanted` columns.
+
+    Unless the file may be `titled`, the header is the first row that is not blank.
+    """
+    candidates = [
+        c for d in delimiter or _DELIMITERS for c in _best_header(lines, wanted, d, titled)
+    ]
+    if not candidates:
+        raise DecodeError("It has no header row.")
+    dialect = max(candidates, key=lambda candidate: candidate[0])[1]
+    names = [name.strip() for name in dialect.header if name.strip()]
+    counting = names in ([str(n + first) for n in range(len(names))] for first in (0, 1))
+    if titled and all(map(_NUMBER.fullmatch, names)) and not counting:
+        raise DecodeError(
+            f"Line {dialect.first_line + 1} holds numbers, where a header should be. Add a header "
+            f"row or, if these are the columns' names, pass --skip-rows {dialect.first_line}."
+        )
+    return dialect
+
+
+def _best_header(
+    lines: list[str], wanted: Sequence[str], delimiter: str, titled: bool
+) -> Iterator[tuple[tuple[int, bool, int], Dialect]]:
+    """The likeliest header under one delimiter, with how good a reading that is."""
+    rows = list(itertools.islice(_rows(lines, delimiter), _MOST_TITLE_ROWS + 1))
+    if not rows:
+        return
+    widest = max(map(_filled, rows))
+    best, chosen = (-1, False), 0
+    for at, row in enumerate(rows if titled else rows[:1]):
+        header = Header(row.header)
+        # A title fills few cells, though a pattern may match it.
+        score = sum(bool(header.matches(name)) for name in wanted), 2 * _filled(row) > widest
+        if score > best:
+            best, chosen = score, at
+        if best[0] == len(wanted) and (best[1] or not any("*" in name for name in wanted)):
+            break
+    dialect, data = rows[chosen], rows[chosen + 1 :]
+    fits = 2 * sum(len(row.header) <= len(dialect.header) for row in data) >= len(data)
+    cells = [cell for row in rows[chosen:] for cell in row.header[1:] if cell]
+    spaced = bool(cells) and all(cell.startswith(" ") for cell in cells)
+    if spaced:
+        text = lines[dialect.first_line : dialect.data_line]
+        names = next(records(text, delimiter, spaced=True, strict=False))
+        dialect = dialect._replace(header=names, spaced=True)
+    wide = _filled(dialect) > 1
+    yield (best[0], wide or fits, _filled(dialect)), dialect
+
+
+def _rows(lines: list[str], delimiter: str) -> Iterator[Dialect]:
+    """Each row that is not blank, as if it were the header."""
+    start = 0
+    while start < len(lines):
+        # A title is not CSV, and a stray quote in it must not swallow the header.
+        reader = records(itertools.islice(lines, start, None), delimiter, spaced=False, strict=True)
+        try:
+            cells, end = next(reader), start + reader.line_num
+        except csv.Error:
+            cells, end = lines[start].rstrip("\r\n").split(delimiter), start + 1
+        if any(cell.strip() for cell in cells):
+            yield Dialect(delimiter, cells, start, end)
+        start = end
+
+
+def _filled(row: Dialect) -> int:
+    return sum(bool(cell.strip()) for cell in row.header)
+
+
+def find_notation(cells: Iterable[tuple[int, str]], delimiter: str) -> Notation:
+    """The decimal mark that most of these numeric cells, each with its line, must be using."""
+    votes: Counter[str] = Counter()
+    doubtful: dict[str, tuple[int, str]] = {}
+    for line, cell in cells:
+        number = "".join(cell.split()).replace("'", "")
+        if either := _EITHER_WAY.fullmatch(number):
+            doubtful.setdefault(either.group(1), (line, cell))
+        elif _NUMBER.fullmatch(number) and (marks := re.findall("[.,]", number)):
+            # A mark that comes twice groups thousands, which leaves the other for decimals.
+            repeated = marks.count(marks[-1]) > 1
+            votes[".,".replace(marks[-1], "") if repeated else marks[-1]] += 1
+    if votes:
+        return Notation(votes.most_common(1)[0][0], certain=len(votes) == 1)
+    if doubt := doubtful.get(",") or (delimiter == ";" and doubtful.get(".")):
+        raise InputError(
+            f"Line {doubt[0]} has {doubt[1]!r}, whose mark could start decimals or group "
+            "thousands. Pass --decimal . or --decimal , to say which mark starts decimals."
+        )
+    return Notation("," if delimiter == ";" else ".")

@@ -1,0 +1,269 @@
+"""JSON Lines files: an object on each line."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json as arrow_json
+
+from tensorwright._errors import DecodeError, Error, listing
+from tensorwright.batch._cells import exact_limit, is_list, text_lists
+from tensorwright.batch._chunk import BadRow, Chunk
+from tensorwright.batch._columns import Columns, Header, fold
+from tensorwright.batch._reading import lines as text
+from tensorwright.batch._reading.reader import Reader, Stretch
+from tensorwright.batch._text import content
+
+_SCAN_LINES = 8192
+_SCALARS = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
+
+
+class _Number(str):
+    """A number as it was spelt, so that none passes through a float on its way."""
+
+    __slots__ = ()
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        keys = [key for key, _ in pairs]
+        raise DecodeError(f"It repeats the key {listing(k for k in members if keys.count(k) > 1)}.")
+    return members
+
+
+_DECODER = json.JSONDecoder(
+    parse_int=_Number,
+    parse_float=_Number,
+    parse_constant=_Number,
+    object_pairs_hook=_without_repeats,
+)
+
+
+def _parse(line: str) -> dict[str, Any]:
+    if error := text.undecoded(line):
+        raise error
+    try:
+        row = _DECODER.decode(line)
+    except (json.JSONDecodeError, RecursionError) as problem:
+        reason = getattr(problem, "msg", "it is nested too deeply")
+        raise DecodeError(f"It is not JSON ({reason}): {line.strip()[:60]!r}.") from None
+    if not isinstance(row, dict):
+        raise DecodeError(f"Expected an object, got {line.strip()[:60]!r}.")
+    return row
+
+
+class JsonLinesReader(Reader):
+    def _open(self, wanted: Sequence[str]) -> None:
+        self.titles = self._reading.skip_rows or 0
+        self._examples: dict[str, list[Any]] = {}
+        failure = None
+        sample = text.sample_lines(self.path, self._reading.encoding, self.titles)
+        for line in filter(str.strip, sample):
+            try:
+                for key, value in _parse(line).items():
+                    examples = self._examples.setdefault(key, [])
+                    examples += [value] if value and not examples else []
+            except Error as error:
+                failure = failure or error
+        first = next(filter(str.strip, sample), "").strip()
+        if first in ("[", "{") or first.startswith("[{") or (failure and not self._examples):
+            raise DecodeError(
+                "Expected JSON Lines, with one whole object on each line. To convert an array or "
+                f"indented JSON, use jq -c '.[]' or jq -c. {failure}"
+            )
+        self.header = Header(self._examples)
+
+    def prepare(self, columns: Columns) -> None:
+        # Rows may spell a key in several ways, and those are one column.
+        spellings = {name: self.header.matches(name) for name in columns.names}
+        self._columns = columns
+        self._keys = {
+            name: self.header.names[found[0] if found else self.header.position(name)]
+            for name, found in spellings.items()
+        }
+        self._examples = {name: self._examples[key] for name, key in self._keys.items()}
+
+    def _value(self, row: dict[str, Any], name: str) -> Any:
+        key = self._keys[name]
+        if key in row:
+            return row[key]
+        others = (other for other in row if other not in self._keys.values())
+        return next((row[other] for other in others if fold(other) == fold(key)), None)
+
+    @classmethod
+    def kept_types(cls, readers: Sequence[Self], names: Sequence[str]) -> dict[str, pa.DataType]:
+        """JSON declares no types, so every value is looked at first."""
+        seen = {name: _Seen() for name in names}
+        for reader in readers if names else ():
+            with text.open_lines(reader.path, reader._reading.encoding) as lines:
+                lines.skip(reader.titles)
+                while taken := lines.take(_SCAN_LINES):
+                    rows = [row for row in map(_parse_quickly, taken) if isinstance(row, dict)]
+                    for name in names:
+                        seen[name].add([reader._value(row, name) for row in rows])
+        return {name: seen[name].type() for name in names}
+
+    def read(self, start: int, rows: int, kept: Mapping[str, pa.DataType]) -> Iterator[Stretch]:
+        with text.open_lines(self.path, self._reading.encoding) as lines:
+            lines.skip(max(start, self.titles))
+            while taken := lines.take(rows):
+                filled = ~np.fromiter(map(str.isspace, taken), bool, len(taken))
+                numbers = np.flatnonzero(filled) + lines.count - len(taken) + 1
+                blank = len(taken) - len(numbers)
+                taken = [*filter(str.strip, taken)] if blank else taken
+                chunk = self._parse_regular(taken, numbers, kept) or self._parse_any(
+                    taken, numbers.tolist(), kept
+                )
+                yield Stretch(chunk, lines.count, lines.fraction, blank)
+
+    def _expected_type(self, name: str) -> pa.DataType:
+        """The type that Arrow should find in an input's column, going by the first rows."""
+        value, depth = next(iter(self._examples[name]), None), 0
+        while isinstance(value, list):
+            value, depth = next(iter(value), None), depth + 1
+        kinds = {dtype._kind for dtype in self._columns.dtypes[name]}
+        scalar = {"float": float, "int": int, "bool": bool}.get(kinds.pop(), str)
+        kind = _SCALARS[str if kinds or type(value) is str else scalar]
+        for _ in range(depth):
+            kind = pa.list_(kind)
+        return kind
+
+    def _parse_regular(
+        self, taken: list[str], numbers: Any, kept: Mapping[str, pa.DataType]
+    ) -> Chunk | None:
+        """Parse with Arrow, if that surely gives what parsing each line would."""
+        types = {name: self._expected_type(name) for name in self._columns.dtypes}
+        lines = text.to_arrow(taken)
+        if lines is None or any(types.setdefault(n, kind) != kind for n, kind in kept.items()):
+            return None
+        if pa.json_() in kept.values() or len(set(self._keys.values())) < len(self._keys):
+            return None
+        trimmed = pc.ascii_trim_whitespace(lines)
+        if not pc.all(pc.and_(pc.starts_with(trimmed, "{"), pc.ends_with(trimmed, "}"))).as_py():
+            return None
+        schema = pa.schema({self._keys[name]: kind for name, kind in types.items()})
+        data = content(lines)
+        try:
+            table = arrow_json.read_json(
+                pa.BufferReader(data),
+                arrow_json.ReadOptions(use_threads=False, block_size=data.size + 1),
+                arrow_json.ParseOptions(schema, unexpected_field_behavior="ignore"),
+            )
+            table.validate(full=True)
+        except pa.ArrowException:
+            return None
+        cells = {name: table[self._keys[name]].combine_chunks() for name in types}
+        if len(table) != len(lines) or any(self._in_doubt(n, cells[n], lines) for n in cells):
+            return None
+        inputs = {name: cells[name] for name in self._columns.dtypes}
+        return Chunk(numbers, inputs, {name: cells[name] for name in kept})
+
+    def _in_doubt(self, name: str, cells: pa.Array, lines: pa.Array) -> bool:
+        """Whether a key may be spelt otherwise, or an integer may have been rounded."""
+        if cells.null_count:
+            key = orjson.dumps(self._keys[name]).decode()
+            if not pc.all(pc.match_substring(lines.filter(cells.is_null()), key)).as_py():
+                return True
+        while is_list(cells.type):
+            cells = cells.flatten()
+        limits = [exact_limit(dtype) for dtype in self._columns.dtypes.get(name, ())]
+        if not (limits and pa.types.is_floating(cells.type)):
+            return False
+        return bool((np.abs(cells.to_numpy(zero_copy_only=False)) >= min(limits)).any())
+
+    def _parse_any(
+        self, taken: list[str], numbers: list[int], kept: Mapping[str, pa.DataType]
+    ) -> Chunk:
+        rows, bad = {}, []
+        for number, line in zip(numbers, taken, strict=True):
+            try:
+                row = _parse(line)
+                carried = [_carried(self._value(row, name), kind) for name, kind in kept.items()]
+                rows[number] = row, carried
+            except Error as error:
+                bad.append(BadRow(number, None, error.with_traceback(None)))
+        good = np.array([*rows], np.int64)
+        inputs, faults = {}, dict[int, BadRow]()
+        for name in self._columns.dtypes:
+            inputs[name], errors = text_lists([self._value(row, name) for row, _ in rows.values()])
+            for at, fault in errors.items():
+                faults.setdefault(at, BadRow(int(good[at]), name, fault))
+        carried_columns = {
+            name: pa.array([values[at] for _, values in rows.values()], kind)
+            for at, (name, kind) in enumerate(kept.items())
+        }
+        rest = np.delete(np.arange(len(good)), list(faults))
+        return Chunk(
+            good[rest],
+            {name: column.take(rest) for name, column in inputs.items()},
+            {name: column.take(rest) for name, column in carried_columns.items()},
+            [*bad, *faults.values()],
+        )
+
+
+def _parse_quickly(line: str) -> Any:
+    try:
+        return orjson.loads(line)
+    except orjson.JSONDecodeError:
+        try:
+            return json.loads(line)  # It also reads NaN, and numbers of any size.
+        except (ValueError, RecursionError):
+            return None
+
+
+class _Seen:
+    """The kinds of value in a kept column."""
+
+    def __init__(self) -> None:
+        self._classes: set[type] = set()
+        self._low: float = 0
+        self._high: float = 0
+
+    def add(self, values: list[Any]) -> None:
+        self._classes |= set(map(type, values)) - {type(None)}
+        if self._classes <= {int, float}:
+            numbers = [*filter(None, values)]
+            self._low, self._high = min([self._low, *numbers]), max([self._high, *numbers])
+
+    def type(self) -> pa.DataType:
+        """A type that holds every value exactly. JSON text holds what nothing else does."""
+        low, high = self._low, self._high
+        if self._classes <= {str} or self._classes == {bool}:
+            return _SCALARS[next(iter(self._classes), str)]
+        if self._classes == {int} and low >= -(2**63) and high < 2**63:
+            return pa.int64()
+        if self._classes == {int} and low >= 0 and high < 2**64:
+            return pa.uint64()
+        # Past 64 bits an integer was scanned as a float, so a float that large may be one.
+        limit = 2**53 if int in self._classes else 2**63
+        exact = self._classes <= {int, float} and max(-low, high) < limit
+        return pa.float64() if exact else pa.json_()
+
+
+def _carried(value: Any, kind: pa.DataType) -> Any:
+    """A kept value as its column holds it."""
+    if value is None or kind == pa.bool_():
+        return value
+    if pa.types.is_integer(kind):
+        return int(value)
+    if pa.types.is_floating(kind):
+        return float(value)
+    try:
+        return (value if kind == pa.string() else _spell(value)).encode()
+    except (UnicodeEncodeError, RecursionError):
+        raise DecodeError("A kept value is not valid Unicode, or is nested too deeply.") from None
+
+
+def _spell(value: Any) -> str:
+    if isinstance(value, _Number):
+        return value if value[-1].isdigit() else f'"{value}"'
+    if isinstance(value, list):
+        return f"[{','.join(map(_spell, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_spell(k)}:{_spell(v)}" for k, v in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False)

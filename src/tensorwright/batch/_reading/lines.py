@@ -1,0 +1,106 @@
+"""A text file's lines, whatever its encoding, compression and line endings."""
+
+import codecs
+import io
+import itertools
+import re
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+
+from tensorwright._errors import DecodeError, InputError
+from tensorwright.batch._reading.reader import CHUNK_BYTES
+
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+MOST_ROW_CHARACTERS = 64 << 20
+ENCODING_FIX = "Name the file's encoding, as in --encoding cp1252."
+
+_MARKS = (
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+    ((codecs.BOM_UTF8,), "utf-8-sig"),
+)
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_SAMPLE_LINES = 2000
+_STEP = 64
+
+
+class Lines:
+    """Hands out lines with their endings, and counts them."""
+
+    def __init__(self, text: io.TextIOWrapper, file: pa.NativeFile) -> None:
+        self._lines = iter(partial(text.readline, MOST_ROW_CHARACTERS), "")
+        self._file = file
+        self.count = 0
+
+    @property
+    def fraction(self) -> float:
+        """The share of the file that has been read."""
+        return float(self._file.tell() / max(self._file.size(), 1))
+
+    def skip(self, count: int) -> None:
+        deque(itertools.islice(self._lines, count), maxlen=0)
+        self.count += count
+
+    def take(self, most: int) -> list[str]:
+        """Up to `most` lines, or fewer if they are long."""
+        taken: list[str] = []
+        size, step = 0, 1
+        while size < CHUNK_BYTES and (
+            lines := [*itertools.islice(self._lines, min(step, most - len(taken)))]
+        ):
+            added = sum(map(len, lines))
+            if added >= MOST_ROW_CHARACTERS and max(map(len, lines)) >= MOST_ROW_CHARACTERS:
+                raise DecodeError(f"A line is longer than {MOST_ROW_CHARACTERS:,} characters.")
+            taken += lines
+            size, step = size + added, min(2 * step, _STEP)
+        self.count += len(taken)
+        return taken
+
+
+@contextmanager
+def open_lines(path: Path, encoding: str | None) -> Iterator[Lines]:
+    """Open a file, as its byte-order mark says, or else in `encoding` or UTF-8."""
+    compression = COMPRESSIONS.get(path.suffix.lower())
+    with pa.input_stream(str(path), compression) as stream:
+        head = stream.read(4)
+    codec = next((name for marks, name in _MARKS if head.startswith(marks)), encoding)
+    if codec is None and b"\0" in head:
+        raise DecodeError("It is not UTF-8 text. If it is UTF-16, pass --encoding utf-16-le.")
+    with pa.OSFile(str(path)) as file, pa.input_stream(file, compression) as stream:
+        try:
+            # Bytes that do not decode become lone surrogates, so that only their rows are bad.
+            text = io.TextIOWrapper(stream, codec or "utf-8", "surrogateescape", newline="")
+        except LookupError:
+            raise InputError(f"There is no text encoding called {encoding!r}.") from None
+        try:
+            yield Lines(text, file)
+        except UnicodeError as error:
+            raise DecodeError(f"It is not {text.encoding} text: {error}.") from None
+
+
+def sample_lines(path: Path, encoding: str | None, skip: int = 0) -> list[str]:
+    """The first lines after `skip`, from which a file's layout is judged."""
+    with open_lines(path, encoding) as lines:
+        lines.skip(skip)
+        return lines.take(_SAMPLE_LINES)
+
+
+def undecoded(line: str) -> DecodeError | None:
+    """The error for a line that has bytes which its encoding lacks."""
+    if line.isascii() or not (found := _UNDECODED.search(line)):
+        return None
+    byte = ord(found.group()) - 0xDC00
+    return DecodeError(f"The byte {byte:#x} is not text in this encoding. {ENCODING_FIX}")
+
+
+def to_arrow(lines: list[str]) -> pa.Array | None:
+    """The lines as a column, unless one of them has bytes that did not decode."""
+    try:
+        return pa.array(lines, pa.large_string())
+    except UnicodeEncodeError:
+        return None

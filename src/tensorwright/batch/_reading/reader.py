@@ -1,0 +1,56 @@
+"""What every format's reader does."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import pyarrow as pa
+
+from tensorwright.batch._chunk import Chunk
+from tensorwright.batch._columns import Columns, Header
+from tensorwright.batch._options import Reading
+
+CHUNK_BYTES = 8 << 20
+
+
+class Stretch(NamedTuple):
+    """A chunk, and how far into its file it reaches."""
+
+    chunk: Chunk
+    end: int
+    """The rows or lines of the file that are behind it, which is where reading would resume."""
+    fraction: float
+    blank: int = 0
+    """The blank rows that were passed over."""
+
+
+class Reader(ABC):
+    """One file. A reader holds nothing open, so it can be sent to another process."""
+
+    header: Header
+    titles = 0
+    """The lines above the header."""
+
+    def __init__(self, path: Path, reading: Reading, wanted: Sequence[str]) -> None:
+        """Read the header, which should have the names and patterns in `wanted`."""
+        self.path, self.label = path.absolute(), str(path)
+        self._reading = reading
+        self._open(wanted)
+
+    @abstractmethod
+    def _open(self, wanted: Sequence[str]) -> None: ...
+
+    def prepare(self, columns: Columns) -> None:
+        """Find the columns in this file, or raise."""
+        self._columns = columns
+        self._positions = {name: self.header.position(name) for name in columns.names}
+
+    @classmethod
+    @abstractmethod
+    def kept_types(cls, readers: Sequence[Self], names: Sequence[str]) -> dict[str, pa.DataType]:
+        """One type for each of these columns, which holds its values in all the files."""
+
+    @abstractmethod
+    def read(self, start: int, rows: int, kept: Mapping[str, pa.DataType]) -> Iterator[Stretch]:
+        """Chunks of up to `rows` rows. Starting at a chunk's end gives the chunks that follow."""

@@ -1,0 +1,52 @@
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import tensorwright as tw
+from tests.support.batch import SUM, TOKENS, identity
+from tests.support.models import parse
+
+
+@pytest.mark.parametrize("make", [dict, pa.table, pa.record_batch])
+def test_batches_of_each_kind(make):
+    predictor = tw.batch.Predictor(parse(SUM), inputs={"b": "other"}, keep=["id"])
+    batch = make({"id": np.array(["x", "y"]), "a": np.array([1.0, 2]), "other": np.array([3, 4])})
+    assert predictor(batch).to_pydict() == {"id": ["x", "y"], "total": [4, 6]}
+
+
+def test_arrays_with_more_axes_and_ragged_ones():
+    predictor = tw.batch.Predictor(parse(identity("int64[n, t, 2]")))
+    cube = np.arange(8).reshape(2, 2, 2)
+    assert predictor({"x": cube})["y"].to_pylist() == cube.tolist()
+    assert predictor({"x": [cube[0], cube[1, :1]]})["y"].to_pylist() == [[[0, 1], [2, 3]], [[4, 5]]]
+
+
+def test_an_empty_batch_has_the_same_schema():
+    predictor = tw.batch.Predictor(parse(TOKENS), pad={"ids": 0, "mask": 0}, outputs=["kept"])
+    rows = pa.table({"ids": [[1, 2], [3]], "mask": [[1, 1], [1]]})
+    assert predictor(rows).to_pydict() == {"kept": [[1, 2], [3]]}
+    assert predictor(rows[:0]).schema == predictor(rows).schema
+
+
+@pytest.mark.parametrize(
+    ("batch", "message"),
+    [
+        ({"a": ["1", "x"], "b": [1, 2]}, "Row 1, column 'a': Expected float32, got 'x'"),
+        ({"a": [1.0]}, 'inputs={"b": '),
+        ({"a": [1.0], "b": [1.0, 2.0]}, "different lengths"),
+        ({"a": [1, "x"], "b": [1, 2]}, "values of one type"),
+        ([{"a": 1}], "got a list"),
+    ],
+)
+def test_bad_batches(batch, message):
+    with pytest.raises(tw.Error, match=message):
+        tw.batch.Predictor(parse(SUM))(batch)
+
+
+def test_nothing_heavy_is_imported_until_it_is_used():
+    code = "import sys, tensorwright as tw; tw.batch.Predictor; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"pyarrow", "ray", "onnx"} & set(loaded)
