@@ -1,6 +1,7 @@
 """What the library's own Python costs: one call, many small rows, and the import."""
 
 import collections
+import compileall
 import subprocess
 import sys
 
@@ -40,6 +41,8 @@ def small_rows():
 
 
 def start_up():
+    compileall.compile_dir(tw.__path__[0], quiet=1)  # As an installer does, and did for NumPy.
+
     def importing(module):
         return lambda: subprocess.run([sys.executable, "-c", f"import {module}"], check=True)
 

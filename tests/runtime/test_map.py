@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from skl2onnx import to_onnx
 
 import tensorwright as tw
-from tensorwright._runtime.batching.rows import MOST_WINDOW_ROWS
+from tensorwright._runtime.batching.intake import MOST_WINDOW_ROWS
 from tensorwright._runtime.cpus import available_cpus
 from tests.support import hub
 from tests.support.engines import NATIVE_ENGINES
