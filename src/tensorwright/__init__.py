@@ -1,6 +1,6 @@
 """Typed tensors from the wire to the engine."""
 
-from tensorwright import batch, dtypes, image, linalg, nn, onnx
+from tensorwright import batch, dtypes, image, linalg, nn, onnx, serving
 from tensorwright._errors import (
     ClosedError,
     DecodeError,
@@ -483,6 +483,7 @@ __all__ = [
     "scatter",
     "searchsorted",
     "segment_sum",
+    "serving",
     "shape",
     "sign",
     "signbit",

@@ -1,5 +1,8 @@
 """The casts of an `Output`."""
 
+# mypy objects to a union as the type of `self`, yet checks calls against it correctly.
+# mypy: disable-error-code="misc"
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload

@@ -246,7 +246,7 @@ def note_dim_names(graph: Graph, spec: Spec) -> None:
 def _item(item: Any, operands: list[Output[Any]]) -> Item:
     """One item of a key, with whatever must be an operand added to `operands`."""
     if item is None or item is ...:
-        return item  # type: ignore[no-any-return]
+        return item
     if not isinstance(item, slice):
         is_empty_list = isinstance(item, list | tuple) and not np.size(item)
         operands.append(beside(operands[0], item, Int64 if is_empty_list else None))

@@ -161,15 +161,17 @@ class OnnxBuilder:
         names: ChainMap[str, str],
     ) -> None:
         """Copy a graph's nodes under new names. Constants go to the main graph, to be shared."""
+
+        def stored(tensor: onnx.TensorProto, name: str) -> str:
+            return self.initializers.of_proto(tensor, f"{self._owner}/{name}", fragment.hoisted)
+
         local: MutableMapping[str, str] = names.maps[0]
         for tensor in graph.initializer:
-            stored = self.initializers.of_proto(tensor, f"{self._owner}/{tensor.name}")
-            local.setdefault(tensor.name, stored)
+            local.setdefault(tensor.name, stored(tensor, tensor.name))
         marks = {**self._metadata, LOADED_KEY: "1"} if fragment.is_loaded else self._metadata
         for node in graph.node:
             if (node.domain, node.op_type) == ("", "Constant") and node.attribute[0].HasField("t"):
-                stored = f"{self._owner}/{node.output[0]}"
-                local[node.output[0]] = self.initializers.of_proto(node.attribute[0].t, stored)
+                local[node.output[0]] = stored(node.attribute[0].t, node.output[0])
                 continue
             name = self._names.claim(f"{self._owner}/{(node.name or node.op_type).lstrip('/')}")
             attributes = {

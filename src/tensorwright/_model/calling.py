@@ -25,7 +25,7 @@ from tensorwright._primitives.opaque import Call, Fragment
 from tensorwright._primitives.spec import agree
 from tensorwright._shape import Dim
 from tensorwright._tensor import Field, Inputs, Signature
-from tensorwright.dtypes import Variant
+from tensorwright.dtypes import Int64, Variant
 
 
 def by_name(names: list[str], inputs: Inputs) -> dict[str, Any]:
@@ -98,7 +98,9 @@ def _operand(field: Field, value: object, sizes: dict[str, Dim]) -> Output[Any]:
     # The model may have these sizes built in, so they are checked as a session would check them.
     actual = shape(x)
     reason = f"the model's input {field.name} must have shape {field.shape}"
-    differs = reshape(actual, [len(dims)])[fixed] != [field.shape[at] for at in fixed]
+    differs = reshape(actual, [len(dims)])[fixed] != as_output(
+        [field.shape[at] for at in fixed], Int64
+    )
     valid = checked(actual, differs, reason)
     x = reshape(x, reshape(valid, [len(dims)]))
     x.set_shape([field.shape[at] if at in fixed else dim for at, dim in enumerate(dims)])

@@ -5,6 +5,7 @@ Building onnx-ir's objects, or a message for each node, would cost several times
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -101,7 +102,7 @@ class Initializers:
     def of_array(self, array: Array) -> str:
         """The name of a constant with this content."""
         if array.dtype.hasobject:
-            return self.of_proto(onnx.numpy_helper.from_array(array), "constant")
+            return self.of_proto(onnx.numpy_helper.from_array(array), "constant", {})
         if array.nbytes >= LARGE_BYTES:
             self._kept_alive.append(array)
             place = array.ctypes.data, array.dtype, array.shape, array.strides
@@ -111,15 +112,18 @@ class Initializers:
             content, "constant", self.small, onnx.numpy_helper.from_array(array)
         )
 
-    def of_proto(self, tensor: onnx.TensorProto, name: str) -> str:
-        """The name of a constant with this message's content."""
+    def of_proto(self, tensor: onnx.TensorProto, name: str, hoisted: dict[bytes, Any]) -> str:
+        """The name of a constant with this content. A large one becomes a weight in `hoisted`."""
         nameless = onnx.TensorProto()
         nameless.CopyFrom(tensor)
         nameless.ClearField("name")
         content = nameless.SerializeToString()
         if len(content) < LARGE_BYTES or tensor.data_type == onnx.TensorProto.STRING:
             return self._add(content, name, self.small, nameless)
-        return self._add(content, name, self.large, ir.serde.deserialize_tensor(nameless))
+        digest = hashlib.sha256(content).digest()
+        return self.of_weight(
+            hoisted.setdefault(digest, ir.serde.deserialize_tensor(nameless)), name
+        )
 
     def of_weight(self, tensor: ir.TensorProtocol, name: str) -> str:
         """The name of this very tensor, which is not read."""

@@ -15,7 +15,10 @@ _OLDEST = 7
 
 def imports_of(proto: onnx.ModelProto) -> dict[str, int]:
     """The version of each domain that the model or one of its functions imports."""
-    entries = [entry for owner in (*proto.functions, proto) for entry in owner.opset_import]
+    entries = [
+        *(entry for part in proto.functions for entry in part.opset_import),
+        *proto.opset_import,
+    ]
     return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in entries}
 
 
@@ -64,13 +67,25 @@ def _converted(fragment: Fragment, opset: int) -> onnx.ModelProto:
         return proto
     originals = {node.output[0]: node for node in nodes_of(proto) if node.output}
     converted = onnx.version_converter.convert_version(proto, opset)
-    for node in nodes_of(converted):
-        if original := originals.get(node.output[0] if node.output else ""):
-            del node.metadata_props[:]
-            node.metadata_props.extend(original.metadata_props)
-        if (node.domain, node.op_type) == ("", "Resize") and source < 11:
-            _keep_old_sampling(node)
+    for graph in list(graphs_of(converted))[::-1]:  # Inner ones first, since nodes are copied.
+        for node in graph.node:
+            if original := originals.get(node.output[0] if node.output else ""):
+                del node.metadata_props[:]
+                node.metadata_props.extend(original.metadata_props)
+        if source < 11:
+            nodes = [part for node in graph.node for part in _repaired(node, source)]
+            del graph.node[:]
+            graph.node.extend(nodes)
     return converted
+
+
+def _repaired(node: onnx.NodeProto, source: int) -> list[onnx.NodeProto]:
+    """The nodes that mean what `node` meant at opset `source`, where the converter changes that."""
+    if (node.domain, node.op_type) == ("", "Resize"):
+        return _old_resize(node, may_shrink=source == 10)
+    if (node.domain, node.op_type, source) == ("", "Scan", 8):
+        return [_batched_scan(node)]
+    return [node]
 
 
 def _to_category_mapper(node: onnx.NodeProto) -> None:
@@ -83,13 +98,49 @@ def _to_category_mapper(node: onnx.NodeProto) -> None:
             node.attribute.append(ids)
 
 
-def _keep_old_sampling(node: onnx.NodeProto) -> None:
-    """Before opset 11 pixels were sampled at their corners, which the converter forgets."""
-    sampling = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    kept = [attribute for attribute in node.attribute if attribute.name not in sampling]
-    del node.attribute[:]
-    node.attribute.extend(
-        [*kept, *(onnx.helper.make_attribute(*item) for item in sampling.items())]
+def _old_resize(node: onnx.NodeProto, *, may_shrink: bool) -> list[onnx.NodeProto]:
+    """Pixels were sampled at their corners, and the nearest was the next one up when shrinking."""
+    make, [result] = onnx.helper.make_node, node.output
+    mode = next(
+        (attribute.s for attribute in node.attribute if attribute.name == "mode"), b"nearest"
+    )
+
+    def resize(x: str, scales: str, y: str, rounding: str) -> onnx.NodeProto:
+        sampling = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": rounding}
+        return make("Resize", [x, "", scales], [y], node.name, None, None, mode=mode, **sampling)
+
+    x, scales = node.input[0], node.input[2]
+    if mode != b"nearest" or not may_shrink:
+        return [resize(x, scales, result, "floor")]
+    one, down, up, shrunk = (f"{result}/{part}" for part in ("one", "down", "up", "shrunk"))
+    return [
+        make("Constant", [], [one], value_float=1.0),
+        make("Min", [scales, one], [down]),
+        make("Max", [scales, one], [up]),
+        resize(x, down, shrunk, "ceil"),
+        resize(shrunk, up, result, "floor"),
+    ]
+
+
+def _batched_scan(node: onnx.NodeProto) -> onnx.NodeProto:
+    """Opset 8's Scan had a batch axis. A second Scan walks along it."""
+    [body] = [attribute.g for attribute in node.attribute if attribute.name == "body"]
+    inner = onnx.NodeProto()
+    inner.CopyFrom(node)
+    sides = []
+    for names, values in ((inner.input, body.input), (inner.output, body.output)):
+        names[:] = [f"{node.output[0]}/row {len(sides)}.{at}" for at in range(len(names))]
+        types = (value.type.tensor_type.elem_type for value in values)
+        sides.append(
+            [
+                onnx.helper.make_tensor_value_info(*pair, None)
+                for pair in zip(names, types, strict=True)
+            ]
+        )
+    rows = onnx.helper.make_graph([inner], "rows", sides[0], sides[1])
+    count = len(node.input)
+    return onnx.helper.make_node(
+        "Scan", node.input, node.output, node.name, body=rows, num_scan_inputs=count
     )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from tensorwright._errors import ClosedError, DTypeError, InputError
 from tensorwright._graph import Output
+from tensorwright._graph.graph import NamePool
 from tensorwright._graph.op import needed_ops
 from tensorwright._primitives.primitive import Placeholder
 
@@ -21,11 +22,12 @@ def placeholders_of(
             )
     known = set(map(id, given))
     found: dict[str, Output[Any]] = {}
+    unnamed = NamePool()
     for op in needed_ops(results, lambda x: x._is_folded or id(x) in known):
         if isinstance(op._primitive, Placeholder):
             if op.graph._role == "body":
                 raise ClosedError("A while_loop's state has no value outside the loop.")
-            name = op._primitive.input_name or op.name
+            name = op._primitive.input_name or unnamed.claim(op.name)
             if name in found:
                 raise InputError(f"Two placeholders are called {name!r}. Rename one of them.")
             found[name] = op.outputs[0]

@@ -61,11 +61,30 @@ def _parse(data: bytes) -> ir.Model:
         lack = "opset" if proto.graph.output else "graph with outputs"
         raise ValueError(f"it has no {lack}, so it is truncated or another kind of file")
     model = from_proto(proto)
+    _check_text(model)
     for position, buffer in weights.items():
         stub = proto.graph.initializer[position]
         tensor = from_buffer(buffer, ir.DataType(stub.data_type), list(stub.dims), stub.name)
         model.graph.initializers[stub.name].const_value = tensor
     return model
+
+
+def _check_text(model: ir.Model) -> None:
+    """protobuf hands over a string field that is not UTF-8 as bytes, which nothing else expects."""
+    texts: list[object] = [model.producer_name, model.producer_version, model.domain]
+    for graph in (model.graph, *(function.graph for function in model.functions.values())):
+        texts += graph.opset_imports
+        for part in (graph, *graph.subgraphs()):
+            values = [*part.inputs, *part.outputs, *part.initializers.values()]
+            for node in part:
+                texts += [node.name, node.op_type, node.domain, *node.attributes]
+                values += [value for value in (*node.inputs, *node.outputs) if value]
+            texts += [part.name, *(value.name for value in values)]
+            dims = (dim for value in values for dim in value.shape or ())
+            texts += [dim.value for dim in dims if not isinstance(dim, int)]
+    texts += [model.doc_string, *model.metadata_props, *model.metadata_props.values()]
+    if any(isinstance(text, bytes) for text in texts):
+        raise ValueError("a name in it is not UTF-8 text")
 
 
 def _drop_constant_inputs(model: ir.Model) -> None:

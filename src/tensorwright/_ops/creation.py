@@ -1,11 +1,15 @@
 """Functions that make outputs: inputs, constants, filled tensors and ranges."""
 
+# An int is also a float to mypy, which finds overlaps; the first overload that fits is right.
+# mypy: disable-error-code="overload-overlap"
+
 from __future__ import annotations
 
 import re
 from typing import Any, Literal, overload
 
 from tensorwright._errors import DTypeError, InputError
+from tensorwright._graph.graph import home
 from tensorwright._graph.kinds import (
     CastableT,
     ComplexData,
@@ -67,6 +71,8 @@ def placeholder_for(field: Field) -> Output[Any]:
     """An input as `field` describes it. Its name may be any text, which an op's may not."""
     if field.dtype is Map:
         raise DTypeError("ONNX has no nested tensors, so a graph cannot take a Map.")
+    if home([])._role == "body":
+        raise InputError("A cond or a while_loop takes no inputs; make the placeholder outside it.")
     is_scalar = field.dtype in (Resource, Variant)
     dims = (Shape([]).merge(field.shape) if is_scalar else field.shape).dims
     spec = Spec(field.dtype, dims, container=field._container)
@@ -105,11 +111,11 @@ def full(
     shape: Sizes, fill_value: ComplexData | TextData, *, dtype: type[ElementT]
 ) -> Output[ElementT]: ...
 @overload
-def full(shape: Sizes, fill_value: bool, *, dtype: None = None) -> Output[Boolean]: ...  # type: ignore[overload-overlap]
+def full(shape: Sizes, fill_value: bool, *, dtype: None = None) -> Output[Boolean]: ...
 @overload
-def full(shape: Sizes, fill_value: int, *, dtype: None = None) -> Output[Int64]: ...  # type: ignore[overload-overlap]
+def full(shape: Sizes, fill_value: int, *, dtype: None = None) -> Output[Int64]: ...
 @overload
-def full(shape: Sizes, fill_value: float, *, dtype: None = None) -> Output[Float32]: ...  # type: ignore[overload-overlap]
+def full(shape: Sizes, fill_value: float, *, dtype: None = None) -> Output[Float32]: ...
 @overload
 def full(shape: Sizes, fill_value: complex, *, dtype: None = None) -> Output[Complex64]: ...
 @overload
@@ -182,7 +188,7 @@ def ones_like(x: Output[Any], /, *, dtype: type[Any] | None = None) -> Output[An
 
 
 @overload
-def arange(  # type: ignore[overload-overlap]
+def arange(
     start: Size, /, stop: Size | None = None, step: Size = 1, *, dtype: None = None
 ) -> Output[Int64]: ...
 @overload
@@ -209,7 +215,7 @@ def arange(
         values = (
             first + apply(Range(), ceil((end - first) / stride).cast(Int64)).to_float64() * stride
         )
-        return values.cast(FLOATS.check(Spec(find_dtype(dtype or Float32), None)))  # type: ignore[no-any-return]
+        return values.cast(FLOATS.check(Spec(find_dtype(dtype or Float32), None)))
     dtype = REALS.check(Spec(find_dtype(dtype or Int64), None))
     first, end, stride = (size_of(n, "arange's argument") for n in (start, stop, step))
     if first._spec.sizes == (0,) and stride._spec.sizes == (1,):

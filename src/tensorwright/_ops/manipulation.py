@@ -1,5 +1,8 @@
 """Functions that rearrange elements."""
 
+# An int is also a float to mypy, which finds overlaps; the first overload that fits is right.
+# mypy: disable-error-code="overload-overlap"
+
 from __future__ import annotations
 
 from collections.abc import Sequence

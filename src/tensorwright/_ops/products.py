@@ -63,7 +63,7 @@ def tensordot(
 
 
 def _matrix(x: Output[Any], rows: Sequence[int], columns: Sequence[int]) -> Output[Any]:
-    sizes = [math.prod(length(x, axis) for axis in axes) for axes in (rows, columns)]  # type: ignore[misc]
+    sizes = [math.prod(length(x, axis) for axis in axes) for axes in (rows, columns)]
     return reshape(permute_dims(x, [*rows, *columns]), sizes)
 
 

@@ -1,5 +1,8 @@
 """Functions that choose elements, and that put them back."""
 
+# An int is also a float to mypy, which finds overlaps; the first overload that fits is right.
+# mypy: disable-error-code="overload-overlap"
+
 from __future__ import annotations
 
 from collections.abc import Sequence
@@ -78,7 +81,7 @@ def where(
     condition: Output[Boolean], x1: Output[String] | str, x2: Output[String] | str, /
 ) -> Output[String]: ...
 @overload
-def where(condition: Output[Boolean], x1: int, x2: int, /) -> Output[Int64]: ...  # type: ignore[overload-overlap]
+def where(condition: Output[Boolean], x1: int, x2: int, /) -> Output[Int64]: ...
 @overload
 def where(condition: Output[Boolean], x1: float, x2: float, /) -> Output[Float32]: ...
 def where(condition: Output[Boolean], x1: object, x2: object, /) -> Output[Any]:

@@ -4,6 +4,9 @@ Each decorator changes nothing at run time. Host data may stand on either side, 
 output whose type can hold it.
 """
 
+# An int is also a float to mypy, which finds overlaps; the first overload that fits is right.
+# mypy: disable-error-code="overload-overlap"
+
 from __future__ import annotations
 
 from collections.abc import Callable

@@ -39,7 +39,7 @@ FIRST_OPSET: dict[type[DataType], int] = {
 }
 """The types that opset 21 lacks."""
 
-_MANTISSA_BITS = {dtypes.BFloat16: 7, dtypes.Float16: 10, Float32: 23, Float64: 52}
+_MANTISSA_BITS: dict[type, int] = {dtypes.BFloat16: 7, dtypes.Float16: 10, Float32: 23, Float64: 52}
 _NUMERIC = Accepts("numbers", dtypes.NumericDataType)
 
 

@@ -52,7 +52,7 @@ def _scaled(size: Value, factor: Value) -> Value:
 def exp(z: Pair) -> Pair:
     """e to the power `z`."""
     size = z.re.op("Exp")
-    return Pair(size * z.im.op("Cos"), _scaled(size, z.im.op("Sin")))
+    return Pair(size * floats.cos(z.im), _scaled(size, floats.sin(z.im)))
 
 
 def log(z: Pair) -> Pair:
@@ -71,12 +71,12 @@ def sqrt(z: Pair) -> Pair:
 
 def sin(z: Pair) -> Pair:
     """The sine."""
-    return Pair(_scaled(floats.cosh(z.im), z.re.op("Sin")), floats.sinh(z.im) * z.re.op("Cos"))
+    return Pair(_scaled(floats.cosh(z.im), floats.sin(z.re)), floats.sinh(z.im) * floats.cos(z.re))
 
 
 def cos(z: Pair) -> Pair:
     """The cosine."""
-    return Pair(floats.cosh(z.im) * z.re.op("Cos"), -_scaled(floats.sinh(z.im), z.re.op("Sin")))
+    return Pair(floats.cosh(z.im) * floats.cos(z.re), -_scaled(floats.sinh(z.im), floats.sin(z.re)))
 
 
 def power(base: Pair, exponent: Pair) -> Pair:

@@ -4,9 +4,12 @@ import math
 from collections.abc import Callable
 
 from tensorwright._primitives.lowering import Value, integer_type
-from tensorwright.dtypes import Boolean, Float32, Float64
+from tensorwright.dtypes import Boolean, Float32, Float64, Int32
 
 _SQUARE_OVERFLOWS = 1e150
+# Parts of pi / 2, short enough that multiples of them are exact for angles below _EXACT_TURNS.
+_HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8.4784276603689e-32)
+_EXACT_TURNS = 1e6
 
 
 def divide(a: Value, b: Value) -> Value:
@@ -107,8 +110,27 @@ def atan2(y: Value, x: Value) -> Value:
 
 
 def _float64_of(op_type: str) -> Callable[[Callable[[Value], Value]], Callable[[Value], Value]]:
-    """Mark a formula as the float64 form of an operator whose kernel is float32 only."""
+    """Mark a formula as the float64 form of an operator whose kernel is good in float32 only."""
     return lambda formula: lambda x: formula(x) if x.dtype is Float64 else x.op(op_type)
+
+
+def _sine(x: Value, quarter_turns: int) -> Value:
+    """sin(x + quarter_turns * pi / 2). The float64 kernels lose precision near their zeros."""
+    turns = (abs(x) < _EXACT_TURNS).where((x * (2 / math.pi)).op("Round"), 0)
+    for part in _HALF_PI:
+        x = x - turns * part
+    quadrant = turns.cast(Int32) + quarter_turns
+    return negated_where((quadrant & 2) > 0, ((quadrant & 1) > 0).where(x.op("Cos"), x.op("Sin")))
+
+
+@_float64_of("Sin")
+def sin(x: Value) -> Value:
+    return _sine(x, 0)
+
+
+@_float64_of("Cos")
+def cos(x: Value) -> Value:
+    return _sine(x, 1)
 
 
 @_float64_of("Atan")
@@ -116,13 +138,13 @@ def atan(x: Value) -> Value:
     """One step of tan(angle - guess) takes a float32 guess to full precision."""
     x = x.op("Min", 1e30).op("Max", -1e30)
     guess = x.cast(Float32).op("Atan").cast(Float64)
-    sin, cos = guess.op("Sin"), guess.op("Cos")
-    return guess + (x * cos - sin) / (cos + x * sin)
+    rise, run = guess.op("Sin"), guess.op("Cos")
+    return guess + (x * run - rise) / (run + x * rise)
 
 
 @_float64_of("Tan")
 def tan(x: Value) -> Value:
-    return x.op("Sin") / x.op("Cos")
+    return sin(x) / cos(x)
 
 
 @_float64_of("Asin")

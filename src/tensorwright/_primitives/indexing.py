@@ -26,7 +26,7 @@ from tensorwright._primitives.spec import (
 )
 from tensorwright._shape import Dim
 from tensorwright._tensor.incoming import Array
-from tensorwright.dtypes import Boolean, Int64, UInt8
+from tensorwright.dtypes import Boolean, Int64, String, UInt8
 
 OPERAND: Literal["operand"] = "operand"
 """Stands in a key for the next operand."""
@@ -126,6 +126,11 @@ class Index(Primitive):
 
     def lower(self, x: Value, *operands: Value) -> Value:
         layout, dims = self._layout(x.dims, operands), x.dims
+        if x.dtype is String and layout.picks and (dims is None or len(dims) > 1):
+            # ONNX Runtime's Gather copies only the first string of each row, so it gets a vector.
+            size = x.op("Size", to=Int64)
+            places = size.constant(0).op("Range", size, 1).reshape(x.shape()).shaped(dims)
+            return x.reshape([-1]).op("Gather", self.lower(places, *operands))
         picks: dict[int, Value] = {}
         for axis, index in layout.picks.items():
             indices = _mask_indices(x, axis, index) if index.dtype is Boolean else [index]

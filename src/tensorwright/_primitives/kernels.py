@@ -24,7 +24,7 @@ from tensorwright._primitives.spec import (
 )
 from tensorwright._shape import Dim
 from tensorwright._tensor.incoming import Array
-from tensorwright.dtypes import BFloat16, Float32, Int64
+from tensorwright.dtypes import BFloat16, Float32, Float64, Int64, UInt32, UInt64
 
 
 def _kernel(op_type: str, x: Value, *others: Value, **attributes: Any) -> Value:
@@ -50,7 +50,8 @@ class MatMul(Primitive):
         return a @ b
 
     def lower(self, a: Value, b: Value) -> Value:
-        return _kernel("MatMul", a, b)
+        # The unsigned kernels fail where the inner size is 0.
+        return _kernel("MatMul", *(x.widened(UInt32, UInt64) for x in (a, b))).cast(a.dtype)
 
     def lower_complex(self, a: Pair, b: Pair) -> Pair:
         return a.product("MatMul", b)
@@ -91,6 +92,9 @@ class Softmax(Primitive):
         return logs if self.log else np.exp(logs)
 
     def lower(self, x: Value) -> Value:
+        if self.log and x.dtype is Float64:  # That kernel hides a NaN in the sum.
+            shifted = x - x.op("ReduceMax", [self.axis], exact=True)
+            return shifted - shifted.op("Exp").op("ReduceSum", [self.axis]).op("Log")
         return _kernel("LogSoftmax" if self.log else "Softmax", x, axis=self.axis)
 
 
@@ -155,7 +159,11 @@ class Conv(_Sliding):
         return Spec(dtype, (batch, filters, *self._positions(tuple(space), reach)))
 
     def lower(self, *operands: Value) -> Value:
-        layout = {"strides": self.strides, "pads": self.pads, "dilations": self.dilations}
+        layout: dict[str, Any] = {
+            "strides": self.strides,
+            "pads": self.pads,
+            "dilations": self.dilations,
+        }
         return _kernel("Conv", *operands, group=self.groups, **layout)
 
 
@@ -205,7 +213,8 @@ class Resize(Primitive):
             planes = planes.reshape(size.constant([1, -1]).op("Concat", x.shape(start=-2), axis=0))
         filters: dict[str, Any] = {"mode": self.method, "antialias": self.antialias}
         if self.method == "cubic":
-            filters |= {"cubic_coeff_a": -0.5, "exclude_outside": 1}
+            filters["cubic_coeff_a"] = -0.5
+        filters["exclude_outside"] = self.method == "cubic" or self.antialias
         sizes = planes.shape(end=2).op("Concat", size, axis=0)
         resized = planes.op("Resize", None, None, sizes, **filters)
         if len(x.dims) != 4:

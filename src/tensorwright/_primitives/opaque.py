@@ -23,6 +23,8 @@ class Fragment:
     """Whether someone else wrote it, so that its nodes mean only what ONNX says."""
     at_opset: dict[int, Any] = field(default_factory=dict)
     """The exporter's conversions of `proto`."""
+    hoisted: dict[bytes, Any] = field(default_factory=dict)
+    """The large tensors that the exporter found inside `proto`, by a digest of their content."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -73,7 +73,8 @@ class Primitive:
         result = self._computed(arrays)
         if result is None:
             return spec
-        array = np.asarray(result, spec.dtype.numpy)
+        with np.errstate(over="ignore"):
+            array = np.asarray(result, spec.dtype.numpy)
         return Spec(spec.dtype, array.shape, array)
 
     def _with_symbols(self, spec: Spec, operands: Sequence[Spec], arrays: list[Array]) -> Spec:
