@@ -1,6 +1,6 @@
 """Fused loops beside NumPy, the bare engines, JAX and C.
 
-It needs a C compiler with OpenMP, and JAX: `$(scripts/environment.sh jax) -m benchmarks.fused`.
+It needs a C compiler with OpenMP, and moves to an environment with JAX if this one has none.
 Name sections to run only those.
 """
 
@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -255,6 +256,10 @@ def compiling():
 
 
 if __name__ == "__main__":
+    if find_spec("jax") is None:
+        script = Path(__file__).parent.parent / "scripts/environment.sh"
+        python = subprocess.check_output([script, "jax"], text=True).strip()
+        sys.exit(subprocess.call([python, "-m", "benchmarks.fused", *sys.argv[1:]]))
     sections = {section.__name__: section for section in (jobs, reductions, sizes, compiling)}
     for name in sys.argv[1:] or sections:
         save(f"fused-{name}", sections[name]())

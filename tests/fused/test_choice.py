@@ -157,6 +157,36 @@ def test_division_by_zero_in_a_loop_quotes_the_source_line():
         run_large(signed, np.ones(LARGE, np.int32), np.arange(LARGE, dtype=np.int32))
 
 
+def test_beside_large_weights_there_is_one_plan_and_the_region_chooses(loops):
+    weights = floats(2100, 2048)
+
+    def project(x: Output[Float32]) -> Output[Float32]:
+        return abs(x * x - x) @ weights
+
+    with tw.Session(tw.trace(project, shapes={"x": ("batch", 2100)})) as session:
+        assert [part.engine for part in session.backend] == ["fused", "onnxruntime"]
+        for batch, expected_loops in [(1, 0), (200, 1)]:
+            x = floats(batch, 2100)
+            np.testing.assert_allclose(only(session.run((x,))), abs(x * x - x) @ weights, atol=0.01)
+            assert len(loops) == expected_loops
+
+
+@pytest.mark.parametrize("size", ["n", LARGE])
+def test_where_code_cannot_be_compiled_auto_goes_without(size, monkeypatch, caplog, loops):
+    def forbid():
+        raise OSError("cannot allocate executable memory")
+
+    monkeypatch.setattr("llvmlite.binding.check_jit_execution", forbid)
+    jit.host.cache_clear()
+    model, x = tw.trace(chain, shapes={"x": (size,), "y": (size,)}), floats(LARGE)
+    with tw.Session(model) as session:
+        assert_same(only(session.run((x, x))), numpy_chain(x, x))
+    assert not loops
+    assert "without fused loops" in caplog.text
+    with pytest.raises(tw.ModelError, match="executable memory"):
+        tw.Session(model, "fused")
+
+
 def test_a_wrapped_resnet_is_left_whole(loops):
     network = tw.load(resnet((1, 1), width=8, size=32))
 
@@ -173,7 +203,7 @@ def test_a_wrapped_resnet_is_left_whole(loops):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("address", [hub.MINILM, hub.MINILM_QUANTIZED])
-def test_minilm_is_left_whole_and_only_its_pooling_is_fused(address):
+def test_minilm_is_left_whole_and_only_its_pooling_is_fused(address, loops):
     encoder = tw.load(hub.download(address))
 
     def embed(ids: Output[Int64], mask: Output[Int64]) -> Output[Float32]:
@@ -186,12 +216,13 @@ def test_minilm_is_left_whole_and_only_its_pooling_is_fused(address):
     with tw.Session(encoder) as bare:
         assert [part.engine for part in bare.backend] == ["onnxruntime"]
     model = tw.trace(embed, shapes=dict.fromkeys(["ids", "mask"], ("batch", "tokens")))
-    feeds = (random.integers(1000, 9000, (3, 40)), np.tril(np.ones((3, 40), np.int64), 20))
+    feeds = (random.integers(1000, 9000, (16, 99)), np.tril(np.ones((16, 99), np.int64), 20))
     with tw.Session(model) as session, tw.Session(model, "onnxruntime") as plain:
         assert [part.engine for part in session.backend] == ["onnxruntime", "fused"]
         (pooling,) = fused_operators(session, model)
         assert not {"Add", "Sub", "Pow", "ReduceMean"} & set(pooling)
         np.testing.assert_allclose(only(session.run(feeds)), only(plain.run(feeds)), atol=1e-6)
+    assert loops
 
 
 @pytest.mark.slow

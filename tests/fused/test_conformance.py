@@ -9,12 +9,12 @@ pytestmark = pytest.mark.slow
 
 def test_forcing_it_on_wherever_it_is_able_keeps_the_conformance_figures():
     outcomes = run_suite("tests.support.fused:forced_session")
-    check_suite(outcomes, at_least=2150, may_refuse=[".*"])
+    check_suite(outcomes, at_least=2150)
 
 
 def test_by_name_it_is_right_or_refuses_when_the_session_is_made():
     outcomes = run_suite("tests.support.fused:named_session")
-    check_suite(outcomes, at_least=600, may_refuse=[".*"])
+    check_suite(outcomes, at_least=700, may_refuse=[".*"])
     late = {
         n: o for n, o in outcomes.items() if o.verdict == REFUSED and "cannot r" not in o.detail
     }

@@ -130,6 +130,10 @@ def test_no_byte_beyond_a_feed_is_read(dtype, step):
         ("(float[n] x) => (float[n] y) { [odd] y = Pow(x, x) }", "exponent"),
         ("(float[n] x, int64[n] i) => (float[n] y) { [odd] y = Gather(x, i) }", "indices"),
         ("(float[n] x) => (string[n] y) { [odd] y = Cast<to = 8>(x) }", "no loops for string"),
+        ("(float[n] x) => (float[n] y) { [odd] y = Add(x, x, x) }", "standard"),
+        ("(float[n] x) => (float[m] y) { [odd] y = Concat(x, x) }", "standard"),
+        ("(float[n] x) => (float[m] y) { [odd] y = Reshape(x, x) }", "standard"),
+        ('(float[n] x) => (float[n, 1] y) { [odd] y = Flatten<axis = "last">(x) }', "standard"),
     ],
 )
 def test_by_name_it_refuses_what_it_cannot_fuse(graph, reason):
@@ -158,8 +162,8 @@ def test_results_never_change_and_their_memory_is_reused_once_they_are_dropped()
             return fused.run({"x": ones(LARGE) * value, "y": ones(LARGE)})["z"]
 
         kept = [call(1).numpy()[5:], memoryview(call(2).numpy()), np.from_dlpack(call(3))]
-        addresses = {call(value).numpy().ctypes.data for value in range(10, 20)}
-    assert len(addresses) == 1
+        addresses = [call(value).numpy().ctypes.data for value in range(10, 20)]
+    assert max(addresses) - min(addresses) < 4096
     assert [set(np.unique(view)) for view in kept] == [{2}, {4}, {6}]
 
 

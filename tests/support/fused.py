@@ -13,8 +13,8 @@ from tensorwright._engines.fused import FusedEngine, refusal
 from tensorwright._engines.fused.codegen import jit
 from tensorwright._engines.protocol import Settings
 from tensorwright._runtime import fusion
-from tensorwright._runtime.fusion.choice import regions
-from tensorwright._runtime.fusion.regions import candidates
+from tensorwright._runtime.fusion.regions import candidates, stages
+from tensorwright._runtime.planning.program import Region
 
 BOOL = np.dtype(bool)
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
@@ -29,9 +29,15 @@ def named_session(model):
 def forced_session(model):
     """An "auto" session that fuses every node that it can, whether or not that pays."""
 
-    def everywhere(prepared, settings, build):
+    def everywhere(prepared, settings, planner):
         able = {node for node in prepared.graph if refusal(node) is None}
-        return build(regions(candidates(prepared.graph, able)))
+        parts = [
+            sum((each.nodes for each in stage), ())
+            for stage in stages(candidates(prepared.graph, able))
+        ]
+        return planner(prepared, settings)(
+            [Region(part, FusedEngine(), "forced") for part in parts]
+        )
 
     with patch.object(fusion, "compile_with_regions", everywhere):
         return tw.Session(model, threads=1)

@@ -18,7 +18,8 @@ from tensorwright._errors import RunError
 _LEAST_BYTES = 1 << 17  # The allocator itself reuses smaller blocks.
 _MOST_IDLE_BYTES = 1 << 28
 _MOST_IDLE_BLOCKS = 8
-_ALIGNMENT = 64
+_CACHE_LINE = 64
+_PAGE = 4096
 
 
 class BufferPool:
@@ -28,16 +29,19 @@ class BufferPool:
         self._idle: dict[int, NDArray[np.uint8]] = {}
         self._closed = False
 
-    def empty(self, shape: Dims, dtype: DType) -> NDArray[Any]:
-        """An array that shares memory with no other."""
+    def empty(self, shape: Dims, dtype: DType, source: NDArray[Any] | None) -> NDArray[Any]:
+        """An array that shares memory with no other, to be computed mostly from `source`."""
         size = math.prod(shape) * dtype.itemsize
         try:
             if size < _LEAST_BYTES:
                 return np.empty(shape, dtype)
-            block = self._take(size + _ALIGNMENT)
+            block = self._take(size + _PAGE)
         except (MemoryError, ValueError):
             raise RunError(f"There is no memory for a {dtype} tensor of {list(shape)}.") from None
-        return np.asarray(_Lease(self, block, size)).view(dtype).reshape(shape)
+        # Processors match loads to earlier stores by their place in a page. A loop that writes
+        # just ahead of where it reads takes nearly twice as long; just behind, it loses nothing.
+        place = 0 if source is None else source.ctypes.data // _CACHE_LINE * _CACHE_LINE
+        return np.asarray(_Lease(self, block, size, place)).view(dtype).reshape(shape)
 
     def close(self) -> None:
         """Free the idle blocks, and the others as they come back."""
@@ -64,15 +68,15 @@ class BufferPool:
 class _Lease:
     """The base of a result and of every view of it, so it outlives them all."""
 
-    def __init__(self, pool: BufferPool, block: NDArray[np.uint8], size: int) -> None:
+    def __init__(self, pool: BufferPool, block: NDArray[np.uint8], size: int, place: int) -> None:
         self._pool = pool
         self._block = block
-        start = -(-block.ctypes.data // _ALIGNMENT) * _ALIGNMENT
+        start = block.ctypes.data
         self.__array_interface__ = {
             "version": 3,
             "typestr": "|u1",
             "shape": (size,),
-            "data": (start, False),
+            "data": (start + (place - start) % _PAGE, False),
         }
 
     def __del__(self) -> None:

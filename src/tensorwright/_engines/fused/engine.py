@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tensorwright._engines.cancellation import Cancellation
 from tensorwright._engines.fused.buffers import BufferPool
+from tensorwright._engines.fused.codegen import jit
 from tensorwright._engines.fused.expressions import (
     Buffer,
     Dims,
@@ -138,6 +139,7 @@ class FusedEngine:
         for value in model.graph.outputs:
             if value.producer() is None and (problem := type_refusal(value)):
                 raise ModelError(f"The fused engine cannot return {value.name!r}: {problem}.")
+        jit.host()  # Fail now if no code can be compiled here.
         executable = FusedExecutable(Region(model.graph), settings)
         executable.warm_up(model.graph)
         return executable

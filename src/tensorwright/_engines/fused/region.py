@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from tensorwright._engines.fused.expressions import Buffer
+from tensorwright._engines.fused.expressions import Buffer, DType
 from tensorwright._engines.fused.lazy import Lazy
 from tensorwright._engines.fused.operators import OPERATORS, Call, Operator
 from tensorwright._engines.graphs.nodes import constant, describe
@@ -26,6 +26,8 @@ class _Step(NamedTuple):
     attributes: dict[str, Any]
     inputs: list[str | None]
     outputs: list[str]
+    dtype: DType | None
+    """What its results are declared to be."""
 
 
 class Region:
@@ -53,6 +55,7 @@ class Region:
                         {name: attribute.value for name, attribute in node.attributes.items()},
                         [None if value is None else _name(value) for value in node.inputs],
                         [_name(value) for value in node.outputs],
+                        None if (dtype := node.outputs[0].dtype) is None else dtype.numpy(),
                     )
                 )
         self.parameters = self._parameters() & self.inputs.keys()
@@ -77,7 +80,7 @@ class Region:
                 call = Call(step.label, inputs, step.attributes, len(step.outputs), read)
                 lowered = step.operator.lower(call)
                 results = [lowered] if isinstance(lowered, Lazy) else lowered
-                _check_size(results[0])
+                _check(results[0], step.dtype)
             except RunError as error:
                 raise RunError(f"{step.label}: {str(error).rstrip('.')}.") from None
             values.update(zip(step.outputs, results, strict=True))
@@ -101,8 +104,10 @@ class Region:
         return needed
 
 
-def _check_size(tensor: Lazy) -> None:
-    """Kernels count in 64 bits, which must not overflow even for a tensor that is never stored."""
+def _check(tensor: Lazy, declared: DType | None) -> None:
+    if tensor.dtype != declared:
+        raise RunError(f"the result is {tensor.dtype}, but the model declares it as {declared}")
+    # Kernels count in 64 bits, which must not overflow even for a tensor that is never stored.
     size = math.prod(size for size in tensor.shape if size)
     if size > _MOST_ELEMENTS or len(tensor.shape) > _MOST_AXES:
         raise RunError(f"a result of shape {list(tensor.shape)} is too large")

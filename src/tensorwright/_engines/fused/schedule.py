@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -72,6 +73,8 @@ class Schedule:
         for slot, launch in last_uses.items():
             if slot >= kept:
                 launch.spent.append(slot)
+        sizes = {buffer.feed: math.prod(buffer.shape) for buffer in slots if buffer.feed}
+        self._largest_feed = max(sizes, key=sizes.__getitem__, default="")
         # The formulas are no longer needed, and would make a kept schedule large.
         self._buffers = [Buffer(b.dtype, b.shape, b.strides, b.feed, b.constant) for b in slots]
 
@@ -92,7 +95,7 @@ class Schedule:
             if buffer.constant is not None:
                 return buffer.constant
             if slot not in live:
-                live[slot] = pool.empty(buffer.shape, buffer.dtype)
+                live[slot] = pool.empty(buffer.shape, buffer.dtype, feeds.get(self._largest_feed))
             return live[slot]
 
         for launch in self.launches:

@@ -1,11 +1,21 @@
-"""The threads that help a caller through a large loop."""
+"""The threads that help a caller through a large loop.
+
+A loop over millions of elements takes under a millisecond, so they use a bare queue and locks:
+futures would add a tenth to it.
+"""
 
 from __future__ import annotations
 
+import ctypes
 import os
+import sys
+import threading
+import weakref
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from queue import SimpleQueue
+
+_current_cpu = ctypes.PyDLL(None).sched_getcpu if sys.platform == "linux" else None
 
 
 class Workers:
@@ -13,29 +23,75 @@ class Workers:
 
     def __init__(self, threads: int, streams: int) -> None:
         self._per_call = max(threads // streams, 1) - 1
-        self._most = max(self._per_call * streams, 1)
-        self._pools: dict[int, ThreadPoolExecutor] = {}
+        self._most = self._per_call * streams
+        self._crews: dict[int, _Crew] = {}
 
     def share(self, work: Callable[[], None], most_helpers: int) -> None:
         """Run `work`, which returns once nothing is left to claim, on several threads at once."""
-        helpers: list[Future[None]] = []
-        # When no thread can start, as during shutdown, the caller does it all.
-        with suppress(RuntimeError):
-            for _ in range(min(self._per_call, most_helpers)):
-                helpers.append(self._pool().submit(work))
+        offers = [_Offer(work) for _ in range(min(self._per_call, most_helpers))]
+        if offers:
+            # A forked child has none of its parent's threads.
+            process = os.getpid()
+            crew = self._crews.get(process) or self._crews.setdefault(process, _Crew(self._most))
+            crew.post(offers)
         work()
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        for offer in offers:
+            offer.withdraw()
 
     def close(self) -> None:
         """Let the threads end."""
-        if (pool := self._pools.pop(os.getpid(), None)) is not None:
-            pool.shutdown(wait=False)
+        self._crews.clear()
 
-    def _pool(self) -> ThreadPoolExecutor:
-        # A forked child has none of its parent's threads, and may find their locks held.
-        process = os.getpid()
-        return self._pools.get(process) or self._pools.setdefault(
-            process, ThreadPoolExecutor(self._most, "tensorwright-fused")
-        )
+
+class _Offer:
+    """Work for one helper, if it comes before the caller has finished."""
+
+    __slots__ = ("_busy", "_work")
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self._work: Callable[[], None] | None = work
+        self._busy = threading.Lock()
+
+    def take(self) -> None:
+        with self._busy:
+            if self._work is not None:
+                self._work()
+
+    def withdraw(self) -> None:
+        """Wait for the helper only if it has begun."""
+        with self._busy:
+            self._work = None
+
+
+class _Crew:
+    """The helpers of one process, which end when this object goes."""
+
+    def __init__(self, size: int) -> None:
+        self._offers: SimpleQueue[_Offer | None] = SimpleQueue()
+        self._threads: list[int] = []
+        self._avoided_cpu = -1
+        weakref.finalize(self, self._offers.put, None).atexit = False
+        # When no thread can start, as during shutdown, the caller does it all.
+        with suppress(RuntimeError):
+            for _ in range(size):
+                thread = threading.Thread(
+                    None, _help, "tensorwright-fused", [self._offers], daemon=True
+                )
+                thread.start()
+                self._threads.append(thread.native_id or 0)
+
+    def post(self, offers: list[_Offer]) -> None:
+        # Linux tends to wake a thread on its waker's CPU, and moves it only after milliseconds.
+        if _current_cpu is not None and (cpu := _current_cpu()) != self._avoided_cpu:
+            self._avoided_cpu = cpu
+            with suppress(OSError):  # There is no other CPU, or this is not allowed.
+                for thread in self._threads:
+                    os.sched_setaffinity(thread, os.sched_getaffinity(0) - {cpu})
+        for offer in offers[: len(self._threads)]:
+            self._offers.put(offer)
+
+
+def _help(offers: SimpleQueue[_Offer | None]) -> None:
+    while (offer := offers.get()) is not None:
+        offer.take()
+    offers.put(None)  # For the next helper.

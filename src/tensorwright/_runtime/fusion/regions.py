@@ -84,6 +84,14 @@ def candidates(graph: ir.Graph, able: set[ir.Node]) -> list[Candidate]:
     return [_measured(nodes, levels[nodes[0]]) for nodes in ordered.values()]
 
 
+def stages(found: Sequence[Candidate]) -> list[list[Candidate]]:
+    """The candidates that can share a part."""
+    grouped: dict[object, list[Candidate]] = {}
+    for candidate in found:
+        grouped.setdefault(candidate.stage, []).append(candidate)
+    return list(grouped.values())
+
+
 def _levels(graph: ir.Graph, able: set[ir.Node]) -> dict[ir.Node, int]:
     """Numbers that never fall along an edge, and rise after each node that cannot share a loop."""
     levels: dict[ir.Node, int] = {}

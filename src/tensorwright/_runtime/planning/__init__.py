@@ -35,10 +35,11 @@ def compile_program(
         return _as_it_is(model, load_engine(engine), settings)
     engines = automatic_engines(prefer) if engine == "auto" else [load_engine(engine)]
     prepared = adapted(prepare(model), engines)
-    build = Planner(prepared, engines, settings).build
-    if engine == "auto":
-        return fusion.compile_with_regions(prepared, settings, build)
-    return build(())
+    if engine != "auto":
+        return Planner(prepared, engines, settings).build()
+    return fusion.compile_with_regions(
+        prepared, settings, lambda part, how: Planner(part, engines, how).build
+    )
 
 
 def _as_it_is(model: ir.Model, engine: Engine, settings: Settings) -> Program:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from tensorwright._engines.fused.codegen.blueprint import Blueprint
 from tensorwright._engines.fused.codegen.loops import KERNEL, assemble
+from tensorwright._errors import ModelError
 
 _KERNELS_KEPT = 256
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)  # Releases the GIL.
@@ -56,9 +57,13 @@ def _llvm() -> ModuleType:
 
 @cache
 def host() -> Processor:
-    """This machine's processor."""
+    """This machine's processor. Raises `ModelError` if it may not run compiled code."""
     with _llvm_lock:
-        llvm = _llvm()
+        try:
+            llvm = _llvm()
+            llvm.check_jit_execution()
+        except (ImportError, OSError) as error:
+            raise ModelError(f"The fused engine cannot compile code here: {error}") from error
         try:
             features = llvm.get_host_cpu_features().flatten()
         except RuntimeError:  # Some systems do not say, and then the name implies them.
