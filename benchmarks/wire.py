@@ -6,6 +6,7 @@ The timing runs in the tensorflow environment. Hydrosphere needs protobuf 3, so 
 process of its own, which takes its turns in the same rotation.
 """
 
+import dataclasses
 import os
 import pickle
 import subprocess
@@ -136,21 +137,14 @@ def measure(hydrosphere):
     for batch, calls in ((1, 200), (32, 3)):
         image = rng.random((batch, 3, 224, 224), np.float32)
         case = f"{batch}x3x224x224 float32"
-        peers = {
-            "plain copy": plain_copy(image),
-            "TensorFlow": tensorflow(image),
-            "onnx": onnx(image),
-        }
-        rows += compare(
-            f"{case}, raw",
-            ours(image, "tensorflow"),
-            peers,
-            calls,
-            7,
-            ("TensorFlow", "encode") if batch == 1 else None,
-        )
-        typed = ours(image, "hydrosphere3")
-        rows += compare(f"{case}, typed", typed, {"plain copy": peers["plain copy"]}, calls, 7)
+        raw, typed = ours(image, "tensorflow"), ours(image, "hydrosphere3")
+        # The copy has a rotation of its own: whoever follows a peer pays for the heap it trimmed.
+        copy = {"plain copy": plain_copy(image)}
+        rows += compare(f"{case}, raw", raw, copy, calls, 11)
+        rows += compare(f"{case}, typed", typed, copy, calls, 11)
+        peers = {"TensorFlow": tensorflow(image), "onnx": onnx(image)}
+        headline = ("TensorFlow", "encode") if batch == 1 else None
+        rows += compare(f"{case}, raw", raw, peers, calls, headline=headline)
     image = image[:1]
     peers = {
         "TensorFlow": tensorflow(image, "float_val"),
@@ -167,7 +161,8 @@ def measure(hydrosphere):
             "onnx": onnx(array, typed=True),
             "Hydrosphere": hydrosphere.ways(array),
         }
-        rows += compare(case, ours(array, "hydrosphere3"), peers)
+        headline = ("TensorFlow", "decode") if array.dtype == np.uint64 else None
+        rows += compare(case, ours(array, "hydrosphere3"), peers, headline=headline)
     texts = np.array(
         [f"item {number} größe" for number in rng.integers(10**9, size=10_000)], object
     )
@@ -204,6 +199,8 @@ def main(versions=("6", "7")):
             version, rows = pickle.loads(result.read_bytes())
         assert version.startswith(f"{wanted}."), f"protobuf {version} ran in place of {wanted}"
         print(f"protobuf {version}")
+        if wanted == "6":  # The chart shows one version.
+            rows = [dataclasses.replace(row, headline=False) for row in rows]
         save(f"wire-protobuf{wanted}", rows)
 
 

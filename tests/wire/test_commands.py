@@ -13,6 +13,7 @@ import pytest
 import tensorwright as tw
 from tensorwright._wire import FORMATS
 from tests.support.cli import tensorwright
+from tests.support.engines import NATIVE_ENGINES
 
 MODEL = """
 <ir_version: 10, opset_import: ["": 21]>
@@ -142,3 +143,17 @@ def test_run_refusals(arguments, message):
     finished = tensorwright("run", "signs.onnx", *arguments.split())
     assert finished.status == 1
     assert message in finished.err
+
+
+@pytest.mark.parametrize("engine", [*NATIVE_ENGINES, "fused"])
+def test_every_engine_takes_an_unaligned_view_of_a_message(engine):
+    text = (
+        '<ir_version: 10, opset_import: ["": 21]> g (float[n] x) => (float[n] y) { y = Add(x, x) }'
+    )
+    onnx.save(onnx.parser.parse_model(text), "twice.onnx")
+    values = np.arange(1000, dtype=np.float32)
+    data = tw.tensor(values).to_bytes("hydrosphere3")
+    assert not tw.Tensor.from_bytes(data, "hydrosphere3").numpy().flags.aligned
+    Path("x.hydrosphere3.pb").write_bytes(data)
+    succeed("run", "twice.onnx", "x=x.hydrosphere3.pb", "-o", "y.npy", "--engine", engine)
+    assert np.array_equal(np.load("y.npy"), 2 * values)

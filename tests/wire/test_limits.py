@@ -110,6 +110,14 @@ def test_nesting(format):
         tw.Tensor.from_bytes(data, format, limits=deepest)
 
 
+@pytest.mark.parametrize("value", [1.5, 7, "a", {"a": [1]}])
+def test_the_highest_rank(value):
+    tensor, limits = tw.tensor(value, shape=[1] * 64), tw.DecodeLimits(max_rank=64)
+    data = tensor.to_bytes("hydrosphere2")
+    assert tw.Tensor.from_bytes(data, "hydrosphere2", limits=limits) == tensor
+    assert tw.Tensor.from_json(tensor.to_json(), limits=limits) == tensor
+
+
 @pytest.mark.parametrize("bad", [{"max_rank": 65}, {"max_bytes": -1}, {"max_depth": 1.5}])
 def test_impossible_limits(bad):
     with pytest.raises(tw.InputError, match=next(iter(bad))):

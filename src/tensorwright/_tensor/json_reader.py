@@ -70,6 +70,8 @@ def parse_json(text: str | bytes) -> Any:
         )
     except RecursionError:
         raise DecodeError("The JSON is nested too deeply to parse.") from None
+    except json.JSONDecodeError as error:
+        raise DecodeError(f"Not valid JSON: {_syntax_problem(error)}.") from None
     except ValueError as error:
         raise DecodeError(f"Not valid JSON: {error}.") from None
 
@@ -118,7 +120,7 @@ class JsonReader:
                     f"The arrays at depth {len(dims)} have different lengths; a tensor's are equal."
                 )
             dims.append(len(values[0]))
-            self._limits._check_rank(len(dims) - (pairs and dims[-1] == 2 and len(dims) <= 64))
+            self._limits._check_rank(len(dims) - (pairs and dims[-1] == 2))
             values = list(itertools.chain.from_iterable(values))
         if type(None) in classes:
             raise DTypeError('A tensor has no null values. Write NaN as "NaN".')
@@ -144,7 +146,7 @@ class JsonReader:
         container = field._container if field else None
         if container is None:
             if field is None or field.dtype is Variant:
-                return value
+                return self._untyped(value, depth)
             return self.read(value, field, depth)[1]
         if container.kind == "optional":
             return None if value is None else self._content(value, container.element, depth)
@@ -156,9 +158,31 @@ class JsonReader:
         elements = (self._content(element, container.element, depth) for element in value.values())
         return dict(zip(keys, elements, strict=True))
 
+    def _untyped(self, value: Any, depth: int) -> Any:
+        if isinstance(value, list | dict):
+            self._limits._check_depth(depth + 1)
+        if isinstance(value, list):
+            return [self._untyped(element, depth + 1) for element in value]
+        if isinstance(value, dict):
+            return {key: self._untyped(element, depth + 1) for key, element in value.items()}
+        return float(value) if isinstance(value, float) else value
+
     def _spend(self, size: int) -> None:
         self._bytes += size
         self._limits._check_bytes(self._bytes)
+
+
+def _syntax_problem(error: json.JSONDecodeError) -> str:
+    if not error.doc.strip():
+        return "it is empty"
+    found = error.doc[error.pos : error.pos + 20]
+    problem = error.msg.removesuffix(" at")
+    if found[:1] in ("]", "}") and error.doc[: error.pos].rstrip().endswith(","):
+        problem = "a trailing comma"
+    place = f"line {error.lineno} column {error.colno}"
+    return f"{problem[0].lower()}{problem[1:]} at {place}, " + (
+        f"before {found!r}" if found else "where the text ends"
+    )
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -11,9 +11,8 @@ from tensorwright._tensor.incoming import Array, convert, object_array
 from tensorwright._wire import Record
 from tensorwright.dtypes import Map, Resource, String, Variant
 
-# Readers parse to float64 and round again. For this float32 alone, its shortest spelling then
-# gives its neighbour.
-_DOUBLE_ROUNDED = np.uint32(0x15AE43FD).view(np.float32)
+# Readers parse to float64 and round again. For the float32 0x15AE43FD, its shortest spelling
+# then gives its neighbour.
 _SHORTEST, _SAFE = b"7.038531e-26", b"7.0385307e-26"
 
 
@@ -39,11 +38,13 @@ def write_json(record: Record) -> bytes:
 
 
 def _numbers(array: Array) -> bytes:
-    text = _dump(np.require(np.atleast_1d(array), requirements=("C", "A")))
+    packed = np.ascontiguousarray(array)  # It also gives a scalar the axis that orjson needs.
+    text = _dump(packed if packed.flags.aligned else packed.copy())
     if array.dtype.kind == "f":
-        if array.itemsize == 4 and (np.abs(array) == _DOUBLE_ROUNDED).any():
+        if array.itemsize == 4:
             text = text.replace(_SHORTEST, _SAFE)
-        if special := array[~np.isfinite(array)].tolist():  # Each was written as null.
+        if b"null" in text:  # What orjson writes for NaN and infinities.
+            special = array[~np.isfinite(array)].tolist()
             text = text.replace(b"null", b'"%b"') % tuple(map(_special_name, special))
     return text if array.ndim else text[1:-1]
 

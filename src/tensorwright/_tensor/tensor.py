@@ -117,7 +117,7 @@ class Tensor(Generic[T_co]):
     def tolist(self) -> Any:
         """The elements as nested lists of Python values."""
         if self._dtype is Map:
-            maps = object_array([dict(fields) for fields in self._array.flat])
+            maps = object_array([dict(fields) for fields in self._array.ravel()])
             return maps.reshape(self._array.shape).tolist()
         if self._dtype is Variant:
             return _snapshot(self._array.item(), copy=False)
@@ -279,7 +279,7 @@ def to_record(source: Tensor[Any]) -> Record:
     """The plain form that the codecs write."""
     if source._dtype is not Map:
         return source._dtype, source._array
-    maps = [{name: to_record(value) for name, value in m.items()} for m in source._array.flat]
+    maps = [{name: to_record(value) for name, value in m.items()} for m in source._array.ravel()]
     return Map, object_array(maps).reshape(source._array.shape)
 
 
@@ -287,7 +287,7 @@ def from_record(record: Record) -> Tensor[Any]:
     """The tensor for what a codec read."""
     dtype, array = record
     if dtype is Map:
-        maps = ({name: from_record(value) for name, value in m.items()} for m in array.flat)
+        maps = ({name: from_record(value) for name, value in m.items()} for m in array.ravel())
         array = object_array(list(map(MappingProxyType, maps))).reshape(array.shape)
     return wrap(dtype, array)
 
@@ -393,7 +393,7 @@ def _maps(data: object, *, copy: bool) -> Array:
                 raise InputError(f"A map's keys are strings; got {name!r}.")
             yield name, tensor(value, copy=copy)
 
-    elements = [MappingProxyType(dict(frozen(element))) for element in nested.flat]
+    elements = [MappingProxyType(dict(frozen(element))) for element in nested.ravel()]
     return object_array(elements).reshape(nested.shape)
 
 
@@ -411,8 +411,9 @@ def _equal(left: Any, right: Any) -> bool:
         if left.shape != right.shape or left.dtype != right.dtype:
             return False
         if left.dtype.hasobject:
-            return all(map(_equal, left.flat, right.flat))
-        return bool(((left == right) | ((left != left) & (right != right))).all())
+            return all(map(_equal, left.ravel(), right.ravel()))
+        with np.errstate(invalid="ignore"):  # Signalling NaNs would warn.
+            return bool(((left == right) | ((left != left) & (right != right))).all())
     if isinstance(left, list) and isinstance(right, list):
         return len(left) == len(right) and all(map(_equal, left, right))
     if isinstance(left, Mapping) and isinstance(right, Mapping):

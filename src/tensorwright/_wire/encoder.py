@@ -88,7 +88,7 @@ def _maps(array: Array, format: Format, encoding: Encoding | None, depth: int) -
         return framing.delimited(_ENTRY_TAG, key + value)
 
     tag = format.typed_fields[Map].tag
-    elements = (b"".join([entry(*item) for item in element.items()]) for element in array.flat)
+    elements = (b"".join([entry(*item) for item in element.items()]) for element in array.ravel())
     return b"".join([framing.delimited(tag, element) for element in elements])
 
 

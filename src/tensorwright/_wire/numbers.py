@@ -19,7 +19,7 @@ class NumberCodec:
     def __init__(self, format: Format, dtype: type[DataType], field: ValueField) -> None:
         self.dtype = dtype
         self.field = field
-        self.is_raw = field is format.raw_field
+        self.is_raw = field == format.raw_field
         self.element = dtype.numpy
         self.shared_bits = format.packed_bits(dtype, self.is_raw)
         width = dtype._bits or 0
