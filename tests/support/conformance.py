@@ -7,6 +7,7 @@ import re
 import warnings
 from collections import Counter
 from typing import NamedTuple
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -14,6 +15,7 @@ import onnx
 from onnx import numpy_helper
 
 import tensorwright as tw
+from tensorwright._runtime import compiled, fusion, planning
 from tests.support.isolation import CRASH, run_isolated
 
 PASS, ROUNDING, WRONG, REFUSED = "pass", "rounding", "wrong", "refused"
@@ -38,6 +40,27 @@ def onnxruntime(model):
 
 def openvino(model):
     return tw.Session(model, "openvino", threads=1)
+
+
+def reference(model):
+    return tw.Session(model, "reference")
+
+
+def without_fusion():
+    """A context in which `"auto"` plans as if there were no fused engine."""
+    return mock.patch.object(
+        fusion, "compile_with_regions", lambda model, settings, plan: plan(model, settings)(())
+    )
+
+
+def tuned_to_openvino(model):
+    """`"auto"`, after tuning has found OpenVINO the faster engine."""
+
+    def plan(model, engine, settings, **_):
+        return planning.compile_program(model, engine, settings, prefer="openvino")
+
+    with mock.patch.object(compiled, "compile_program", plan), without_fusion():
+        return tw.Session(model, threads=1)
 
 
 @functools.cache

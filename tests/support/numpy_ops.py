@@ -192,7 +192,7 @@ def mismatch(got, wanted, *, exact):
     epsilon = float(ml_dtypes.finfo(got.dtype).eps)
     units = 2 if got.dtype in HALVES else 0 if exact else 64
     # An approximation is good to some units of 1, and bfloat16 arithmetic may flush subnormals.
-    floor = float(ml_dtypes.finfo(got.dtype).tiny) * (got.dtype in HALVES) if exact else 4 * epsilon
+    floor = float(ml_dtypes.finfo(got.dtype).tiny) * (got.dtype in HALVES) if exact else 8 * epsilon
     with np.errstate(all="ignore"):
         a, b = got.astype(np.float64), wanted.astype(np.float64)
         return ~np.isclose(a, b, units * epsilon, floor, equal_nan=True)

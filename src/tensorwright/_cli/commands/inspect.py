@@ -13,6 +13,7 @@ from tensorwright._cli import options
 from tensorwright._cli.terminal import print_table, say
 from tensorwright._extras import require
 from tensorwright._model import Model, load
+from tensorwright._runtime.session import Session
 from tensorwright._tensor import Field
 
 
@@ -20,10 +21,19 @@ def command(
     model: options.ModelArgument,
     as_json: options.Json = False,
     view: Annotated[bool, typer.Option("--view", help="Open the graph in Netron.")] = False,
+    plan: Annotated[
+        bool, typer.Option("--plan", help="Compile it, and say which engine runs what, and why.")
+    ] = False,
+    engine: options.Engine = "auto",
+    device: options.Device = "cpu",
 ) -> None:
     """Show a model's signature, opsets, operators and size."""
     loaded = load(model)
     summary = _summary(loaded)
+    if plan:
+        with Session(loaded, engine, device) as session:
+            parts = [{"engine": part.engine, "nodes": part.nodes} for part in session.backend]
+            summary["plan"] = {"parts": parts, "explanation": session.explain()}
     if as_json:
         print(json.dumps(summary, indent=2))
     else:
@@ -84,6 +94,8 @@ def _print(model: Model, summary: dict[str, Any]) -> None:
         say(f"Producer: {summary['producer']}")
     for key, value in summary["metadata"].items():
         say(f"Metadata {key}: {value:.200}")
+    if "plan" in summary:
+        say(f"\n{summary['plan']['explanation']}")
 
 
 def _view(model: Model) -> None:

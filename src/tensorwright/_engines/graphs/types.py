@@ -56,8 +56,8 @@ def bindings(node: ir.Node) -> frozenset[tuple[str, bool, str]]:
     """The type variables of a standard node, each with a type that it is known to take."""
     inputs, outputs = _formals(node.domain, node.op_type, node.version or 1)
     return frozenset(
-        (*formal, spelled)
-        for formal, value in (*pair(inputs, node.inputs), *pair(outputs, node.outputs))
+        (variable, uniform, spelled)
+        for (variable, uniform), value in (*pair(inputs, node.inputs), *pair(outputs, node.outputs))
         if (spelled := spell(value.type))
     )
 

@@ -63,7 +63,20 @@ def _to_sub_byte_integer(node: ir.Node) -> bool:
     return floating and target in (T.INT4, T.UINT4, T.INT2, T.UINT2)
 
 
+def _gathers_rows_of_strings(node: ir.Node) -> bool:
+    sizes, axis = dims(node.inputs[0]), attribute(node, "axis", 0)
+    last = axis == -1 or (sizes is not None and axis == len(sizes) - 1)
+    return node.outputs[0].dtype == T.STRING and not last
+
+
+def _may_sum_no_unsigned(node: ir.Node) -> bool:
+    unsigned = node.outputs[0].dtype in (T.UINT32, T.UINT64)
+    return unsigned and not (dims(node.inputs[0]) or (None,))[-1]
+
+
 FAULTS = (
+    Fault("Gather", _gathers_rows_of_strings, "it copies only the first string of each row"),
+    Fault("MatMul", _may_sum_no_unsigned, "it fails on unsigned operands of inner size 0"),
     Fault(
         "Sign",
         lambda node: node.outputs[0].dtype in (T.FLOAT16, T.BFLOAT16),

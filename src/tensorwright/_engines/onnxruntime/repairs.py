@@ -17,6 +17,7 @@ from tensorwright._engines.graphs.nodes import (
     words,
 )
 from tensorwright._engines.graphs.types import FLOATS, T
+from tensorwright._engines.onnxruntime.hazards import defuse, hazards
 
 FIRST_OPSET = 11
 """The repairs are written with the operators of this opset."""
@@ -194,12 +195,14 @@ def repair_for(node: ir.Node) -> Repair | None:
 
 def repaired(model: ir.Model) -> tuple[ir.Model, list[str]]:
     """The model with its repairs, which is a copy if it needs any, and a line on each kind."""
-    if not any(map(repair_for, walk(model.graph))):
+    if not any(repair_for(node) or hazards(node) for node in walk(model.graph)):
         return model, []
-    model = model.clone()
-    needed = [(node, repair) for node in walk(model.graph) if (repair := repair_for(node))]
-    counts = Counter((node.op_type, repair.fault) for node, repair in needed)
-    for node, repair in needed:
-        op = Editor(node)
-        op.replace(repair.rewrite(op))
-    return model, [f"{name} x{count} mended: {fault}" for (name, fault), count in counts.items()]
+    model, notes = model.clone(), []
+    for node, repair in [(node, repair_for(node)) for node in walk(model.graph)]:
+        notes += [(node.op_type, f"raises if an input {fault}") for _, fault in hazards(node)[:1]]
+        defuse(node)
+        if repair:
+            notes.append((node.op_type, f"mended: {repair.fault}"))
+            op = Editor(node)
+            op.replace(repair.rewrite(op))
+    return model, [f"{name} x{count} {what}" for (name, what), count in Counter(notes).items()]

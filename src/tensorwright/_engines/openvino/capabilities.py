@@ -16,6 +16,7 @@ from tensorwright._engines.graphs.nodes import (
     constant,
     dims,
     is_constant,
+    is_heavy,
     operand,
     operator,
     schema,
@@ -37,7 +38,7 @@ class Rule:
 
     operators: str
     types: frozenset[ir.DataType]
-    """Of the first input and the first output."""
+    """Of the first input."""
     attributes: str = ""
     """Those that may have any value. All others must be in `choices`, or have their default."""
     choices: Mapping[str, tuple[object, ...]] = field(default_factory=dict)
@@ -67,14 +68,17 @@ def _uses(*positions: int) -> Callable[[ir.Node], bool]:
     return lambda node: any(operand(node, position) is not None for position in positions)
 
 
-def _mixes_types(node: ir.Node) -> bool:
-    return len({value.dtype in INTEGERS for value in node.inputs if value is not None}) > 1
+def _counts_in_fractions(node: ir.Node) -> bool:
+    start, step = constant(node.inputs[0]), constant(node.inputs[2])
+    whole = start is not None and step is not None and start % 1 == 0 and step == 1
+    return node.outputs[0].dtype == T.FLOAT and not whole
 
 
 _WINDOW = "auto_pad kernel_shape pads strides"
 _REDUCTION = "axes keepdims noop_with_empty_axes"
 _RECURRENT = "direction hidden_size"
 _CROPS = (_crops, "a negative pad that exceeds its axis kills the process")
+_SELECTS_BOOLEANS = (lambda node: node.outputs[0].dtype == T.BOOL, "it cannot select Booleans")
 _DILATED_SAME = (
     lambda node: _dilated(node) and _same_padding(node),
     "it misplaces dilated windows under SAME padding",
@@ -82,7 +86,8 @@ _DILATED_SAME = (
 
 RULES = (
     # Moving data.
-    Rule("Identity Shape Size Expand Where", ANY_TYPE, "start end", keeps_nan=True),
+    Rule("Identity Shape Size Expand", ANY_TYPE, "start end", keeps_nan=True),
+    Rule("Where", ANY_TYPE, keeps_nan=True, unless=(_SELECTS_BOOLEANS,)),
     Rule(
         "Constant ConstantOfShape", ANY_TYPE, "value value_int value_ints value_float value_floats"
     ),
@@ -105,15 +110,17 @@ RULES = (
     Rule("DepthToSpace", NUMBER, "blocksize mode", keeps_nan=True),
     Rule("SpaceToDepth", NUMBER, "blocksize", keeps_nan=True),
     Rule("Cast", ANY_TYPE, "to saturate round_mode"),
-    Rule("Range", INDEX),
+    Rule("Range", INDEX | {T.FLOAT}, unless=((_counts_in_fractions, "it rounds the length"),)),
     Rule("NonZero", ANY_TYPE),
     # Element by element.
-    Rule("Add Sub Mul Div Neg Abs Sum", NUMBER, keeps_nan=True),
+    Rule("Add Sub Mul Neg Abs Sum", NUMBER, keeps_nan=True),
+    Rule("Div", FLOAT | INDEX, keeps_nan=True),
     Rule("Mean Reciprocal Sqrt Floor Ceil Round", FLOAT, keeps_nan=True),
-    Rule("Mod", INTEGERS, "fmod"),
+    Rule("Mod", INDEX, "fmod"),
     Rule("Pow", FLOAT),
     Rule("Min Max Clip Relu Sign", NUMBER, "min max"),
-    Rule("Equal Less LessOrEqual Greater GreaterOrEqual", ANY_TYPE, keeps_nan=True),
+    Rule("Equal Less", ANY_TYPE, keeps_nan=True),
+    Rule("Greater LessOrEqual GreaterOrEqual", NUMBER),
     Rule("IsNaN IsInf", ANY_TYPE, "detect_negative detect_positive", keeps_nan=True),
     Rule("And Or Xor Not", ANY_TYPE),
     Rule("BitwiseAnd BitwiseOr BitwiseXor", INTEGERS),
@@ -127,7 +134,6 @@ RULES = (
     Rule("ReduceMax ReduceMin", NUMBER, _REDUCTION, fixed=(1,)),
     Rule("ReduceMean ReduceL2 ReduceLogSum", FLOAT, _REDUCTION, fixed=(1,)),
     Rule("ArgMax ArgMin", NUMBER, "axis keepdims select_last_index"),
-    Rule("TopK", NUMBER, "axis k largest", fixed=(1,)),
     Rule("CumSum", NUMBER, "exclusive reverse", fixed=(1,)),
     Rule("Softmax LogSoftmax", FLOAT, "axis"),
     # Layers.
@@ -135,14 +141,13 @@ RULES = (
     Rule("Gemm", FLOAT, "alpha beta transA transB"),
     Rule("Einsum", FLOAT, "equation"),
     Rule("Conv", FLOAT, f"{_WINDOW} dilations group"),
-    Rule("ConvTranspose", FLOAT, f"{_WINDOW} dilations group output_padding output_shape"),
+    Rule("ConvTranspose", FLOAT, "kernel_shape pads strides dilations group output_padding"),
     Rule("MaxPool", FLOAT, f"{_WINDOW} dilations", outputs=1, unless=(_DILATED_SAME,)),
     Rule("AveragePool", FLOAT, f"{_WINDOW} count_include_pad"),
     Rule("GlobalAveragePool GlobalMaxPool", FLOAT),
     Rule("BatchNormalization", FLOAT, "epsilon momentum", outputs=1),
     Rule("InstanceNormalization", FLOAT, "epsilon"),
     Rule("LayerNormalization", FLOAT, "axis epsilon", outputs=1),
-    Rule("LRN", FLOAT, "alpha beta bias size"),
     Rule("Dropout", FLOAT, "ratio seed", outputs=1, unless=((_uses(2), "it never trains"),)),
     Rule(
         "LSTM GRU RNN",
@@ -159,10 +164,11 @@ RULES = (
         "mode nearest_mode cubic_coeff_a",
         {"coordinate_transformation_mode": ("asymmetric", "align_corners", "pytorch_half_pixel")},
     ),
-    Rule("GridSample", FLOAT, "align_corners mode padding_mode"),
+    Rule("GridSample", FLOAT, "align_corners mode", {"padding_mode": ("border",)}),
     Rule("RandomNormal RandomNormalLike", FLOAT, "dtype mean scale seed shape", keeps_nan=True),
 )
 RULE_FOR = {name: rule for rule in RULES for name in words(rule.operators)}
+_TAKES_EMPTY = words("Identity Shape Size Cast Concat Slice Constant ConstantOfShape")
 _BOUND_CARRIERS = words("Identity Unsqueeze Squeeze Reshape Concat")
 
 
@@ -194,7 +200,8 @@ def _type_refusal(node: ir.Node, rule: Rule) -> str | None:
             return "it computes float64 in 32 bits"
         if dtype not in (rule.types if value in node.inputs[:1] else ANY_TYPE):
             return f"{dtype.name.lower()} is not on its allow-list for the operator"
-        if 0 in (dims(value) or ()) and not is_constant(value):
+        empty = 0 in (dims(value) or ()) and not is_constant(value)
+        if empty and node.op_type not in _TAKES_EMPTY:
             return "it mishandles tensors that are known to be empty"
     return None
 
@@ -220,9 +227,13 @@ def _operand_refusal(node: ir.Node, rule: Rule) -> str | None:
     if rule.outputs and any(v.uses() or v.is_graph_output() for v in node.outputs[rule.outputs :]):
         return "only its first output is on the allow-list"
     for position, value in enumerate(node.inputs):
-        too_wide = value is not None and is_constant(value) and _too_wide(constant(value), value)
+        too_wide = (
+            value is not None and value.dtype in INTEGERS and _too_wide(constant(value), value)
+        )
         if too_wide and not _only_bounds_slices(node, position):
             return "it cuts integer constants to 32 bits"
+        if not rule.keeps_nan and not is_heavy(node) and _is_not_finite(node, position):
+            return "it mishandles a constant that is NaN or infinite"
     if node.op_type in ("Constant", "ConstantOfShape"):
         fill = attribute(node, "value")
         content = constant(node.outputs[0]) if fill is None else fill.numpy()
@@ -231,11 +242,20 @@ def _operand_refusal(node: ir.Node, rule: Rule) -> str | None:
     return None
 
 
+def _is_not_finite(node: ir.Node, position: int) -> bool:
+    value = node.inputs[position]
+    content = constant(value) if value is not None and value.dtype in FLOAT else None
+    if content is None or (node.op_type == "Cast" and node.outputs[0].dtype in FLOAT):
+        return False
+    open_bound = node.op_type == "Clip" and position > 0
+    return bool(np.isnan(content).any() if open_bound else not np.isfinite(content).all())
+
+
 def _too_wide(content: np.ndarray | None, value: ir.Value) -> bool:
-    if content is None or value.dtype not in (T.INT64, T.UINT64, T.UINT32):
+    if content is None or value.dtype not in (T.INT32, T.INT64, T.UINT32, T.UINT64):
         return False
     low, high = stored_range(content)
-    return low < -INT32_MAX - 1 or high > INT32_MAX
+    return low < -INT32_MAX or high > INT32_MAX
 
 
 def _only_bounds_slices(node: ir.Node, position: int) -> bool:

@@ -1,6 +1,7 @@
 """Compiling a model on OpenVINO, at the precision that the model asks for."""
 
 import functools
+import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,12 +12,15 @@ from tensorwright._engines.cancellation import Cancellation
 from tensorwright._engines.native import describe, import_engine, parse_device
 from tensorwright._engines.openvino.capabilities import refusal
 from tensorwright._engines.openvino.checks import Guarded
-from tensorwright._engines.openvino.executable import ELEMENT_TYPES, RequestPool
+from tensorwright._engines.openvino.executable import ELEMENT_TYPES, FORKED, RequestPool
 from tensorwright._engines.openvino.guards import Guards
 from tensorwright._engines.openvino.rounding import must_be_exact
 from tensorwright._engines.protocol import Executable, Feeds, Safeguarded, Settings
 from tensorwright._errors import Error, ModelError, listing
 from tensorwright._model.writing import staged
+
+# It compiles kernels for each new shape, and its default of 5,000 takes over 500 MB.
+_MOST_KERNELS_CACHED = 1024
 
 
 class OpenVino:
@@ -34,10 +38,16 @@ class OpenVino:
         model = model.clone()
         exact = must_be_exact(model.graph)
         guards = Guards(model, watch_loaded=self._watch_loaded)
-        for value in guards.kept:
-            value.type = ir.TensorType(ir.DataType.INT64)
-        model.graph.outputs.extend([v for v in (*exact, *guards.kept) if not v.is_graph_output()])
+        model.graph.outputs.extend([value for value in exact if not value.is_graph_output()])
         assertions, inputs = guards.assertions, list(guards.inputs.values())
+        for value, guard in guards.inputs.items():
+            if value.const_value is not None and (
+                breach := guard.breach(value.const_value.numpy())
+            ):
+                raise ModelError(
+                    f"OpenVINO cannot take the default of {value.name!r}: it {breach}."
+                )
+        assertions.report_from(model.graph)
         try:
             executable = _open(model, settings, true_division=True)
         except ModelError as error:
@@ -45,9 +55,7 @@ class OpenVino:
                 raise ModelError(f"OpenVINO cannot run the model: {message}.") from error
             raise
         notes = [str(guard) for guard in inputs if str(guard)]
-        notes += [f"checks inside the graph: {len(assertions.messages)}"] * bool(
-            assertions.messages
-        )
+        notes += [f"checks inside the graph: {len(assertions)}"] * bool(assertions)
         notes += [f"results kept exactly rounded: {len(exact)}"] * bool(exact)
         return Safeguarded(Guarded(executable, inputs, assertions), notes, guarded=True)
 
@@ -109,20 +117,31 @@ class _WithDefaults:
 
 
 @functools.cache
+def _core_and_owner() -> tuple[Any, int]:
+    return import_engine("openvino").Core(), os.getpid()
+
+
 def _core() -> Any:
-    return import_engine("openvino").Core()
+    core, owner = _core_and_owner()
+    if owner != os.getpid():
+        raise ModelError(FORKED)
+    return core
 
 
 def _compile(model: ir.Model, settings: Settings, *, true_division: bool) -> Executable:
     ov = import_engine("openvino")
     device = _device(settings.device)
-    try:
+
+    def compile_model() -> tuple[Any, bool]:
         with staged(model) as source:
             graph = _core().read_model(source)
             if true_division:
                 _keep_divisions(graph)
             compiled = _core().compile_model(graph, device, _properties(device, settings))
-        return RequestPool(ov, compiled, model)
+        return compiled, graph.is_dynamic()
+
+    try:
+        return RequestPool(ov, compile_model, model, settings.streams)
     except Error:
         raise
     except Exception as error:
@@ -146,6 +165,7 @@ def _properties(device: str, settings: Settings) -> dict[str, object]:
     if device == "CPU":
         # Pinned threads of two sessions, or two processes, would fight over the same cores.
         properties |= {"INFERENCE_NUM_THREADS": settings.threads, "ENABLE_CPU_PINNING": False}
+        properties["CPU_RUNTIME_CACHE_CAPACITY"] = str(_MOST_KERNELS_CACHED)
     return properties
 
 

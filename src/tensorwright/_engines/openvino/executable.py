@@ -1,17 +1,25 @@
 """Running a compiled OpenVINO model from many threads."""
 
 import contextlib
-from collections.abc import Sequence
+import queue
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from tensorwright._engines.cancellation import Cancellation
+from tensorwright._engines.forking import abandon, watch_forks
 from tensorwright._engines.native import describe, numpy_lacks, pack, unpack
 from tensorwright._engines.protocol import Feeds
 from tensorwright._errors import Error, ModelError, RunError
 
+FORKED = (
+    "OpenVINO cannot run in a process that was forked after it had started. Use the "
+    '"spawn" start method, or engine="auto".'
+)
+_POLL_SECONDS = 0.005
 ELEMENT_TYPES = {
     ir.DataType.BOOL: "boolean",
     ir.DataType.FLOAT16: "f16",
@@ -43,42 +51,121 @@ class _Port(NamedTuple):
     """OpenVINO shows such a tensor's bytes under a false NumPy dtype."""
 
 
-class RequestPool:
-    """Gives each call in flight a request of its own, since a request holds its call's data."""
+class _Compilation:
+    """A compiled model, with a request for each call in flight, since one holds its call's data."""
 
-    def __init__(self, ov: Any, compiled: Any, model: ir.Model) -> None:
-        self.native = compiled
-        self._ov = ov
-        self._idle: list[Any] = []
+    def __init__(self, native: Any, dynamic: bool) -> None:
+        self.native, self.dynamic = native, dynamic
+        self.idle: list[Any] = []
+        self.busy: set[Any] = set()
+        self.spoilt = False
+
+    def is_sound(self) -> bool:
+        """Whether no call has failed on it, not even one whose thread has yet to notice."""
+        try:
+            for request in tuple(self.busy):
+                request.wait_for(0)
+        except RuntimeError:
+            self.spoilt = True
+        return not self.spoilt
+
+
+class RequestPool:
+    """Runs calls on a compiled model, and compiles it again after one fails or is cancelled.
+
+    A call that stops midway leaves some nodes with its shapes, and OpenVINO then gives the next
+    call results of the wrong shape, with no error. `compile_model` also says whether any shape can
+    vary, since a model of fixed shapes comes to no harm.
+    """
+
+    def __init__(
+        self, ov: Any, compile_model: Callable[[], tuple[Any, bool]], model: ir.Model, streams: int
+    ) -> None:
+        self._ov, self._compile = ov, compile_model
+        compiled, dynamic = compile_model()
+        self._current: _Compilation | None = _Compilation(compiled, dynamic)
         fed = [value for value in model.graph.inputs if value.const_value is None]
         self._inputs = _ports(ov, fed, compiled.inputs)
         self._outputs = _ports(ov, model.graph.outputs, compiled.outputs)
+        self._lock = threading.Lock()
+        # Calls wait here, since one in OpenVINO's own queue would start right after a failure.
+        self._turns: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(streams):
+            self._turns.put(None)
+        self._forked = False
+        watch_forks(self)
+
+    @property
+    def native(self) -> object:
+        return self._current and self._current.native
 
     def run(
         self, feeds: Feeds, outputs: Sequence[str], cancellation: Cancellation | None
     ) -> list[Any]:
+        if self._forked:
+            raise RunError(FORKED)
+        self._await_turn(cancellation)
         try:
-            request = self._take()
-            for name, port in self._inputs.items():
-                request.set_input_tensor(port.position, self._tensor(feeds[name], port))
-            _infer(request, cancellation)
-            results = [_fetch(request, self._outputs[name]) for name in outputs]
+            while (results := self._attempt(feeds, outputs, cancellation)) is None:
+                pass
         except Error:
             raise
         except Exception as error:
             raise RunError(f"OpenVINO failed: {describe(error)}") from error
-        self._idle.append(request)  # One that failed is dropped, with whatever state it was in.
+        finally:
+            self._turns.put(None)
         return results
 
     def close(self) -> None:
-        self._idle.clear()
-        self.native = None
+        self._current = None
 
-    def _take(self) -> Any:
+    def after_fork(self) -> None:
+        self._forked = True
+        abandon(self._current)
+
+    def _await_turn(self, cancellation: Cancellation | None) -> None:
+        if cancellation is None:
+            return self._turns.get()
+        while True:
+            cancellation.check()
+            with contextlib.suppress(queue.Empty):
+                return self._turns.get(timeout=_POLL_SECONDS)
+
+    def _sound_compilation(self) -> _Compilation:
+        with self._lock:
+            current = self._current
+            assert current is not None
+            if current.spoilt:
+                fresh = self._compile() if current.dynamic else (current.native, False)
+                self._current = current = _Compilation(*fresh)
+            return current
+
+    def _attempt(
+        self, feeds: Feeds, outputs: Sequence[str], cancellation: Cancellation | None
+    ) -> list[Any] | None:
+        """The results, or `None` if another call's failure may have touched them."""
+        current = self._sound_compilation()
         try:
-            return self._idle.pop()
+            request = current.idle.pop()
         except IndexError:
-            return self.native.create_infer_request()
+            request = current.native.create_infer_request()
+        for name, port in self._inputs.items():
+            request.set_input_tensor(port.position, self._tensor(feeds[name], port))
+        current.busy.add(request)
+        try:
+            _infer(request, cancellation)
+        except BaseException as error:
+            second, current.spoilt = current.spoilt, True
+            if second and isinstance(error, RuntimeError):
+                return None
+            raise
+        finally:
+            current.busy.discard(request)
+        if not current.is_sound():
+            return None
+        results = [_fetch(request, self._outputs[name]) for name in outputs]
+        current.idle.append(request)
+        return results
 
     def _tensor(self, array: Any, port: _Port) -> Any:
         """A copy, because a request keeps a shared buffer and may later write into it."""

@@ -17,7 +17,7 @@ MOST_ELEMENTS = 2**30 - 1
 """The largest tensor that the guards allow for. Twice a size then still fits in 32 bits."""
 
 _FIRST_INPUT = words("""Identity Reshape Flatten Transpose Squeeze Unsqueeze Tile Expand Slice Split
-    Gather GatherElements GatherND DepthToSpace SpaceToDepth ReduceMax ReduceMin TopK""")
+    Gather GatherElements GatherND DepthToSpace SpaceToDepth ReduceMax ReduceMin""")
 _POSITIONS = words("Size NonZero ArgMax ArgMin")
 
 
@@ -31,7 +31,7 @@ def held_range(dtype: ir.DataType | None) -> Range:
     if dtype is None or dtype == T.BOOL:
         return 0, 1
     limits = np.iinfo(dtype.numpy())
-    return max(limits.min, -INT32_MAX - 1), min(limits.max, INT32_MAX)
+    return max(limits.min, -INT32_MAX), min(limits.max, INT32_MAX)
 
 
 def within(inner: Range, outer: Range) -> bool:
@@ -49,7 +49,7 @@ def result_range(output: ir.Value, known: Callable[[ir.Value], Range]) -> Range:
     node = output.producer()
     assert node is not None
     name, operands = node.op_type, [value for value in node.inputs if value is not None]
-    if name in _POSITIONS or (name == "TopK" and output.index() == 1):
+    if name in _POSITIONS:
         return 0, MOST_ELEMENTS
     if name in _FIRST_INPUT:
         return known(operands[0])

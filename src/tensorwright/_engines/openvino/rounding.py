@@ -12,9 +12,9 @@ from tensorwright._engines.graphs.types import FLOATS
 _ARITHMETIC = words("Add Sub Mul Div Sum Mean Sqrt Reciprocal LeakyRelu PRelu")
 _SELECTING = words("""Identity Reshape Flatten Transpose Squeeze Unsqueeze Tile Expand Slice Split
     Concat Where Gather GatherElements GatherND ScatterND ScatterElements Pad Trilu DepthToSpace
-    SpaceToDepth Cast Neg Abs Min Max Clip Relu ReduceMax ReduceMin MaxPool GlobalMaxPool TopK
+    SpaceToDepth Cast Neg Abs Min Max Clip Relu ReduceMax ReduceMin MaxPool GlobalMaxPool
     Dropout Floor Ceil Round Sign ThresholdedRelu""")
-_FLOAT_STEPS = words("Floor Ceil Round Sign ThresholdedRelu TopK Resize GridSample")
+_FLOAT_STEPS = words("Floor Ceil Round Sign ThresholdedRelu Resize GridSample")
 _SHAPE_READERS = words("Shape Size RandomNormalLike")
 
 

@@ -32,14 +32,21 @@ def adapt(model: ir.Model, engines: Sequence[CheckedEngine]) -> None:
 def _rewrite(model: ir.Model, node: ir.Node, engine: CheckedEngine, depth: int) -> bool:
     if is_control_flow(node) or not depth:
         return False
-    for how, fragment in rewrites(model, node):
+
+    def succeeds(how: str, fragment: ir.Model, further: int) -> bool:
         refused = engine.refusals(list(walk(fragment.graph)))
-        # A conversion gets one further step at most, or versions would be tried in circles.
-        rest = min(depth - 1, 1) if how.startswith("converted") else depth - 1
-        if all(_rewrite(fragment, inner, engine, rest) for inner in refused):
+        if suits := all(_rewrite(fragment, inner, engine, further) for inner in refused):
             _splice(node, how, fragment)
+        return suits
+
+    conversions = []
+    for how, fragment in rewrites(model, node):
+        is_conversion = how.startswith("converted")
+        if succeeds(how, fragment, 0 if is_conversion else depth - 1):
             return True
-    return False
+        conversions += [(how, fragment)] * is_conversion
+    # A conversion moves the whole model, so one that needs another rewrite is the last resort.
+    return depth > 1 and any(succeeds(how, fragment, 1) for how, fragment in conversions)
 
 
 def _splice(node: ir.Node, how: str, fragment: ir.Model) -> None:

@@ -40,7 +40,7 @@ class ControlFlow:
 
     def __init__(self, model: ir.Model, node: ir.Node, plan: Callable[[ir.Model], Program]) -> None:
         self._node = node
-        self._constants = {v.name: constant(v) for v in node.inputs if v and is_constant(v)}
+        self._constants: dict[str | None, Any] = {v.name: constant(v) for v in node.inputs if v and is_constant(v)}
         self._defaults = {
             value.name: value.const_value.numpy()
             for value in reads(node)
@@ -56,7 +56,7 @@ class ControlFlow:
     def run(
         self, feeds: Feeds, outputs: Sequence[str], cancellation: Cancellation | None
     ) -> list[Any]:
-        node, outer = self._node, {**self._constants, **self._defaults, **feeds}
+        node, outer = self._node, self._constants | self._defaults | feeds
 
         def call(body: str, arguments: Sequence[Any]) -> list[Any]:
             if cancellation is not None:

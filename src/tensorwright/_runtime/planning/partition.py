@@ -1,6 +1,6 @@
 """Cutting a graph into as few parts as can run one after another."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -9,7 +9,7 @@ import onnx_ir as ir
 from tensorwright._engines.graphs.nodes import opsets, overlap, reads
 from tensorwright._errors import ModelError
 
-Place = TypeVar("Place", bound=Hashable)
+Place = TypeVar("Place")
 _BEAM = 4
 
 
@@ -52,7 +52,8 @@ def _search(units: Sequence[Unit[Place]]) -> list[tuple[Place, list[int]]]:
 
     def extend(progress: _Progress[Place], place: Place) -> _Progress[Place]:
         waiting, stack = progress.waiting.copy(), progress.ready.copy()
-        members, left, span = [], [], overlap([])
+        members: list[int] = []
+        left, span = [], overlap([])
         while stack:
             index = stack.pop()
             shared = overlap([span, spans[index]])

@@ -70,6 +70,7 @@ class Planner:
                 self._on_device[name] = engines_with(name, engines, describe(node))
         self._engines = sorted(engines, key=lambda e: e not in self._on_device[settings.device])
         self._refused: dict[CheckedEngine, dict[ir.Node, str]] = {}
+        self._warned_of: set[ir.Node] = set()
 
     def build(self, regions: Sequence[Region] = ()) -> Program:
         """Compile the model, with each of `regions` as a part of its own."""
@@ -206,7 +207,8 @@ class Planner:
                 self._refused[engine][node] = f"compiling it failed ({str(error).rstrip('.')})"
             raise _CompileFailed from error
         others = [other for other in self._engines if other is not engine]
-        if engine.name == _SLOW and others and nodes:
+        if engine.name == _SLOW and others and not self._warned_of.issuperset(nodes):
+            self._warned_of.update(nodes)
             _log.warning(
                 "The slow reference engine runs %s, which no native engine computes correctly. "
                 "explain() says why.",

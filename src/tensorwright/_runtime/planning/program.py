@@ -27,7 +27,7 @@ class Program(Executable, Protocol):
         """Which engine runs what, and why."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Region:
     """Nodes of a prepared model that are to be one part, on an engine of the caller's choice."""
 

@@ -1,6 +1,7 @@
 """Other ways to write one node. Each is a small model with the node's input and output names."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import onnx
 import onnx.inliner
@@ -54,7 +55,7 @@ def converted(model: ir.Model, node: ir.Node, opset: int) -> ir.Model | None:
 
 def expanded(model: ir.Model, node: ir.Node) -> ir.Model | None:
     """The body that the standard defines the node's operator by, if it has one."""
-    definition = None if operator(node) in _UNSOUND_DEFINITIONS else schema(node)
+    definition: Any = None if operator(node) in _UNSOUND_DEFINITIONS else schema(node)
     if not definition or not (definition.has_function or definition.has_context_dependent_function):
         return None
 

@@ -1,0 +1,46 @@
+"""Inputs on which a kernel of ONNX Runtime's kills the process, turned into errors."""
+
+import onnx_ir as ir
+
+from tensorwright._engines.graphs.editing import Editor
+from tensorwright._engines.graphs.nodes import constant, dims, operand, operator
+from tensorwright._engines.graphs.types import T
+
+_NOT_EMPTY = {"LSTM": (0, 1, 2), "GRU": (0, 1, 2), "Unique": (0,), "STFT": (2,)}
+_POSITIVE = {"STFT": (1, 3)}
+
+
+def hazards(node: ir.Node) -> list[tuple[int, str]]:
+    """The positions of the inputs that a call could make fatal, and what would be wrong."""
+    name = operator(node)
+    filled = _NOT_EMPTY.get(name, ())
+    if name == "InstanceNormalization" and node.outputs[0].dtype == T.FLOAT16:
+        filled = (0,)
+    if name == "Unique" and "axis" not in node.attributes:
+        filled = ()
+    found = [
+        (position, "is empty")
+        for position in filled
+        if (value := operand(node, position)) and not all(dims(value) or [value.shape is not None])
+    ]
+    for position in _POSITIVE.get(name, ()):
+        stored = constant(value := operand(node, position))
+        if value is not None and (stored is None or (stored < 1).any()):
+            found.append((position, "is not positive"))
+    return found
+
+
+def defuse(node: ir.Node) -> None:
+    """Make each such input wait for a gather that is out of range if the input is fatal."""
+    op = Editor(node)
+    for position, fault in hazards(node):
+        value = node.inputs[position]
+        amount = op("Size", value) if fault == "is empty" else op("Cast", value, to=int(T.INT64))
+        fatal = op("Less", op("Cast", amount, to=int(T.FLOAT)), op.constant(1, T.FLOAT))
+        zero = op("Gather", op.constant([0]), op("Cast", fatal, to=int(T.INT64)))
+        gather = zero.producer()
+        assert gather is not None
+        gather.name = f"{gather.name}: input {position} of {node.op_type} {fault}"
+        checked = op("Reshape", value, op("Add", op("Shape", value), zero))
+        checked.type = value.type if value else None
+        node.replace_input_with(position, checked)
