@@ -1,4 +1,4 @@
-"""Classify handwritten digits that the model has never seen, on both engines."""
+"""Wrap a digit classifier so that it takes raw images, and run it on both engines."""
 
 import time
 from importlib.util import find_spec
@@ -7,23 +7,31 @@ import numpy as np
 from train import BRIGHTEST, MODEL, split
 
 import tensorwright as tw
+from tensorwright import Float32, Int64, Output, UInt8
+
+network = tw.load(MODEL)
+
+
+def read_digit(images: Output[UInt8]) -> dict[str, Output[Int64]]:
+    pixels = tw.reshape(images, [-1, 64]).cast(Float32) / BRIGHTEST
+    probabilities = network({"pixels": pixels})["probabilities"].expect(Float32)
+    return {"digit": tw.argmax(probabilities, axis=1)}
 
 
 def main() -> None:
     _, images, _, labels = split()
-    pixels = images.reshape(-1, 64).astype(np.float32) / BRIGHTEST
-    model = tw.load(MODEL)
-    print(model)
+    model = tw.trace(read_digit, shapes={"images": ("batch", 8, 8)})
+    print(f"loaded  {network}\nwrapped {model}")
     for engine in ("onnxruntime", "openvino"):
         if not find_spec(engine):
             print(f"{engine:12} is not installed on this platform")
             continue
         with tw.Session(model, engine=engine) as session:
-            guesses = session.run({"pixels": pixels})["probabilities"].numpy().argmax(axis=1)
+            guesses = session.run({"images": images})["digit"].numpy()
             start = time.perf_counter()
             for _ in range(200):
-                session.run({"pixels": pixels})
-            rate = 200 * len(pixels) / (time.perf_counter() - start)
+                session.run({"images": images})
+            rate = 200 * len(images) / (time.perf_counter() - start)
         accuracy = np.mean(guesses == labels)
         print(f"{engine:12} accuracy {accuracy:.1%} on {len(labels)} digits, {rate:,.0f} digits/s")
 

@@ -50,29 +50,48 @@ def over_axes(function, x, axes=AXES, **options):
 def rearranging(xp, x):
     a, b, c = xp.shape(x)
     return [
-        xp.reshape(x, [-1]), xp.reshape(x, [c, b * a]), xp.expand_dims(x, 1), xp.expand_dims(x, -1),
-        xp.expand_dims(x, (0, -2)), xp.squeeze(x[None, :, None], (0, 2)),
-        xp.permute_dims(x, (2, 0, 1)), xp.moveaxis(x, (0, 1), (-1, 0)), xp.matrix_transpose(x), x.mT,
-        xp.flip(x), xp.flip(x, axis=1), xp.broadcast_to(x[:, None], [2, a, 3, b, c]),
-    ]  # fmt: skip
+        xp.reshape(x, [-1]),
+        xp.reshape(x, [c, b * a]),
+        xp.expand_dims(x, 1),
+        xp.expand_dims(x, -1),
+        xp.expand_dims(x, (0, -2)),
+        xp.squeeze(x[None, :, None], (0, 2)),
+        xp.permute_dims(x, (2, 0, 1)),
+        xp.moveaxis(x, (0, 1), (-1, 0)),
+        xp.matrix_transpose(x),
+        x.mT,
+        xp.flip(x),
+        xp.flip(x, axis=1),
+        xp.broadcast_to(x[:, None], [2, a, 3, b, c]),
+    ]
 
 
 @case(ELEMENTS, AB, AB, ["c", "b"])
 def joining(xp, x, y, z):
     return [
-        xp.concat([x, z, y]), xp.concat([x, y], axis=-1), xp.concat([x, z], axis=None),
-        xp.stack([x, y], axis=1), *xp.unstack(xp.stack([x, y], axis=-1), axis=-1),
-        *xp.broadcast_arrays(x[:, None], z), *xp.meshgrid(xp.reshape(x, [-1]), xp.reshape(z, [-1])),
-    ]  # fmt: skip
+        xp.concat([x, z, y]),
+        xp.concat([x, y], axis=-1),
+        xp.concat([x, z], axis=None),
+        xp.stack([x, y], axis=1),
+        *xp.unstack(xp.stack([x, y], axis=-1), axis=-1),
+        *xp.broadcast_arrays(x[:, None], z),
+        *xp.meshgrid(xp.reshape(x, [-1]), xp.reshape(z, [-1])),
+    ]
 
 
 @case(ELEMENTS, AB, [3])
 def repeating(xp, x, y):
     return [
-        xp.roll(x, 2), xp.roll(x, (-1, 7), axis=(0, 1)), xp.tile(x, (2, 1, 3)), xp.tile(x, (0,)),
-        xp.repeat(x, 2), xp.repeat(x, 3, axis=1), xp.repeat(y, [2, 0, 1]), xp.repeat(x, 0, axis=0),
+        xp.roll(x, 2),
+        xp.roll(x, (-1, 7), axis=(0, 1)),
+        xp.tile(x, (2, 1, 3)),
+        xp.tile(x, (0,)),
+        xp.repeat(x, 2),
+        xp.repeat(x, 3, axis=1),
+        xp.repeat(y, [2, 0, 1]),
+        xp.repeat(x, 0, axis=0),
         xp.repeat(xp.stack([y, y]), xp.shape(x), axis=0),
-    ]  # fmt: skip
+    ]
 
 
 WIDTHS = [(1, 0), (7, 2)]
@@ -115,9 +134,14 @@ def ones(xp, x):
 def taking(xp, x):
     grid = xp.arange(xp.shape(x)[2])[None, None, ::-1]
     return [
-        xp.take(x, [[1, -1]], axis=1), xp.take(x, [3, 0]), x[1, ..., ::-2], x[[0, 1], :, [1, -1]],
-        xp.take_along_axis(x, grid, axis=2), xp.take_along_axis(x, grid % 2 - 1, axis=0), x[x == x[0]],
-    ]  # fmt: skip
+        xp.take(x, [[1, -1]], axis=1),
+        xp.take(x, [3, 0]),
+        x[1, ..., ::-2],
+        x[[0, 1], :, [1, -1]],
+        xp.take_along_axis(x, grid, axis=2),
+        xp.take_along_axis(x, grid % 2 - 1, axis=0),
+        x[x == x[0]],
+    ]
 
 
 def assigned(x, updates, combine=None):
@@ -270,18 +294,29 @@ def sets(xp, x):
 @case(NUMBERS, ABC, ["c", "d"], ["c"], **TOTALS)
 def matrix_products(xp, x, y, v):
     return [
-        x @ y, xp.matmul(x, v), v @ y, v @ v, xp.vecdot(x, v), xp.tensordot(x, y, axes=1),
-        xp.tensordot(x, x, axes=([0, 2], [0, 2])), xp.tensordot(v, y, axes=0),
-    ]  # fmt: skip
+        x @ y,
+        xp.matmul(x, v),
+        v @ y,
+        v @ v,
+        xp.vecdot(x, v),
+        xp.tensordot(x, y, axes=1),
+        xp.tensordot(x, x, axes=([0, 2], [0, 2])),
+        xp.tensordot(v, y, axes=0),
+    ]
 
 
 @case(NUMBERS, ABC, ["c", "c"], **TOTALS)
 def einsum(xp, x, y):
     return [
-        xp.einsum("abc,cd->dab", x, y), xp.einsum("...c,cD", x, y), xp.einsum("ii", y),
-        xp.einsum("ii->i", y), xp.einsum("abc->b", x), xp.einsum("abc,cd,de->ae", x, y, y),
-        xp.einsum("abc,abc->a", x, x[:, :1]), xp.einsum(",ij->ji", xp.einsum("ii", y), y),
-    ]  # fmt: skip
+        xp.einsum("abc,cd->dab", x, y),
+        xp.einsum("...c,cD", x, y),
+        xp.einsum("ii", y),
+        xp.einsum("ii->i", y),
+        xp.einsum("abc->b", x),
+        xp.einsum("abc,cd,de->ae", x, y, y),
+        xp.einsum("abc,abc->a", x, x[:, :1]),
+        xp.einsum(",ij->ji", xp.einsum("ii", y), y),
+    ]
 
 
 def softmaxes(x):

@@ -37,7 +37,8 @@ OLD_MODELS = {
     ),
     "scatter-9": (
         9,
-        "i = Constant<value = int64[1, 1, 1, 1] {1}>() u = Constant<value = float[1, 1, 1, 1] {9}>() y = Scatter<axis = 2>(x, i, u)",
+        """i = Constant<value = int64[1, 1, 1, 1] {1}>()
+        u = Constant<value = float[1, 1, 1, 1] {9}>() y = Scatter<axis = 2>(x, i, u)""",
     ),
     "if-11": (
         11,
@@ -77,7 +78,8 @@ def test_models_of_different_opsets_together():
 def test_a_scan_of_opset_8():
     body = "g (float[4] s, float[4] e) => (float[4] t, float[4] o) { t = Add(s, e) o = Neg(t) }"
     proto = parse(
-        f'(float[n, 4] s, float[n, 3, 4] x) => (float[n, 4] t, float[n, 3, 4] y) {{ t, y = Scan<num_scan_inputs = 1, body = {body}>("", s, x) }}',
+        f"""(float[n, 4] s, float[n, 3, 4] x) => (float[n, 4] t, float[n, 3, 4] y) {{
+            t, y = Scan<num_scan_inputs = 1, body = {body}>("", s, x) }}""",
         8,
     )
     arrays = X[0, 0, :2], X[0, :, :3]
@@ -208,7 +210,8 @@ def test_a_model_over_2_gb(tmp_path):
         data.unlink()
 
 
-FILTER = "(float[n] x) => (float[n] same, float[kept] y) <float z = {0}> { same = Neg(x) p = Greater(x, z) y = Compress(x, p) }"
+FILTER = """(float[n] x) => (float[n] same, float[kept] y) <float z = {0}> {
+    same = Neg(x) p = Greater(x, z) y = Compress(x, p) }"""
 
 
 def test_dimension_names_carry_over_and_never_clash():
@@ -250,7 +253,8 @@ def test_sequences_and_optionals_pass_between_models():
     split = tw.load(parse("(float[n] x) => (seq(float[1]) y) { y = SplitToSequence(x) }"))
     join = tw.load(
         parse(
-            "(seq(float[1]) s, optional(float) o) => (float[n] y, bool has) { y = ConcatFromSequence<axis = 0>(s) has = OptionalHasElement(o) }"
+            """(seq(float[1]) s, optional(float) o) => (float[n] y, bool has) {
+                y = ConcatFromSequence<axis = 0>(s) has = OptionalHasElement(o) }"""
         )
     )
     parts = split((tw.constant([1.0, 2.0]),))["y"]

@@ -42,14 +42,17 @@ class Output(Casts[T]):
     <Output Cast:0 float32[batch, 1, 2]>
     """
 
-    __slots__ = ("_index", "_op", "_readers", "_spec")
+    __slots__ = ("_first_reader", "_index", "_op", "_other_readers", "_spec")
+    __match_args__ = ("op", "index")
 
     def __init__(self, _op: Op, _index: int, _spec: Spec) -> None:
         self._op = _op
         self._index = _index
         self._spec = _spec
-        # Weak, so that a constant that many graphs share keeps none of them alive.
-        self._readers: list[weakref.ref[Op]] = []
+        # Most outputs have one reader, in their own graph. The others are held weakly, so that a
+        # constant that many graphs share keeps none of them alive.
+        self._first_reader: Op | None = None
+        self._other_readers: list[weakref.ref[Op]] | None = None
 
     @property
     def op(self) -> Op:
@@ -89,7 +92,8 @@ class Output(Casts[T]):
     @property
     def consumers(self) -> tuple[Input, ...]:
         """The edges that read this output so far."""
-        readers = dict.fromkeys(op for reader in self._readers if (op := reader()))
+        others = (reader() for reader in self._other_readers or ())
+        readers = dict.fromkeys(filter(None, [self._first_reader, *others]))
         return tuple(
             Input(op, at) for op in readers for at, read in enumerate(op.inputs) if read is self
         )
@@ -160,6 +164,14 @@ class Output(Casts[T]):
         op = self._op
         return self._spec.value is not None and (not op._device or type(op._primitive) is Constant)
 
+    def _note_reader(self, op: Op) -> None:
+        if self._other_readers is not None:
+            self._other_readers.append(weakref.ref(op))
+        elif self._first_reader is None and op._graph is self._op._graph:
+            self._first_reader = op
+        else:
+            self._other_readers = [weakref.ref(op)]
+
     def _combine(self, primitive: Primitive, *operands: object) -> Output[Any]:
         return apply(primitive, *alike(primitive.name, operands))
 
@@ -184,9 +196,8 @@ def build(
     op = Op(graph or home(operands), primitive, tuple(operands))
     op._outputs = tuple([Output(op, index, spec) for index, spec in enumerate(results)])
     op._graph._add(op, name or primitive.name)
-    reader = weakref.ref(op)
     for operand in operands:
-        operand._readers.append(reader)
+        operand._note_reader(op)
     return op._outputs
 
 

@@ -19,7 +19,6 @@ from tensorwright._model.draft import (
     LOADED_KEY,
     DraftGraph,
     Initializers,
-    Node,
 )
 from tensorwright._model.opsets import at_opset, imports_of
 from tensorwright._ops.control import Body
@@ -112,7 +111,8 @@ class OnnxBuilder:
             metadata = {**metadata, EXACT_KEY: "1"}
         name = self._names.claim(f"{self._owner} ({label})" if label else self._owner)
         results = [f"{name}:{index}" for index in range(outputs)]
-        self.graph.nodes.append(Node(name, domain, op_type, inputs, results, attributes, metadata))
+        settings = tuple(attributes.items()), tuple(metadata.items())
+        self.graph.nodes.append((name, domain, op_type, tuple(inputs), tuple(results), *settings))
         self.origins[name] = self._origin
         return results
 
@@ -182,13 +182,12 @@ class OnnxBuilder:
             }
             if missing := [value for value in node.input if value and value not in names]:
                 raise ModelError(f"Its node {node.name!r} reads {missing[0]!r} before it exists.")
-            inputs = [value and names[value] for value in node.input]
-            results = [value and f"{name}:{index}" for index, value in enumerate(node.output)]
+            inputs = tuple(value and names[value] for value in node.input)
+            results = tuple(value and f"{name}:{at}" for at, value in enumerate(node.output))
             local.update(zip(node.output, results, strict=True))
             metadata = {**marks, **{entry.key: entry.value for entry in node.metadata_props}}
-            self.graph.nodes.append(
-                Node(name, node.domain, node.op_type, inputs, results, attributes, metadata)
-            )
+            settings = tuple(attributes.items()), tuple(metadata.items())
+            self.graph.nodes.append((name, node.domain, node.op_type, inputs, results, *settings))
             self.origins[name] = fragment.origins.get(node.name, self._origin)
             if node.domain:
                 self.domains[node.domain].add((node.op_type, imports.get(node.domain, 1)))

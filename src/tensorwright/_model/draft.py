@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import onnx
 import onnx_ir as ir
@@ -24,16 +24,14 @@ DEVICE_KEY, EXACT_KEY, LOADED_KEY = (
 )
 
 
-class Node(NamedTuple):
-    """A node. An attribute is a Python value, an `AttributeProto` or a `DraftGraph`."""
+Names: TypeAlias = tuple[str, ...]
+Pairs: TypeAlias = tuple[tuple[str, Any], ...]
+Node: TypeAlias = tuple[str, str, str, Names, Names, Pairs, Pairs]
+"""Name, domain, operator, inputs, outputs, attributes and metadata.
 
-    name: str
-    domain: str
-    op_type: str
-    inputs: list[str]
-    outputs: list[str]
-    attributes: Mapping[str, Any]
-    metadata: Mapping[str, str]
+An attribute is a Python value, an `AttributeProto` or a `DraftGraph`. These are plain tuples
+because the garbage collector stops visiting those, which keeps a large export linear.
+"""
 
 
 @dataclass
@@ -45,15 +43,20 @@ class DraftGraph:
     inputs: dict[str, onnx.TypeProto] = field(default_factory=dict)
     outputs: dict[str, onnx.TypeProto] = field(default_factory=dict)
 
+    def computed(self) -> set[str]:
+        """The names of the nodes' results."""
+        return {name for _, _, _, _, outputs, _, _ in self.nodes for name in outputs}
+
     def prune(self, used: set[str]) -> None:
         """Drop the nodes that no output needs, and add the names that remain to `used`."""
         used.update(self.outputs)
         kept = []
         for node in reversed(self.nodes):
-            if not used.isdisjoint(node.outputs):
+            _, _, _, inputs, outputs, attributes, _ = node
+            if not used.isdisjoint(outputs):
                 kept.append(node)
-                used.update(filter(None, node.inputs))
-                for attribute in node.attributes.values():
+                used.update(filter(None, inputs))
+                for _, attribute in attributes:
                     if isinstance(attribute, DraftGraph):
                         attribute.prune(used)
         self.nodes = kept[::-1]
@@ -75,7 +78,7 @@ class DraftGraph:
             if domain:
                 node.domain = domain
                 domains.add(domain)
-            for key, value in attributes.items():
+            for key, value in attributes:
                 if isinstance(value, DraftGraph):
                     holder = node.attribute.add(name=key, type=onnx.AttributeProto.GRAPH)
                     value.write(holder.g, renamed, domains)
@@ -85,7 +88,7 @@ class DraftGraph:
                     node.attribute.append(value)
                 else:
                     node.attribute.append(onnx.helper.make_attribute(key, value))
-            for key, text in metadata.items():
+            for key, text in metadata:
                 node.metadata_props.add(key=key, value=text)
 
 

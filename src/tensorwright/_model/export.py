@@ -27,7 +27,7 @@ def export(
     _check_arguments(inputs, outputs, metadata, opset)
     builder, results = _lowered(inputs, outputs, opset)
     graph, renamed = builder.graph, {}
-    computed = {name for node in graph.nodes for name in node.outputs}
+    computed = graph.computed()
     for (name, output), result in zip(outputs.items(), results, strict=True):
         if result != name and (result in renamed or result not in computed):
             [result] = builder.node("Identity", [result], {})

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar, overload
 
 from tensorwright._errors import DTypeError, ShapeError
 from tensorwright._graph.graph import Graph, new_graph
+from tensorwright._graph.kinds import T
 from tensorwright._graph.op import needed_ops
 from tensorwright._graph.output import Output, build
 from tensorwright._ops.structures import leaves, matching_leaves, rebuilt
@@ -15,7 +16,7 @@ from tensorwright._primitives.primitive import Placeholder
 from tensorwright._primitives.spec import Spec, common
 from tensorwright.dtypes import Boolean, Int64
 
-Nested = TypeVar("Nested")
+Nested = TypeVar("Nested", bound=tuple[Any, ...] | list[Any] | Mapping[Any, Any])
 
 
 class Body(NamedTuple):
@@ -47,9 +48,20 @@ def _either(one: Spec, other: Spec) -> Spec:
     return Spec(one.dtype, common(one.dims, other.dims), container=one.container)
 
 
+@overload
+def cond(
+    predicate: Output[Boolean],
+    if_true: Callable[[], Output[T]],
+    if_false: Callable[[], Output[T]],
+    /,
+) -> Output[T]: ...
+@overload
 def cond(
     predicate: Output[Boolean], if_true: Callable[[], Nested], if_false: Callable[[], Nested], /
-) -> Nested:
+) -> Nested: ...
+def cond(
+    predicate: Output[Boolean], if_true: Callable[[], Any], if_false: Callable[[], Any], /
+) -> Any:
     """The result of one of two functions. Only the chosen one's ops run.
 
     Both are called once to build their ops, and must return outputs of the same types: one, or a
@@ -70,16 +82,26 @@ def cond(
         )
     specs = [_either(a._spec, b._spec) for a, b in zip(first.results, second.results, strict=True)]
     operands = [predicate, *first.captured(), *second.captured()]
-    result: Nested = rebuilt(nested, build(Cond(tuple(specs), first, second), operands))
-    return result
+    return rebuilt(nested, build(Cond(tuple(specs), first, second), operands))
 
 
+@overload
+def while_loop(
+    condition: Callable[[Output[T]], Output[Boolean]],
+    body: Callable[[Output[T]], Output[T]],
+    initial: Output[T],
+    /,
+) -> Output[T]: ...
+@overload
 def while_loop(
     condition: Callable[[Nested], Output[Boolean]],
     body: Callable[[Nested], Nested],
     initial: Nested,
     /,
-) -> Nested:
+) -> Nested: ...
+def while_loop(
+    condition: Callable[[Any], Output[Boolean]], body: Callable[[Any], Any], initial: Any, /
+) -> Any:
     """The state after `while condition(state): state = body(state)`.
 
     The state is an output, or a tuple, list or dict of them. Its types and ranks are fixed, and
@@ -108,5 +130,4 @@ def while_loop(
         specs = looser
     loop = Body(graph, parameters, [test, *results])
     outputs = build(WhileLoop(tuple(specs), loop), [first_test, *start, *loop.captured()])
-    final: Nested = rebuilt(initial, outputs)
-    return final
+    return rebuilt(initial, outputs)

@@ -64,7 +64,10 @@ class Elementwise(Primitive):
             self._check_integers(operands[-1].value)
         if self._result != "same":
             dtype = Boolean if self._result == "bool" else dtype.real
-        return Spec(dtype, broadcast(*[operand.dims for operand in operands]))
+        first, dims = operands[0], broadcast(*[operand.dims for operand in operands])
+        if first.value is first.symbols is first.labels and first[:2] == (dtype, dims):
+            return first  # Most ops share a spec this way, which lightens a large graph.
+        return Spec(dtype, dims)
 
     def compute(self, *arrays: Array) -> Any:
         if arrays[0].dtype.name in ("float16", "bfloat16") and not self._reads_bits:
