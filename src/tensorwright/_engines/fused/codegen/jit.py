@@ -71,6 +71,20 @@ def host() -> Processor:
         return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
+@cache
+def _shared_machine(processor: Processor) -> Any:
+    return processor.machine()
+
+
+def _object_code(text: str, processor: Processor) -> bytes:
+    """The text is already vectorised and hoisted, so it needs no optimisation passes."""
+    llvm = _llvm()
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple = processor.triple
+        module.verify()
+        return bytes(_shared_machine(processor).emit_object(module))
+
+
 class Kernel:
     """Machine code, which is freed with this object."""
 
@@ -80,14 +94,12 @@ class Kernel:
         text = assemble(blueprint, converts_float16=processor.converts_float16)
         with _llvm_lock:
             llvm = _llvm()
-            # The text is already vectorised and hoisted, so it needs no optimisation passes.
-            context = resources.enter_context(llvm.create_context())
-            module = llvm.parse_assembly(text, context)
-            module.triple = processor.triple
-            module.verify()
-            engine = llvm.create_mcjit_compiler(module, processor.machine())
-            resources.enter_context(engine).finalize_object()
-            self.function: Callable[..., None] = _SIGNATURE(engine.get_function_address(KERNEL))
+            # An engine that compiled would keep a megabyte of tables, so this one only loads.
+            empty = llvm.parse_assembly("", resources.enter_context(llvm.create_context()))
+            loader = resources.enter_context(llvm.create_mcjit_compiler(empty, processor.machine()))
+            loader.add_object_file(llvm.ObjectFileRef.from_data(_object_code(text, processor)))
+            loader.finalize_object()
+            self.function: Callable[..., None] = _SIGNATURE(loader.get_function_address(KERNEL))
 
 
 def _free(resources: ExitStack) -> None:
