@@ -2,8 +2,11 @@ import json
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import tensorwright as tw
+from fuzz import targets
 from tensorwright._tensor.field import Container
 from tensorwright.dtypes._lookup import ALL_TYPES
 from tests.support.wire import content, random_tensor
@@ -143,3 +146,22 @@ def test_variants():
 def test_refusals(text, dtype, error, message):
     with pytest.raises(error, match=message):
         tw.Tensor.from_json(text, dtype)
+
+
+@given(
+    st.recursive(
+        st.none()
+        | st.booleans()
+        | st.integers()
+        | st.floats()
+        | st.sampled_from(["NaN", "", "/w==", 10**400]),
+        lambda inner: (
+            st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["a", "b64"]), inner)
+        ),
+        max_leaves=6,
+    )
+)
+@settings(max_examples=120)
+def test_any_json_is_read_or_refused_with_one_of_our_errors(value):
+    for dtype in [None, *DATA_TYPES, tw.Map]:
+        targets.check_json(json.dumps(value), dtype)
