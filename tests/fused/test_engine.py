@@ -82,6 +82,7 @@ def test_an_input_with_a_default_can_be_left_out_or_overridden():
         ("Squeeze(x, p)", [0], "to have size 1"),
         ("Unsqueeze(x, p)", [7], "axes of a tensor of rank 3"),
         ("Unsqueeze(x, p)", list(range(70)), "too large"),
+        ("Unsqueeze(x, p)", [0] * 70_000, "at most 65536"),
         ("ReduceSum(x, p)", [1, -1], "distinct axes"),
         ("Slice(x, p, p, p, p)", [0], "non-zero step"),
         ("Split(x, p)", [9], "cannot be split"),
@@ -152,7 +153,12 @@ def test_very_long_and_very_wide_graphs_are_cut_into_several_loops():
         right = sketch.op("Slice", [stencil, second, end], stencil.array[1:])
         stencil = sketch.op("Add", [left, right], left.array + right.array)
     wide = sketch.op("Concat", [x] * 200, np.tile(x.array, 200), axis=0)
-    sketch.check([chain, stencil, wide])
+    grown = doubled = sketch.feed(np.arange(2))
+    for _ in range(1100):
+        grown = sketch.op("Concat", [grown, x], np.append(grown.array, x.array), axis=0)
+    for _ in range(18):
+        doubled = sketch.op("Concat", [doubled] * 2, np.tile(doubled.array, 2), axis=0)
+    sketch.check([chain, stencil, wide, grown, doubled])
 
 
 def test_results_never_change_and_their_memory_is_reused_once_they_are_dropped():

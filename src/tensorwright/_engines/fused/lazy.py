@@ -38,6 +38,7 @@ SHORT_AXIS = 4
 _MOST_DEPTH = 96
 _MOST_TERMS = 256
 _MOST_PARTS = 8
+_MOST_PIECES = 64
 
 _COMPARISONS = frozenset({"eq", "lt", "le"})
 
@@ -48,6 +49,8 @@ class Joined:
 
     axis: int
     parts: list[Lazy]
+    pieces: int
+    """How many formulas it holds, counting those of joined parts."""
 
     def spans(self) -> Iterator[tuple[Lazy, range]]:
         """Each part, with its positions along the axis."""
@@ -258,7 +261,13 @@ def join(parts: Sequence[Lazy], axis: int) -> Lazy:
     if len(filled) == 1:
         return filled[0]
     shape = _with(parts[0].shape, axis, sum(part.shape[axis] for part in filled))
-    return Lazy(parts[0].dtype, shape, Joined(axis, filled))
+    if _pieces(filled) > _MOST_PIECES:
+        store([part for part in dict.fromkeys(filled) if isinstance(part.body, Joined)])
+    return Lazy(parts[0].dtype, shape, Joined(axis, filled, _pieces(filled)))
+
+
+def _pieces(parts: Sequence[Lazy]) -> int:
+    return sum(part.body.pieces if isinstance(part.body, Joined) else 1 for part in parts)
 
 
 def store(tensors: Sequence[Lazy]) -> list[Buffer]:

@@ -14,6 +14,7 @@ from tensorwright._errors import RunError
 
 NUMBERS = (*INTEGERS, *FLOATS)
 ALL_TYPES = (BOOL, *NUMBERS)
+_LONGEST_LIST = 1 << 16
 
 Role: TypeAlias = Literal["arithmetic", "reduction", "indexing", "shape"]
 
@@ -47,6 +48,8 @@ class Call:
         value = self.optional(position)
         if value is None:
             return list(self.attributes.get(name, ()))
+        if value.size > _LONGEST_LIST:
+            raise RunError(f"expected at most {_LONGEST_LIST} sizes or axes, got {value.size}")
         return [int(number) for number in self.read(value).flat]
 
     def axis(self, default: int) -> int:
