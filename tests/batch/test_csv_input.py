@@ -29,6 +29,7 @@ SAVED = {
     "blank rows": CLEAN.replace("\n", "\n\n,,\n  \n"),
     "header case": CLEAN.replace("id,a,b", "ID, A ,B "),
     "spaces": CLEAN.replace(",", ", "),
+    "spaces and quotes": 'note, id, a, b\nx, 007, 1.5, 2\n"y,z", "Zoë", 1234.5, -0.25\n',
     "quotes": '"id","a","b"\n"007","1.5","2"\n"Zoë","1234.5","-0.25"\n',
     "trailing delimiters": CLEAN.replace("\n", ",,\n"),
     "trailing delimiters in rows": CLEAN.replace("\n", ",\n").replace("b,", "b"),
@@ -73,6 +74,23 @@ def test_what_is_unclear_is_named_and_a_flag_settles_it(content, message, flags,
 )
 def test_unusable_headers(content, message):
     assert message in refusal(SUM, write("in.csv", content))
+
+
+def test_a_first_row_is_not_taken_for_a_header():
+    arguments = identity("float[n, 2]"), write("in.csv", "0,1\n3,4\n"), "--input", "x=*"
+    assert "where a header" in refusal(*arguments)
+    assert score(*arguments, "--skip-rows", 0) == {"y": [[3, 4]]}
+
+
+def test_symbols_tell_columns_apart():
+    assert "no column 'a'" in refusal(SUM, write("in.csv", "a%,b\n1,2\n"))
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_an_empty_cell_in_place_of_a_list(rows):
+    source = write("in.csv", 'x,k\n"[1,2]",a\n,b\n5,c\n')
+    columns, bad = score_with_errors(identity("float[n, 2]"), source, "--chunk-rows", rows)
+    assert (str(columns["y"]), list(bad)) == ("[[1.0, 2.0], [nan, nan]]", [4])
 
 
 def test_a_header_alone_gives_an_empty_table():

@@ -96,6 +96,10 @@ def _misfit(block: Arrays, fields: Mapping[str, Field]) -> tuple[str, Error] | N
             return error.with_traceback(None)
         return None
 
+    for name, array in block.items():
+        if not fields[name].shape.is_compatible_with(array.shape[1:]):
+            got = f"shape {Shape(array.shape[1:])}" if array.ndim > 1 else "a single value"
+            return name, ShapeError(f"A row of {name!r} has shape {fields[name].shape}; got {got}.")
     names = list(block)
     if error_in(names):
         for count, name in enumerate(names, 1):
@@ -157,7 +161,7 @@ def _read(name: str, cells: pa.Array, field: Field, notation: Notation) -> tuple
         cells = cells.storage
     if is_text(cells.type) and _holds_lists(cells, field):
         (cells, faults), notation = parse_lists(cells), Notation()
-    if cells.null_count == len(cells) and field.shape.size != 1 and not is_list(cells.type):
+    if pa.types.is_null(cells.type) and field.shape.size != 1:
         cells = pa.nulls(len(cells), pa.list_(pa.null()))
     if not is_list(cells.type):
         values, errors = to_values(cells, field.dtype, notation)
@@ -175,9 +179,10 @@ def _read(name: str, cells: pa.Array, field: Field, notation: Notation) -> tuple
 
 
 def _holds_lists(text: pa.Array, field: Field) -> bool:
-    if field.dtype is String:
-        return field.shape.size not in (1, None)
-    return field.shape.size != 1 and bool(pc.any(pc.match_substring_regex(text, r"^\s*\[")).as_py())
+    if field.shape.size is not None:
+        return field.shape.size > 1
+    bracketed = pc.any(pc.match_substring_regex(text, r"^\s*\[")).as_py()
+    return field.dtype is not String and bool(bracketed)
 
 
 def _nested_tensors(cells: pa.Array) -> pa.Array:

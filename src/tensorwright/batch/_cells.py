@@ -242,7 +242,7 @@ def text_lists(values: Sequence[object]) -> tuple[pa.Array, Faults]:
     """JSON values whose numbers are text, as a column as deep as most of them are."""
     depths = Counter(_depth(value) for value in values if value not in (None, []))
     depth = max(depths, key=depths.__getitem__, default=int([] in values))
-    kind = pa.large_string()
+    kind = pa.large_string() if depths else pa.null()
     for _ in range(depth):
         kind = pa.list_(kind)
     cells: list[object] = []

@@ -11,7 +11,7 @@ from tensorwright._tensor import Field, Signature
 from tensorwright.batch._options import Scoring
 from tensorwright.dtypes import DataType
 
-_SEPARATORS = re.compile(r"[\W_]+")
+_SEPARATORS = re.compile(r"[\s_\-.,:/()\[\]]+")
 
 
 def check_tabular(field: Field, fix: str = "") -> None:
@@ -40,8 +40,9 @@ class Header:
     def matches(self, wanted: str) -> list[int]:
         """The positions of the columns that a name, or a pattern with `*`, could mean."""
         alike = self._folded.get(fold(wanted), [])
-        if exact := [position for position in alike if self.names[position] == wanted]:
-            return exact
+        for tidy in (str, str.strip):
+            if exact := [position for position in alike if tidy(self.names[position]) == wanted]:
+                return exact
         if "*" not in wanted:
             return alike
         pattern = re.compile(".*".join(map(re.escape, wanted.split("*"))), re.IGNORECASE)

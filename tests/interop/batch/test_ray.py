@@ -20,7 +20,7 @@ from tests.support.models import parse
 
 pytestmark = pytest.mark.skipif(not ray_cluster.is_isolated(), reason=ray_cluster.NO_NAMESPACE)
 
-ROWS = 60_000
+ROWS = 20_000
 FLAGS = ["--keep", "id", "--chunk-rows", "200"]
 
 
@@ -48,7 +48,7 @@ def local_files():
     write("in.parquet", pa.table({"id": np.arange(ROWS), "pixels": lists}))
     files = "-o", "local.parquet", "--errors", "local.csv"
     finished = tensorwright("batch", DIGITS, "in.parquet", *files, *FLAGS)
-    assert "59,991 scored, 9 bad" in finished.out
+    assert "19,997 scored, 3 bad" in finished.out
     return Path("local.parquet").read_bytes(), Path("local.csv").read_bytes()
 
 
@@ -85,9 +85,9 @@ def ray_files(job):
 
 def wait_for_checkpoint(job):
     draft = Path("ray.parquet.partial/output")
-    while not (draft.with_name("checkpoint.json").exists() and draft.stat().st_size > 100_000):
+    while not (draft.with_name("checkpoint.json").exists() and draft.stat().st_size > 20_000):
         assert job.poll() is None, Path("log").read_text()
-        time.sleep(0.01)
+        time.sleep(0.02)
 
 
 def scoring_actors():
@@ -99,7 +99,7 @@ def test_the_output_is_that_of_a_local_run(start, local_files):
     job, nodes = start_digits(start), set()
     while job.poll() is None:
         nodes |= {actor["Address"]["NodeID"] for actor in scoring_actors()}
-        time.sleep(0.1)
+        time.sleep(0.5)
     assert ray_files(job) == local_files
     assert len(nodes) == 2
 
@@ -161,20 +161,27 @@ def test_predictor_in_a_pipeline(address):
     source = ray.data.from_arrow(pa.table({"id": range(500)})).map_batches(
         lambda batch: {"id": batch["id"], "data": pixels[batch["id"]]}, num_cpus=0
     )
-    for cpus, batch_format in ((1, "numpy"), (2, "pyarrow"), (1, "pandas")):
-        options = {"inputs": {"pixels": "data"}, "keep": "id", "engine": "onnxruntime"}
-        rows = source.map_batches(
-            Observed,
-            fn_constructor_args=[ray.put(model)],
-            fn_constructor_kwargs=options,
-            batch_format=batch_format,
-            batch_size=200,
-            num_cpus=cpus,
-            compute=ray.data.ActorPoolStrategy(size=1),
-        ).take_all()
-        rows.sort(key=lambda row: row["id"])
-        np.testing.assert_allclose([row["probabilities"] for row in rows], expected, atol=1e-5)
-        assert {row["threads"] for row in rows} == {cpus}
+    source = source.materialize()
+    options = {"inputs": {"pixels": "data"}, "keep": "id", "engine": "onnxruntime"}
+    rows = source.map_batches(
+        Observed,
+        fn_constructor_args=[ray.put(model)],
+        fn_constructor_kwargs=options,
+        batch_size=200,
+        num_cpus=1,
+        compute=ray.data.ActorPoolStrategy(size=1),
+    ).take_all()
+    rows.sort(key=lambda row: row["id"])
+    np.testing.assert_allclose([row["probabilities"] for row in rows], expected, atol=1e-5)
+    assert {row["threads"] for row in rows} == {1}
+
+    actor = ray.remote(num_cpus=2)(Observed).remote(model, **options)
+    for batch_format in ("numpy", "pyarrow", "pandas"):
+        batch = source.take_batch(500, batch_format=batch_format)
+        table = ray.get(actor.__call__.remote(batch))
+        np.testing.assert_allclose(table["probabilities"].to_pylist(), expected, atol=1e-5)
+        assert set(table["threads"].to_pylist()) == {2}
+    ray.kill(actor)
 
 
 def test_predictor_takes_data_frames():

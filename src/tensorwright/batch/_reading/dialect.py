@@ -52,7 +52,9 @@ def find_dialect(
     dialect = max(candidates, key=lambda candidate: candidate[0])[1]
     names = [name.strip() for name in dialect.header if name.strip()]
     counting = names in ([str(n + first) for n in range(len(names))] for first in (0, 1))
-    if titled and all(map(_NUMBER.fullmatch, names)) and not counting:
+    # A data frame's default header is 0, 1, 2, ..., but a first row could well be 0, 1.
+    is_header = (counting and len(names) > 2) or not {*names}.isdisjoint(wanted)
+    if titled and all(map(_NUMBER.fullmatch, names)) and not is_header:
         raise DecodeError(
             f"Line {dialect.first_line + 1} holds numbers, where a header should be. Add a header "
             f"row or, if these are the columns' names, pass --skip-rows {dialect.first_line}."
@@ -79,9 +81,7 @@ def _best_header(
             break
     dialect, data = rows[chosen], rows[chosen + 1 :]
     fits = 2 * sum(len(row.header) <= len(dialect.header) for row in data) >= len(data)
-    cells = [cell for row in rows[chosen:] for cell in row.header[1:] if cell]
-    spaced = bool(cells) and all(cell.startswith(" ") for cell in cells)
-    if spaced:
+    if _is_spaced(dialect) and 2 * sum(map(_is_spaced, data)) > len(data):
         text = lines[dialect.first_line : dialect.data_line]
         names = next(records(text, delimiter, spaced=True, strict=False))
         dialect = dialect._replace(header=names, spaced=True)
@@ -102,6 +102,11 @@ def _rows(lines: list[str], delimiter: str) -> Iterator[Dialect]:
         if any(cell.strip() for cell in cells):
             yield Dialect(delimiter, cells, start, end)
         start = end
+
+
+def _is_spaced(row: Dialect) -> bool:
+    cells = [cell for cell in row.header[1:] if cell]
+    return bool(cells) and all(cell.startswith(" ") for cell in cells)
 
 
 def _filled(row: Dialect) -> int:

@@ -71,6 +71,8 @@ class JsonLinesReader(Reader):
             except Error as error:
                 failure = failure or error
         first = next(filter(str.strip, sample), "").strip()
+        if not first:
+            raise DecodeError("It has no rows.")
         if first in ("[", "{") or first.startswith("[{") or (failure and not self._examples):
             raise DecodeError(
                 "Expected JSON Lines, with one whole object on each line. To convert an array or "
@@ -239,9 +241,7 @@ class _Seen:
             return pa.int64()
         if self._classes == {int} and low >= 0 and high < 2**64:
             return pa.uint64()
-        # Past 64 bits an integer was scanned as a float, so a float that large may be one.
-        limit = 2**53 if int in self._classes else 2**63
-        exact = self._classes <= {int, float} and max(-low, high) < limit
+        exact = self._classes <= {int, float} and max(-low, high) < 2**53
         return pa.float64() if exact else pa.json_()
 
 

@@ -1,0 +1,167 @@
+"""Batch jobs beside a hand-written pyarrow and ONNX Runtime loop.
+
+python -m benchmarks.batch [speed] [process] [memory]
+$(scripts/environment.sh ray) -m tests.support.ray_cluster -m benchmarks.batch ray
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks.harness import Row, interleave, save
+
+DIGITS = Path(__file__).parents[1] / "examples" / "digits" / "digits.onnx"
+MILLION = 1_000_000
+PIXELS = [f"p{index}" for index in range(64)]
+
+
+def write_rows(path, rows, *, wide=False):
+    """An id and 64 pixels of 0 to 16 a row, in row groups of up to a million rows."""
+    group = min(rows, MILLION)
+    pixels = np.random.default_rng(0).integers(0, 17, (group, 64), np.int8).astype(np.float32)
+    columns = {"pixels": pa.FixedSizeListArray.from_arrays(pixels.ravel(), 64)}
+    if wide:
+        columns = dict(zip(PIXELS, np.ascontiguousarray(pixels.T), strict=True))
+    tables = [
+        pa.table({"id": np.arange(at, at + group), **columns}) for at in range(0, rows, group)
+    ]
+    pq.write_table(pa.concat_tables(tables), path, row_group_size=group)
+    return path
+
+
+def by_hand(source, target, *, tuned=False):
+    """The loop that people write. Tuned, it has batches that fit the cache, and no dictionary."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(DIGITS)
+    schema = pa.schema({"id": pa.int64(), "probabilities": pa.list_(pa.float32(), 10)})
+    with pq.ParquetWriter(target, schema, use_dictionary=not tuned) as writer:
+        for batch in pq.ParquetFile(source).iter_batches(16384 if tuned else 65536):
+            if "pixels" in batch.schema.names:
+                pixels = batch["pixels"].flatten().to_numpy().reshape(-1, 64)
+            else:
+                pixels = np.column_stack([batch[name].to_numpy() for name in PIXELS])
+            (scores,) = session.run(None, {"pixels": pixels})
+            lists = pa.FixedSizeListArray.from_arrays(scores.ravel(), 10)
+            writer.write_batch(pa.record_batch([batch["id"], lists], schema))
+
+
+def arguments(source, target, *flags):
+    return ["batch", DIGITS, source, "-o", target, "--keep", "id", "--overwrite", *flags]
+
+
+def ours(*words):
+    from tests.support.cli import tensorwright
+
+    finished = tensorwright(*arguments(*words))
+    assert finished.status == 0, finished.err
+
+
+def check_same(left, right):
+    left, right = pq.read_table(left), pq.read_table(right)
+    assert left["id"].equals(right["id"])
+    scores = (table["probabilities"].combine_chunks().flatten() for table in (left, right))
+    np.testing.assert_allclose(*map(np.asarray, scores), atol=1e-5)
+
+
+def speed(folder):
+    rows = []
+    mine, theirs = folder / "ours.parquet", folder / "theirs.parquet"
+    for case, wide in (("a list column", False), ("64 columns", True)):
+        source = write_rows(folder / "in.parquet", MILLION, wide=wide)
+        ways = {
+            "ours": partial(ours, source, mine, *(["--input", "pixels=p*"] if wide else [])),
+            "hand-written loop": partial(by_hand, source, theirs),
+            "the same, tuned": partial(by_hand, source, theirs, tuned=True),
+        }
+        seconds = interleave(ways, rounds=3, pause=0.1)
+        check_same(mine, theirs)
+        rows += [
+            Row(f"A million Parquet rows, {case}", peer, seconds["ours"], seconds[peer], "s", first)
+            for peer, first in zip([*ways][1:], (not wide, False), strict=True)
+        ]
+    return rows
+
+
+def commands(source, folder):
+    """Ours and the hand-written loop, each as a process of its own."""
+    loop = "import sys; from benchmarks.batch import by_hand; by_hand(*sys.argv[1:])"
+    return {
+        "ours": [sys.executable, "-m", "tensorwright", *arguments(source, folder / "ours.parquet")],
+        "theirs": [sys.executable, "-c", loop, source, folder / "theirs.parquet"],
+    }
+
+
+def process(folder):
+    words = commands(write_rows(folder / "in.parquet", MILLION), folder)
+    run = partial(subprocess.run, check=True, stdout=subprocess.DEVNULL)
+    seconds = interleave({name: partial(run, words[name]) for name in words}, rounds=5)
+    return [Row("A million rows, with start-up", "hand-written loop", *seconds.values())]
+
+
+def peak_megabytes(command):
+    """A child starts with its parent's peak, so a small process stands between."""
+    measure = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    output = subprocess.check_output([sys.executable, "-c", measure, *command])
+    return int(output.split()[-1]) / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+
+def memory(folder):
+    rows = []
+    for case, count in (("a million", MILLION), ("ten million", 10 * MILLION)):
+        words = commands(write_rows(folder / "in.parquet", count), folder)
+        peaks = map(peak_megabytes, words.values())
+        rows.append(Row(f"Peak memory, {case} rows", "hand-written loop", *peaks, "MB"))
+        assert pq.read_metadata(folder / "ours.parquet").num_rows == count
+    return rows
+
+
+def pace(source, target, chunk_rows, **where):
+    """The seconds until a job's first chunk is written, and for each chunk after it."""
+    import tensorwright as tw
+    from tensorwright.batch._job import Job, run_job
+    from tensorwright.batch._options import Scoring
+
+    times = []
+    options = {"overwrite": True, "chunk_rows": chunk_rows, "threads": 1, **where}
+    job = Job(tw.load(DIGITS), [str(source)], target, Scoring(keep=["id"]), **options)
+    run_job(job, lambda progress: times.append(time.perf_counter()))
+    return times[1] - times[0], (times[-1] - times[1]) / (len(times) - 2)
+
+
+def ray(folder):
+    """One actor on the second node, beside one local thread."""
+    from tests.support.ray_cluster import cluster
+
+    rows, starts = [], []
+    mine, local = folder / "ray.parquet", folder / "local.parquet"
+    with cluster(head_cpus=0, worker_cpus=1) as address:
+        for chunk_rows, chunks in ((16, 300), (16384, 60)):
+            source = write_rows(folder / "in.parquet", chunk_rows * chunks)
+            paces = pace(source, mine, chunk_rows, ray=address), pace(source, local, chunk_rows)
+            assert mine.read_bytes() == local.read_bytes()
+            first, each = zip(*paces, strict=True)
+            rows.append(Row(f"On Ray, each chunk of {chunk_rows:,} rows", "local", *each))
+            starts.append(first)
+    medians = map(statistics.median, zip(*starts, strict=True))
+    return [*rows, Row("On Ray, until the first chunk is written", "local", *medians)]
+
+
+if __name__ == "__main__":
+    parts = {"speed": speed, "process": process, "memory": memory, "ray": ray}
+    for part in sys.argv[1:] or ["speed", "process", "memory"]:
+        with tempfile.TemporaryDirectory() as scratch:
+            os.environ["TENSORWRIGHT_CACHE"] = scratch  # No earlier tuning has a say.
+            save("batch" if part == "speed" else f"batch-{part}", parts[part](Path(scratch)))
