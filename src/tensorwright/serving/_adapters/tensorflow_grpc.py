@@ -12,6 +12,7 @@ from tensorwright.serving._adapters import tensorflow
 from tensorwright.serving._adapters.endpoints import Method, unimplemented
 from tensorwright.serving._codecs.documents import Document
 from tensorwright.serving._codecs.messages import (
+    check_name,
     message,
     read_message,
     read_tensors,
@@ -32,6 +33,8 @@ def predict(call: Call, data: bytes) -> Prediction[bytes]:
     signature_name = request.model_spec.signature_name
     model = call.model(*_named(request.model_spec))
     tensorflow.check_signature_name(call, model, signature_name)
+    for name in (wanted := request.output_filter[:]):
+        check_name(name, ())
     limits = call.core.options.limits
     usual, hydrosphere = Decoder(_TENSORFLOW, limits), Decoder(_HYDROSPHERE, limits)
 
@@ -59,7 +62,7 @@ def predict(call: Call, data: bytes) -> Prediction[bytes]:
         }
         return write_message("tensorflow.serving.PredictResponse", outputs=entries, model_spec=spec)
 
-    return Prediction(model, read_tensors(request.inputs, decode), request.output_filter[:], reply)
+    return Prediction(model, read_tensors(request.inputs, decode), wanted, reply)
 
 
 def _leaves_shape_open(tensor: bytes) -> bool:

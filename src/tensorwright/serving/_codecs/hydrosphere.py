@@ -1,10 +1,9 @@
 """Hydrosphere's paths, and a tensor format for the paths that its two versions share."""
 
-from tensorwright._errors import DecodeError
 from tensorwright._wire import FORMATS, DecodeLimits
 from tensorwright._wire.format import Dims
 from tensorwright._wire.hydrosphere import Hydrosphere2
-from tensorwright._wire.schema import Message, parse
+from tensorwright._wire.schema import Message, has_unknown_field, parse
 
 GATEWAY_SERVICE = "/hydrosphere.serving.gateway.GatewayService/"
 RUNTIME_SERVICE = "/hydrosphere.serving.runtime.PredictionService/"
@@ -23,12 +22,11 @@ class _EitherVersion(Hydrosphere2):
         shape.MergeFromString(_version_3_shape()(dims=dims).SerializeToString())
 
     def read_shape(self, shape: Message, limits: DecodeLimits) -> Dims | None:
-        older = super().read_shape(shape, limits)
-        newer = parse(_version_3_shape(), shape.SerializeToString()).dims
-        limits._check_rank(len(newer))
-        if older and newer and older != tuple(newer):
-            raise DecodeError(f"The shape is {list(older)} in version 2, but {newer} in version 3.")
-        return tuple(newer) or older
+        if shape.dim or not has_unknown_field(shape, 1):
+            return super().read_shape(shape, limits)
+        dims = parse(_version_3_shape(), shape.SerializeToString()).dims
+        limits._check_rank(len(dims))
+        return tuple(dims)
 
 
 def _version_3_shape() -> Message:

@@ -87,12 +87,13 @@ def read_signature(document: Document, name: str) -> Signature:
 
     def field(name: str, info: object) -> Field:
         shape = member(info, "tensor_shape", dict, {})
-        sizes = [int(member(dim, "size", str, "0")) for dim in member(shape, "dim", list, [])]
+        sizes = [member(dim, "size", str, "0") for dim in member(shape, "dim", list, [])]
+        dims = [int(size) if size.isdecimal() else None for size in sizes]
         code = types.get(member(info, "dtype", str, ""))
         return Field(
             name,
             BY_PROTO_TYPE.get(code.number if code else 0, Variant),
-            None if shape.get("unknown_rank") else [None if size < 0 else size for size in sizes],
+            None if shape.get("unknown_rank") else dims,
         )
 
     inputs, outputs = (

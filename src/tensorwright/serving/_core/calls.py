@@ -56,7 +56,7 @@ class Core:
         self.draining = False
         self.calls: set[Call] = set()
         self.held_bytes = 0
-        self.most_held_bytes = _HELD_MESSAGES * options.max_message_bytes
+        self._most_held_bytes = _HELD_MESSAGES * options.max_message_bytes
         self.codec_threads = ThreadPoolExecutor(_CODEC_THREADS, "tensorwright-codec")
 
     @property
@@ -74,8 +74,17 @@ class Core:
             problem = "The token is wrong" if credentials else "This server needs a token"
             raise Refusal(Status.UNAUTHENTICATED, f"{problem}: send 'authorization: Bearer TOKEN'.")
 
+    def check_room(self, size: int) -> None:
+        """Refuse a request unless `size` more bytes can be held."""
+        if self.held_bytes + size > self._most_held_bytes:
+            raise Refusal(
+                Status.RESOURCE_EXHAUSTED,
+                f"Requests in flight fill the server's limit of {self._most_held_bytes:,} bytes. "
+                "Try again later.",
+            )
+
     async def outlast_calls(self) -> None:
-        """Wait until the requests that are in flight now have ended."""
+        """Wait until the requests that are being answered now have ended."""
         earlier = set(self.calls)
         while earlier := earlier & self.calls:
             await asyncio.sleep(0.02)
@@ -97,7 +106,6 @@ class Call:
         self._model: Servable | None = None
         self._held = 0
         self._start = perf_counter()
-        core.calls.add(self)
 
     def model(self, name: str, version: str = "") -> Servable:
         """The model to run. A full queue refuses here, before any tensor is decoded."""
@@ -110,16 +118,9 @@ class Call:
         core = self.core
         self._held += size
         core.held_bytes += size
-        if (
-            core.held_bytes > core.most_held_bytes
-            and self._protocol
-            and self._held < core.held_bytes
-        ):
-            raise Refusal(
-                Status.RESOURCE_EXHAUSTED,
-                f"Requests in flight hold the server's limit of {core.most_held_bytes:,} bytes. "
-                "Try again later.",
-            )
+        # A lone request always fits, and so do small questions such as health checks.
+        if self._held < core.held_bytes and (self._protocol or self._held >= LARGE_BYTES):
+            core.check_room(0)
 
     async def answer(
         self,
@@ -132,6 +133,7 @@ class Call:
 
         `abandoned` returns when the client has gone, for transports that do not cancel the task.
         """
+        self.core.calls.add(self)
         request = await self.aside(adapter, self, message) if is_large else adapter(self, message)
         if not isinstance(request, Prediction):
             return request
@@ -153,7 +155,7 @@ class Call:
     def finish(self, error: BaseException | None = None) -> None:
         """Release what the request held, and record how it ended."""
         core, model = self.core, self._model
-        core.calls.remove(self)
+        core.calls.discard(self)
         core.held_bytes -= self._held
         code = "OK" if error is None else status_of(error).name
         if not (self._protocol or code == "INTERNAL"):

@@ -1,5 +1,6 @@
 """`Servable`: one version of one model, loaded and ready for requests."""
 
+import contextlib
 import time
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
@@ -45,6 +46,7 @@ class Servable:
         self.checker = InputChecker(signature.inputs)
         self.batcher: Batcher | None = None
         self._quick: set[Hashable] = set()
+        self._was_slow: Hashable = None
         self._run: Run
         if isinstance(target, Session):
             self.platform = "onnx_onnxv1"
@@ -83,8 +85,10 @@ class Servable:
             return None
         start = time.perf_counter()
         results = self._run(arrays, outputs, None)
-        if time.perf_counter() - start > _NO_LONGER_QUICK_SECONDS:
+        is_slow = time.perf_counter() - start > _NO_LONGER_QUICK_SECONDS
+        if is_slow and self._was_slow == key:  # Once may be the operating system's doing.
             self._quick.discard(key)
+        self._was_slow = key if is_slow else None
         return results
 
     def _run_requests(
@@ -96,8 +100,9 @@ class Servable:
         results = self.batcher.run_requests(requests, outputs, cancellation)
         # Under steady load no request runs alone, so a quick model must be noticed here as well.
         quick = time.perf_counter() - start < _QUICK_SECONDS * len(requests)
-        if quick and self._steady and not isinstance(results[0], Error):
-            self._run_timed(requests[0], outputs, None)
+        if quick and self._steady:
+            with contextlib.suppress(Error):
+                self._run_timed(requests[0], outputs, None)
         return results
 
     def _run_timed(

@@ -60,6 +60,8 @@ class GrpcServer:
                 self._core.authorize(credentials.encode())
             if method is None:
                 raise not_offered(f"the method {details.method!r:.200}", "See its documentation.")
+            if method.protocol:  # The message's size shows only when all of it is in memory.
+                self._core.check_room(self._core.options.max_message_bytes)
         except Refusal as refusal:
             Call(self._core, method.protocol if method else None).finish(refusal)
             return _refusing(refusal.status, str(refusal))

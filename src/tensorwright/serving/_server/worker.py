@@ -6,6 +6,7 @@ import logging
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 
 from tensorwright._errors import InputError
@@ -87,7 +88,9 @@ class Worker:
 async def _drain_http(http: HttpServer, listening: asyncio.Task[None], grace: float) -> None:
     for listener in http.servers:
         listener.close()
-    await asyncio.sleep(min(_FAREWELL_SECONDS, grace))
+    farewell = time.monotonic() + min(_FAREWELL_SECONDS, grace)
+    while http.server_state.connections and time.monotonic() < farewell:
+        await asyncio.sleep(_TICK_SECONDS)
     http.should_exit = True
     if (await asyncio.wait([listening], timeout=grace + _FAREWELL_SECONDS))[1]:
         log("drain_timed_out", logging.WARNING, requests=len(http.server_state.tasks))

@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# The real clients of each protocol call our server, and our client calls a real MLServer.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+tensorflow=$(scripts/environment.sh tensorflow)
+# Its own requirements would add all of TensorFlow beside tensorflow-cpu.
+.venv/bin/uv pip install --quiet --python "$tensorflow" --no-deps tensorflow-serving-api==2.21.0
+
+# The tests build the environments of MLServer and of Hydrosphere's SDKs as they need them.
+"$tensorflow" -m pytest -q tests/interop/serving tests/serving/test_round_trips.py

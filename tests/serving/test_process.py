@@ -1,0 +1,202 @@
+"""The real command in a process of its own: starting, stopping, workers and overload."""
+
+import itertools
+import json
+import os
+import signal
+import socket
+import statistics
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+import pytest
+
+import tensorwright as tw
+from tensorwright.serving import serve
+from tests.support import hub
+from tests.support.models import DIGITS
+from tests.support.serving import ROOT, serve_command, wait_for
+
+NAP = "tests.support.served_functions:nap"
+FREE = {"http_port": 0, "grpc_port": 0}
+
+
+def test_the_command_serves_on_loopback_and_logs_text_as_text():
+    forged = '\n{"event": "stopped"}\x1b[2J'
+    with serve_command(DIGITS, "--access-log", env={"TENSORWRIGHT_TOKEN": "secret"}) as server:
+        listening = [c for c in psutil.Process(server.process.pid).net_connections() if not c.raddr]
+        assert {c.laddr.ip.removeprefix("::ffff:") for c in listening} == {"127.0.0.1"}
+        with server.client("digits", token="secret") as client:
+            assert client.run(([[0] * 64],))["probabilities"].shape == tw.Shape([1, 10])
+            with pytest.raises(tw.InputError):
+                client.run({forged: 1})
+        server.process.send_signal(signal.SIGINT)
+        assert server.process.wait(60) == 0
+        wait_for(lambda: server.events("stopped"))
+    events = [json.loads(line)["event"] for line in server.lines]
+    assert events == ["loaded", "listening", "request", "request", "draining", "stopped"]
+    assert "secret" not in "".join(server.lines)
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "cause"),
+    [
+        ("absent.onnx", {}, "no such file or folder"),
+        (ROOT / "README.md", {}, "Cannot load"),
+        (ROOT / "scripts", {}, "There is no model in"),
+        ("absent_module:f", {}, "Cannot import absent_module"),
+        ("tests.support.served_functions:naps", {}, "Did you mean 'nap'"),
+        ("tests.support.served_functions:_nap", {}, "to be a tw.serving.Function"),
+        (print, {}, "Give a function its signature"),
+        (DIGITS, {"pad": {"pixels": 0}}, "turn batching on"),
+        (DIGITS, {"batch": True, "pad": {"pixel": 0}}, "Did you mean 'pixels'"),
+        (DIGITS, {"workers": 0}, "workers is an integer"),
+        (DIGITS, {"token": ""}, "A token is one or more"),
+        (DIGITS, {"tls_cert": DIGITS}, "both a certificate and its key"),
+        (DIGITS, {"tls_cert": DIGITS, "tls_key": DIGITS}, "Expected a PEM certificate"),
+        (lambda: 0, {"workers": 2}, "Give a path or 'module:object'"),
+    ],
+)
+def test_mistakes_stop_the_start(source, options, cause):
+    with pytest.raises(tw.Error, match=cause):
+        serve(source, **FREE | options)
+
+
+@pytest.mark.parametrize("port", FREE)
+def test_a_port_in_use_stops_the_start(port):
+    with (
+        socket.create_server(("127.0.0.1", 0), reuse_port=True) as taken,
+        pytest.raises(tw.InputError, match="already in use"),
+    ):
+        serve(DIGITS, **FREE | {port: taken.getsockname()[1]})
+
+
+def test_importing_loads_no_server():
+    heavy = "{'grpc', 'uvicorn', 'asyncio', 'prometheus_client', 'google.protobuf', 'ssl'}"
+    code = f"import sys, tensorwright as tw; tw.serving.Client; print({heavy} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [1, 2])
+def test_sigterm_under_load_loses_no_accepted_request(tmp_path, workers):
+    ledger, ids, answered = tmp_path / "ledger", itertools.count(), []
+
+    def hammer(transport):
+        with server.client("nap", transport=transport, retries=0) as client:
+            while True:
+                number = next(ids)
+                try:
+                    client.run({"seconds": 0.05, "id": number})
+                except tw.RunError:
+                    return
+                answered.append(number)
+
+    with (
+        ThreadPoolExecutor(16) as pool,
+        serve_command(NAP, "--workers", workers, env={"LEDGER": str(ledger)}) as server,
+    ):
+        loads = [pool.submit(hammer, transport) for transport in ("http", "grpc") * 8]
+        wait_for(lambda: len(answered) > 16)
+        before = len(answered)
+        server.process.terminate()
+        assert server.process.wait(60) == 0
+        assert [load.result() for load in loads] == [None] * 16
+    assert sorted(answered) == sorted(map(int, ledger.read_text().split()))
+    assert len(answered) >= before + 8  # The queue was answered, not only the call that ran.
+
+
+@pytest.mark.slow
+def test_a_stuck_call_holds_up_the_exit_only_until_the_drain_timeout():
+    with ThreadPoolExecutor(2) as pool, serve_command(NAP, "--drain-timeout", 0.2) as server:
+        clients = [server.client("nap", transport=t, retries=0) for t in ("http", "grpc")]
+        calls = [pool.submit(client.run, {"seconds": 600}) for client in clients]
+        wait_for(lambda: server.metric("queue_length") == 1)
+        server.process.terminate()
+        assert server.process.wait(45) == 0
+        assert all(isinstance(call.exception(), tw.RunError) for call in calls)
+
+
+@pytest.mark.slow
+def test_a_dead_worker_is_replaced_and_orphans_stop():
+    def pids(transport):
+        def ask(_):
+            with server.client("nap", transport=transport) as client:
+                return client.run({"seconds": 0})["pid"].item()
+
+        with ThreadPoolExecutor(8) as pool:
+            return set(pool.map(ask, range(8)))
+
+    with serve_command(NAP, "--workers", 2) as server:
+        first, second = (event["pid"] for event in server.events("worker_ready"))
+        os.kill(first, signal.SIGKILL)
+        wait_for(lambda: len(server.events("worker_ready")) == 3)
+        third = server.events("worker_ready")[2]["pid"]
+        assert server.events("worker_died")[0]["worker"] == first
+        assert pids("http") | pids("grpc") <= {second, third}
+        assert server.metric("request_seconds_count", code="OK") == 16
+        for transport in ("http", "grpc"):
+            wait_for(lambda transport=transport: third in pids(transport))
+        server.process.kill()
+        wait_for(lambda: len(server.events("draining")) == 2)
+
+
+@pytest.mark.slow
+def test_a_worker_that_cannot_start_stops_the_server():
+    with pytest.raises(tw.ModelError, match="no such file"):
+        serve("absent.onnx", workers=2, **FREE)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("transport", ["http", "grpc"])
+def test_at_ten_times_capacity_memory_is_bounded_and_the_excess_is_refused(transport):
+    inputs = {"seconds": 0.5, "ballast": np.zeros(2**18, np.uint8)}
+    served, refused, sizes = [], [], []
+
+    def hammer(_):
+        while time.monotonic() < end:
+            start = time.monotonic()
+            try:
+                client.run(inputs)
+                served.append(time.monotonic() - start)
+            except tw.RunError as error:
+                assert "is full" in str(error)
+                refused.append(time.monotonic() - start)
+                time.sleep(0.25)  # Else this process is the bottleneck, and its delay is measured.
+            sizes.append(process.memory_info().rss)
+
+    with (
+        serve_command(NAP, "--max-queue", 4) as server,
+        server.client("nap", transport=transport, retries=0) as client,
+        ThreadPoolExecutor(50) as pool,
+    ):
+        client.run(inputs)
+        process, end = psutil.Process(server.process.pid), time.monotonic() + 6
+        idle = process.memory_info().rss
+        list(pool.map(hammer, range(50)))
+    growth = (max(sizes) - idle) / 2**20
+    serving, refusing = statistics.median(served), statistics.median(refused)
+    print(f"{len(served)} served in {serving:.3f} s, {len(refused)} refused in {refusing:.3f} s")
+    print(f"{growth:.0f} MiB more memory")
+    assert len(refused) > 5 * len(served) > 0
+    assert refusing < serving / 2
+    assert growth < 128
+
+
+@pytest.mark.slow
+def test_the_text_example():
+    hub.download(hub.MINILM), hub.download(hub.MINILM_TOKENIZER)
+    texts = ["A cat sat on the mat.", "A kitten is sitting on a rug.", "Interest rates rose again."]
+    with (
+        serve_command("examples/serve_text.py:embed", "--batch") as server,
+        server.client("embed") as client,
+    ):
+        vectors = client.run({"text": texts})["embedding"].numpy()
+        alone = server.request("/v1/models/embed:predict", {"instances": texts[:1]})[1]
+        assert client.run({"text": []})["embedding"].shape == tw.Shape([0, 384])
+    np.testing.assert_allclose(alone["predictions"], vectors[:1], atol=1e-5)
+    assert vectors[0] @ vectors[1] > 0.5 > 0.2 > vectors[0] @ vectors[2]
