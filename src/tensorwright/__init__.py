@@ -1,6 +1,9 @@
 """Typed tensors from the wire to the engine."""
 
-from tensorwright import batch, dtypes, image, linalg, nn, onnx, serving
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
+from tensorwright import batch, dtypes, serving
 from tensorwright._errors import (
     ClosedError,
     DecodeError,
@@ -12,168 +15,7 @@ from tensorwright._errors import (
     ShapeError,
     TimeoutError,
 )
-from tensorwright._graph import (
-    Graph,
-    Input,
-    Op,
-    Output,
-    OutputIndexedSlices,
-    OutputLike,
-    SparseOutput,
-    device,
-    name_scope,
-)
-from tensorwright._model import Model, load, trace
-from tensorwright._ops.binary import (
-    add,
-    atan2,
-    bitwise_and,
-    bitwise_left_shift,
-    bitwise_or,
-    bitwise_right_shift,
-    bitwise_xor,
-    copysign,
-    divide,
-    equal,
-    floor_divide,
-    fmod,
-    greater,
-    greater_equal,
-    hypot,
-    less,
-    less_equal,
-    logaddexp,
-    logical_and,
-    logical_or,
-    logical_xor,
-    maximum,
-    minimum,
-    multiply,
-    nextafter,
-    not_equal,
-    pow,
-    remainder,
-    subtract,
-    truncate_divide,
-)
-from tensorwright._ops.control import cond, while_loop
-from tensorwright._ops.creation import (
-    arange,
-    constant,
-    eye,
-    full,
-    full_like,
-    linspace,
-    meshgrid,
-    one_hot,
-    ones,
-    ones_like,
-    placeholder,
-    shape,
-    tril,
-    triu,
-    zeros,
-    zeros_like,
-)
-from tensorwright._ops.manipulation import (
-    broadcast_arrays,
-    broadcast_to,
-    concat,
-    expand_dims,
-    flip,
-    matrix_transpose,
-    moveaxis,
-    pad,
-    permute_dims,
-    repeat,
-    reshape,
-    roll,
-    squeeze,
-    stack,
-    tile,
-    unstack,
-)
-from tensorwright._ops.products import einsum, matmul, tensordot, vecdot
-from tensorwright._ops.quantization import dequantize, quantize
-from tensorwright._ops.selection import (
-    lookup,
-    nonzero,
-    scatter,
-    segment_sum,
-    take,
-    take_along_axis,
-    where,
-)
-from tensorwright._ops.sorting import (
-    argsort,
-    isin,
-    searchsorted,
-    sort,
-    top_k,
-    unique_all,
-    unique_counts,
-    unique_inverse,
-    unique_values,
-)
-from tensorwright._ops.statistics import (
-    all,
-    any,
-    argmax,
-    argmin,
-    count_nonzero,
-    cumulative_prod,
-    cumulative_sum,
-    diff,
-    max,
-    mean,
-    min,
-    prod,
-    std,
-    sum,
-    var,
-)
-from tensorwright._ops.unary import (
-    abs,
-    acos,
-    acosh,
-    asin,
-    asinh,
-    atan,
-    atanh,
-    bitwise_invert,
-    ceil,
-    clip,
-    conj,
-    cos,
-    cosh,
-    exp,
-    expm1,
-    floor,
-    imag,
-    isfinite,
-    isinf,
-    isnan,
-    log,
-    log1p,
-    log2,
-    log10,
-    logical_not,
-    negative,
-    positive,
-    real,
-    reciprocal,
-    round,
-    sign,
-    signbit,
-    sin,
-    sinh,
-    sqrt,
-    square,
-    tan,
-    tanh,
-    trunc,
-)
-from tensorwright._runtime.evaluate import evaluate
+from tensorwright._model import Model, load
 from tensorwright._runtime.part import Part
 from tensorwright._runtime.scope import Scope
 from tensorwright._runtime.session import Session
@@ -262,6 +104,202 @@ from tensorwright.dtypes import (
     Variant,
 )
 from tensorwright.dtypes._lookup import dtype
+
+# Everything about graphs is imported on first use, so that running a model does not pay for it.
+if TYPE_CHECKING:
+    from tensorwright import image, linalg, nn, onnx
+    from tensorwright._graph import (
+        Graph,
+        Input,
+        Op,
+        Output,
+        OutputIndexedSlices,
+        OutputLike,
+        SparseOutput,
+        device,
+        name_scope,
+    )
+    from tensorwright._model.tracing import trace
+    from tensorwright._ops.binary import (
+        add,
+        atan2,
+        bitwise_and,
+        bitwise_left_shift,
+        bitwise_or,
+        bitwise_right_shift,
+        bitwise_xor,
+        copysign,
+        divide,
+        equal,
+        floor_divide,
+        fmod,
+        greater,
+        greater_equal,
+        hypot,
+        less,
+        less_equal,
+        logaddexp,
+        logical_and,
+        logical_or,
+        logical_xor,
+        maximum,
+        minimum,
+        multiply,
+        nextafter,
+        not_equal,
+        pow,
+        remainder,
+        subtract,
+        truncate_divide,
+    )
+    from tensorwright._ops.control import cond, while_loop
+    from tensorwright._ops.creation import (
+        arange,
+        constant,
+        eye,
+        full,
+        full_like,
+        linspace,
+        meshgrid,
+        one_hot,
+        ones,
+        ones_like,
+        placeholder,
+        shape,
+        tril,
+        triu,
+        zeros,
+        zeros_like,
+    )
+    from tensorwright._ops.manipulation import (
+        broadcast_arrays,
+        broadcast_to,
+        concat,
+        expand_dims,
+        flip,
+        matrix_transpose,
+        moveaxis,
+        pad,
+        permute_dims,
+        repeat,
+        reshape,
+        roll,
+        squeeze,
+        stack,
+        tile,
+        unstack,
+    )
+    from tensorwright._ops.products import einsum, matmul, tensordot, vecdot
+    from tensorwright._ops.quantization import dequantize, quantize
+    from tensorwright._ops.selection import (
+        lookup,
+        nonzero,
+        scatter,
+        segment_sum,
+        take,
+        take_along_axis,
+        where,
+    )
+    from tensorwright._ops.sorting import (
+        argsort,
+        isin,
+        searchsorted,
+        sort,
+        top_k,
+        unique_all,
+        unique_counts,
+        unique_inverse,
+        unique_values,
+    )
+    from tensorwright._ops.statistics import (
+        all,
+        any,
+        argmax,
+        argmin,
+        count_nonzero,
+        cumulative_prod,
+        cumulative_sum,
+        diff,
+        max,
+        mean,
+        min,
+        prod,
+        std,
+        sum,
+        var,
+    )
+    from tensorwright._ops.unary import (
+        abs,
+        acos,
+        acosh,
+        asin,
+        asinh,
+        atan,
+        atanh,
+        bitwise_invert,
+        ceil,
+        clip,
+        conj,
+        cos,
+        cosh,
+        exp,
+        expm1,
+        floor,
+        imag,
+        isfinite,
+        isinf,
+        isnan,
+        log,
+        log1p,
+        log2,
+        log10,
+        logical_not,
+        negative,
+        positive,
+        real,
+        reciprocal,
+        round,
+        sign,
+        signbit,
+        sin,
+        sinh,
+        sqrt,
+        square,
+        tan,
+        tanh,
+        trunc,
+    )
+    from tensorwright._runtime.evaluate import evaluate
+else:
+
+    def __getattr__(name):
+        if name in ("image", "linalg", "nn", "onnx"):
+            return _import_module(f"{__name__}.{name}")
+        for home in _DEFERRED if name in __all__ else ():
+            found = vars(_import_module(f"{__name__}.{home}")).get(name)
+            if found is not None and found.__module__.startswith(f"{__name__}.{home}"):
+                return globals().setdefault(name, found)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return __all__
+
+
+_DEFERRED = (
+    "_graph",
+    "_ops.binary",
+    "_ops.control",
+    "_ops.creation",
+    "_ops.manipulation",
+    "_ops.products",
+    "_ops.quantization",
+    "_ops.selection",
+    "_ops.sorting",
+    "_ops.statistics",
+    "_ops.unary",
+    "_model.tracing",
+    "_runtime.evaluate",
+)
 
 __all__ = [
     "BFloat16",

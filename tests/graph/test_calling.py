@@ -110,6 +110,7 @@ def test_custom_domains():
         wrapped(gelu(1), gelu(2))
 
 
+@pytest.mark.slow
 def test_scikit_learn_models_and_other_ml_versions():
     from skl2onnx import to_onnx
     from sklearn.ensemble import RandomForestClassifier
@@ -297,7 +298,7 @@ def test_any_onnx_operator():
     [gelu] = tw.onnx.op(
         "Gelu", x, domain="com.microsoft", outputs=[tw.Field("y", Float32, x.shape)]
     )
-    [swish] = tw.onnx.op("Swish", x)
+    [swish] = tw.onnx.op("Swish", x, alpha=1)
     assert (values.shape, indices.dtype, cast.dtype) == (("n", 2), tw.Int64, tw.Int8)
     outputs = {"i": indices, "clipped": clipped, "gelu": gelu, "swish": swish}
     results = Plain(tw.Model.from_outputs(outputs))([[0, 9, -9, 1]])

@@ -218,6 +218,9 @@ def test_dimension_names_survive():
         (lambda x, i: tw.pad(i, -1), tw.InputError, "negative"),
         (lambda x, i: tw.max(i[:0]), tw.ShapeError, "empty"),
         (lambda x, i: tw.einsum("ij->k", x), tw.InputError, "result"),
+        (lambda x, i: tw.lookup(i, {"a": 7}), tw.DTypeError, "order of their ids"),
+        (lambda x, i: tw.segment_sum(i[:1], i, 2), tw.ShapeError, "rows and of ids"),
+        (lambda x, i: tw.zeros([i, 2]), tw.ShapeError, "must be a scalar"),
         (lambda x, i: x.expect(Int64), tw.DTypeError, "int64.*float32"),
     ],
 )
@@ -246,6 +249,24 @@ def test_a_failed_run_quotes_the_source_line(build, divisor):
     x = vector(dtype=Int64)
     with pytest.raises(tw.RunError, match=r"built at .*test_graphs\.py:\d+: .*lambda x"):
         tw.evaluate(build(x), {x: [1, divisor]})
+
+
+@pytest.mark.parametrize(
+    ("build", "shape"),
+    [
+        (lambda x: tw.concat([x, x.mT]), (0, 2)),
+        (lambda x: tw.einsum("ii", x), (1, 2)),
+        (lambda x: tw.tensordot(x, x.mT), (2, 3)),
+        (lambda x: tw.broadcast_to(x, tw.shape(x)[::-1]), (1, 2)),
+        (lambda x: tw.scatter(x[:, :1], [0], x), (1, 2)),
+        (lambda x: tw.squeeze(x, 1), (1, 2)),
+        (lambda x: tw.pad(x, 1 - tw.shape(x)[1]), (3, 2)),
+    ],
+)
+def test_shapes_that_turn_out_wrong_stop_the_run(build, shape):
+    x = tw.placeholder(Float32, ["a", "b"])
+    with pytest.raises(tw.RunError):
+        tw.evaluate(build(x), {x: np.zeros(shape, np.float32)})
 
 
 def test_indexed_slices():
@@ -300,3 +321,10 @@ def test_sparse_outputs():
         tw.SparseOutput(indices, sparse.values, tw.constant([2, 2, 2]))
     with pytest.raises(tw.DTypeError):
         sparse.to_output_indexed_slices()
+
+
+def test_every_deferred_name_resolves_to_itself():
+    for name in tw.__all__:
+        assert getattr(tw, name).__name__.rpartition(".")[2] == name
+    assert "sum" in dir(tw)
+    assert not hasattr(tw, "along")

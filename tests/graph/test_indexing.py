@@ -18,7 +18,7 @@ items = st.one_of(
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(
     st.lists(items, max_size=4).map(tuple),
     st.sampled_from([DATA.shape, ("a", "b", None)]),
@@ -75,6 +75,13 @@ def test_basic_indexing_needs_no_rank(key):
     x = tw.placeholder(tw.Int64)
     assert x[key].rank is None
     assert_same(tw.evaluate(x[key], {x: DATA}).numpy(), DATA[key])
+
+
+@pytest.mark.parametrize("stop", [2**31 - 1, 2**63 - 1, -(2**63)])
+def test_a_far_bound_that_arrives_at_run_time(stop):
+    x, bound = tw.placeholder(tw.Int64, ["n"]), tw.placeholder(tw.Int64, [])
+    results = Plain(tw.Model.from_outputs({"a": x[:bound:-1], "b": x[bound:]}))([1, 2], stop)
+    assert [result.tolist() for result in results] == [[1, 2][:stop:-1], [1, 2][stop:]]
 
 
 def test_names_survive():

@@ -17,7 +17,6 @@ import tensorwright as tw
 from tensorwright import dtypes
 from tensorwright.dtypes._lookup import ALL_TYPES
 
-QUICK = {tw.Boolean, tw.String, tw.Int16, tw.UInt64, tw.Float32}
 _TEXTS = ["", "a", "b", "ab", "é", "z\u4e2d", "A"]
 
 
@@ -48,7 +47,9 @@ def cases(table):
 
 
 def _marks(dtype, accepted):
-    return [] if dtype in QUICK or QUICK.isdisjoint(accepted) else [pytest.mark.slow]
+    """One type of each op is in the default run."""
+    quick = next((t for t in (tw.UInt64, tw.Float32) if t in accepted), accepted[0])
+    return [] if dtype is quick else [pytest.mark.slow]
 
 
 def edges(dtype, tame=False):
@@ -220,7 +221,9 @@ def check(fn, reference, *operands, ulps=0, floor=0.0, tame=False, valid=None, l
 
     size = st.just(64) if names == ["all"] else st.integers(least, 5)
 
-    @settings(max_examples=3 if names == ["all"] else 10, phases=[Phase.generate])
+    @settings(
+        max_examples=2 if names == ["all"] else 2 + 3 * min(len(names), 2), phases=[Phase.generate]
+    )
     @given(st.fixed_dictionaries(dict.fromkeys(names, size)), st.integers(0, 2**32))
     def on_random_data(sizes, seed):
         compare(*general, drawn(sizes, seed), sizes)

@@ -10,18 +10,17 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from tensorwright._errors import DTypeError
-from tensorwright._graph import Output
 from tensorwright._model.boundary import METADATA_KEY
 from tensorwright._model.notebook import signature_table
-from tensorwright._model.placeholders import placeholders_of
-from tensorwright._primitives.opaque import Fragment
 from tensorwright._tensor import Inputs, Signature
 from tensorwright.dtypes import DataType
 
 if TYPE_CHECKING:
     import onnx_ir as ir
 
+    from tensorwright._graph import Output
     from tensorwright._model.protos import Skeleton
+    from tensorwright._primitives.opaque import Fragment
 
 
 class Model:
@@ -53,6 +52,8 @@ class Model:
         >>> Model.from_outputs({"y": tw.placeholder(tw.Int8, ["n"], "x") > 0})
         <Model (x: int8[n]) -> (y: bool[n])>
         """
+        from tensorwright._model.placeholders import placeholders_of
+
         if not isinstance(outputs, Mapping):
             raise DTypeError(f"Expected outputs by name, as in {{'y': y}}; got {outputs!r:.60}.")
         return cls._exported(placeholders_of(outputs.values()), outputs, metadata, opset)
@@ -86,6 +87,7 @@ class Model:
     @cached_property
     def _fragment(self) -> Fragment:
         from tensorwright._model.writing import taken_apart
+        from tensorwright._primitives.opaque import Fragment
 
         proto, weights = taken_apart(self._content)
         return Fragment(proto, weights, self._origins, proto.producer_name != "tensorwright")

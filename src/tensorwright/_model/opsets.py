@@ -127,7 +127,7 @@ def _batched_scan(node: onnx.NodeProto) -> onnx.NodeProto:
     [body] = [attribute.g for attribute in node.attribute if attribute.name == "body"]
     inner = onnx.NodeProto()
     inner.CopyFrom(node)
-    sides = []
+    sides: list[list[onnx.ValueInfoProto]] = []
     for names, values in ((inner.input, body.input), (inner.output, body.output)):
         names[:] = [f"{node.output[0]}/row {len(sides)}.{at}" for at in range(len(names))]
         types = (value.type.tensor_type.elem_type for value in values)

@@ -12,7 +12,7 @@ from tensorwright._errors import DTypeError, Error, ShapeError, with_context
 from tensorwright._graph.output import Output, alike, apply, build, call_text, constant_of
 from tensorwright._primitives.movement import Check, Concat, ShapeOf
 from tensorwright._primitives.primitive import Primitive
-from tensorwright._primitives.spec import ELEMENTS, Accepts, Dims, axes_of, whole
+from tensorwright._primitives.spec import ELEMENTS, Accepts, Dims, agree, axes_of, whole
 from tensorwright._shape import Shape
 from tensorwright.dtypes import Boolean, DataType, Int64
 
@@ -24,8 +24,8 @@ Axes: TypeAlias = int | Sequence[int]
 @contextmanager
 def arguments_of(name: str, *operands: Output[Any], accepts: Accepts = ELEMENTS) -> Iterator[None]:
     """Check that the operands have one accepted type, and name the call in the block's errors."""
-    for operand in operands or [None]:
-        alike(name, [operand])
+    for group in [[operand] for operand in operands] or [[]]:
+        alike(name, group)  # Refuses what is not an output.
     specs = [operand._spec for operand in operands]
     try:
         accepts.check(*specs)
@@ -49,6 +49,15 @@ def dims_of(x: Output[Any]) -> Dims:
     return x._spec.known_dims
 
 
+def of_rank(x: Output[Any], rank: int, what: str) -> Output[Any]:
+    """`x`, which must be a scalar or a vector. If its rank was unknown, it is known from now on."""
+    if x.rank is None:
+        x.set_shape([None] * rank)
+    elif x.rank != rank:
+        raise ShapeError(f"{what} must be a {'vector' if rank else 'scalar'}; got {x._spec}.")
+    return x
+
+
 def axis_tuple(axis: Axes | None) -> tuple[int, ...] | None:
     """One axis, several or all of them, as a primitive's attribute."""
     return None if axis is None else axes_of(axis, None)
@@ -68,15 +77,13 @@ def size_of(size: object, what: str) -> Output[Int64]:
         return as_output(whole(size, what), Int64)
     if size.dtype is not Int64:
         raise DTypeError(f"{what} must be Int64, got {size._spec}. Write .cast(Int64).")
-    size.set_shape(())
-    return size
+    return of_rank(size, 0, what)
 
 
 def sizes_of(sizes: Sizes, what: str = "a size") -> Output[Int64]:
     """One size, several, or a vector of them, as a vector output."""
     if isinstance(sizes, Output) and sizes.rank != 0:
-        sizes.expect(Int64).set_shape([None])
-        return sizes
+        return of_rank(sizes.expect(Int64), 1, "a list of sizes")
     items: list[Any] = list(sizes) if isinstance(sizes, Sequence | np.ndarray) else [sizes]
     if all(type(item) is int for item in items):
         return as_output(items, Int64)
@@ -86,6 +93,15 @@ def sizes_of(sizes: Sizes, what: str = "a size") -> Output[Int64]:
 def checked(x: Output[Int64], failed: Output[Boolean], reason: str) -> Output[Int64]:
     """`x`, but building or running stops with `reason` if any of `failed` is true."""
     return apply(Check(reason), x, failed)
+
+
+def equal_sizes(size: Output[Int64], other: Output[Int64], what: str) -> Output[Int64]:
+    """`size`, checked against `other` unless they are known to be equal."""
+    known = [*(size._spec.sizes or ()), *(other._spec.sizes or ())]
+    agree(known, what)
+    if known[0] == known[1] is not None:
+        return size
+    return checked(size, size != other, f"{what} must be equal")
 
 
 def not_negative(sizes: Output[Int64], what: str) -> Output[Int64]:

@@ -33,6 +33,7 @@ from tensorwright._ops.arguments import (
     dims_of,
     length,
     not_negative,
+    of_rank,
     size_of,
     sizes_of,
 )
@@ -124,7 +125,7 @@ def full(shape: Sizes, fill_value: object, *, dtype: type[DataType] | None = Non
     """A tensor of `shape` whose every element is the scalar `fill_value`."""
     fill = as_output(fill_value, dtype)
     with arguments_of("full", fill):
-        fill.expect(dtype or fill.dtype).set_shape(())
+        of_rank(fill.expect(dtype or fill.dtype), 0, "fill_value")
         return apply(Expand(), fill, sizes_of(shape))
 
 
@@ -333,7 +334,7 @@ def meshgrid(
         if indexing == "xy":
             axes[:2] = axes[1::-1]
         for vector in arrays:
-            vector.set_shape([None])
+            of_rank(vector, 1, "each operand")
         grid = sizes_of([length(arrays[axis], 0) for axis in axes])
         columns = (
             x[(..., *[None] * (len(axes) - 1 - at))] for x, at in zip(arrays, axes, strict=True)

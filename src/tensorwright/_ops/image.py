@@ -129,4 +129,5 @@ def non_max_suppression(
     limits = [iou_threshold] if score_threshold is None else [iou_threshold, score_threshold]
     corners, ranks, *thresholds = alike("non_max_suppression", [boxes, scores, *limits])
     count = length(ranks, 0) if max_boxes is None else size_of(max_boxes, "max_boxes")
-    return apply(NonMaxSuppression(), corners, ranks, count[None], *thresholds)
+    count = not_negative(count[None], "max_boxes")
+    return apply(NonMaxSuppression(), corners, ranks, count, *thresholds)

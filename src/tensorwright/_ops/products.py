@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tensorwright._errors import InputError, ShapeError
@@ -13,7 +13,15 @@ from tensorwright._graph.kinds import FloatT, NumberT, NumPyData
 from tensorwright._graph.operators import Same
 from tensorwright._graph.output import Output, alike, apply
 from tensorwright._ops import statistics
-from tensorwright._ops.arguments import Axes, arguments_of, axis_tuple, combine, dims_of, length
+from tensorwright._ops.arguments import (
+    Axes,
+    arguments_of,
+    axis_tuple,
+    combine,
+    dims_of,
+    equal_sizes,
+    length,
+)
 from tensorwright._ops.creation import arange
 from tensorwright._ops.manipulation import moveaxis, permute_dims, reshape
 from tensorwright._ops.unary import conj
@@ -52,19 +60,21 @@ def tensordot(
         left, right = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
         left, right = axes_of(left, dims_of(a)), axes_of(right, dims_of(b))
         agree([len(left), len(right)], "the numbers of axes")
-        for one, other in zip(left, right, strict=True):
-            agree([dims_of(a)[one], dims_of(b)[other]], "the sizes of two paired axes")
+        inner = [
+            equal_sizes(length(a, one), length(b, other), "the sizes of two paired axes")
+            for one, other in zip(left, right, strict=True)
+        ]
         rows, columns = (
-            [axis for axis in range(len(dims_of(x))) if axis not in summed]
+            {axis: length(x, axis) for axis in range(len(dims_of(x))) if axis not in summed}
             for x, summed in ((a, left), (b, right))
         )
-        sizes = [*(length(a, axis) for axis in rows), *(length(b, axis) for axis in columns)]
-        return reshape(_matrix(a, rows, left) @ _matrix(b, right, columns), sizes)
+        a = _matrix(permute_dims(a, [*rows, *left]), rows.values(), inner)
+        b = _matrix(permute_dims(b, [*right, *columns]), inner, columns.values())
+        return reshape(a @ b, [*rows.values(), *columns.values()])
 
 
-def _matrix(x: Output[Any], rows: Sequence[int], columns: Sequence[int]) -> Output[Any]:
-    sizes = [math.prod(length(x, axis) for axis in axes) for axes in (rows, columns)]
-    return reshape(permute_dims(x, [*rows, *columns]), sizes)
+def _matrix(x: Output[Any], rows: Iterable[Any], columns: Iterable[Any]) -> Output[Any]:
+    return reshape(x, [math.prod(rows), math.prod(columns)])
 
 
 def einsum(equation: str, /, *operands: Output[NumberT]) -> Output[NumberT]:
@@ -116,8 +126,9 @@ def _diagonal(x: Output[Any], term: str) -> tuple[Output[Any], str]:
     """The operand with one axis for each letter that its term repeats."""
     for label in sorted({label for label in term if term.count(label) > 1}):
         axes = [axis for axis, other in enumerate(term) if other == label]
-        agree([dims_of(x)[axis] for axis in axes], "the sizes of a repeated letter")
-        x = moveaxis(x, axes, range(len(axes)))[tuple(arange(length(x, axis)) for axis in axes)]
+        size = length(x, axes[0])
+        sizes = (equal_sizes(size, length(x, at), "the sizes of a repeated letter") for at in axes)
+        x = moveaxis(x, axes, range(len(axes)))[tuple(map(arange, sizes))]
         term = label + term.replace(label, "")
     return x, term
 

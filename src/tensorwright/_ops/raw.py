@@ -55,8 +55,12 @@ def op(
     names = [f"output_{at}" for at in range(outputs if isinstance(outputs, int) else len(outputs))]
     version = opset or _default_version(op_type, domain)
     try:
-        settings = {key: _attribute(value) for key, value in attributes.items()}
-        node = onnx.helper.make_node(op_type, slots, names, op_type, domain=domain, **settings)
+        node = onnx.helper.make_node(op_type, slots, names, op_type, domain=domain)
+        is_defined = onnx.defs.has(op_type, version, domain)
+        defined = onnx.defs.get_schema(op_type, version, domain).attributes if is_defined else {}
+        for key, value in sorted(attributes.items()):
+            kind = int(defined[key].type) if key in defined else None
+            node.attribute.append(onnx.helper.make_attribute(key, _attribute(value, kind)))
     except (TypeError, ValueError) as error:
         raise InputError(f"{context}: an attribute has no ONNX form: {error}") from error
     types = {slot: type_protos.declare(spec) for slot, spec in specs.items()}
@@ -108,9 +112,11 @@ def _default_version(op_type: str, domain: str) -> int:
     return max(OPSET, min(versions))
 
 
-def _attribute(value: object) -> Any:
+def _attribute(value: Any, kind: int | None) -> Any:
     import onnx
 
+    if kind in (onnx.AttributeProto.FLOAT, onnx.AttributeProto.FLOATS):  # Whole numbers too.
+        return np.asarray(value, float).tolist()
     if isinstance(value, type) and issubclass(value, DataType):
         return value.onnx_type
     if isinstance(value, np.ndarray | Tensor):

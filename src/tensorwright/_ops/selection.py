@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, Literal, TypeAlias, overload
 
 from tensorwright._errors import DTypeError, InputError
@@ -175,6 +175,8 @@ def segment_sum(x: Output[NumberT], segment_ids: Indices, /, num_segments: Size)
     """The sum of the rows of `x` that have each id from 0 up to `num_segments`. Integers wrap."""
     with arguments_of("segment_sum", x, accepts=NUMBERS):
         ids = _indices(segment_ids)
+        for rows, count in zip(dims_of(x), dims_of(ids), strict=False):
+            agree([rows, count], "the numbers of rows and of ids")
         rest = shape(x)[len(dims_of(ids)) :]
         sizes = concat([size_of(num_segments, "num_segments")[None], rest])
         ids = checked(ids.cast(Int64), ids.cast(Int64) < 0, "a segment id must not be negative")
@@ -204,8 +206,10 @@ def lookup(
     [1, -1]
     """
     with arguments_of("lookup", x, accepts=_KEYS):
-        if isinstance(vocabulary, str | bytes) or not len(vocabulary):
-            raise DTypeError("the vocabulary is a list of one string or more.")
+        if isinstance(vocabulary, str | bytes | Mapping | Set) or not len(vocabulary):
+            raise DTypeError(
+                "the vocabulary is a list of one string or more, in the order of their ids."
+            )
         words = as_output(list(vocabulary), String)
         if x.dtype is not String:
             return _words_at(x.cast(Int64), words, len(vocabulary), default)
@@ -213,7 +217,7 @@ def lookup(
         if len(set(spellings)) < len(spellings):
             raise InputError("the vocabulary holds a string twice, so its position is ambiguous.")
         if default is not None:
-            return apply(Lookup(spellings, whole(default, "default")), x)
+            return apply(Lookup(spellings, int(tensor(whole(default, "default"), Int64))), x)
         ids = apply(Lookup(spellings, -1), x)
         return checked(ids, ids < 0, "a string is not in the vocabulary")
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, overload
 
-from tensorwright._graph.kinds import Has, SortableT, T
+from tensorwright._graph.kinds import FloatData, FloatT, Has, IntData, SortableT, T
 from tensorwright._graph.output import Output, alike, apply
-from tensorwright._ops.arguments import Size, arguments_of, dims_of, length, size_of
+from tensorwright._ops.arguments import Size, arguments_of, dims_of, length, of_rank, size_of
 from tensorwright._ops.creation import shape, zeros_like
 from tensorwright._ops.manipulation import concat, flat, pad, reshape
 from tensorwright._ops.selection import scatter, take
@@ -80,9 +80,27 @@ def sort(
     return apply(TakeAlong(axis), x, order)
 
 
+@overload
+def searchsorted(
+    x1: Output[FloatT],
+    x2: FloatData,
+    /,
+    *,
+    side: Literal["left", "right"] = "left",
+    sorter: Has[IntOrUInt] | None = None,
+) -> Output[Int64]: ...
+@overload
 def searchsorted(
     x1: Output[SortableT],
-    x2: Same[SortableT] | int,
+    x2: Same[SortableT] | IntData,
+    /,
+    *,
+    side: Literal["left", "right"] = "left",
+    sorter: Has[IntOrUInt] | None = None,
+) -> Output[Int64]: ...
+def searchsorted(
+    x1: Output[Any],
+    x2: object,
     /,
     *,
     side: Literal["left", "right"] = "left",
@@ -92,7 +110,7 @@ def searchsorted(
     table, wanted = alike("searchsorted", [x1, x2])
     with arguments_of("searchsorted", table, wanted, accepts=SORTABLE):
         one_of(side, "side", "left", "right")
-        table.set_shape([None])
+        of_rank(table, 1, "x1")
         table, queries = table if sorter is None else take(table, sorter), flat(wanted)
         # In a stable sort of both, a query's answer is the number of table entries before it.
         order = argsort(concat([queries, table] if side == "left" else [table, queries]))
@@ -102,7 +120,9 @@ def searchsorted(
         return reshape(answers[:split] if side == "left" else answers[split:], shape(wanted))
 
 
-def isin(x1: Output[SortableT], x2: Same[SortableT], /, *, invert: bool = False) -> Output[Boolean]:
+def isin(
+    x1: Output[SortableT], x2: Same[SortableT] | IntData, /, *, invert: bool = False
+) -> Output[Boolean]:
     """Which elements of `x1` equal some element of `x2`, or with `invert` none."""
     wanted, members = alike("isin", [x1, x2])
     with arguments_of("isin", wanted, members, accepts=SORTABLE):

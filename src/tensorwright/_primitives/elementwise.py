@@ -65,7 +65,8 @@ class Elementwise(Primitive):
         if self._result != "same":
             dtype = Boolean if self._result == "bool" else dtype.real
         first, dims = operands[0], broadcast(*[operand.dims for operand in operands])
-        if first.value is first.symbols is first.labels and first[:2] == (dtype, dims):
+        is_bare = first.value is None and first.symbols is None and first.labels is None
+        if is_bare and first.dtype is dtype and first.dims == dims:
             return first  # Most ops share a spec this way, which lightens a large graph.
         return Spec(dtype, dims)
 

@@ -136,7 +136,7 @@ class Index(Primitive):
             indices = _mask_indices(x, axis, index) if index.dtype is Boolean else [index]
             picks.update(enumerate((index.as_index() for index in indices), axis))
         for axis, span in layout.spans.items():
-            x = _slice(x, axis, None if dims is None else dims[axis], *span)
+            x = _slice(x, axis, *span)
         picked_rank = max((len(index.dims or ()) for index in picks.values()), default=0)
         sources = [s for s in layout.result for _ in range(picked_rank if s == "picked" else 1)]
         if picked_rank:
@@ -183,15 +183,15 @@ def _sliced_dim(dim: Dim, start: Any, stop: Any, step: int) -> Dim:
     return None
 
 
-def _slice(x: Value, axis: int, size: Dim, start: Any, stop: Any, step: int) -> Value:
-    if step < 0 and not (start is None or (isinstance(start, int) and start >= -1)):
+def _slice(x: Value, axis: int, start: Any, stop: Any, step: int) -> Value:
+    starts_inside = start is None or (isinstance(start, int) and start >= -1)
+    if step < 0 and (not starts_inside or isinstance(stop, Value) or stop == 2**31 - 1):
         # Going backward from before the first element, ONNX gives that element and Python none.
+        # ONNX Runtime also takes a stop of 2 ** 31 - 1 to mean the far end.
         start, stop = (None if bound is None else -1 - _bound(x, bound) for bound in (start, stop))
-        return _slice(_slice(x, axis, size, None, None, -1), axis, size, start, stop, -step)
+        return _slice(_slice(x, axis, None, None, -1), axis, start, stop, -step)
     start = (0 if step > 0 else -1) if start is None else start
     stop = (_FAR if step > 0 else -_FAR) if stop is None else stop
-    if step < 0 and isinstance(stop, int) and stop == 2**31 - 1:
-        stop = _FAR
     steps = [] if step == 1 else [[max(-_FAR, min(step, _FAR))]]
     return x.op("Slice", _bound(x, start), _bound(x, stop), [axis], *steps)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from dataclasses import dataclass
 
 import numpy as np
@@ -172,7 +174,20 @@ class Concat(Primitive):
         return np.concatenate(parts, self.axis)
 
     def lower(self, first: Value, *rest: Value) -> Value:
+        if unsure := [part for part in rest if not self._surely_match(first, part)]:
+            # ONNX Runtime does not check an empty operand, and may then return stale memory.
+            own, *others = (
+                part.shape().op("ScatterElements", [self.axis], [0]) for part in (first, *unsure)
+            )
+            differs = functools.reduce(operator.or_, (~own.eq(other) for other in others))
+            first = first.reshape(first.shape().checked(differs, "the other axes must be equal"))
         return first.op("Concat", *rest, axis=self.axis) if rest else first
+
+    def _surely_match(self, one: Value, other: Value) -> bool:
+        if one.dims is None or other.dims is None:
+            return False
+        left, right = (replaced(x.dims or (), axis_of(self.axis, x.dims)) for x in (one, other))
+        return left == right and None not in left
 
 
 def _total(lengths: list[Dim]) -> Dim:
