@@ -112,7 +112,7 @@ def test_run_reads_and_writes_messages(format):
         "x=x.pb",
         "--from",
         format,
-        "--fetch",
+        "--select",
         "negated",
         "-o",
         "one.pb",

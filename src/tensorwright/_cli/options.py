@@ -1,5 +1,6 @@
 """The arguments and flags that several commands share."""
 
+import csv
 import json
 from collections.abc import Sequence
 from typing import Annotated
@@ -32,6 +33,9 @@ Tolerance = Annotated[
     float | None,
     typer.Option(help="Allow a lower precision, if tuning measured this error at most."),
 ]
+Select = Annotated[
+    list[str] | None, typer.Option(metavar="NAME,...", help="Compute only these outputs.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Pad = Annotated[
     list[str] | None,
@@ -58,6 +62,12 @@ def assignments(flag: str, items: Sequence[str] | None) -> dict[str, str]:
             raise InputError(f"{flag} gives {name!r} twice.")
         assigned[name] = value
     return assigned
+
+
+def parse_names(items: Sequence[str] | None) -> list[str]:
+    """Names between commas. One that has a comma is quoted, as in CSV."""
+    rows = csv.reader((item.replace("\n", " ") for item in items or ()), skipinitialspace=True)
+    return [name for row in rows for name in row if name]
 
 
 def parse_pad(items: Sequence[str] | None, signature: Signature | None = None) -> dict[str, object]:

@@ -74,7 +74,7 @@ def check_output_path(path: Path, names: Collection[str], wire_format: str | Non
         if len(names) > 1 and _PLACEHOLDER not in path.name:
             raise InputError(
                 f"{path.name} holds one tensor, but the outputs are {listing(names)}. Choose one "
-                f"with --fetch, or put {_PLACEHOLDER} in the file's name to write a file for each."
+                f"with --select, or put {_PLACEHOLDER} in the file's name to write a file for each."
             )
     else:
         raise InputError(

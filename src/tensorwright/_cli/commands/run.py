@@ -27,9 +27,7 @@ def command(
             "With {name} in its name, write a file for each.",
         ),
     ] = None,
-    outputs: Annotated[
-        list[str] | None, typer.Option("--fetch", metavar="NAME", help="Compute only this output.")
-    ] = None,
+    select: options.Select = None,
     source_format: Annotated[
         str | None,
         typer.Option("--from", metavar="FORMAT", help=f"Of .pb inputs: {', '.join(FORMATS)}."),
@@ -53,7 +51,7 @@ def command(
     writing = tensor_files.checked_format(target_format, list(FORMATS))
     if writing and not output:
         raise InputError("--to is the format of the file that --output names; give both.")
-    loaded = load(model)
+    loaded, outputs = load(model), options.parse_names(select)
     if output:
         values.check_output_path(
             output, set(outputs) if outputs else loaded.signature.outputs, writing
