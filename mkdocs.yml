@@ -1,0 +1,59 @@
+site_name: Tensorwright
+site_description: Typed tensors from the wire to the engine
+strict: true
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions:
+  - pymdownx.superfences
+  - pymdownx.snippets:
+      check_paths: true
+  - toc:
+      permalink: true
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            filters: ["!^_"]
+            inherited_members: false
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+nav:
+  - index.md
+  - Manual:
+      - tensors.md
+      - sessions.md
+      - graphs.md
+      - functions.md
+      - engines.md
+      - speed.md
+      - fused.md
+      - wire.md
+      - serving.md
+      - deployment.md
+      - batch.md
+      - cli.md
+  - Performance:
+      - performance/index.md
+      - performance/sessions.md
+      - performance/graphs.md
+      - performance/guards.md
+      - performance/fused.md
+      - performance/wire.md
+      - performance/serving.md
+      - performance/batch.md
+  - Reference:
+      - api.md
+      - limits.md
+      - architecture.md
+      - scala.md
