@@ -3,7 +3,7 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from tensorwright import batch, dtypes, serving
+from tensorwright import dtypes
 from tensorwright._errors import (
     ClosedError,
     DecodeError,
@@ -105,9 +105,9 @@ from tensorwright.dtypes import (
 )
 from tensorwright.dtypes._lookup import dtype
 
-# Everything about graphs is imported on first use, so that running a model does not pay for it.
+# These are imported on first use, so that running a model does not pay for them.
 if TYPE_CHECKING:
-    from tensorwright import image, linalg, nn, onnx
+    from tensorwright import batch, image, linalg, nn, onnx, serving
     from tensorwright._graph import (
         Graph,
         Input,
@@ -273,7 +273,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        if name in ("image", "linalg", "nn", "onnx"):
+        if name in ("batch", "image", "linalg", "nn", "onnx", "serving"):
             return _import_module(f"{__name__}.{name}")
         for home in _DEFERRED if name in __all__ else ():
             found = vars(_import_module(f"{__name__}.{home}")).get(name)

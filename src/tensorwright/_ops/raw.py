@@ -57,7 +57,9 @@ def op(
     try:
         node = onnx.helper.make_node(op_type, slots, names, op_type, domain=domain)
         is_defined = onnx.defs.has(op_type, version, domain)
-        defined = onnx.defs.get_schema(op_type, version, domain).attributes if is_defined else {}
+        defined: Any = (
+            onnx.defs.get_schema(op_type, version, domain).attributes if is_defined else {}
+        )
         for key, value in sorted(attributes.items()):
             kind = int(defined[key].type) if key in defined else None
             node.attribute.append(onnx.helper.make_attribute(key, _attribute(value, kind)))
