@@ -111,6 +111,13 @@ def test_a_failed_call_does_not_touch_those_beside_it(streams):
         assert all(pool.map(call, range(400)))
 
 
+def test_an_output_that_is_just_an_input_survives_many_calls():
+    session = tw.Session(parse("(int32[n] x) => (int32[n] y) { y = Cast<to = 6>(x) }"), "openvino")
+    for size in [19, 19, 19, 3, 500, 0, 19] * 20:
+        x = np.arange(size, dtype=np.int32)
+        np.testing.assert_array_equal(session.run((x,))["y"], x)
+
+
 def test_an_overridden_default_is_guarded_too():
     model = parse("(int64[1] x, int64[1] k = {2}) => (int64[1] y) { y = Add(x, k) }")
     session = tuned_to_openvino(model)

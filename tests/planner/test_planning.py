@@ -210,7 +210,9 @@ def test_a_scope_on_a_missing_device_is_an_error(scope, options):
 
 
 def test_planning_leaves_the_model_unchanged():
-    model = tw.load(parse(ODD_THEN_HEAVY))
+    stored = 'k = Constant<value = int64[1] {2}>()  s = Constant<value = string[1] {"3"}>()'
+    nodes = "n = Cast<to = 7>(s)  p = Pow(x, n)  q = Pow(p, x)  y = Div(q, k)"
+    model = tw.load(parse(f"(int64[1] x) => (int64[1] y) {{ {stored}  {nodes} }}"))
     before = model.to_bytes()
-    tw.Session(model).close()
+    assert tw.Session(model).run(([2],))["y"].item() == 32
     assert model.to_bytes() == before

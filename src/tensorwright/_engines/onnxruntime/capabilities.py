@@ -166,9 +166,10 @@ def refusal(node: ir.Node) -> str | None:
 def unsound_optimizers(model: ir.Model) -> list[str]:
     """The graph optimisers that could change this model's results."""
     unsound = ["DivMulFusion"]  # It rewrites (1 / x) * y as y / x, which is wrong for integers.
-    fed = (value for node in walk(model.graph) for value in node.inputs if value is not None)
-    if any(not is_constant(value) and 0 in (dims(value) or ()) for value in fed):
-        unsound.append("ReshapeFusion")  # It drops allowzero when it merges two reshapes.
+    values = (value for node in walk(model.graph) for value in (*node.inputs, *node.outputs))
+    if any(value and not is_constant(value) and 0 in (dims(value) or ()) for value in values):
+        # One drops allowzero as it merges reshapes, and the other an Expand from 1 to 0.
+        unsound += ["ReshapeFusion", "ExpandElimination"]
     return unsound
 
 

@@ -79,6 +79,10 @@ _REDUCTION = "axes keepdims noop_with_empty_axes"
 _RECURRENT = "direction hidden_size"
 _CROPS = (_crops, "a negative pad that exceeds its axis kills the process")
 _SELECTS_BOOLEANS = (lambda node: node.outputs[0].dtype == T.BOOL, "it cannot select Booleans")
+_OPEN_AXES = (
+    lambda node: operand(node, 1) and None in (dims(node.inputs[1]) or (None,)),
+    "it needs to know how many axes there are",
+)
 _DILATED_SAME = (
     lambda node: _dilated(node) and _same_padding(node),
     "it misplaces dilated windows under SAME padding",
@@ -130,9 +134,9 @@ RULES = (
     Rule("LeakyRelu PRelu Elu Selu Celu HardSigmoid ThresholdedRelu", FLOAT, "alpha beta gamma"),
     Rule("Gelu", FLOAT, "approximate"),
     # Along axes.
-    Rule("ReduceSum ReduceL1 ReduceSumSquare ReduceProd", NUMBER, _REDUCTION, fixed=(1,)),
-    Rule("ReduceMax ReduceMin", NUMBER, _REDUCTION, fixed=(1,)),
-    Rule("ReduceMean ReduceL2 ReduceLogSum", FLOAT, _REDUCTION, fixed=(1,)),
+    Rule("ReduceSum ReduceL1 ReduceSumSquare ReduceProd", NUMBER, _REDUCTION, unless=(_OPEN_AXES,)),
+    Rule("ReduceMax ReduceMin", NUMBER, _REDUCTION, unless=(_OPEN_AXES,)),
+    Rule("ReduceMean ReduceL2 ReduceLogSum", FLOAT, _REDUCTION, unless=(_OPEN_AXES,)),
     Rule("ArgMax ArgMin", NUMBER, "axis keepdims select_last_index"),
     Rule("CumSum", NUMBER, "exclusive reverse", fixed=(1,)),
     Rule("Softmax LogSoftmax", FLOAT, "axis"),
@@ -201,7 +205,8 @@ def _type_refusal(node: ir.Node, rule: Rule) -> str | None:
         if dtype not in (rule.types if value in node.inputs[:1] else ANY_TYPE):
             return f"{dtype.name.lower()} is not on its allow-list for the operator"
         empty = 0 in (dims(value) or ()) and not is_constant(value)
-        if empty and node.op_type not in _TAKES_EMPTY:
+        no_axes = node.op_type.startswith("Reduce") and value is operand(node, 1)
+        if empty and not no_axes and node.op_type not in _TAKES_EMPTY:
             return "it mishandles tensors that are known to be empty"
     return None
 

@@ -46,7 +46,6 @@ ELEMENT_TYPES = {
 class _Port(NamedTuple):
     position: int
     dtype: ir.DataType
-    element_type: Any
     raw: bool
     """OpenVINO shows such a tensor's bytes under a false NumPy dtype."""
 
@@ -81,7 +80,7 @@ class RequestPool:
     def __init__(
         self, ov: Any, compile_model: Callable[[], tuple[Any, bool]], model: ir.Model, streams: int
     ) -> None:
-        self._ov, self._compile = ov, compile_model
+        self._compile = compile_model
         compiled, dynamic = compile_model()
         self._current: _Compilation | None = _Compilation(compiled, dynamic)
         fed = [value for value in model.graph.inputs if value.const_value is None]
@@ -150,7 +149,7 @@ class RequestPool:
         except IndexError:
             request = current.native.create_infer_request()
         for name, port in self._inputs.items():
-            request.set_input_tensor(port.position, self._tensor(feeds[name], port))
+            _feed(request, port, feeds[name])
         current.busy.add(request)
         try:
             _infer(request, cancellation)
@@ -167,15 +166,6 @@ class RequestPool:
         current.idle.append(request)
         return results
 
-    def _tensor(self, array: Any, port: _Port) -> Any:
-        """A copy, because a request keeps a shared buffer and may later write into it."""
-        tensor = self._ov.Tensor(port.element_type, list(array.shape))
-        if array.size and port.raw:
-            tensor.data.reshape(-1).view(np.uint8)[:] = pack(array, port.dtype)
-        elif array.size:
-            tensor.data[...] = array
-        return tensor
-
 
 def _ports(ov: Any, values: Sequence[ir.Value], ports: Sequence[Any]) -> dict[str, _Port]:
     """Match by position, as OpenVINO merges and renames the values around a no-op."""
@@ -190,8 +180,22 @@ def _ports(ov: Any, values: Sequence[ir.Value], ports: Sequence[Any]) -> dict[st
                 f"OpenVINO makes {value.name!r} {port.element_type.to_string()}, "
                 f'but the model says {element_type.to_string()}. Use engine="auto".'
             )
-        matched[value.name] = _Port(position, value.dtype, element_type, numpy_lacks(value.dtype))
+        matched[value.name] = _Port(position, value.dtype, numpy_lacks(value.dtype))
     return matched
+
+
+def _feed(request: Any, port: _Port, array: Any) -> None:
+    """Copy into the request's own tensor.
+
+    Where an output is just an input, the request goes on writing to a tensor that it was given
+    even after another has replaced it.
+    """
+    tensor = request.get_input_tensor(port.position)
+    tensor.shape = list(array.shape)
+    if array.size and port.raw:
+        tensor.data.reshape(-1).view(np.uint8)[:] = pack(array, port.dtype)
+    elif array.size:
+        tensor.data[...] = array
 
 
 def _infer(request: Any, cancellation: Cancellation | None) -> None:

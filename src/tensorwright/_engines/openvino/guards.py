@@ -4,6 +4,7 @@ What can be proved from constants and shapes costs nothing. What is asked of an 
 before the call. The rest becomes an assertion in the graph.
 """
 
+import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
@@ -85,6 +86,9 @@ class Guards:
         if name in _DIES_IF_EMPTY | _WRONG_IF_EMPTY:
             for position in range(3 if name in _DIES_IF_EMPTY else 1):
                 self._require_filled(op, position, stop=name in _DIES_IF_EMPTY)
+        if name.startswith("Reduce") and (axes := operand(node, 1)) and not is_constant(axes):
+            rank = len(dims(operands[0]) or ())
+            self._require(op, axes, (-rank, rank - 1), f"{describe(node)} has {rank} axes")
         if special := _SPECIAL.get(name):
             special(self, op)
 
@@ -292,6 +296,16 @@ class Guards:
         message = f"{describe(op.node)} steps away from its limit, and it ignores the step's sign"
         self.assertions.report(op, op("Not", op("Or", up, down)), message)
 
+    def _extreme(self, op: Editor) -> None:
+        """A network may mask with infinities, and test for a row that holds nothing else."""
+        dtype = op.node.outputs[0].dtype
+        if dtype in FLOATS and self._trusts(op.node):
+            largest = op.constant(ml_dtypes.finfo(dtype.numpy()).max, dtype)
+            broken = op("Not", op("Less", op("Abs", op.again()[0]), largest))
+            self.assertions.report(
+                op, broken, f"it turns an infinity finite in {describe(op.node)}"
+            )
+
     def _early_overflow(self, op: Editor) -> None:
         x = op.node.inputs[0]
         if (
@@ -312,6 +326,8 @@ _SPECIAL = {
     "Gather": Guards._indices,
     "Pad": Guards._pads,
     "Range": Guards._direction,
+    "ReduceMax": Guards._extreme,
+    "ReduceMin": Guards._extreme,
     "Exp": Guards._early_overflow,
     "Gelu": Guards._early_overflow,
 }

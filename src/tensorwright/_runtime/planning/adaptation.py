@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from tensorwright._engines.graphs.editing import Editor
-from tensorwright._engines.graphs.nodes import operator, opsets, subgraphs, walk
+from tensorwright._engines.graphs.nodes import dims, is_constant, operator, opsets, subgraphs, walk
 from tensorwright._engines.protocol import CheckedEngine
 from tensorwright._runtime.planning.control_flow import is_control_flow
 from tensorwright._runtime.planning.rewrites import converted, expanded, rewrites
@@ -39,8 +39,16 @@ def _rewrite(model: ir.Model, node: ir.Node, engine: CheckedEngine, depth: int) 
             _splice(node, how, fragment)
         return suits
 
+    def worth_trying(opset: int) -> bool:
+        # ONNX's converter takes 10 ms a call, and most refusals hold in every opset.
+        written, before = node.version, engine.refusals([node])
+        node.version = opset
+        after = engine.refusals([node])
+        node.version = written
+        return after != before
+
     conversions = []
-    for how, fragment in rewrites(model, node):
+    for how, fragment in rewrites(model, node, worth_trying):
         is_conversion = how.startswith("converted")
         if succeeds(how, fragment, 0 if is_conversion else depth - 1):
             return True
@@ -63,11 +71,22 @@ def _unify_opsets(model: ir.Model, engine: CheckedEngine) -> None:
     written = model.opset_imports[""]
     lowest = min((span.stop - 1 for span in spans), default=written)
     target = lowest if lowest < written else max((span.start for span in spans), default=written)
+    unchanged: set[str] = set()  # The kinds of node that the slow converter only relabels.
     for node in nodes:
         if is_control_flow(node):
             if min(target, node.version or 1) >= 11:  # Since then, only their types have grown.
                 node.version = target
-        elif node not in refused and target not in opsets([node]):
-            fragment = converted(model, node, target)
-            if fragment and not engine.refusals(list(fragment.graph)):
-                _splice(node, f"converted to opset {target}", fragment)
+        elif node in refused or target in opsets([node]):
+            continue
+        elif (kind := _kind(node)) in unchanged:
+            node.version = target
+        elif (new := converted(model, node, target)) and not engine.refusals(list(new.graph)):
+            if len(new.graph) == 1 and _kind(new.graph[0], node.version) == kind:
+                unchanged.add(kind)
+            _splice(node, f"converted to opset {target}", new)
+
+
+def _kind(node: ir.Node, version: int | None = None) -> str:
+    """All that a conversion or a refusal can depend on, short of weights."""
+    values = [v and (v.type, dims(v), is_constant(v)) for v in (*node.inputs, *node.outputs)]
+    return repr((node.op_type, version or node.version, dict(node.attributes), values))

@@ -40,7 +40,9 @@ class ControlFlow:
 
     def __init__(self, model: ir.Model, node: ir.Node, plan: Callable[[ir.Model], Program]) -> None:
         self._node = node
-        self._constants: dict[str | None, Any] = {v.name: constant(v) for v in node.inputs if v and is_constant(v)}
+        self._constants: dict[str | None, Any] = {
+            v.name: constant(v) for v in node.inputs if v and is_constant(v)
+        }
         self._defaults = {
             value.name: value.const_value.numpy()
             for value in reads(node)

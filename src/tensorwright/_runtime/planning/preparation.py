@@ -77,11 +77,19 @@ def _store_constants(graph: ir.Graph) -> None:
         if node.op_type != "Constant":
             continue
         old = node.outputs[0]
-        if is_constant(old) and not old.is_graph_output():
-            stored = ir.Value(name=old.name, const_value=ir.convenience.get_const_tensor(old))
-            old.replace_all_uses_with(stored)
-            graph.remove(node)
-            graph.initializers.add(stored)
+        if not is_constant(old) or old.is_graph_output():
+            continue
+        tensor = attribute(node, "value") or ir.convenience.get_const_tensor(old)
+        # An initializer renames its tensor, and this one is shared with the user's model.
+        own: ir.TensorProtocol
+        if tensor.dtype == ir.DataType.STRING:
+            own = ir.StringTensor(tensor.string_data(), shape=tensor.shape)
+        else:
+            own = ir.LazyTensor(lambda tensor=tensor: tensor, tensor.dtype, tensor.shape)  # type: ignore[misc]
+        stored = ir.Value(name=old.name, const_value=own)
+        old.replace_all_uses_with(stored)
+        graph.remove(node)
+        graph.initializers.add(stored)
 
 
 def _drop_unused(graph: ir.Graph) -> None:

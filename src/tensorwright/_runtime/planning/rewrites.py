@@ -33,11 +33,13 @@ _TYPE_SENSITIVE = words("Cast CastLike BitCast Constant ConstantOfShape Range")
 _UNSOUND_DEFINITIONS = words("Softplus")  # Its Exp overflows long before the result does.
 
 
-def rewrites(model: ir.Model, node: ir.Node) -> Iterator[tuple[str, ir.Model]]:
-    """Each way to write `node`, the least intrusive first, with what was done."""
+def rewrites(
+    model: ir.Model, node: ir.Node, worth_trying: Callable[[int], bool]
+) -> Iterator[tuple[str, ir.Model]]:
+    """Each way to write `node`, in the opsets worth trying and otherwise, with what was done."""
     if not is_legal(node):
         return
-    for opset in _other_versions(node):
+    for opset in filter(worth_trying, _other_versions(node)):
         if fragment := converted(model, node, opset):
             yield f"converted to opset {opset}", fragment
     if fragment := _widened(model, node):
@@ -63,6 +65,9 @@ def expanded(model: ir.Model, node: ir.Node) -> ir.Model | None:
         for name, declared in definition.attributes.items():
             if name not in node.attributes and declared.default_value.name:
                 proto.graph.node[-1].attribute.append(declared.default_value)
+        for stored in proto.graph.initializer:  # The inliner looks for types only here.
+            info = onnx.helper.make_tensor_value_info(stored.name, stored.data_type, stored.dims)
+            proto.graph.value_info.append(info)
         selected = [(node.domain, node.op_type)]
         return onnx.inliner.inline_selected_functions(proto, selected, inline_schema_functions=True)
 
