@@ -12,13 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorwright._engines.fused.expressions import Dims, DType
+from tensorwright._engines.fused.expressions import CACHE_LINE, Dims, DType
 from tensorwright._errors import RunError
 
 _LEAST_BYTES = 1 << 17  # The allocator itself reuses smaller blocks.
 _MOST_IDLE_BYTES = 1 << 28
 _MOST_IDLE_BLOCKS = 8
-_CACHE_LINE = 64
 _PAGE = 4096
 
 
@@ -40,7 +39,7 @@ class BufferPool:
             raise RunError(f"There is no memory for a {dtype} tensor of {list(shape)}.") from None
         # Processors match loads to earlier stores by their place in a page. A loop that writes
         # just ahead of where it reads takes nearly twice as long; just behind, it loses nothing.
-        place = 0 if source is None else source.ctypes.data // _CACHE_LINE * _CACHE_LINE
+        place = 0 if source is None else source.ctypes.data // CACHE_LINE * CACHE_LINE
         return np.asarray(_Lease(self, block, size, place)).view(dtype).reshape(shape)
 
     def close(self) -> None:

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 DType: TypeAlias = np.dtype[Any]
 Dims: TypeAlias = tuple[int, ...]
 
+CACHE_LINE = 64
+
 BOOL = np.dtype(np.bool_)
 INT64 = np.dtype(np.int64)
 FLOAT16 = np.dtype(np.float16)

@@ -28,6 +28,7 @@ from tensorwright._engines.fused.expressions import FLOAT32, FLOAT64, HALVES, IN
 
 KERNEL = "kernel"
 _WORD = 8
+_ROWS_AHEAD = 8
 _WIDE_INTEGERS = (INT64, np.dtype(np.uint64))
 
 
@@ -195,7 +196,12 @@ class _Row:
         if step.kind == "load":
             index, field = step.place
             stream = self.blueprint.streams[index]
-            return memory.read(stream, field, *self._locate(index, spot), lanes)
+            address, stride = self._locate(index, spot)
+            if self.blueprint.folds_in_depth and stream.step == 1:
+                # The processor does not foresee short runs that lie far apart.
+                ahead = address + self.frame.walks[index]["depth"] * _ROWS_AHEAD
+                memory.prefetch(ahead, lanes * stream.dtype.itemsize)
+            return memory.read(stream, field, address, stride, lanes)
         if step.kind == "fold":
             return self._fold(step, spot, lanes if self.blueprint.folds_in_depth else self.lanes)
         operands = [self._spread(operand, spot, lanes) for operand in step.operands]

@@ -9,7 +9,7 @@ import numpy as np
 from tensorwright._engines.fused.codegen.assembly import Value
 from tensorwright._engines.fused.codegen.blueprint import Stream
 from tensorwright._engines.fused.codegen.conversion import cast
-from tensorwright._engines.fused.expressions import BOOL
+from tensorwright._engines.fused.expressions import BOOL, CACHE_LINE
 
 _BYTE = np.dtype(np.uint8)
 
@@ -28,6 +28,16 @@ def read(stream: Stream, field: int, address: Value, stride: Value, lanes: int) 
         records = code.load(address, stored, (lanes - 1) * step + stream.fields)
         value = records.shuffled(range(field, lanes * step, step))
     return cast(value, stream.dtype)
+
+
+def prefetch(address: Value, size: int) -> None:
+    """Start fetching `size` bytes. It is only a hint, so they need not exist."""
+    code = address.code
+    code.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+    for offset in range(0, size, CACHE_LINE):
+        code.do(
+            f"call void @llvm.prefetch.p0({code.pointer(address + offset)}, i32 0, i32 3, i32 1)"
+        )
 
 
 def write(stream: Stream, fields: Sequence[Value], address: Value, stride: Value) -> None:
