@@ -201,7 +201,7 @@ def minilm(folder):
         ("MLServer", "batch 1"): lean_mlserver(folder, model, threads, 1),
         **{("mosec", f"batch {batch}"): mosec(model, threads, batch) for batch in (1, IN_FLIGHT)},
     }
-    medians = measure(Load(folder, model, requests, seconds=3), servers, ["http"], rounds=3)
+    medians = measure(Load(folder, model, requests, seconds=2), servers, ["http"], rounds=3)
     return [
         row
         for ours, case in ((plain, "Serving MiniLM"), (batched, "Serving MiniLM with --batch"))

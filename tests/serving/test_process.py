@@ -27,13 +27,14 @@ FREE = {"http_port": 0, "grpc_port": 0}
 
 def test_the_command_serves_on_loopback_and_logs_text_as_text():
     forged = '\n{"event": "stopped"}\x1b[2J'
-    with serve_command(DIGITS, "--access-log", env={"TENSORWRIGHT_TOKEN": "secret"}) as server:
+    flags = "--access-log", "--limit", "max_rank=2"
+    with serve_command(DIGITS, *flags, env={"TENSORWRIGHT_TOKEN": "secret"}) as server:
         listening = [c for c in psutil.Process(server.process.pid).net_connections() if not c.raddr]
         assert {c.laddr.ip.removeprefix("::ffff:") for c in listening} == {"127.0.0.1"}
         with server.client("digits", token="secret") as client:
             assert client.run(([[0] * 64],))["probabilities"].shape == tw.Shape([1, 10])
-            with pytest.raises(tw.InputError):
-                client.run({forged: 1})
+            with pytest.raises(tw.InputError, match="max_rank"):
+                client.run({forged: [[[1]]]})
         server.process.send_signal(signal.SIGINT)
         assert server.process.wait(60) == 0
         wait_for(lambda: server.events("stopped"))

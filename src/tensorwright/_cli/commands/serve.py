@@ -9,6 +9,7 @@ import typer
 from typer import Option
 
 from tensorwright._cli import options
+from tensorwright._cli.tensor_files import Limits, parse_limits
 from tensorwright.serving import serve
 from tensorwright.serving._options import DEFAULT_LIMITS, DEFAULT_MESSAGE_BYTES
 
@@ -48,9 +49,7 @@ def command(
     ] = None,
     max_queue: Annotated[int, Option(help="Requests that may wait for one model.")] = 256,
     max_message_bytes: Annotated[int, Option(help="The largest request.")] = DEFAULT_MESSAGE_BYTES,
-    max_bytes: Annotated[
-        int, Option(help="The most that a request may decode to.")
-    ] = DEFAULT_LIMITS.max_bytes,
+    limit: Limits = None,
     timeout: Annotated[float | None, Option(help="Seconds that a request may take.")] = None,
     drain_timeout: Annotated[float, Option(help="Seconds to wait for requests on SIGTERM.")] = 30,
     poll_interval: Annotated[
@@ -68,6 +67,8 @@ def command(
 ) -> None:
     """Serve models to KServe, Triton, TensorFlow Serving and Hydrosphere clients."""
     token = token_file.read_text("latin-1") if token_file else os.environ.get(_TOKEN_VARIABLE)
+    parsed = parse_limits(limit)
+    given = {key: getattr(parsed, key) for key in options.assignments("--limit", limit)}
     serve(
         source,
         name=name,
@@ -87,7 +88,7 @@ def command(
         signature_name=signature_name,
         max_queue=max_queue,
         max_message_bytes=max_message_bytes,
-        limits=dataclasses.replace(DEFAULT_LIMITS, max_bytes=max_bytes),
+        limits=dataclasses.replace(DEFAULT_LIMITS, **given),
         timeout=timeout,
         drain_timeout=drain_timeout,
         poll_interval=poll_interval,
