@@ -103,8 +103,9 @@ def commands(source, folder):
 
 def process(folder):
     words = commands(write_rows(folder / "in.parquet", MILLION), folder)
-    run = partial(subprocess.run, check=True, stdout=subprocess.DEVNULL)
-    seconds = interleave({name: partial(run, words[name]) for name in words}, rounds=5)
+    installed = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # The warm-up compiles, as pip would.
+    run = partial(subprocess.run, check=True, env=installed, stdout=subprocess.DEVNULL)
+    seconds = interleave({name: partial(run, words[name]) for name in words}, rounds=3)
     return [Row("A million rows, with start-up", "hand-written loop", *seconds.values())]
 
 
@@ -148,7 +149,7 @@ def ray(folder):
     rows, starts = [], []
     mine, local = folder / "ray.parquet", folder / "local.parquet"
     with cluster(head_cpus=0, worker_cpus=1) as address:
-        for chunk_rows, chunks in ((16, 300), (16384, 60)):
+        for chunk_rows, chunks in ((16, 150), (16384, 60)):
             source = write_rows(folder / "in.parquet", chunk_rows * chunks)
             paces = pace(source, mine, chunk_rows, ray=address), pace(source, local, chunk_rows)
             assert mine.read_bytes() == local.read_bytes()

@@ -60,4 +60,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
         environment = os.environ | _SETTINGS | {"HOME": home, "RAY_TMPDIR": home}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each worker compiles Ray anew.
         sys.exit(subprocess.call([*_namespace(), sys.executable, *sys.argv[1:]], env=environment))

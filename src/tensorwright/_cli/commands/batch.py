@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import errno
 import time
 from pathlib import Path
@@ -47,9 +46,7 @@ def command(
         list[str] | None,
         _option("Columns", "Carry columns or patterns through; NEW=A renames.", metavar="A,B"),
     ] = None,
-    select: Annotated[
-        list[str] | None, _option("Columns", "Write only these outputs.", metavar="NAME,...")
-    ] = None,
+    select: options.Select = None,
     errors: Annotated[
         Path | None, _option("Writing", "Record bad rows here and go on.", metavar="FILE")
     ] = None,
@@ -91,9 +88,12 @@ def command(
     reading = Reading(format, encoding, _delimiter(delimiter), decimal, skip_rows)
     loaded = load(model)
     scoring = Scoring(
-        {name: _names([text]) for name, text in options.assignments("--input", inputs).items()},
-        _names(keep or []),
-        _names(select) if select else None,
+        {
+            name: options.parse_names([text])
+            for name, text in options.assignments("--input", inputs).items()
+        },
+        options.parse_names(keep or []),
+        options.parse_names(select) if select else None,
         options.parse_pad(pad, loaded.signature),
         batchable,
         engine,
@@ -118,12 +118,6 @@ def command(
     )
     started = time.perf_counter()
     _print_summary(job, _run(job), time.perf_counter() - started)
-
-
-def _names(items: list[str]) -> list[str]:
-    """Names between commas. One that has a comma is quoted, as in CSV."""
-    rows = csv.reader((item.replace("\n", " ") for item in items), skipinitialspace=True)
-    return [name for row in rows for name in row if name]
 
 
 def _delimiter(text: str | None) -> str | None:
