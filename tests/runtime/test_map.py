@@ -1,5 +1,7 @@
 import importlib
 import itertools
+import multiprocessing
+import os
 
 import numpy as np
 import pytest
@@ -179,6 +181,20 @@ def test_the_row_axis_is_inferred_through_other_estimators(name):
     )
     _, shapes = batch_shapes(tw.Session(to_onnx(fitted, rows[:1])), ((row,) for row in rows))
     assert max(shapes) == rows.shape
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_during_a_spot_check_can_map():
+    session = tw.Session(parse(NEGATE), threads=1)
+
+    def child():
+        assert [out["y"].item() for out in session.map([(1,), (2,)])] == [-1, -2]
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    with session._batcher()._check_lock:
+        process.start()
+    process.join(60)
+    assert process.exitcode == 0
 
 
 def test_bad_arguments_are_refused_at_once(ragged):

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 
 from tensorwright._engines.cancellation import Cancellation
+from tensorwright._engines.forking import watch_forks
 from tensorwright._errors import Error, InputError, RunError
 from tensorwright._runtime.batching import Batcher, Lanes, RowAxis, WorkModel, find_row_axis
 from tensorwright._runtime.batching.inspection import outputs_following, widest_product
@@ -34,6 +35,11 @@ class Deployment:
         self._batchers: dict[object, Batcher] = {}
         self._bulk: Compiled | None = None
         self.single = self._compile("latency")
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        """The thread that held the lock is not in the child to release it."""
+        self._lock = threading.RLock()
 
     def _compile(self, goal: Goal) -> Compiled:
         if entry := self._remembered.get(goal):

@@ -9,6 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tensorwright._engines.cancellation import Cancellation
+from tensorwright._engines.forking import watch_forks
 from tensorwright._errors import CALLER_ERRORS, Error, RunError
 from tensorwright._runtime import workers
 from tensorwright._runtime.agreement import first_disagreement
@@ -66,6 +67,11 @@ class Batcher:
         self._check_lock = threading.Lock()
         self._shared_batches = {False: 0, True: 0}
         self._next_check = {False: 1, True: 1}
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        """The thread that held the lock is not in the child to release it."""
+        self._check_lock = threading.Lock()
 
     def explain(self) -> str:
         """Whether rows share batches, and if not, why."""
