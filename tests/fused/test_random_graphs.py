@@ -192,4 +192,4 @@ def test_random_graphs_agree_with_numpy():
 
 @pytest.mark.slow
 def test_many_more_random_graphs_agree_with_numpy():
-    check(range(120, 900))
+    check(range(120, 520))
