@@ -92,23 +92,20 @@ def wait_for_checkpoint(job):
 
 def scoring_actors():
     actors = ray._private.state.actors().values()
-    return [a for a in actors if "_Actor" in a["ActorClassName"] and a["State"] == "ALIVE"]
+    return [a for a in actors if "_Actor" in a["ActorClassName"]]
 
 
 def test_the_output_is_that_of_a_local_run(start, local_files):
-    job, nodes = start_digits(start), set()
-    while job.poll() is None:
-        nodes |= {actor["Address"]["NodeID"] for actor in scoring_actors()}
-        time.sleep(0.5)
-    assert ray_files(job) == local_files
-    assert len(nodes) == 2
+    assert ray_files(start_digits(start)) == local_files
+    nodes = {actor["Address"]["NodeID"] for actor in scoring_actors()}
+    assert nodes >= {node["NodeID"] for node in ray.nodes()}
 
 
 def test_actors_are_killed_midway(start, local_files):
     job = start_digits(start)
     wait_for_checkpoint(job)
     job.send_signal(signal.SIGSTOP)  # So that it cannot finish first.
-    victims = scoring_actors()
+    victims = [actor for actor in scoring_actors() if actor["State"] == "ALIVE"]
     for actor in victims:
         os.kill(actor["Pid"], signal.SIGKILL)
     done = Path("ray.parquet.partial/output").stat().st_size
