@@ -30,7 +30,9 @@ def runnable_blocks(page):
 
 
 PAGES = [
-    page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))) if runnable_blocks(page)
+    page
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
+    if runnable_blocks(page)
 ]
 
 

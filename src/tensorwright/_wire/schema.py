@@ -47,7 +47,8 @@ def has_unknown_field(message: Message, number: int) -> bool:
     """Whether the runtime set a field of this number aside, as it does with another format's."""
     from google.protobuf.unknown_fields import UnknownFieldSet
 
-    return any(field.field_number == number for field in UnknownFieldSet(message))
+    unknown = UnknownFieldSet(message)
+    return any(unknown[index].field_number == number for index in range(len(unknown)))
 
 
 def _parse_errors() -> tuple[type[Exception], ...]:

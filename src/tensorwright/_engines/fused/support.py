@@ -57,7 +57,7 @@ def _is_well_formed(node: ir.Node, opset: int) -> bool:
         return False
     parameters = [operand(node, position) for position in OPERATORS[node.op_type].parameters]
     given = {name: int(attribute.type) for name, attribute in node.attributes.items()}
-    defined = {name: int(attribute.type) for name, attribute in schema.attributes.items()}
+    defined = {name: attribute.type.value for name, attribute in schema.attributes.items()}
     return (
         schema.min_input <= len(node.inputs) <= schema.max_input
         and schema.min_output <= len(node.outputs) <= schema.max_output
