@@ -27,9 +27,9 @@ def _resnet():
 
 
 CASES = {
-    "MiniLM, 64 tokens": (_minilm, 400),
-    "piper, one sentence": (_piper, 100),
-    "ResNet-50, one image": (_resnet, 150),
+    "MiniLM, 64 tokens": (_minilm, 200),
+    "piper, one sentence": (_piper, 50),
+    "ResNet-50, one image": (_resnet, 80),
 }
 
 

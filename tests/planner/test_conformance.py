@@ -14,6 +14,7 @@ ANY = [".*"]
 LEFT_ON_AUTO = {
     conformance.RANDOM: "random",
     r"test_attention_.*(bf16|fp16).*": "16-bit intermediates are kept wider",
+    r"test_(dft_inverse|stft_with_window).*": "a sum that cancels leaves a last bit",
     r"test_geglu_tanh.*": "tanh rounds to -1 far from zero",
     r"test_(logsoftmax_small_log_probability|sce_small_loss).*": "the 1 + x in a logarithm rounds",
 }

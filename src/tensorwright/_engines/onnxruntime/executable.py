@@ -19,7 +19,7 @@ class _Plain:
     """A session whose inputs and outputs all have NumPy's own types."""
 
     native: Any
-    _call: Any
+    _call: Callable[..., list[Any]]
 
     def __init__(self, ort: Any, open_session: Callable[[], Any]) -> None:
         self._ort, self._open_session = ort, open_session
@@ -64,7 +64,8 @@ class _Plain:
         return results
 
     def close(self) -> None:
-        self.native = self._call = None
+        self.native = None
+        vars(self).pop("_call", None)  # It holds the session too.
 
 
 class _RawBytes(_Plain):

@@ -4,7 +4,6 @@ What can be proved from constants and shapes costs nothing. What is asked of an 
 before the call. The rest becomes an assertion in the graph.
 """
 
-import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
@@ -300,7 +299,7 @@ class Guards:
         """A network may mask with infinities, and test for a row that holds nothing else."""
         dtype = op.node.outputs[0].dtype
         if dtype in FLOATS and self._trusts(op.node):
-            largest = op.constant(ml_dtypes.finfo(dtype.numpy()).max, dtype)
+            largest = op.constant(dtype.max, dtype)
             broken = op("Not", op("Less", op("Abs", op.again()[0]), largest))
             self.assertions.report(
                 op, broken, f"it turns an infinity finite in {describe(op.node)}"

@@ -79,7 +79,7 @@ def _store_constants(graph: ir.Graph) -> None:
         old = node.outputs[0]
         if not is_constant(old) or old.is_graph_output():
             continue
-        tensor = attribute(node, "value") or ir.convenience.get_const_tensor(old)
+        tensor: Any = attribute(node, "value") or ir.convenience.get_const_tensor(old)
         # An initializer renames its tensor, and this one is shared with the user's model.
         own: ir.TensorProtocol
         if tensor.dtype == ir.DataType.STRING:
