@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 import onnx_ir as ir
 
 from tensorwright._engines.fused.operators import OPERATORS
@@ -57,7 +60,8 @@ def _is_well_formed(node: ir.Node, opset: int) -> bool:
         return False
     parameters = [operand(node, position) for position in OPERATORS[node.op_type].parameters]
     given = {name: int(attribute.type) for name, attribute in node.attributes.items()}
-    defined = {name: attribute.type.value for name, attribute in schema.attributes.items()}
+    declared: Mapping[str, Any] = schema.attributes  # Its stubs omit that the types are integers.
+    defined = {name: int(attribute.type) for name, attribute in declared.items()}
     return (
         schema.min_input <= len(node.inputs) <= schema.max_input
         and schema.min_output <= len(node.outputs) <= schema.max_output
