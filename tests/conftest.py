@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -20,3 +21,10 @@ settings.load_profile("seeded")
 def private_cache(tmp_path_factory):
     """Keep the user's tuning cache out of the tests, and the tests out of it."""
     os.environ["TENSORWRIGHT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def default_log_level():
+    """Some helpers quieten the library's logger, which must not outlast their test."""
+    yield
+    logging.getLogger("tensorwright").setLevel(logging.NOTSET)

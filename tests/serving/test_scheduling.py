@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tensorwright as tw
+from tensorwright.serving._core import servable
 from tensorwright.serving._core.steadiness import has_steady_cost
 from tests.support.models import parse
 from tests.support.serving import serving, wait_for
@@ -154,15 +155,18 @@ def test_a_deadline_stops_the_engine():
         assert client.run((1,))["y"].item() == 1
 
 
-def test_only_a_quick_call_skips_the_queue(digits):
+def test_only_a_quick_call_skips_the_queue(digits, monkeypatch):
     def is_queued(rows):
         before = digits.metric("queue_seconds_count")
         client.run((np.ones((rows, 64), np.float32),))
         return digits.metric("queue_seconds_count") > before
 
     with digits.client() as client:
-        assert is_queued(2)
-        wait_for(lambda: not is_queued(2))
+        # The threshold is set either side of any real call, so that the machine's speed is moot.
+        monkeypatch.setattr(servable, "_QUICK_SECONDS", 0)
+        assert is_queued(2) and is_queued(2)
+        monkeypatch.setattr(servable, "_QUICK_SECONDS", 60)
+        assert is_queued(2) and not is_queued(2)
         assert is_queued(3)
 
 

@@ -15,7 +15,8 @@ import onnx
 from onnx import numpy_helper
 
 import tensorwright as tw
-from tensorwright._runtime import compiled, fusion, planning
+from tensorwright._runtime import compiled, planning
+from tensorwright._runtime.planning import fusion
 from tests.support.isolation import CRASH, run_isolated
 
 PASS, ROUNDING, WRONG, REFUSED = "pass", "rounding", "wrong", "refused"

@@ -12,8 +12,8 @@ import tensorwright as tw
 from tensorwright._engines.fused import FusedEngine, refusal
 from tensorwright._engines.fused.codegen import jit
 from tensorwright._engines.protocol import Settings
-from tensorwright._runtime import fusion
-from tensorwright._runtime.fusion.regions import candidates, stages
+from tensorwright._runtime.planning import fusion
+from tensorwright._runtime.planning.fusion.regions import candidates, stages
 from tensorwright._runtime.planning.program import Region
 
 BOOL = np.dtype(bool)

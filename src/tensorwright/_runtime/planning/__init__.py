@@ -7,7 +7,7 @@ import onnx_ir as ir
 from tensorwright._engines.graphs.nodes import describe, operator, walk
 from tensorwright._engines.protocol import Engine, Settings
 from tensorwright._errors import InputError, ModelError
-from tensorwright._runtime import fusion
+from tensorwright._runtime.planning import fusion
 from tensorwright._runtime.planning.devices import canonical, pinned_device
 from tensorwright._runtime.planning.engines import automatic_engines, load_engine
 from tensorwright._runtime.planning.planner import Planner, adapted

@@ -12,14 +12,14 @@ import onnx_ir as ir
 from tensorwright._engines.fused import FusedEngine
 from tensorwright._engines.graphs.nodes import dims, is_heavy
 from tensorwright._engines.protocol import Executable, Settings
-from tensorwright._runtime.fusion.regions import (
+from tensorwright._runtime.planning.fusion.regions import (
     LEAST_WORK,
     Candidate,
     fixed_size,
     paying_candidates,
     stages,
 )
-from tensorwright._runtime.fusion.switch import Switch, TwoPlans, fused_or_plain
+from tensorwright._runtime.planning.fusion.switch import Switch, TwoPlans, fused_or_plain
 from tensorwright._runtime.planning.program import Program, Region
 
 _MOST_BYTES_HELD_TWICE = 1 << 24

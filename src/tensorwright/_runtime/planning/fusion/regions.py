@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from tensorwright._engines.fused import SHORT_AXIS, is_reduction, refusal
 from tensorwright._engines.graphs.nodes import attribute, device, dims, is_constant, reads, words
-from tensorwright._runtime.fusion.networks import network_nodes, producers
+from tensorwright._runtime.planning.fusion.networks import network_nodes, producers
 
 LEAST_WORK = 1 << 20
 """Elements times passes saved. Below it, a native engine works in its cache and is as fast."""
