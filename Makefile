@@ -13,7 +13,7 @@ test: .venv/.ready
 	$(BIN)/python -m pytest
 
 test-slow: .venv/.ready
-	$(BIN)/python -m pytest -m slow
+	$(BIN)/python -m pytest -m slow --timeout 1200
 
 lint: .venv/.ready
 	$(BIN)/ruff check .
