@@ -3,6 +3,8 @@ BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY = 1
 export OPENVINO_TELEMETRY_OPTOUT = 1
 export HF_HUB_DISABLE_TELEMETRY = 1
+# Tests start many interpreters, and each would compile every module again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow lint interop docs bench
 
