@@ -18,7 +18,7 @@ check() {
         return
     fi
     "$python" -m venv --without-pip "$version"
-    "$root/.venv/bin/uv" pip install --quiet --python "$version" \
+    "$root/.venv/bin/uv" pip install --quiet --python "$scratch/$version" \
         --constraint "$root/constraints.txt" "$requirement"
     "$version/bin/python" "$root/tests/interop/installed.py" "$root/examples/digits/digits.onnx"
     echo "Python $version: $requirement works."
