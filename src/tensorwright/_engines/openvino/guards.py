@@ -230,14 +230,12 @@ class Guards:
         else:
             self.assertions.report(op, empty, message)
 
-    def _defuse(self, op: Editor, broken: ir.Value, stand_in: int, message: str) -> None:
+    def _defuse(self, op: Editor, broken: ir.Value, stand_in: ir.Value, message: str) -> None:
         """Report the broken elements of the second input, and keep them from the node."""
         value = op.node.inputs[1]
         assert value is not None
         self.assertions.report(op, broken, message)
-        op.node.replace_input_with(
-            1, op("Where", broken, op.constant(stand_in, value.dtype), value)
-        )
+        op.node.replace_input_with(1, op("Where", broken, stand_in, value))
 
     def _divisor(self, op: Editor) -> None:
         divisor = op.node.inputs[1]
@@ -246,7 +244,8 @@ class Guards:
         stored, (low, high) = constant(divisor), self._range(divisor)
         if not (low > 0 or high < 0 or (stored is not None and stored.all())):
             zero = op("Equal", divisor, op.constant(0, divisor.dtype))
-            self._defuse(op, zero, 1, f"{describe(op.node)} divides an integer by zero")
+            message = f"{describe(op.node)} divides an integer by zero"
+            self._defuse(op, zero, op.constant(1, divisor.dtype), message)
 
     def _indices(self, op: Editor) -> None:
         node, (data, indices) = op.node, op.node.inputs
@@ -272,7 +271,7 @@ class Guards:
         length = op("Squeeze", length)
         wide = op.cast(indices, T.INT64)
         broken = op("Or", op("Less", wide, op("Neg", length)), op("Not", op("Less", wide, length)))
-        self._defuse(op, broken, 0, message)
+        self._defuse(op, broken, op.constant(0, indices.dtype), message)
         if size is None and data.dtype not in FLOATS:  # Even index 0 would be read unchecked.
             self._require_filled(op, 0, stop=True)
 
@@ -293,7 +292,8 @@ class Guards:
         up = op("And", op("Greater", step, zero), op("Not", op("Greater", start, limit)))
         down = op("And", op("Less", step, zero), op("Not", op("Less", start, limit)))
         message = f"{describe(op.node)} steps away from its limit, and it ignores the step's sign"
-        self.assertions.report(op, op("Not", op("Or", up, down)), message)
+        # Left to run, it would make the whole distance, which may be more than memory holds.
+        self._defuse(op, op("Not", op("Or", up, down)), start, message)
 
     def _extreme(self, op: Editor) -> None:
         """A network may mask with infinities, and test for a row that holds nothing else."""
