@@ -10,7 +10,7 @@ from benchmarks.workloads import padded, paragraphs, token_rows
 from tests.support import hub
 from tests.support.resnet import resnet
 
-TUNING_SECONDS = 40
+TUNING_SECONDS = 30
 
 
 def compare(case, model, request, calls):
@@ -32,7 +32,7 @@ def compare(case, model, request, calls):
             "ONNX Runtime": lambda: bare.run(None, request),
             "OpenVINO": lambda: infer(request),
         }
-        seconds = interleave(ways, rounds=15, calls=calls, pause=0.1)
+        seconds = interleave(ways, rounds=31, calls=calls, pause=0.1)
     ours = seconds.pop("ours")
     faster = min(seconds, key=seconds.get)
     return [Row(case, peer, ours, s, headline=peer == faster) for peer, s in seconds.items()]

@@ -16,7 +16,7 @@ from tensorwright._tensor.incoming import object_array
 
 MOST_WINDOW_ROWS = 2048
 # Enough batches that sorting finds rows of nearly one length, and that every stream has some.
-_WINDOW_BATCHES = 32
+_WINDOW_BATCHES = 64
 _WINDOW_BATCHES_PER_STREAM = 4
 
 

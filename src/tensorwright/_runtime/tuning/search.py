@@ -19,6 +19,8 @@ from tensorwright._runtime.tuning.workload import Pass, Workload
 # Shares of the time budget: one timed pass, and the point after which no candidate is started.
 _PASS_SHARE = {"latency": 1 / 300, "throughput": 1 / 60}
 _ADMISSION_SHARE = 0.7
+# A rewrite that finds nothing can take long over it, and must leave time for the others.
+_REWRITE_SHARE = 0.3
 _MOST_PASS_EXAMPLES = 20_000
 _MOST_CALIBRATION_CALLS = 32
 _MOST_ROUNDS = 15
@@ -162,7 +164,8 @@ class _Race:
         return self._drop_hopeless()
 
     def _compile(self, choice: Choice) -> Compiled:
-        source = self._rewrites.apply(choice.rewrites, self._left())
+        seconds = min(self._left(), self._budget * _REWRITE_SHARE)
+        source = self._rewrites.apply(choice.rewrites, seconds)
         compiled = self._target.compile(choice, source._ir)
         engines = {part.engine for part in compiled.program.parts}
         if choice.engine != self.entrants[0].choice.engine and choice.engine not in engines:
