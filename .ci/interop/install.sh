@@ -10,6 +10,8 @@ export ORT_DISABLE_TELEMETRY=1 OPENVINO_TELEMETRY_OPTOUT=1 TENSORWRIGHT_CACHE=$s
 "$root/.venv/bin/uv" build --quiet --wheel --out-dir "$scratch"
 wheel=$(echo "$scratch"/tensorwright-*-py3-none-any.whl)
 cd "$scratch"
+mkdir -p examples/digits
+cp "$root/examples/digits/digits.onnx" examples/digits
 
 check() {
     local version=$1 requirement=$2 python
@@ -20,7 +22,7 @@ check() {
     "$python" -m venv --without-pip "$version"
     "$root/.venv/bin/uv" pip install --quiet --python "$scratch/$version" \
         --constraint "$root/constraints.txt" "$requirement"
-    "$version/bin/python" "$root/tests/interop/installed.py" "$root/examples/digits/digits.onnx"
+    "$version/bin/python" "$root/tests/interop/installed.py" examples/digits/digits.onnx "$root/README.md"
     echo "Python $version: $requirement works."
 }
 

@@ -1,4 +1,7 @@
-"""Uses each part of an installed copy that needs a packaged file or a core dependency."""
+"""Uses each part of an installed copy that needs a packaged file or a core dependency.
+
+Usage: `installed.py DIGITS_MODEL README`
+"""
 
 import json
 import subprocess
@@ -31,6 +34,10 @@ for engine in ("auto", "onnxruntime", "openvino"):
 (doubled,) = tw.Session(tw.trace(double, shapes={"x": ("n",)}), "fused").run(([1, 2],)).values()
 assert doubled.tolist() == [2, 4]
 assert tw.Tensor.from_proto(result.to_proto("hydrosphere3")) == result
+
+example = Path(sys.argv[2]).read_text().partition("```python\n")[2].partition("```")[0]
+subprocess.run([sys.executable, "-c", example], check=True)
+assert list(tw.load("reader.onnx").signature.outputs) == ["digit"]
 
 command = Path(sys.executable).with_name("tensorwright")
 summary = json.loads(subprocess.check_output([command, "inspect", sys.argv[1], "--json"]))
