@@ -2,20 +2,17 @@
 
 from collections.abc import Iterator
 
+from tensorwright._errors import DecodeError
 from tensorwright._model.protos import LARGE_BYTES
+from tensorwright._wire import framing
 
 MODEL_GRAPH, GRAPH_INITIALIZER, TENSOR_RAW_DATA = 7, 5, 9
-_VARINT, _DELIMITED = 0, 2
-_FIXED_SIZES = {1: 8, 5: 4}
+_FIXED_SIZES = {framing.FIXED64: 8, framing.FIXED32: 4}
 
 
 def header(number: int, size: int) -> bytes:
     """What stands before the `size` bytes of the length-delimited field `number`."""
-    encoded = bytearray([number << 3 | _DELIMITED])
-    while size > 0x7F:
-        encoded.append(size & 0x7F | 0x80)
-        size >>= 7
-    return bytes([*encoded, size])
+    return framing.tag(number) + framing.varint(size)
 
 
 def split_weights(model: bytes) -> tuple[bytes, dict[int, memoryview]]:
@@ -64,9 +61,9 @@ def _fields(message: memoryview) -> Iterator[tuple[int, memoryview, memoryview |
     while end < len(message):
         start = end
         tag, body = _varint(message, start)
-        if tag & 7 == _VARINT:
+        if tag & 7 == framing.VARINT:
             _, end = _varint(message, body)
-        elif tag & 7 == _DELIMITED:
+        elif tag & 7 == framing.DELIMITED:
             size, body = _varint(message, body)
             end = body + size
         elif tag & 7 in _FIXED_SIZES:
@@ -75,13 +72,15 @@ def _fields(message: memoryview) -> Iterator[tuple[int, memoryview, memoryview |
             raise ValueError("it is not a protobuf message")
         if end > len(message):
             raise ValueError("it ends in the middle of a field, as a truncated file does")
-        yield tag >> 3, message[start:end], message[body:end] if tag & 7 == _DELIMITED else None
+        yield (
+            tag >> 3,
+            message[start:end],
+            message[body:end] if tag & 7 == framing.DELIMITED else None,
+        )
 
 
 def _varint(message: memoryview, start: int) -> tuple[int, int]:
-    value = 0
-    for count, byte in enumerate(message[start : start + 10]):
-        value |= (byte & 0x7F) << 7 * count
-        if byte < 0x80:
-            return value, start + count + 1
-    raise ValueError("it ends in the middle of a number, as a truncated file does")
+    try:
+        return framing.read_varint(message, start)
+    except DecodeError:
+        raise ValueError("it ends in the middle of a number, as a truncated file does") from None
