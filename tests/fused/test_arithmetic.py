@@ -176,6 +176,14 @@ def test_casts_match_numpy(source):
     check_as_vectors_and_scalars(sketch, outputs)
 
 
+def rounded_once(x, half):
+    """Before 0.7, ml_dtypes rounds to float32 first. An odd last bit keeps that from showing."""
+    single = x.astype(np.float32)
+    exact, near = np.abs(x.astype(object)), np.abs(single.astype(object))
+    toward_zero = single.view(np.uint32) - (near > exact)
+    return (toward_zero | (near != exact)).view(np.float32).astype(half)
+
+
 @pytest.mark.parametrize("half", FLOATS[:2], ids=str)
 @pytest.mark.parametrize("wide", FLOATS[2:], ids=str)
 def test_every_16_bit_float_and_every_tie_converts_as_in_numpy(half, wide):
@@ -186,7 +194,7 @@ def test_every_16_bit_float_and_every_tie_converts_as_in_numpy(half, wide):
     sketch = Sketch()
     to_wide, to_half = (int(ir.DataType.from_numpy(dtype)) for dtype in (wide, half))
     widened = sketch.op("Cast", [sketch.feed(every)], exact, to=to_wide)
-    narrowed = sketch.op("Cast", [sketch.feed(near)], near.astype(half), to=to_half)
+    narrowed = sketch.op("Cast", [sketch.feed(near)], rounded_once(near, half), to=to_half)
     sketch.check([widened, narrowed])
 
 
@@ -201,7 +209,7 @@ def test_integers_beside_a_tie_round_once_to_bfloat16(dtype):
     )
     sketch = Sketch()
     to = int(ir.DataType.BFLOAT16)
-    sketch.check([sketch.op("Cast", [sketch.feed(x)], x.astype(FLOATS[1]), to=to)])
+    sketch.check([sketch.op("Cast", [sketch.feed(x)], rounded_once(x, FLOATS[1]), to=to)])
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)

@@ -110,8 +110,9 @@ def test_text_that_is_not_a_number_is_refused(text, dtype):
 def test_storage_types(dtype):
     every = np.arange(2**dtype._bits, dtype=np.uint8).view(dtype.numpy).astype(np.float32)
     finite = np.sort(every[np.isfinite(every)])
-    between = (finite[1:] * 0.25 + finite[:-1] * 0.75, finite[1:] * 0.75 + finite[:-1] * 0.25)
-    values = np.concatenate([finite, *between])
+    between = np.concatenate([finite[1:] * w + finite[:-1] * (1 - w) for w in (0.25, 0.75)])
+    # Before 0.7, ml_dtypes rounds every subnormal float32 up to a power of two.
+    values = np.concatenate([finite, between[np.abs(between) >= np.finfo(np.float32).tiny]])
     expected = (values.astype(np.int8) if dtype._kind == "int" else values).astype(dtype.numpy)
     x, stored = tw.placeholder(tw.Float32, ["n"], "x"), tw.placeholder(dtype, ["n"], "stored")
     results = tw.evaluate([x.cast(dtype), stored.to_float64()], {x: values, stored: expected})
