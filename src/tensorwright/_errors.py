@@ -2,7 +2,7 @@
 
 import builtins
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class Error(Exception):
@@ -48,7 +48,7 @@ CALLER_ERRORS = (DTypeError, ShapeError, InputError, DecodeError)
 def suggestion(name: object, known: Iterable[str]) -> str:
     """Return `` Did you mean 'x'?`` for the known name nearest to `name`, or nothing."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(str(name).casefold(), by_folded, n=1)
+    nearest = difflib.get_close_matches(f"{name!s:.200}".casefold(), by_folded, n=1)
     return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
 
 
@@ -57,6 +57,21 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     quoted = [repr(name) for name in names]
     rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest if quoted else "none"
+
+
+def no_such(noun: str, name: object, known: Collection[str], likely: Collection[str] = ()) -> str:
+    """The message for a name that is not among the `known` names. One of `likely` is suggested."""
+    return (
+        f"There is no {noun} called {name!r:.80}.{suggestion(name, likely or known)} "
+        f"The {noun}s are {listing(known)}."
+    )
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """What lies beneath the wrappers that other libraries put around an error, or ours if any."""
+    while error.__cause__ and not isinstance(error, Error):
+        error = error.__cause__
+    return error
 
 
 def with_context(context: str, error: Error) -> Error:

@@ -1,6 +1,11 @@
+import hashlib
+import http.server
 import os
 import pickle
 import random
+import subprocess
+import sys
+import threading
 
 import numpy as np
 import onnx
@@ -61,7 +66,7 @@ def test_every_source_gives_the_same_model(tmp_path, external):
         (b"<!DOCTYPE html><html>", "web page"),
         (b"PK\x03\x04torch", "zip archive"),
         (b"just some text", "not a valid ONNX model"),
-        (DIGITS.read_bytes()[:5000], "truncated"),
+        (DIGITS.read_bytes()[:5000], "cut short"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -134,10 +139,10 @@ def test_a_hub_cache_of_links_is_one_folder(tmp_path, external):
 
 @pytest.mark.parametrize("engine", NATIVE_ENGINES)
 @pytest.mark.parametrize(
-    "limit", [writing.MESSAGE_LIMIT, 2000], ids=["in memory", "staged on disk"]
+    "limit", [writing.MAX_MESSAGE_BYTES, 2000], ids=["in memory", "staged on disk"]
 )
 def test_rewritten_external_data_never_changes_an_answer(external, engine, limit, monkeypatch):
-    monkeypatch.setattr(writing, "MESSAGE_LIMIT", limit)
+    monkeypatch.setattr(writing, "MAX_MESSAGE_BYTES", limit)
     model = tw.load(external)
     with tw.Session(model, engine) as session:
         with external.with_name("w.bin").open("r+b") as file:
@@ -167,6 +172,44 @@ def test_a_failed_save_leaves_nothing_behind(tmp_path):
     with pytest.raises(tw.ModelError, match="Cannot save"):
         tw.load(DIGITS).save(tmp_path / "taken")
     assert [path.name for path in tmp_path.iterdir()] == ["taken"]
+
+
+def test_a_model_from_a_hub_brings_its_data_file(tmp_path, external):
+    asked = []
+
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            file = external.with_name(self.path.rpartition("/")[2])
+            self.send_response(200)
+            self.send_header("ETag", hashlib.sha256(file.read_bytes()).hexdigest())
+            self.send_header("X-Repo-Commit", "0" * 40)
+            self.send_header("Content-Length", file.stat().st_size)
+            self.end_headers()
+            return file
+
+        def do_GET(self):
+            asked.append(self.path)
+            self.wfile.write(self.do_HEAD().read_bytes())
+
+    code = "import tensorwright as tw; tw.load('hf://us/repo@v2/onnx/m.onnx').save('whole.onnx')"
+    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        settings = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HUB_CACHE": str(tmp_path / "cache"),
+            "NO_PROXY": "127.0.0.1",
+        }
+        subprocess.run(
+            [sys.executable, "-c", code], cwd=tmp_path, env=os.environ | settings, check=True
+        )
+        server.shutdown()
+    assert asked == ["/us/repo/resolve/v2/onnx/m.onnx", "/us/repo/resolve/v2/onnx/w.bin"]
+    assert (weight_of(tmp_path / "whole.onnx") == WEIGHT).all()
+
+
+def test_a_path_given_to_the_class_points_to_load():
+    with pytest.raises(tw.InputError, match=r"tw\.load"):
+        tw.Model(DIGITS)
 
 
 def test_a_file_that_the_hub_lacks():

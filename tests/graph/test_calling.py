@@ -173,7 +173,7 @@ def test_external_data_and_a_data_file_of_our_own(tmp_path, monkeypatch):
     model = tw.Model.from_outputs(
         tw.load(tmp_path / "in.onnx")((tw.placeholder(Float32, [1, 1024]),))
     )
-    monkeypatch.setattr(writing, "MESSAGE_LIMIT", 8000)
+    monkeypatch.setattr(writing, "MAX_MESSAGE_BYTES", 8000)
     with pytest.raises(tw.ModelError, match="save"):
         model.to_bytes()
     ones = np.ones((1, 1024), "f")
@@ -269,9 +269,9 @@ def test_sequences_and_optionals_pass_between_models():
     ("inputs", "error", "message"),
     [
         (lambda x: {"z": x}, tw.InputError, "no input called 'z'"),
-        (lambda x: (), tw.InputError, "needs 'x'"),
+        (lambda x: (), tw.InputError, "Missing input: x"),
         (lambda x: (x, x), tw.InputError, "2 inputs"),
-        (lambda x: x, tw.InputError, r"such as \(x,\)"),
+        (lambda x: x, tw.InputError, "a tuple by position"),
         (lambda x: (x.to_float64(),), tw.DTypeError, r"cast\(Float32\)"),
         (lambda x: (x[0],), tw.ShapeError, r"float32\[n, 2, 4, 4\]: got float32\[2, 4, 4\]"),
     ],

@@ -30,6 +30,12 @@ class Cancellation:
         if self.reason is not None:
             raise self.reason from None
 
+    def sleep(self, seconds: float) -> None:
+        """Wait, but raise the reason as soon as the call is cancelled."""
+        woken = threading.Event()
+        with self.stopping(woken.set):
+            woken.wait(seconds)
+
     @contextmanager
     def stopping(self, stop: Callable[[], object]) -> Iterator[None]:
         """Call `stop` if cancelled during the block, and then raise the reason from it."""

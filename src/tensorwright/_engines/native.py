@@ -53,7 +53,7 @@ def unpack(raw: bytes, dtype: ir.DataType, shape: list[int]) -> Array:
     return array
 
 
-def describe(error: Exception) -> str:
+def engine_message(error: Exception) -> str:
     """An engine's message on one line, without the places in its own source code."""
     text = error.object.decode(errors="replace") if isinstance(error, UnicodeDecodeError) else error
     noise = (

@@ -33,11 +33,6 @@ class NamePool:
         repeats[unique] = 0
         return unique
 
-    def reserve(self, names: Iterable[str]) -> None:
-        """Keep `names` from being given out."""
-        for name in names:
-            self._repeats.setdefault(name, 0)
-
 
 class Graph:
     """A growing list of ops. Inside `with graph:`, new ops join it.

@@ -13,10 +13,8 @@ from tensorwright._errors import ModelError, with_context
 from tensorwright._graph import Op, Output
 from tensorwright._graph.graph import NamePool
 from tensorwright._graph.op import needed_ops, quoted
+from tensorwright._model import marks
 from tensorwright._model.draft import (
-    DEVICE_KEY,
-    EXACT_KEY,
-    LOADED_KEY,
     DraftGraph,
     Initializers,
 )
@@ -70,7 +68,7 @@ class OnnxBuilder:
         values = self._values
         for op in needed_ops(outputs, lambda output: id(output) in values or output._is_folded):
             self._owner, self._origin = op._name, self._quote(op._origin)
-            self._metadata = {DEVICE_KEY: op._device} if op._device else {}
+            self._metadata = {marks.DEVICE: op._device} if op._device else {}
             try:
                 results = op._primitive.emit(self, [self._value(x) for x in op._inputs])
             except ModelError as error:
@@ -108,7 +106,7 @@ class OnnxBuilder:
         metadata = self._metadata
         if "exact" in attributes:
             attributes = {key: value for key, value in attributes.items() if key != "exact"}
-            metadata = {**metadata, EXACT_KEY: "1"}
+            metadata = {**metadata, marks.EXACT: "1"}
         name = self._names.claim(f"{self._owner} ({label})" if label else self._owner)
         results = [f"{name}:{index}" for index in range(outputs)]
         settings = tuple(attributes.items()), tuple(metadata.items())
@@ -168,7 +166,7 @@ class OnnxBuilder:
         local: MutableMapping[str, str] = names.maps[0]
         for tensor in graph.initializer:
             local.setdefault(tensor.name, stored(tensor, tensor.name))
-        marks = {**self._metadata, LOADED_KEY: "1"} if fragment.is_loaded else self._metadata
+        inherited = {**self._metadata, marks.LOADED: "1"} if fragment.is_loaded else self._metadata
         for node in graph.node:
             if (node.domain, node.op_type) == ("", "Constant") and node.attribute[0].HasField("t"):
                 local[node.output[0]] = stored(node.attribute[0].t, node.output[0])
@@ -185,7 +183,7 @@ class OnnxBuilder:
             inputs = tuple(value and names[value] for value in node.input)
             results = tuple(value and f"{name}:{at}" for at, value in enumerate(node.output))
             local.update(zip(node.output, results, strict=True))
-            metadata = {**marks, **{entry.key: entry.value for entry in node.metadata_props}}
+            metadata = {**inherited, **{entry.key: entry.value for entry in node.metadata_props}}
             settings = tuple(attributes.items()), tuple(metadata.items())
             self.graph.nodes.append((name, node.domain, node.op_type, inputs, results, *settings))
             self.origins[name] = fragment.origins.get(node.name, self._origin)

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from tensorwright._errors import (
     DTypeError,
     Error,
-    InputError,
     ShapeError,
-    listing,
-    suggestion,
     with_context,
 )
 from tensorwright._graph import Output
@@ -25,35 +21,13 @@ from tensorwright._primitives.opaque import Call, Fragment
 from tensorwright._primitives.spec import agree
 from tensorwright._shape import Dim
 from tensorwright._tensor import Field, Inputs, Signature
+from tensorwright._tensor.checking import name_inputs
 from tensorwright.dtypes import Int64, Variant
-
-
-def by_name(names: list[str], inputs: Inputs) -> dict[str, Any]:
-    """Inputs given by name or by position, without those that `None` leaves out."""
-    if isinstance(inputs, tuple):
-        if len(inputs) > len(names):
-            raise InputError(f"Got {len(inputs)} inputs, but there are only {listing(names)}.")
-        inputs = dict(zip(names, inputs, strict=False))
-    if not isinstance(inputs, Mapping):
-        raise InputError(
-            f"Expected the inputs as a mapping by name or a tuple by position, such as (x,); "
-            f"got {type(inputs).__name__}."
-        )
-    for name in inputs:
-        if name not in names:
-            raise InputError(
-                f"There is no input called {name!r}.{suggestion(name, names)} "
-                f"The inputs are {listing(names)}."
-            )
-    return {name: inputs[name] for name in names if inputs.get(name) is not None}
 
 
 def call(signature: Signature, fragment: Fragment, inputs: Inputs) -> dict[str, Output[Any]]:
     """Add a model to the graph, and return its outputs by name."""
-    given = by_name(list(signature.inputs), inputs)
-    missing = [n for n, field in signature.inputs.items() if n not in given and not field.optional]
-    if missing:
-        raise InputError(f"The model also needs {listing(missing)}.")
+    given = name_inputs(signature.inputs, inputs)
     sizes: dict[str, Dim] = {}
     operands = []
     for name, value in given.items():

@@ -17,13 +17,6 @@ from tensorwright._graph.graph import NamePool
 from tensorwright._model.protos import LARGE_BYTES
 from tensorwright._tensor.incoming import Array
 
-DEVICE_KEY, EXACT_KEY, LOADED_KEY = (
-    "tensorwright.device",
-    "tensorwright.exact",
-    "tensorwright.loaded",
-)
-
-
 Names: TypeAlias = tuple[str, ...]
 Pairs: TypeAlias = tuple[tuple[str, Any], ...]
 Node: TypeAlias = tuple[str, str, str, Names, Names, Pairs, Pairs]

@@ -8,10 +8,11 @@ import onnx
 from tensorwright._errors import DTypeError, InputError, ModelError
 from tensorwright._graph import Output
 from tensorwright._graph.graph import NamePool
+from tensorwright._model import marks
 from tensorwright._model.boundary import METADATA_KEY, write_notes
 from tensorwright._model.builder import OnnxBuilder, OpsetTooOld
 from tensorwright._model.opsets import shared_version
-from tensorwright._model.protos import Skeleton, stub
+from tensorwright._model.protos import Skeleton
 from tensorwright._ops.type_protos import declare
 from tensorwright._primitives.lowering import OPSET, stored_type
 from tensorwright.dtypes import Variant
@@ -34,7 +35,7 @@ def export(
         renamed[result] = name
         graph.outputs[result] = declare(output._spec)
 
-    proto, used, domains = onnx.ModelProto(producer_name="tensorwright"), set[str](), set[str]()
+    proto, used, domains = onnx.ModelProto(producer_name=marks.PRODUCER), set[str](), set[str]()
     graph.prune(used)
     graph.write(proto.graph, renamed, domains)
     for name, tensor in builder.initializers.small.items():
@@ -120,10 +121,7 @@ def _metadata(builder: OnnxBuilder, values: Named, given: Mapping[str, str]) -> 
 
 def _check_old_opset(skeleton: Skeleton, opset: int) -> None:
     """Lowerings are written for our own opset, and most are also valid a few versions earlier."""
-    proto = skeleton.copied_proto()
-    for weight in (stub(*item) for item in skeleton.weights.items()):
-        value = onnx.helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
-        proto.graph.input.append(value)
+    proto = skeleton.with_weights_as_inputs()
     try:
         onnx.shape_inference.infer_shapes(proto, check_type=True, strict_mode=True)
         for value in (*proto.graph.input, *proto.graph.output):

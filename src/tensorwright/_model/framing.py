@@ -1,13 +1,12 @@
 """Protobuf framing around a model's weights, so that they are never copied into a message."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable
 
-from tensorwright._errors import DecodeError
 from tensorwright._model.protos import LARGE_BYTES
 from tensorwright._wire import framing
 
 MODEL_GRAPH, GRAPH_INITIALIZER, TENSOR_RAW_DATA = 7, 5, 9
-_FIXED_SIZES = {framing.FIXED64: 8, framing.FIXED32: 4}
 
 
 def header(number: int, size: int) -> bytes:
@@ -18,69 +17,35 @@ def header(number: int, size: int) -> bytes:
 def split_weights(model: bytes) -> tuple[bytes, dict[int, memoryview]]:
     """Cut the large raw data out of a serialised model, keyed by its initializer's position.
 
-    Raises `ValueError` if the framing is broken.
+    Raises `DecodeError` if the framing is broken.
     """
     weights: dict[int, memoryview] = {}
-    position = 0
+    positions = itertools.count()
 
-    def light_tensor(tensor: memoryview) -> bytes:
-        nonlocal position
-        kept = []
-        for number, whole, payload in _fields(tensor) if len(tensor) >= LARGE_BYTES else ():
-            if number == TENSOR_RAW_DATA and payload is not None:
-                weights[position] = payload
-            else:
-                kept.append(whole)
-        position += 1
-        return b"".join(kept or [tensor])
+    def light_tensor(tensor: memoryview) -> framing.Bytes:
+        position = next(positions)
+        if len(tensor) < LARGE_BYTES:
+            return tensor
+
+        def take(raw_data: memoryview) -> None:
+            weights[position] = raw_data
+
+        return _edited(tensor, TENSOR_RAW_DATA, take)
 
     def light_graph(graph: memoryview) -> bytes:
-        return b"".join(
-            _framed(number, light_tensor(payload))
-            if number == GRAPH_INITIALIZER and payload is not None
-            else whole
-            for number, whole, payload in _fields(graph)
-        )
+        return _edited(graph, GRAPH_INITIALIZER, light_tensor)
 
-    light = b"".join(
-        _framed(number, light_graph(payload))
-        if number == MODEL_GRAPH and payload is not None
-        else whole
-        for number, whole, payload in _fields(memoryview(model))
-    )
-    return light, weights
+    return _edited(model, MODEL_GRAPH, light_graph), weights
 
 
-def _framed(number: int, payload: bytes) -> bytes:
-    return header(number, len(payload)) + payload
-
-
-def _fields(message: memoryview) -> Iterator[tuple[int, memoryview, memoryview | None]]:
-    """Each field's number, all its bytes, and its payload if it is length-delimited."""
-    end = 0
-    while end < len(message):
-        start = end
-        tag, body = _varint(message, start)
-        if tag & 7 == framing.VARINT:
-            _, end = _varint(message, body)
-        elif tag & 7 == framing.DELIMITED:
-            size, body = _varint(message, body)
-            end = body + size
-        elif tag & 7 in _FIXED_SIZES:
-            end = body + _FIXED_SIZES[tag & 7]
-        else:
-            raise ValueError("it is not a protobuf message")
-        if end > len(message):
-            raise ValueError("it ends in the middle of a field, as a truncated file does")
-        yield (
-            tag >> 3,
-            message[start:end],
-            message[body:end] if tag & 7 == framing.DELIMITED else None,
-        )
-
-
-def _varint(message: memoryview, start: int) -> tuple[int, int]:
-    try:
-        return framing.read_varint(message, start)
-    except DecodeError:
-        raise ValueError("it ends in the middle of a number, as a truncated file does") from None
+def _edited(
+    message: framing.Bytes, wanted: int, edit: Callable[[memoryview], framing.Bytes | None]
+) -> bytes:
+    """The message with each length-delimited field `wanted` edited. `None` drops the field."""
+    parts: list[framing.Bytes] = []
+    for number, wire_type, content in framing.fields(message):
+        if wire_type != framing.DELIMITED:
+            parts += framing.varint(number << 3 | wire_type), content
+        elif (kept := edit(content) if number == wanted else content) is not None:
+            parts += header(number, len(kept)), kept
+    return b"".join(parts)

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from collections.abc import Callable
 from pathlib import Path
 
 from tensorwright._errors import ModelError
@@ -15,8 +16,11 @@ def is_address(source: object) -> bool:
     return isinstance(source, str) and source.startswith(_SCHEME)
 
 
-def download(address: str) -> Path:
-    """Fetch `hf://owner/repo[@revision]/path` and its data files into the hub's cache."""
+def download(address: str) -> tuple[Path, Callable[[str], Path]]:
+    """Fetch `hf://owner/repo[@revision]/path` into the hub's cache.
+
+    Returns its path, and a function that fetches a data file from beside it.
+    """
     parts = address.removeprefix(_SCHEME).split("/", 2)
     if len(parts) < 3 or not all(parts):
         raise ModelError("Expected hf://owner/repo/path.onnx, with an optional @revision on repo.")
@@ -25,20 +29,11 @@ def download(address: str) -> Path:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     client = require("huggingface_hub", "hub")
 
-    def fetch(name: str) -> Path:
+    def fetch(location: str) -> Path:
+        name = posixpath.normpath(posixpath.join(posixpath.dirname(file), location))
         try:
             return Path(client.hf_hub_download(f"{owner}/{repo}", name, revision=revision or None))
         except Exception as error:  # The client lets its HTTP library's errors through.
             raise ModelError(f"The hub did not give {name!r}: {error}") from error
 
-    path = fetch(file)
-    for location in _data_files(path):
-        fetch(posixpath.normpath(posixpath.join(posixpath.dirname(file), location)))
-    return path
-
-
-def _data_files(path: Path) -> list[str]:
-    from tensorwright._model.reading import parse
-    from tensorwright._model.weights import external_locations
-
-    return external_locations(parse(path.read_bytes()))
+    return fetch(posixpath.basename(file)), fetch

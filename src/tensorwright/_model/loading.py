@@ -25,8 +25,11 @@ def load(source: Source) -> Model:
 
     is_path = isinstance(source, str | os.PathLike)
     try:
+        if hub.is_address(source):
+            path, fetch = hub.download(str(source))
+            return Model(read(_read_file(path), path, fetch))
         if isinstance(source, str | os.PathLike):
-            path = hub.download(str(source)) if hub.is_address(source) else Path(source).absolute()
+            path = Path(source).absolute()
             return Model(read(_read_file(path), path))
         return Model(read(_serialized(source), None))
     except ModelError as error:

@@ -9,7 +9,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from tensorwright._errors import DTypeError
+from tensorwright._errors import DTypeError, InputError
+from tensorwright._model import marks
 from tensorwright._model.boundary import METADATA_KEY
 from tensorwright._model.notebook import signature_table
 from tensorwright._tensor import Inputs, Signature
@@ -29,8 +30,13 @@ class Model:
     def __init__(
         self, _content: ir.Model | Skeleton, _origins: Mapping[str, str] | None = None
     ) -> None:
-        from tensorwright._model.describe import signature_of
+        import onnx_ir as ir
 
+        from tensorwright._model.describe import signature_of
+        from tensorwright._model.protos import Skeleton
+
+        if not isinstance(_content, ir.Model | Skeleton):
+            raise InputError("Make a model with tw.load(source), tw.trace or Model.from_outputs.")
         self._content = _content
         # The user's source line for each traced node. Errors quote it, and files never hold it.
         self._origins = _origins or {}
@@ -82,7 +88,9 @@ class Model:
     @cached_property
     def _ir(self) -> ir.Model:
         """The model in onnx-ir. An exported one that is only saved never pays for this."""
-        return self._content.to_ir() if isinstance(self._content, tuple) else self._content
+        from tensorwright._model.protos import Skeleton
+
+        return self._content.to_ir() if isinstance(self._content, Skeleton) else self._content
 
     @cached_property
     def _fragment(self) -> Fragment:
@@ -90,7 +98,7 @@ class Model:
         from tensorwright._primitives.opaque import Fragment
 
         proto, weights = taken_apart(self._content)
-        return Fragment(proto, weights, self._origins, proto.producer_name != "tensorwright")
+        return Fragment(proto, weights, self._origins, proto.producer_name != marks.PRODUCER)
 
     @property
     def signature(self) -> Signature:
@@ -118,9 +126,9 @@ class Model:
         return to_bytes(self._content)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        import importlib
+        from tensorwright._model.loading import load
 
-        return importlib.import_module(__package__).load, (self.to_bytes(),)
+        return load, (self.to_bytes(),)
 
     def __repr__(self) -> str:
         return repr(self._signature).replace("<Signature", "<Model", 1)

@@ -2,7 +2,7 @@
 
 import onnx
 
-_DOMAIN = "tensorwright.map"
+MAP_DOMAIN = "tensorwright.map"
 
 
 def _innermost(declared: onnx.TypeProto) -> onnx.TypeProto:
@@ -16,12 +16,12 @@ def hide_maps(declared: onnx.TypeProto) -> None:
     inner = _innermost(declared)
     if inner.HasField("map_type"):
         spelling = inner.map_type.SerializeToString().hex()
-        inner.opaque_type.domain = _DOMAIN
+        inner.opaque_type.domain = MAP_DOMAIN
         inner.opaque_type.name = spelling
 
 
 def reveal_maps(declared: onnx.TypeProto) -> None:
     """Undo `hide_maps`."""
     inner = _innermost(declared)
-    if inner.opaque_type.domain == _DOMAIN:
+    if inner.opaque_type.domain == MAP_DOMAIN:
         inner.map_type.ParseFromString(bytes.fromhex(inner.opaque_type.name))

@@ -42,12 +42,8 @@ def at_opset(fragment: Fragment, opset: int) -> onnx.ModelProto:
 
 
 def _converted(fragment: Fragment, opset: int) -> onnx.ModelProto:
-    proto = Skeleton(fragment.proto, {}).copied_proto()
-    imports, declared = imports_of(proto), {value.name for value in proto.graph.input}
-    for name, tensor in fragment.weights.items():
-        if name not in declared:
-            value = onnx.helper.make_tensor_value_info(name, tensor.dtype, tensor.shape.numpy())
-            proto.graph.input.append(value)
+    proto = Skeleton(fragment.proto, dict(fragment.weights)).with_weights_as_inputs()
+    imports = imports_of(proto)
     if proto.functions:
         proto = onnx.inliner.inline_local_functions(proto)
     del proto.opset_import[:]

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from tensorwright._model.opaque_maps import hide_maps, reveal_maps
+from tensorwright._model.opaque_maps import MAP_DOMAIN, hide_maps, reveal_maps
 
 # Smaller initializers stay in a skeleton, where shape inference can read them.
 LARGE_BYTES = 1024
@@ -23,6 +23,17 @@ class Skeleton(NamedTuple):
         """A message that may be changed."""
         proto = onnx.ModelProto()
         proto.CopyFrom(self.proto)
+        return proto
+
+    def with_weights_as_inputs(self) -> onnx.ModelProto:
+        """A message that may be changed, and that ONNX's own tools take without the weights."""
+        proto = self.copied_proto()
+        declared = {value.name for value in proto.graph.input}
+        proto.graph.input.extend(
+            onnx.helper.make_tensor_value_info(name, tensor.dtype, tensor.shape.numpy())
+            for name, tensor in self.weights.items()
+            if name not in declared
+        )
         return proto
 
     def to_ir(self) -> ir.Model:
@@ -81,7 +92,7 @@ def skeleton(model: ir.Model) -> Skeleton:
         metadata_props=model.metadata_props,
     )
     proto = ir.serde.serialize_model(light)
-    if b"tensorwright.map" in proto.SerializeToString():  # Far quicker than walking every value.
+    if MAP_DOMAIN.encode() in proto.SerializeToString():  # Far quicker than walking every value.
         for part in graphs_of(proto):
             for declared in _types(part):
                 reveal_maps(declared)

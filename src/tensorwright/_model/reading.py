@@ -5,11 +5,11 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from tensorwright._errors import Error, ModelError
+from tensorwright._errors import Error, ModelError, root_cause
 from tensorwright._model.boundary import read_notes, write_notes
 from tensorwright._model.framing import split_weights
 from tensorwright._model.protos import from_proto
-from tensorwright._model.weights import ExternalData, from_buffer
+from tensorwright._model.weights import ExternalData, Fetch, from_buffer
 
 _IMPOSTORS = {
     b"version https://git-lfs": "a Git LFS pointer, not the model itself. Run `git lfs pull`",
@@ -22,7 +22,21 @@ _IMPOSTORS = {
 _FIRST_IR_WITH_DEFAULTS = 4
 
 
-def parse(data: bytes) -> ir.Model:
+def read(data: bytes, path: Path | None, fetch: Fetch | None = None) -> ir.Model:
+    """Read a model as the rest of the library expects it, with its data files beside `path`."""
+    model = _checked_parse(data)
+    try:
+        ExternalData(path, fetch).attach(model)
+        _drop_constant_inputs(model)
+        _unzip_maps(model)
+    except Error:
+        raise
+    except (OSError, ValueError, TypeError) as error:
+        raise ModelError(f"It is damaged or unreadable: {error}") from error
+    return model
+
+
+def _checked_parse(data: bytes) -> ir.Model:
     """Read a serialised model whose large weights stay views of `data`. Nothing else is opened."""
     if not data:
         raise ModelError("It is empty.")
@@ -31,27 +45,8 @@ def parse(data: bytes) -> ir.Model:
             raise ModelError(f"It is {what}.")
     try:
         return _parse(data)
-    except Error:
-        raise
     except Exception as error:  # onnx-ir and protobuf raise many kinds on damaged bytes.
-        cause = error
-        while isinstance(cause.__cause__, Exception):
-            cause = cause.__cause__
-        raise ModelError(f"It is not a valid ONNX model: {cause}") from error
-
-
-def read(data: bytes, path: Path | None) -> ir.Model:
-    """Read a model as the rest of the library expects it, with its data files beside `path`."""
-    model = parse(data)
-    try:
-        ExternalData(path).attach(model)
-        _drop_constant_inputs(model)
-        _unzip_maps(model)
-    except Error:
-        raise
-    except (OSError, ValueError, TypeError) as error:
-        raise ModelError(f"It is damaged or unreadable: {error}") from error
-    return model
+        raise ModelError(f"It is not a valid ONNX model: {root_cause(error)}") from error
 
 
 def _parse(data: bytes) -> ir.Model:

@@ -6,11 +6,15 @@ import sys
 import weakref
 from collections.abc import Callable, MutableMapping, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
 from tensorwright._errors import ModelError
+
+Fetch: TypeAlias = Callable[[str], object]
+"""Brings the data file at a location, relative to the model, onto this machine."""
 
 
 def from_buffer(
@@ -55,8 +59,8 @@ class _DataFile:
 class ExternalData:
     """The data files of the model at `model_path`, which is `None` for a model in memory."""
 
-    def __init__(self, model_path: Path | None) -> None:
-        self._model_path = model_path
+    def __init__(self, model_path: Path | None, fetch: Fetch | None) -> None:
+        self._model_path, self._fetch = model_path, fetch
         self._files: dict[str, _DataFile] = {}
 
     def attach(self, model: ir.Model) -> None:
@@ -86,6 +90,8 @@ class ExternalData:
             raise ModelError(
                 f"It keeps its weights in {location!r}. Load it by path, so that file can be found."
             )
+        if self._fetch and not _leaves_folder(location):
+            self._fetch(location)
         folder = self._model_path.parent
         path = folder / location
         # A hub's cache links both the model and its data into one other folder.
@@ -95,18 +101,6 @@ class ExternalData:
         if not path.is_file():
             raise ModelError(f"Its data file {location!r} is missing; put it in {folder}.")
         return path
-
-
-def external_locations(model: ir.Model) -> list[str]:
-    """The data files that the model refers to within its own folder."""
-    locations = set()
-
-    def note(tensor: ir.ExternalTensor) -> ir.TensorProtocol:
-        locations.add(os.fspath(tensor.location))
-        return tensor
-
-    _replace_external(model, note)
-    return sorted(location for location in locations if not _leaves_folder(location))
 
 
 def _replace_external(

@@ -9,13 +9,13 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from tensorwright._errors import Error, ModelError
+from tensorwright._errors import ModelError, root_cause
 from tensorwright._files import atomic_write
 from tensorwright._model.framing import GRAPH_INITIALIZER, MODEL_GRAPH, TENSOR_RAW_DATA, header
 from tensorwright._model.protos import Skeleton, skeleton, stub
 from tensorwright._model.weights import to_buffer
+from tensorwright._wire.framing import MAX_MESSAGE_BYTES
 
-MESSAGE_LIMIT = 2**31 - 1
 # Engines can map a weight straight from the file only if it starts on a page.
 _ALIGNMENT = 4096
 
@@ -25,10 +25,7 @@ def taken_apart(model: ir.Model | Skeleton) -> Skeleton:
     try:
         return model if isinstance(model, Skeleton) else skeleton(model)
     except Exception as error:  # onnx-ir wraps whatever a tensor or protobuf raised.
-        cause: BaseException = error
-        while cause.__cause__ and not isinstance(cause, Error):
-            cause = cause.__cause__
-        raise ModelError(f"The model cannot be serialised: {cause}") from error
+        raise ModelError(f"The model cannot be serialised: {root_cause(error)}") from error
 
 
 class Serialization:
@@ -63,7 +60,7 @@ class Serialization:
 
     def write(self, path: Path) -> None:
         """Write one file or, past protobuf's limit, the weights first and then the model."""
-        if self.size <= MESSAGE_LIMIT:
+        if self.size <= MAX_MESSAGE_BYTES:
             with atomic_write(path) as file:
                 file.writelines(self.chunks())
             return
@@ -77,7 +74,7 @@ class Serialization:
 def to_bytes(model: ir.Model | Skeleton) -> bytes:
     """The model as one message."""
     serialization = Serialization(model)
-    if serialization.size > MESSAGE_LIMIT:
+    if serialization.size > MAX_MESSAGE_BYTES:
         raise ModelError(
             f"The model takes {serialization.size:,} bytes, and one ONNX message holds 2 GB. "
             "Use save(path), which puts the weights in a data file."
@@ -100,7 +97,7 @@ def staged(model: ir.Model) -> Iterator[bytes | str]:
     Engines map external data into memory, and would see later changes to the user's own file.
     """
     serialization = Serialization(model)
-    if serialization.size <= MESSAGE_LIMIT:
+    if serialization.size <= MAX_MESSAGE_BYTES:
         yield b"".join(serialization.chunks())
         return
     with tempfile.TemporaryDirectory(prefix="tensorwright-", ignore_cleanup_errors=True) as folder:

@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy import ndarray
 
-from tensorwright._errors import InputError, listing, suggestion
+from tensorwright._errors import InputError, listing, no_such
 from tensorwright._runtime.runner import Arrays
 from tensorwright._tensor import Field
 from tensorwright._tensor.checking import check_inputs
@@ -54,10 +54,7 @@ def choose_outputs(fields: Mapping[str, Field], names: Iterable[str] | None) -> 
     chosen = tuple(dict.fromkeys(names))
     for name in chosen:
         if name not in fields:
-            raise InputError(
-                f"There is no output called {name!r:.80}.{suggestion(name, fields)} "
-                f"The outputs are {listing(fields)}."
-            )
+            raise InputError(no_such("output", name, fields))
     if not chosen:
         raise InputError(f"Ask for at least one of the outputs: {listing(fields)}.")
     return chosen

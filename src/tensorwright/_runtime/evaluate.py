@@ -17,6 +17,7 @@ from tensorwright._ops.creation import constant, placeholder
 from tensorwright._ops.structures import leaves, rebuilt
 from tensorwright._runtime.session import Session
 from tensorwright._tensor import Inputs, Tensor, tensor, wrap
+from tensorwright._tensor.checking import by_name
 
 K = TypeVar("K")
 Feeds = Mapping[Any, object]
@@ -85,10 +86,8 @@ def _fed(wanted: list[Output[Any]], feeds: Feeds) -> dict[Output[Any], object]:
 def _call_on_constants(
     fn: Callable[..., object], inputs: Inputs, nearby: Mapping[str, Any]
 ) -> tuple[object, Feeds]:
-    from tensorwright._model.calling import by_name
-
     types = parameter_types(fn, nearby)
-    given = by_name(list(types), inputs)
+    given = by_name(types, inputs)
     if missing := [name for name in types if name not in given]:
         raise InputError(f"The function also needs {listing(missing)}.")
     arguments, feeds = {}, {}

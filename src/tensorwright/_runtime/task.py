@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Awaitable, Callable, Generator
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from tensorwright._engines.cancellation import Cancellation
 from tensorwright._errors import (
@@ -17,6 +17,9 @@ from tensorwright._errors import (
     TimeoutError,
 )
 from tensorwright._runtime import workers
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 R_co = TypeVar("R_co", covariant=True)
 S = TypeVar("S")
@@ -39,7 +42,7 @@ class Task(Generic[R_co]):
         _awaitable: Callable[[], Awaitable[R_co]] | None = None,
     ) -> None:
         self._blocking = _blocking
-        self._awaitable = _awaitable or (lambda: _in_worker(_blocking))
+        self._awaitable = _awaitable or (lambda: in_worker(_blocking))
 
     def run(self) -> R_co:
         """Run the task, and wait for its result."""
@@ -53,7 +56,7 @@ class Task(Generic[R_co]):
 
         async def awaitable() -> S:
             result = await self
-            return await _in_worker(lambda _: function(result))
+            return await in_worker(lambda _: function(result))
 
         return Task(lambda cancellation: function(self._blocking(cancellation)), awaitable)
 
@@ -69,7 +72,7 @@ class Task(Generic[R_co]):
             from concurrent.futures import wait
 
             inner = Cancellation()
-            with _stopping(outer, lambda: inner.cancel(_cancelled())):
+            with (outer or Cancellation()).stopping(lambda: inner.cancel(_cancelled())):
                 future = workers.timed_calls().submit(_unless_cancelled, self._blocking, inner)
                 try:
                     if seconds and wait([future], min(seconds, threading.TIMEOUT_MAX)).done:
@@ -104,9 +107,7 @@ class Task(Generic[R_co]):
             for _ in range(times):
                 with _suppressing_transient():
                     return self._blocking(cancellation)
-                woken = threading.Event()
-                with _stopping(cancellation, woken.set):
-                    woken.wait(delay)
+                (cancellation or Cancellation()).sleep(delay)
             return self._blocking(cancellation)
 
         async def awaitable() -> R_co:
@@ -121,14 +122,15 @@ class Task(Generic[R_co]):
         return Task(blocking, awaitable)
 
 
-async def _in_worker(call: Callable[[Cancellation | None], S]) -> S:
+async def in_worker(call: Callable[[Cancellation | None], S], pool: Executor | None = None) -> S:
+    """Await `call` on one of the pool's threads, and cancel it if the awaiting is cancelled."""
     import asyncio
 
     cancellation = Cancellation()
     loop = asyncio.get_running_loop()
     try:
         return await loop.run_in_executor(
-            workers.awaited_calls(), _unless_cancelled, call, cancellation
+            pool or workers.awaited_calls(), _unless_cancelled, call, cancellation
         )
     except asyncio.CancelledError:
         cancellation.cancel(_cancelled())
@@ -142,12 +144,6 @@ def _unless_cancelled(call: Callable[[Cancellation | None], S], cancellation: Ca
 
 def _cancelled() -> RunError:
     return RunError("The call was cancelled.")
-
-
-def _stopping(
-    cancellation: Cancellation | None, stop: Callable[[], object]
-) -> contextlib.AbstractContextManager[None]:
-    return cancellation.stopping(stop) if cancellation else contextlib.nullcontext()
 
 
 class _suppressing_transient(contextlib.AbstractContextManager[None]):

@@ -1,6 +1,6 @@
 """Checking a call's inputs against the fields of a signature."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
 
 from tensorwright._errors import (
@@ -9,7 +9,7 @@ from tensorwright._errors import (
     InputError,
     ShapeError,
     listing,
-    suggestion,
+    no_such,
     with_context,
 )
 from tensorwright._shape import Shape
@@ -38,32 +38,34 @@ def check_inputs(
 
 def name_inputs(fields: Mapping[str, Field], inputs: object, noun: str = "input") -> dict[str, Any]:
     """Pair values with fields, in the fields' order. `None` leaves an optional one out."""
-    if isinstance(inputs, tuple):
-        if len(inputs) > len(fields):
-            raise InputError(
-                f"Got {len(inputs)} {noun}s, but there are only {len(fields)}: {listing(fields)}."
-            )
-        inputs = dict(zip(fields, inputs, strict=False))
-    if not isinstance(inputs, Mapping):
-        example = f"{{{next(iter(fields), 'name')!r}: value}}"
-        raise InputError(
-            f"Expected {noun}s as a mapping by name, such as {example}, or a tuple by position; "
-            f"got a {type(inputs).__name__}."
-        )
-    for name in inputs:
-        if name not in fields:
-            unused = [known for known in fields if known not in inputs]
-            raise InputError(
-                f"There is no {noun} called {name!r:.80}.{suggestion(name, unused or fields)} "
-                f"The {noun}s are {listing(fields)}."
-            )
-    given = {name: inputs[name] for name in fields if inputs.get(name) is not None}
+    given = by_name(fields, inputs, noun)
     missing = [
         str(field) for name, field in fields.items() if not (name in given or field.optional)
     ]
     if missing:
         raise InputError(f"Missing {noun}{'s' * (len(missing) > 1)}: {'; '.join(missing)}.")
     return given
+
+
+def by_name(names: Collection[str], inputs: object, noun: str = "input") -> dict[str, Any]:
+    """Values given by name or by position, in the order of `names`, without those that are None."""
+    if isinstance(inputs, tuple):
+        if len(inputs) > len(names):
+            raise InputError(
+                f"Got {len(inputs)} {noun}s, but there are only {len(names)}: {listing(names)}."
+            )
+        inputs = dict(zip(names, inputs, strict=False))
+    if not isinstance(inputs, Mapping):
+        example = f"{{{next(iter(names), 'name')!r}: value}}"
+        raise InputError(
+            f"Expected {noun}s as a mapping by name, such as {example}, or a tuple by position; "
+            f"got a {type(inputs).__name__}."
+        )
+    for name in inputs:
+        if name not in names:
+            unused = [known for known in names if known not in inputs]
+            raise InputError(no_such(noun, name, names, likely=unused))
+    return {name: inputs[name] for name in names if inputs.get(name) is not None}
 
 
 def _check(field: Field, value: object, sizes: _Sizes) -> Tensor[Any]:

@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from tensorwright._errors import InputError, listing, suggestion
+from tensorwright._errors import InputError, listing, no_such
 from tensorwright._wire.format import Format
 from tensorwright._wire.hydrosphere import Hydrosphere2, Hydrosphere3
 from tensorwright._wire.onnx import Onnx
@@ -22,10 +22,7 @@ def format_named(name: str) -> Format:
     try:
         return FORMATS[name]
     except (KeyError, TypeError):
-        raise InputError(
-            f"There is no format called {name!r:.60}.{suggestion(name, FORMATS)} "
-            f"The formats are {listing(FORMATS)}."
-        ) from None
+        raise InputError(no_such("format", name, FORMATS)) from None
 
 
 def format_of(message: object) -> Format:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from tensorwright._errors import DTypeError, InputError, listing, suggestion
+from tensorwright._errors import DTypeError, InputError, listing, no_such, suggestion
 from tensorwright._tensor import Field, Signature
 from tensorwright.batch._options import Scoring
 from tensorwright.dtypes import DataType
@@ -98,10 +98,7 @@ def wanted_columns(signature: Signature, scoring: Scoring) -> list[str]:
     """The names and patterns that a table's header should have."""
     for name in scoring.inputs:
         if name not in signature.inputs:
-            raise InputError(
-                f"There is no input called {name!r}.{suggestion(name, signature.inputs)} "
-                f"The inputs are {listing(signature.inputs)}."
-            )
+            raise InputError(no_such("input", name, signature.inputs))
     fed = [column for name in signature.inputs for column in scoring.inputs.get(name, [name])]
     return [*fed, *(item.split("=", 1)[-1] for item in scoring.keep)]
 

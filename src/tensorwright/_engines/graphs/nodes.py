@@ -8,6 +8,8 @@ import onnx
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from tensorwright._model import marks
+
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 _GRAPH_ATTRIBUTES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
@@ -65,7 +67,7 @@ def dims(value: ir.Value | None) -> tuple[int | None, ...] | None:
 
 def device(node: ir.Node) -> str | None:
     """The device scope that the node was built under, such as `/device:GPU:0`."""
-    return node.metadata_props.get("tensorwright.device")
+    return node.metadata_props.get(marks.DEVICE)
 
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
@@ -104,6 +106,11 @@ def reads(node: ir.Node) -> list[ir.Value]:
 def is_heavy(node: ir.Node) -> bool:
     """Whether the node is, or holds, a matrix product or a convolution."""
     return any(inner.op_type in _HEAVY for inner in walk([node]))
+
+
+def is_dilated(node: ir.Node) -> bool:
+    """Whether the node's window skips elements."""
+    return any(step != 1 for step in attribute(node, "dilations", ()))
 
 
 def schema(node: ir.Node) -> onnx.defs.OpSchema | None:

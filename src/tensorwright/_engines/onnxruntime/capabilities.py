@@ -16,6 +16,7 @@ from tensorwright._engines.graphs.nodes import (
     dims,
     find_schema,
     is_constant,
+    is_dilated,
     operand,
     operator,
     walk,
@@ -34,10 +35,6 @@ class Fault(NamedTuple):
     operators: str
     applies: Callable[[ir.Node], object]
     reason: str
-
-
-def _dilated(node: ir.Node) -> bool:
-    return any(step != 1 for step in attribute(node, "dilations", ()))
 
 
 def _integer(node: ir.Node, index: int = 0) -> bool:
@@ -86,13 +83,15 @@ FAULTS = (
     Fault(
         "AveragePool",
         lambda node: (
-            _dilated(node) and attribute(node, "ceil_mode") and attribute(node, "count_include_pad")
+            is_dilated(node)
+            and attribute(node, "ceil_mode")
+            and attribute(node, "count_include_pad")
         ),
         "it miscounts a dilated window that overhangs the padding",
     ),
     Fault(
         "AveragePool LpPool MaxPool",
-        lambda node: _dilated(node) and attribute(node, "auto_pad", "").startswith("SAME"),
+        lambda node: is_dilated(node) and attribute(node, "auto_pad", "").startswith("SAME"),
         "it ignores dilations when it works out SAME padding",
     ),
     Fault(

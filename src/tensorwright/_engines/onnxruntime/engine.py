@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from tensorwright._engines.native import describe, import_engine, parse_device
+from tensorwright._engines.native import engine_message, import_engine, parse_device
 from tensorwright._engines.onnxruntime.capabilities import newest_opset, refusal, unsound_optimizers
 from tensorwright._engines.onnxruntime.executable import executable_for, widen_unfetchable_outputs
 from tensorwright._engines.onnxruntime.repairs import repaired
@@ -62,7 +62,8 @@ def _open(ort: Any, model: ir.Model, settings: Settings, disabled: list[str]) ->
     except Error:
         raise
     except Exception as error:
-        raise ModelError(f"ONNX Runtime cannot compile the model: {describe(error)}") from error
+        reason = engine_message(error)
+        raise ModelError(f"ONNX Runtime cannot compile the model: {reason}") from error
     if providers[0][0] not in session.get_providers():
         raise ModelError(
             f"ONNX Runtime could not start {providers[0][0]} for device {settings.device!r}. "

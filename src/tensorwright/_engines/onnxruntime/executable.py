@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from tensorwright._engines.cancellation import Cancellation
 from tensorwright._engines.forking import abandon, watch_forks
-from tensorwright._engines.native import describe, numpy_lacks, pack, unpack
+from tensorwright._engines.native import engine_message, numpy_lacks, pack, unpack
 from tensorwright._engines.protocol import Executable, Feeds
 from tensorwright._errors import Error, RunError
 
@@ -60,7 +60,7 @@ class _Plain:
         except Error:
             raise
         except Exception as error:
-            raise RunError(f"ONNX Runtime failed: {describe(error)}") from error
+            raise RunError(f"ONNX Runtime failed: {engine_message(error)}") from error
         return results
 
     def close(self) -> None:

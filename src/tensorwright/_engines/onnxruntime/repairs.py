@@ -18,6 +18,7 @@ from tensorwright._engines.graphs.nodes import (
 )
 from tensorwright._engines.graphs.types import FLOATS, T
 from tensorwright._engines.onnxruntime.hazards import defuse, hazards
+from tensorwright._model import marks
 
 FIRST_OPSET = 11
 """The repairs are written with the operators of this opset."""
@@ -188,7 +189,7 @@ _BY_OPERATOR = {name: repair for repair in REPAIRS for name in repair.operators}
 def repair_for(node: ir.Node) -> Repair | None:
     """The repair that `node` needs. An exporter that allowed for the fault marks its node."""
     repair = _BY_OPERATOR.get(operator(node))
-    if repair is None or "tensorwright.exact" in node.metadata_props:
+    if repair is None or marks.EXACT in node.metadata_props:
         return None
     return repair if repair.applies(node) else None
 

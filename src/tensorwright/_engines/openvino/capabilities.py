@@ -16,6 +16,7 @@ from tensorwright._engines.graphs.nodes import (
     constant,
     dims,
     is_constant,
+    is_dilated,
     is_heavy,
     operand,
     operator,
@@ -56,10 +57,6 @@ def _crops(node: ir.Node) -> bool:
     return pads is not None and min(pads, default=0) < 0
 
 
-def _dilated(node: ir.Node) -> bool:
-    return any(step != 1 for step in attribute(node, "dilations", ()))
-
-
 def _same_padding(node: ir.Node) -> bool:
     return bool(attribute(node, "auto_pad", "").startswith("SAME"))
 
@@ -84,7 +81,7 @@ _OPEN_AXES = (
     "it needs to know how many axes there are",
 )
 _DILATED_SAME = (
-    lambda node: _dilated(node) and _same_padding(node),
+    lambda node: is_dilated(node) and _same_padding(node),
     "it misplaces dilated windows under SAME padding",
 )
 
@@ -217,7 +214,7 @@ def _attribute_refusal(node: ir.Node, rule: Rule, definition: onnx.defs.OpSchema
             continue
         declared = definition.attributes[name].default_value
         default = onnx.helper.get_attribute_value(declared) if declared.name else None
-        neutral = name == "dilations" and not _dilated(node)
+        neutral = name == "dilations" and not is_dilated(node)
         if not neutral and given.value != (
             default.decode() if isinstance(default, bytes) else default
         ):

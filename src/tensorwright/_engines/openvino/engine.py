@@ -9,7 +9,7 @@ from typing import Any
 import onnx_ir as ir
 
 from tensorwright._engines.cancellation import Cancellation
-from tensorwright._engines.native import describe, import_engine, parse_device
+from tensorwright._engines.native import engine_message, import_engine, parse_device
 from tensorwright._engines.openvino.capabilities import refusal
 from tensorwright._engines.openvino.checks import Guarded
 from tensorwright._engines.openvino.executable import ELEMENT_TYPES, FORKED, RequestPool
@@ -145,7 +145,7 @@ def _compile(model: ir.Model, settings: Settings, *, true_division: bool) -> Exe
     except Error:
         raise
     except Exception as error:
-        raise ModelError(f"OpenVINO cannot compile the model: {describe(error)}") from error
+        raise ModelError(f"OpenVINO cannot compile the model: {engine_message(error)}") from error
 
 
 def _keep_divisions(graph: Any) -> None:

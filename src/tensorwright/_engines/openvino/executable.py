@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from tensorwright._engines.cancellation import Cancellation
 from tensorwright._engines.forking import abandon, watch_forks
-from tensorwright._engines.native import describe, numpy_lacks, pack, unpack
+from tensorwright._engines.native import engine_message, numpy_lacks, pack, unpack
 from tensorwright._engines.protocol import Feeds
 from tensorwright._errors import Error, ModelError, RunError
 
@@ -110,7 +110,7 @@ class RequestPool:
         except Error:
             raise
         except Exception as error:
-            raise RunError(f"OpenVINO failed: {describe(error)}") from error
+            raise RunError(f"OpenVINO failed: {engine_message(error)}") from error
         finally:
             self._turns.put(None)
         return results

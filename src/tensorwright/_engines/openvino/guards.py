@@ -30,6 +30,7 @@ from tensorwright._engines.openvino.ranges import (
     stored_range,
     within,
 )
+from tensorwright._model import marks
 
 _FLOAT_EXACT = (-(2**24) + 1, 2**24 - 1)
 _THROUGH_FLOAT = words("Div Mod ReduceMax ReduceMin Relu Sign Pad")
@@ -58,7 +59,7 @@ class Guards:
         self._finite: set[ir.Value] = set()
         # Watching every activation of a network would cost more than OpenVINO gains.
         self._trusts_loaded = not watch_loaded and any(map(is_heavy, graph))
-        self._traced = model.producer_name == "tensorwright"
+        self._traced = model.producer_name == marks.PRODUCER
         for value in graph.inputs:
             if value.dtype in INTEGERS:
                 limits = np.iinfo(value.dtype.numpy())
@@ -199,7 +200,7 @@ class Guards:
                 )
 
     def _trusts(self, node: ir.Node) -> bool:
-        loaded = not self._traced or "tensorwright.loaded" in node.metadata_props
+        loaded = not self._traced or marks.LOADED in node.metadata_props
         return loaded and self._trusts_loaded
 
     def _require_filled(self, op: Editor, position: int, *, stop: bool) -> None:

@@ -25,15 +25,9 @@ _OWN_WIDTH = frozenset(
 
 def outputs_following(model: ir.Model, inputs: Collection[str]) -> set[str]:
     """The outputs whose axis 0 inference ties to axis 0 of `inputs`."""
-    proto, weights = skeleton(model)
+    proto = skeleton(model).with_weights_as_inputs()
     graph = proto.graph
     following = {output.name for output in graph.output}
-    declared = {value.name for value in graph.input}
-    graph.input.extend(
-        onnx.helper.make_tensor_value_info(name, int(tensor.dtype), tensor.shape.numpy())
-        for name, tensor in weights.items()
-        if name not in declared
-    )
     graph.ClearField("output")
     for size in _PROBE_SIZES:
         graph.ClearField("value_info")

@@ -9,7 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorwright._errors import Error, InputError, ShapeError, listing, suggestion, with_context
+from tensorwright._errors import (
+    Error,
+    InputError,
+    ShapeError,
+    no_such,
+    with_context,
+)
 from tensorwright._runtime.batching.axis import RowAxis
 from tensorwright._runtime.batching.work import WorkModel
 from tensorwright._runtime.runner import Arrays
@@ -196,10 +202,7 @@ class MiscountedRows(ShapeError):
 
 def _pad_value(signature: Signature, name: str, value: object) -> Array:
     if name not in signature.inputs:
-        raise InputError(
-            f"There is no input called {name!r} to pad.{suggestion(name, signature.inputs)} "
-            f"The inputs are {listing(signature.inputs)}."
-        )
+        raise InputError(f"Cannot pad. {no_such('input', name, signature.inputs)}")
     try:
         return tensor(value, signature.inputs[name].dtype, ())._array
     except Error as error:

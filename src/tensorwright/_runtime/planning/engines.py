@@ -8,7 +8,7 @@ from tensorwright._engines.onnxruntime import OnnxRuntime
 from tensorwright._engines.openvino import OpenVino
 from tensorwright._engines.protocol import CheckedEngine
 from tensorwright._engines.reference import Reference
-from tensorwright._errors import InputError, listing, suggestion
+from tensorwright._errors import InputError, no_such
 
 _LOADERS: dict[str, Callable[[], CheckedEngine]] = {
     "onnxruntime": OnnxRuntime,
@@ -21,11 +21,7 @@ _LOADERS: dict[str, Callable[[], CheckedEngine]] = {
 def load_engine(name: str) -> CheckedEngine:
     """The engine that users know by `name`."""
     if not isinstance(name, str) or name not in _LOADERS:
-        known = ["auto", *_LOADERS]
-        raise InputError(
-            f"There is no engine called {name!r}.{suggestion(name, known)} "
-            f"The engines are {listing(known)}."
-        )
+        raise InputError(no_such("engine", name, ["auto", *_LOADERS]))
     return _LOADERS[name]()
 
 

@@ -18,7 +18,8 @@ from tensorwright._engines.graphs.nodes import (
 )
 from tensorwright._engines.graphs.types import pair
 from tensorwright._engines.native import import_engine
-from tensorwright._errors import ModelError
+from tensorwright._errors import ModelError, root_cause
+from tensorwright._primitives.lowering import OPSET
 
 _NEWEST_IR = 14
 
@@ -30,13 +31,10 @@ def prepare(model: ir.Model) -> ir.Model:
         if prepared.functions:
             _inline(prepared)
     except (RuntimeError, ValueError, ir.passes.PassError) as error:
-        cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
-        raise ModelError(f"The model's graph is not valid: {cause!s:.300}") from error
+        raise ModelError(f"The model's graph is not valid: {root_cause(error)!s:.300}") from error
     if "ai.onnx" in prepared.opset_imports:
         prepared.opset_imports[""] = prepared.opset_imports.pop("ai.onnx")
-    if prepared.opset_imports.setdefault("", 21) > NEWEST_OPSET:
+    if prepared.opset_imports.setdefault("", OPSET) > NEWEST_OPSET:
         raise ModelError(
             f"The model uses opset {prepared.opset_imports['']}, and the installed onnx package "
             f"defines up to {NEWEST_OPSET}. Upgrade it, or export the model for an older opset."

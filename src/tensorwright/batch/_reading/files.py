@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tensorwright._errors import InputError, listing
+from tensorwright._errors import InputError, listing, no_such
 from tensorwright.batch._reading.lines import COMPRESSIONS
 
 _SUFFIXES = {
@@ -37,7 +37,7 @@ def format_of(path: Path) -> str | None:
 def find_files(sources: Sequence[str], format: str | None) -> Files:
     """The files in the order given, with those of a folder or a pattern in natural order."""
     if format not in (None, *_SUFFIXES):
-        raise InputError(f"There is no format {format!r}. The formats are {listing(_SUFFIXES)}.")
+        raise InputError(no_such("format", format, _SUFFIXES))
     paths: dict[Path, Path] = {}
     ignored: list[Path] = []
     for match in (match for source in sources for match in _matches(source)):

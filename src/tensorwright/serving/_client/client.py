@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import random
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from tensorwright._engines.cancellation import Cancellation
-from tensorwright._errors import ClosedError, DecodeError, Error, InputError, listing, with_context
+from tensorwright._errors import (
+    ClosedError,
+    DecodeError,
+    Error,
+    InputError,
+    no_such,
+    with_context,
+)
 from tensorwright._runtime.scope import Scope
-from tensorwright._runtime.task import Task
+from tensorwright._runtime.task import Task, in_worker
 from tensorwright._tensor import Inputs, Signature, Tensor, tensor
 from tensorwright._tensor.tensor import from_record, to_record
 from tensorwright._wire import DecodeLimits, Record
@@ -126,14 +132,8 @@ class Client:
                 return self._persist(attempt, cancellation or Cancellation())
 
         async def awaitable() -> R:
-            import asyncio
-
             self._check_open()
-            cancellation = Cancellation()
-            try:
-                return await asyncio.wrap_future(self._threads.submit(blocking, cancellation))
-            finally:
-                cancellation.cancel(ClosedError("The result is no longer wanted."))
+            return await in_worker(blocking, self._threads)
 
         self._check_open()
         seconds = self._timeout if timeout is None else timeout
@@ -150,10 +150,8 @@ class Client:
             try:
                 return attempt(cancellation)
             except NotRunError:
-                woken = threading.Event()
-                with cancellation.stopping(woken.set):
-                    # Uneven, so that clients that were refused together do not return together.
-                    woken.wait(pause * random.uniform(0.5, 1.5))
+                # Uneven, so that clients that were refused together do not return together.
+                cancellation.sleep(pause * random.uniform(0.5, 1.5))
                 pause = min(2 * pause, _MOST_RETRY_SECONDS)
         return attempt(cancellation)
 
@@ -169,9 +167,7 @@ class Client:
             raise
         names = outputs or [*(name for name in signature.outputs if name in results), *results]
         if missing := [name for name in names if name not in results]:
-            raise InputError(
-                f"There is no output called {missing[0]!r}. The outputs are {listing(results)}."
-            )
+            raise InputError(no_such("output", missing[0], results))
         return {name: from_record(results[name]) for name in names}
 
     def _describe(self, cancellation: Cancellation) -> Signature:

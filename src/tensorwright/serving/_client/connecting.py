@@ -3,7 +3,7 @@
 from typing import Any
 from urllib.parse import urlsplit
 
-from tensorwright._errors import InputError, listing, suggestion
+from tensorwright._errors import InputError, no_such
 from tensorwright._wire import DecodeLimits
 from tensorwright.serving._client import kserve, tensorflow
 from tensorwright.serving._client.dialect import Dialect
@@ -34,10 +34,7 @@ def connect(
 ) -> Dialect[Any]:
     """The dialect for a protocol at a URL. It connects when it is first used."""
     if protocol not in _DIALECTS:
-        raise InputError(
-            f"There is no protocol called {protocol!r:.60}.{suggestion(protocol, _DIALECTS)} "
-            f"The protocols are {listing(_DIALECTS)}."
-        )
+        raise InputError(no_such("protocol", protocol, _DIALECTS))
     check_token(token)
     scheme, address = _parse(url, token, ca_cert)
     if scheme not in _DIALECTS[protocol]:

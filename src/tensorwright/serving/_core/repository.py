@@ -6,7 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from tensorwright._errors import Error, InputError, ModelError, listing, suggestion, with_context
+from tensorwright._errors import (
+    Error,
+    InputError,
+    ModelError,
+    listing,
+    no_such,
+    with_context,
+)
 from tensorwright._model import Model, load
 from tensorwright._runtime.session import Session
 from tensorwright._tensor import Inputs, Signature
@@ -59,9 +66,7 @@ class Repository:
         inputs = [name for servable in self.servables() for name in servable.inputs]
         if unknown := [name for name in options.pad if name not in inputs]:
             self.close()
-            raise InputError(
-                f"There is no input called {unknown[0]!r} to pad.{suggestion(unknown[0], inputs)}"
-            )
+            raise InputError(f"Cannot pad. {no_such('input', unknown[0], inputs)}")
 
     def servables(self) -> list[Servable]:
         """The version of each model that takes traffic."""
@@ -87,11 +92,7 @@ class Repository:
             return states
         named = [state for state in states if state.name == name]
         if not named:
-            raise Refusal(
-                Status.NOT_FOUND,
-                f"There is no model called {name[:80]!r}.{suggestion(name[:80], self._live)} "
-                f"The models are {listing(self._live)}.",
-            )
+            raise Refusal(Status.NOT_FOUND, no_such("model", name, self._live))
         if matching := [state for state in named if version in ("", state.version)]:
             return matching
         served = listing(state.version for state in named if state.error is None)

@@ -130,10 +130,6 @@ class Value:
         """The lesser of the two; this value if either is NaN."""
         return self.unless(self > limit, limit)
 
-    def at_least(self, limit: Operand) -> Value:
-        """The greater of the two; this value if either is NaN."""
-        return self.unless(self < limit, limit)
-
     def converted(self, opcode: str, dtype: DType) -> Value:
         return self.then(
             f"{opcode} {self} to {vector_type(element_type(dtype), self.lanes)}", dtype
