@@ -104,7 +104,7 @@ def test_a_row_that_the_model_fails_on_is_a_bad_row():
 def test_keeping_renaming_and_selecting():
     source = table(ids=[[1]], mask=[[1]], total=["old"])
     assert "as input_total=total" in refusal(TOKENS, source, "--keep", "*")
-    columns = score(TOKENS, source, "--keep", "*,was=total", "--select", "total")
+    columns = score(TOKENS, source, "--keep", "*,was=total", "--outputs", "total")
     assert columns == {"ids": [[1]], "mask": [[1]], "was": ["old"], "total": [1]}
 
 
@@ -116,7 +116,7 @@ def test_keeping_renaming_and_selecting():
         (identity("int64[n]"), ["--input", "x=a"], "Column 'a' cannot feed input 'x'"),
         (SUM, ["--input", "aa=a"], "Did you mean 'a'?"),
         (SUM, ["--keep", "nope"], "no column 'nope'"),
-        (SUM, ["--select", "nope"], "no output called 'nope'"),
+        (SUM, ["--outputs", "nope"], "no output called 'nope'"),
         (SUM, ["--actors", 2], "needs --ray"),
         (SUM, ["--ray", "local"], "running cluster"),
         (SUM, ["--ray", ""], "running cluster"),
@@ -139,7 +139,7 @@ def test_results_are_those_of_the_session():
 
 
 def test_equal_shapes_need_no_python_for_each_row():
-    predictor = tw.batch.Predictor(DIGITS, keep="id", threads=1)
+    predictor = tw.batch.Predictor(DIGITS, keep=["id"], threads=1)
 
     def calls(rows):
         pixels = pa.array([[1.0] * 64] * rows)

@@ -29,6 +29,7 @@ SAVED = {
     "blank rows": CLEAN.replace("\n", "\n\n,,\n  \n"),
     "header case": CLEAN.replace("id,a,b", "ID, A ,B "),
     "spaces": CLEAN.replace(",", ", "),
+    "spaces in rows only": "b,id,a\n2, 007, 1.5\n-0.25, Zoë, 1234.5\n",
     "spaces and quotes": 'note, id, a, b\nx, 007, 1.5, 2\n"y,z", "Zoë", 1234.5, -0.25\n',
     "quotes": '"id","a","b"\n"007","1.5","2"\n"Zoë","1234.5","-0.25"\n',
     "trailing delimiters": CLEAN.replace("\n", ",,\n"),
@@ -40,6 +41,13 @@ SAVED = {
 @pytest.mark.parametrize("how", SAVED)
 def test_files_as_people_save_them(how):
     assert score(SUM, write("in.csv", SAVED[how]), "--keep", "id") == EXPECTED
+
+
+def test_a_space_before_one_column_of_text_is_asked_about():
+    model, source = identity("string[n]"), write("in.csv", "id,x\n1, red\n2, blue\n")
+    assert "--delimiter ', '" in refusal(model, source)
+    assert score(model, source, "--delimiter", ", ") == {"y": ["red", "blue"]}
+    assert score(model, source, "--delimiter", ",") == {"y": [" red", " blue"]}
 
 
 def test_compressed():

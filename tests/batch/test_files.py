@@ -46,9 +46,9 @@ def test_kept_columns_get_one_type_or_are_refused():
 def test_unusable_input():
     write("d/a.csv", "x\n1\n"), write("d/b.jsonl", '{"x": 2}\n'), write("data", "x\n3\n")
     assert "mixes formats" in refusal(X, "d")
-    assert score(X, "d", "--format", "jsonl") == {"y": [2]}
-    assert "--format" in refusal(X, "data")
-    assert score(X, "data", "--format", "csv") == {"y": [3]}
+    assert score(X, "d", "--from", "jsonl") == {"y": [2]}
+    assert "--from" in refusal(X, "data")
+    assert score(X, "data", "--from", "csv") == {"y": [3]}
     assert "twice" in refusal(X, "d/a.csv", "d/*.csv")
     assert "No file or folder" in refusal(X, "*.none")
     assert "cannot be read as parquet" in refusal(X, write("cut.parquet", "PAR1"))

@@ -46,6 +46,21 @@ def test_bad_batches(batch, message):
         tw.batch.Predictor(parse(SUM))(batch)
 
 
+def test_floats_for_an_integer_input_point_at_empty_cells():
+    with pytest.raises(tw.DTypeError, match="if a cell is empty"):
+        tw.batch.Predictor(parse(identity("int64[n]")))({"x": np.array([1, np.nan])})
+
+
+def test_keep_is_a_list_that_may_rename():
+    with tw.batch.Predictor(parse(SUM), keep=["first=a"]) as predictor:
+        assert predictor({"a": [1.0], "b": [2.0]}).to_pydict() == {"first": [1], "total": [3]}
+    with pytest.raises(tw.ClosedError):
+        predictor({"a": [1.0], "b": [2.0]})
+    for keep in ("a", {"first": "a"}):
+        with pytest.raises(tw.InputError, match="keep to be a list"):
+            tw.batch.Predictor(parse(SUM), keep=keep)
+
+
 def test_nothing_heavy_is_imported_until_it_is_used():
     code = "import sys, tensorwright as tw; tw.batch.Predictor; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -56,7 +56,7 @@ def test_the_digits_model_on_each_engine(engine):
         (["m.onnx", "x=[1]"], "Missing input: id"),
         (["m.onnx", "x=[1]", "idd=[1]"], "Did you mean 'id'"),
         (["m.onnx", "x=[1]", "id=[-1]"], "out of range"),
-        (["m.onnx", "x=[1", "id=[1]"], "JSON"),
+        (["m.onnx", "x=[1", "id=[1]"], "Quote text as in x="),
         (["m.onnx", "x=absent.npy"], "absent.npy"),
         (["m.onnx", "all.npz", "x=[1,2]"], "twice"),
         (["m.onnx", "all.npz", "-o", "nowhere/out.json"], "no folder"),

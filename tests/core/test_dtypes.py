@@ -140,6 +140,7 @@ def test_lookup_by_numpy_type():
     ("spec", "message"),
     [
         ("flaot32", "Did you mean 'float32'"),
+        ("float", "does not say its width"),
         (dtypes.IntOrUInt, "is a family"),
         (np.dtype("datetime64[s]"), "has no data type"),
         (float, "such as tw.Float32"),

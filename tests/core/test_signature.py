@@ -36,7 +36,7 @@ def test_inputs_go_by_name_or_by_position():
         ((1, 2, 3, 4), tw.InputError, "only 3"),
         (np.ones(2), tw.InputError, "mapping by name"),
         ({**GOOD, "input_ids": [[0.5]]}, tw.DTypeError, "Input 'input_ids': Expected int64"),
-        ({**GOOD, "input_ids": [1]}, tw.ShapeError, "rank 2.*batch axis"),
+        ({**GOOD, "input_ids": [1]}, tw.ShapeError, "rank 2.*Add an axis"),
         ({**GOOD, "mask": [[True]]}, tw.ShapeError, r"\[batch, 2\], got \[1, 1\]"),
         ({**GOOD, "input_ids": [[1]] * 4}, tw.ShapeError, "'batch' is 1 .* but 4 in 'input_ids'"),
     ],

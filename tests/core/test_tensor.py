@@ -40,6 +40,13 @@ def test_types_and_shapes_are_implied():
     assert tw.tensor([], tw.Int8, [0, 3]).shape == (0, 3)
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float16, np.uint8])
+def test_arrays_in_lists_keep_their_type(dtype):
+    cube = (np.arange(8).reshape(2, 2, 2) / 3).astype(dtype)
+    for nested in (list(cube), [list(plane) for plane in cube], [*map(tw.tensor, cube)]):
+        assert tw.tensor(nested) == tw.tensor(cube)
+
+
 @pytest.mark.parametrize(
     ("data", "dtype", "expected"),
     [
@@ -85,6 +92,11 @@ def test_lossless_data_is_accepted(data, dtype, expected):
         (np.ones(1, np.float16), tw.BFloat16, tw.DTypeError, r"astype\(ml_dtypes.bfloat16\)"),
         (np.array([2**63], np.uint64), tw.Int64, tw.InputError, "out of range"),
         (np.ma.masked_array([1], [True]), None, tw.DTypeError, "mask"),
+        ([[np.ma.masked_array([1], [True])]], None, tw.DTypeError, "mask"),
+        ([np.ones(1)], tw.Float32, tw.DTypeError, "astype"),
+        ([[1.0], np.ones(1)], tw.Float32, tw.DTypeError, "astype"),
+        ([np.ones(1), np.ones(1, np.int8)], None, tw.DTypeError, "float64 and of int8"),
+        ([np.ones(1), np.ones(2)], None, tw.ShapeError, "different lengths"),
     ],
     ids=lambda value: type(value).__name__,
 )

@@ -147,6 +147,7 @@ def returning_a_number(x: Output[Float32]):
             tw.InputError,
             "'k'",
         ),
+        ({"fn": lambda **inputs: inputs, "shapes": {"x": [1]}}, tw.InputError, "tw.placeholder"),
         ({"shapes": {"xs": [1]}}, tw.InputError, "'xs'"),
         ({"names": {"output": "x"}}, tw.InputError, "both an input and an output"),
         ({"opset": 11}, tw.InputError, "from 18"),

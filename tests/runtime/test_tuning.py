@@ -158,6 +158,11 @@ def test_lower_precision_is_measured_against_the_tolerance(tolerance, accepted):
         assert deviation(calls[0]["x"] @ weight, later.run(calls[0])["y"].numpy()) <= allowed
 
 
+def test_strings_deviate_by_the_share_that_differs():
+    expected, actual = (tw.tensor(words).numpy() for words in (list("abcd"), list("abcx")))
+    assert deviation(expected, actual) == 0.25
+
+
 @pytest.mark.slow
 def test_convolutions_are_quantised_on_the_examples():
     model = tw.load(resnet((1, 1), width=8, size=32))

@@ -113,6 +113,12 @@ def test_mistakes_are_input_errors(digits, protocol, transport):
         client.run(good)
 
 
+def test_http_at_the_grpc_port_is_told_so(digits):
+    url = digits.grpc.replace("grpc:", "http:")
+    with Client(url, "m") as client, pytest.raises(tw.InputError, match="write grpc://"):
+        client.run({"pixels": np.zeros((1, 64), np.float32)})
+
+
 def test_positions_need_an_order():
     function = mirror([tw.Int8, tw.Boolean])
     with serving(function) as server:

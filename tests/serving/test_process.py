@@ -53,7 +53,7 @@ def test_the_command_serves_on_loopback_and_logs_text_as_text():
         ("tests.support.served_functions:naps", {}, "Did you mean 'nap'"),
         ("tests.support.served_functions:_nap", {}, "to be a tw.serving.Function"),
         (print, {}, "Give a function its signature"),
-        (DIGITS, {"pad": {"pixels": 0}}, "turn batching on"),
+        (DIGITS, {"pad": {"pixels": 0}}, "--batch"),
         (DIGITS, {"batch": True, "pad": {"pixel": 0}}, "Did you mean 'pixels'"),
         (DIGITS, {"workers": 0}, "workers is an integer"),
         (DIGITS, {"token": ""}, "A token is one or more"),

@@ -17,7 +17,7 @@ import numpy as np
 
 import tensorwright as tw
 from tensorwright.serving import Client, Function, serve
-from tensorwright.serving._options import Options
+from tensorwright.serving._options import DEFAULT_LIMITS, Options
 from tensorwright.serving._server.ports import Ports
 from tensorwright.serving._server.worker import Worker
 from tests.support.models import parse
@@ -94,7 +94,8 @@ class Running:
 def serving(source, **settings):
     """One worker in a thread of this process. A single model is called `m`."""
     defaults = {"http_port": 0, "grpc_port": 0, "pad": {}, "poll_interval": 0.05, "name": "m"}
-    options = Options(**serve.__kwdefaults__ | defaults | {"drain_timeout": 5} | settings)
+    defaults |= {"drain_timeout": 5, "limits": DEFAULT_LIMITS}
+    options = Options(**serve.__kwdefaults__ | defaults | settings)
     ready, failures = threading.Event(), []
 
     def run():

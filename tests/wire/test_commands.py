@@ -112,7 +112,7 @@ def test_run_reads_and_writes_messages(format):
         "x=x.pb",
         "--from",
         format,
-        "--select",
+        "--outputs",
         "negated",
         "-o",
         "one.pb",

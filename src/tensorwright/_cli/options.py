@@ -33,7 +33,7 @@ Tolerance = Annotated[
     float | None,
     typer.Option(help="Allow a lower precision, if tuning measured this error at most."),
 ]
-Select = Annotated[
+Outputs = Annotated[
     list[str] | None, typer.Option(metavar="NAME,...", help="Compute only these outputs.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -29,8 +29,8 @@ Limits = Annotated[
 ]
 
 
-def parse_limits(items: Sequence[str] | None) -> DecodeLimits:
-    """Read `--limit`."""
+def parse_limits(items: Sequence[str] | None, defaults: DecodeLimits | None = None) -> DecodeLimits:
+    """Read `--limit`. The limits that it does not name keep their `defaults`."""
     limits = assignments("--limit", items)
     names = [field.name for field in dataclasses.fields(DecodeLimits)]
     for name, text in limits.items():
@@ -39,7 +39,8 @@ def parse_limits(items: Sequence[str] | None) -> DecodeLimits:
                 f"Expected --limit NAME=N, with a whole number and one of {listing(names)}; "
                 f"got {name}={text}."
             )
-    return DecodeLimits(**{name: int(text) for name, text in limits.items()})
+    given = {name: int(text) for name, text in limits.items()}
+    return dataclasses.replace(defaults or DecodeLimits(), **given)
 
 
 def checked_format(name: str | None, known: Sequence[str] = FILE_FORMATS) -> str | None:

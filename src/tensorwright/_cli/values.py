@@ -74,7 +74,7 @@ def check_output_path(path: Path, names: Collection[str], wire_format: str | Non
         if len(names) > 1 and _PLACEHOLDER not in path.name:
             raise InputError(
                 f"{path.name} holds one tensor, but the outputs are {listing(names)}. Choose one "
-                f"with --select, or put {_PLACEHOLDER} in the file's name to write a file for each."
+                f"with --outputs, or put {_PLACEHOLDER} in the file's name to write one for each."
             )
     else:
         raise InputError(
@@ -133,8 +133,15 @@ def _read_argument(
     if path.suffix.lower() in (".npy", ".pb"):
         format = tensor_files.format_from_name(path, wire_format)
         return {name: tensor_files.decode(path.read_bytes(), format, None, limits)}
-    value = parse_json(path.read_bytes() if path.suffix.lower() == ".json" else text)
+    value = parse_json(path.read_bytes()) if path.suffix.lower() == ".json" else _inline(name, text)
     return {name: _from_json(name, value, fields, limits)}
+
+
+def _inline(name: str, text: str) -> Any:
+    try:
+        return parse_json(text)
+    except DecodeError as error:
+        raise DecodeError(f"""{error} Quote text as in {name}='["text"]'.""") from None
 
 
 def _is_named_file(text: str) -> bool:

@@ -51,6 +51,11 @@ def trace(
                 f"To be traced, the parameter {name!r} needs an annotation with one data type, "
                 "such as Output[Float32], or else a default."
             )
+    if shapes and not types:
+        raise InputError(
+            "The function has no named parameter to trace. For inputs that are known only at run "
+            "time, make each with tw.placeholder, and call tw.Model.from_outputs."
+        )
     _check_keys("shapes", shapes, list(types))
     with Graph():
         arguments = {

@@ -188,14 +188,14 @@ _KEYS = Accepts("strings or integer ids", String, IntOrUInt)
 
 @overload
 def lookup(
-    x: Output[String], vocabulary: Sequence[str], /, *, default: int | None = None
+    x: Output[String], /, vocabulary: Sequence[str], *, default: int | None = None
 ) -> Output[Int64]: ...
 @overload
 def lookup(
-    x: Output[IntegerT], vocabulary: Sequence[str], /, *, default: str | None = None
+    x: Output[IntegerT], /, vocabulary: Sequence[str], *, default: str | None = None
 ) -> Output[String]: ...
 def lookup(
-    x: Output[Any], vocabulary: Sequence[str], /, *, default: int | str | None = None
+    x: Output[Any], /, vocabulary: Sequence[str], *, default: int | str | None = None
 ) -> Output[Any]:
     """Each string's position in `vocabulary`, or the string at each position.
 

@@ -51,7 +51,7 @@ class UniqueInverse(NamedTuple, Generic[T]):
 
 
 def top_k(
-    x: Output[SortableT], k: Size, /, *, axis: int = -1, largest: bool = True
+    x: Output[SortableT], /, k: Size, *, axis: int = -1, largest: bool = True
 ) -> TopK[SortableT]:
     """The `k` largest or smallest elements along an axis, best first, and their positions.
 

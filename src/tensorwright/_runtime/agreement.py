@@ -25,6 +25,8 @@ def deviation(expected: Array, actual: Array) -> float:
     if expected.size == 0:
         return 0.0
     if expected.dtype.hasobject:
+        if isinstance(expected.flat[0], bytes | str):
+            return float(np.mean(expected != actual))
         return float(wrap(Variant, expected) != wrap(Variant, actual))
     if not _is_inexact(expected):
         return float(np.mean(expected != actual))

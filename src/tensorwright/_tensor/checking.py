@@ -84,7 +84,7 @@ def _check_shape(field: Field, shape: tuple[int, ...], sizes: _Sizes) -> None:
     if dims is None:
         return
     if len(dims) != len(shape):
-        hint = " Add the leading batch axis, as in value[None]." * (len(dims) == len(shape) + 1)
+        hint = " Add an axis, as in [value] or value[None]." * (len(dims) == len(shape) + 1)
         raise ShapeError(
             f"Expected rank {len(dims)}, shape {field.shape}; got shape {Shape(shape)}.{hint}"
         )

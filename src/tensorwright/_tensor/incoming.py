@@ -5,6 +5,8 @@ Strings are object arrays of `bytes`.
 """
 
 import contextlib
+import itertools
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -44,6 +46,8 @@ def convert(data: object, dtype: type[DataType] | None) -> tuple[type[DataType],
     """Make an array of `dtype`, or of the type that `data` implies. It may share its memory."""
     if isinstance(data, np.ma.MaskedArray):
         raise DTypeError("A masked array would lose its mask; pass data.filled(value).")
+    if isinstance(data, list | tuple) and (arrays := _arrays_in(data)):
+        return _stack(data, dtype or _shared_type(arrays))
     if isinstance(data, np.generic) or not hasattr(data, "__array__"):
         return _convert_values(data, dtype)
     array = np.asarray(data)
@@ -52,6 +56,40 @@ def convert(data: object, dtype: type[DataType] | None) -> tuple[type[DataType],
         return _convert_values(array.astype(object, copy=False), String if textual else dtype)
     source = from_numpy(array.dtype)
     return dtype or source, convert_array(array, source, dtype or source)
+
+
+def _arrays_in(level: Sequence[Any]) -> list[Any]:
+    """The arrays among nested lists. A list that starts with a scalar has none, or is ragged."""
+    arrays: list[Any] = []
+    while _holds_rows(level):
+        if not set(map(type, level)) <= {list, tuple}:
+            arrays += filter(_is_array, level)
+            level = [part for part in level if isinstance(part, list | tuple)]
+        level = [*itertools.chain.from_iterable(level)] if level and _holds_rows(level[0]) else []
+    return arrays
+
+
+def _holds_rows(values: Sequence[Any]) -> bool:
+    return bool(values) and (isinstance(values[0], list | tuple) or _is_array(values[0]))
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(value, "__array__") and getattr(value, "shape", None) != ()
+
+
+def _shared_type(arrays: list[Any]) -> type[DataType]:
+    first, *others = dict.fromkeys(convert(array, None)[0] for array in arrays)
+    if others:
+        raise DTypeError(f"The list holds arrays of {first} and of {others[0]}; give one dtype.")
+    return first
+
+
+def _stack(rows: Sequence[Any], dtype: type[DataType]) -> tuple[type[DataType], Array]:
+    """An array in a list converts as it would alone."""
+    arrays = [convert(row, dtype)[1] for row in rows]
+    if len({array.shape for array in arrays}) > 1:
+        raise _ragged()
+    return dtype, np.stack(arrays)
 
 
 def convert_array(array: Array, source: type[DataType], target: type[DataType]) -> Array:

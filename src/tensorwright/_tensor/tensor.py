@@ -307,9 +307,11 @@ def tensor(
     *,
     copy: bool = True,
 ) -> Tensor[Any]:
-    """Make a tensor from a scalar, nested lists or an array, refusing any lossy conversion.
+    """Make a tensor from a scalar, nested lists or an array.
 
-    Without `dtype`, Python floats are `Float32` and ints `Int64`. One `-1` in `shape` is resolved.
+    An array, also in a list, keeps its type or converts without loss. Scalars, NumPy's too, count
+    by value: an integer must fit exactly, and a float is rounded. Without `dtype` they are `Int64`
+    and `Float32`. One `-1` in `shape` is resolved.
     With `copy=False` the tensor may share the array's memory, which must then stay unchanged.
 
     >>> tensor([1, 2, 3, 4], shape=[-1, 2]).tolist()

@@ -15,8 +15,10 @@ from tensorwright._shape import Shape
 from tensorwright._tensor import Field
 from tensorwright._tensor.checking import check_inputs
 from tensorwright._tensor.incoming import Array
-from tensorwright.batch._cells import Faults, is_list, is_text, parse_lists, to_values
+from tensorwright.batch._arrow_types import is_list, is_text
+from tensorwright.batch._cells import Faults, to_values
 from tensorwright.batch._chunk import Chunk, Notation
+from tensorwright.batch._lists import parse_lists
 from tensorwright.dtypes import String
 
 RowFaults: TypeAlias = dict[int, tuple[str | None, Error]]

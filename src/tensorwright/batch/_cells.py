@@ -3,9 +3,7 @@
 Whole columns convert at once. Only a cell that is probably bad is looked at alone.
 """
 
-import json
 import re
-from collections import Counter
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -13,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensorwright._errors import DTypeError, Error, InputError, ShapeError
+from tensorwright._errors import DTypeError, Error, InputError
 from tensorwright._tensor.incoming import Array, convert
+from tensorwright.batch._arrow_types import is_binary, is_text
 from tensorwright.batch._chunk import Notation
 from tensorwright.dtypes import DataType, String
 
@@ -26,24 +25,6 @@ _TRUE, _FALSE = pa.array(["true", "yes", "1"]), pa.array(["false", "no", "0"])
 _FLOAT = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 _INTEGER = r"^[+-]?\d{1,400}$"
 _SHORT_INTEGER = r"^-?\d{1,18}$"
-_MOST_DEPTH = 32
-
-
-def is_text(kind: pa.DataType) -> bool:
-    """Whether a column holds strings, in any of Arrow's layouts."""
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
-
-
-def is_list(kind: pa.DataType) -> bool:
-    """Whether a column holds lists, in any of Arrow's layouts."""
-    lists = pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType
-    return isinstance(kind, (*lists, pa.FixedSizeListType)) and not pa.types.is_map(kind)
-
-
-def is_binary(kind: pa.DataType) -> bool:
-    """Whether a column holds bytes, in any of Arrow's layouts."""
-    variable = kind in (pa.binary(), pa.large_binary(), pa.binary_view())
-    return variable or bool(pa.types.is_fixed_size_binary(kind))
 
 
 def exact_limit(dtype: type[DataType]) -> float:
@@ -73,7 +54,10 @@ def to_values(cells: pa.Array, dtype: type[DataType], notation: Notation) -> tup
         return values, faults | _empty(cells, dtype)
     if dtype._kind == "bool" and pa.types.is_boolean(kind):
         return _filled(cells, False), _empty(cells, dtype)
-    raise DTypeError(f"Expected {dtype}, got a column of {kind}. Cast it first.")
+    why = ""
+    if dtype._kind == "int" and pa.types.is_floating(kind):
+        why = " pandas makes floats of integers if a cell is empty: fill or drop those rows."
+    raise DTypeError(f"Expected {dtype}, got a column of {kind}. Cast it first.{why}")
 
 
 def _from_text(text: pa.Array, dtype: type[DataType], notation: Notation) -> tuple[Array, Faults]:
@@ -218,58 +202,3 @@ def _unreadable(cell: str | None, dtype: type[DataType]) -> Error:
     marked = dtype._kind == "float" and re.fullmatch(r"\s*[+-]?\d*[.,][\d.,]+\s*", cell)
     fix = " If the decimal mark was misjudged, pass --decimal." if marked else ""
     return DTypeError(f"Expected {dtype}, got {cell[:60]!r}.{fix}")
-
-
-def parse_lists(text: pa.Array) -> tuple[pa.Array, Faults]:
-    """Cells of text such as `[1, 2]`, as lists of text."""
-    values: list[object] = []
-    faults: Faults = {}
-    for position, cell in enumerate(text.to_pylist()):
-        try:
-            values.append(_SPELLINGS.decode(cell) if cell and cell.strip() else None)
-        except (ValueError, RecursionError):
-            values.append(None)
-            faults[position] = DTypeError(f"Expected a list such as [1, 2], got {cell[:60]!r}.")
-    lists, odd = text_lists(values)
-    return lists, faults | odd
-
-
-# Numbers keep their spelling until the type of their input is known.
-_SPELLINGS = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
-
-
-def text_lists(values: Sequence[object]) -> tuple[pa.Array, Faults]:
-    """JSON values whose numbers are text, as a column as deep as most of them are."""
-    depths = Counter(_depth(value) for value in values if value not in (None, []))
-    depth = max(depths, key=depths.__getitem__, default=int([] in values))
-    kind = pa.large_string() if depths else pa.null()
-    for _ in range(depth):
-        kind = pa.list_(kind)
-    cells: list[object] = []
-    faults: Faults = {}
-    for position, value in enumerate(values):
-        try:
-            cells.append(_spelt(value, depth))
-        except Error as error:
-            cells.append(None)
-            faults[position] = error.with_traceback(None)
-    return pa.array(cells, kind), faults
-
-
-def _depth(value: object) -> int:
-    depth = 0
-    while isinstance(value, list) and depth < _MOST_DEPTH:
-        depth, value = depth + 1, value[0] if value else None
-    return depth
-
-
-def _spelt(value: object, depth: int) -> object:
-    if isinstance(value, dict):
-        raise DTypeError("Expected a value or a list, got an object.")
-    if value is not None and isinstance(value, list) != (depth > 0):
-        raise ShapeError("Its lists are not nested as those of the other rows are.")
-    if isinstance(value, list):
-        return [_spelt(element, depth - 1) for element in value]
-    if isinstance(value, str) and not value.isascii() and re.search("[\ud800-\udfff]", value):
-        raise InputError(f"{value[:60]!r} is not valid Unicode.")
-    return str(value).lower() if isinstance(value, bool) else value

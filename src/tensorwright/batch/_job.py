@@ -178,7 +178,7 @@ def _runner(job: Job, plan: Plan) -> LocalRunner | RayRunner:
 def _flags(job: Job) -> dict[str, Any]:
     """The options that decide the output, under the names that checkpoints store them by."""
     options = dataclasses.asdict(job.scoring) | dataclasses.asdict(job.reading)
-    options |= {"input": options.pop("inputs"), "select": options.pop("outputs")}
+    options |= {"input": options.pop("inputs"), "from": options.pop("format")}
     options["raw_text"] = job.raw_text
     return {f"--{name.replace('_', '-')}": value for name, value in options.items()}
 

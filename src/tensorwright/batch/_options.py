@@ -28,5 +28,6 @@ class Reading:
     format: str | None = None
     encoding: str | None = None
     delimiter: str | None = None
+    """One character and, if spaces after it are not part of the cells, a space."""
     decimal: str | None = None
     skip_rows: int | None = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from tensorwright._errors import InputError
 from tensorwright._extras import require
@@ -20,9 +20,9 @@ class Predictor:
 
     Give the class to Ray Data's `map_batches`, or call an instance yourself. `model` may be a Ray
     object reference. `inputs` names the columns of any input that does not bind by its own name.
-    `keep` names columns to carry through, and `outputs` the results wanted. In a Ray actor,
-    `threads` is by default the number of CPUs that the actor was given. The other arguments are
-    those of `Session` and `Session.map`.
+    `keep` lists the columns to carry through, where `"new=old"` renames one, and `outputs` the
+    results wanted. In a Ray actor, `threads` is by default the number of CPUs that the actor was
+    given. The other arguments are those of `Session` and `Session.map`.
     """
 
     def __init__(
@@ -30,7 +30,7 @@ class Predictor:
         model: Model | Source,
         *,
         inputs: Mapping[str, str | Iterable[str]] | None = None,
-        keep: str | Iterable[str] = (),
+        keep: Iterable[str] = (),
         outputs: Iterable[str] | None = None,
         pad: Mapping[str, object] | None = None,
         batchable: bool | None = None,
@@ -45,12 +45,16 @@ class Predictor:
         from tensorwright.batch._options import Scoring
         from tensorwright.batch._scorer import Scorer
 
+        if isinstance(keep, str | Mapping):
+            raise InputError(
+                f"Expected keep to be a list, as in ['id'] or ['new_name=id']; got {keep!r:.60}."
+            )
         loaded = resolve_model(model)
         gathered = {name: _names(columns) for name, columns in (inputs or {}).items()}
         chosen = outputs if outputs is None or isinstance(outputs, str) else list(outputs)
         self._scoring = Scoring(
             gathered,
-            _names(keep),
+            list(keep),
             chosen,
             dict(pad or {}),
             batchable,
@@ -68,7 +72,7 @@ class Predictor:
         """Score an Arrow table, a pandas data frame or a mapping of arrays.
 
         The result has the kept columns and then the outputs, with a row for each of the batch's.
-        A bad row raises, naming its column and its position in the batch.
+        A bad row raises, naming its column and its position in the batch, from 0.
         """
         import numpy as np
 
@@ -89,6 +93,16 @@ class Predictor:
         if bad:
             raise bad[0].located(None)
         return table
+
+    def close(self) -> None:
+        """Free the engines once calls in flight have finished. Later calls raise `ClosedError`."""
+        self._scorer.session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
 
 def resolve_model(model: Any) -> Model:

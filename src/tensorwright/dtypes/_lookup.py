@@ -34,6 +34,8 @@ def dtype(spec: object) -> type[DataType]:
     (UInt64, Float32)
     """
     if isinstance(spec, str):
+        if f"{spec}64" in BY_NAME:  # NumPy and TensorFlow disagree on these.
+            raise DTypeError(f"{spec!r} does not say its width; add the number of bits.")
         if spec not in BY_NAME:
             raise DTypeError(f"There is no data type called {spec!r}.{suggestion(spec, BY_NAME)}")
         return BY_NAME[spec]

@@ -69,7 +69,7 @@ class Options:
         if self.timeout == 0:
             raise InputError("No request could meet a timeout of 0. For no limit, leave it out.")
         if (self.pad or self.batchable is not None) and not self.batch:
-            raise InputError("pad and batchable apply to batches; turn batching on with batch.")
+            raise InputError("pad and batchable apply to batches; add batch=True, or --batch.")
         if (self.tls_cert is None) != (self.tls_key is None):
             raise InputError("TLS needs both a certificate and its key; only one was given.")
         if not self.host:

@@ -35,7 +35,7 @@ def serve(
     signature_name: str | None = None,
     max_queue: int = 256,
     max_message_bytes: int = DEFAULT_MESSAGE_BYTES,
-    limits: DecodeLimits = DEFAULT_LIMITS,
+    limits: DecodeLimits | None = None,
     timeout: float | None = None,
     drain_timeout: float = 30.0,
     poll_interval: float = 1.0,
@@ -67,7 +67,7 @@ def serve(
         signature_name: Accepted from TensorFlow Serving's clients, beside `serving_default`.
         max_queue: How many requests may wait for one model. More are refused.
         max_message_bytes: The size of the largest request.
-        limits: What a request may decode to.
+        limits: What a request may decode to; by default `DecodeLimits(max_bytes=2**28)`.
         timeout: The most seconds that a request may queue and run.
         drain_timeout: The most seconds that stopping waits for accepted requests.
         poll_interval: Seconds between looks for new versions; 0 never looks.
@@ -76,7 +76,7 @@ def serve(
         token: A bearer token that every request but a health check must carry.
         access_log: Log every prediction, not only the server's own failures.
     """
-    settings = {**locals(), "pad": dict(pad or {})}
+    settings = {**locals(), "pad": dict(pad or {}), "limits": limits or DEFAULT_LIMITS}
     del settings["source"]
     options = Options(**settings)
     for module in ("grpc", "httptools", "prometheus_client", "uvicorn"):

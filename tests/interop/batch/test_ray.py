@@ -159,7 +159,7 @@ def test_predictor_in_a_pipeline(address):
         lambda batch: {"id": batch["id"], "data": pixels[batch["id"]]}, num_cpus=0
     )
     source = source.materialize()
-    options = {"inputs": {"pixels": "data"}, "keep": "id", "engine": "onnxruntime"}
+    options = {"inputs": {"pixels": "data"}, "keep": ["id"], "engine": "onnxruntime"}
     rows = source.map_batches(
         Observed,
         fn_constructor_args=[ray.put(model)],
@@ -187,5 +187,5 @@ def test_predictor_takes_data_frames():
     frame = pd.DataFrame(
         {"x": ["a", None], "id": pd.array([2**62 + 1, None], "Int64")}, index=[5, 3]
     )
-    table = tw.batch.Predictor(parse(identity("string[n]")), keep="id")(frame)
+    table = tw.batch.Predictor(parse(identity("string[n]")), keep=["id"])(frame)
     assert table.to_pydict() == {"id": [2**62 + 1, None], "y": ["a", ""]}

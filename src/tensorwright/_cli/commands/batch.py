@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import re
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -46,7 +47,7 @@ def command(
         list[str] | None,
         _option("Columns", "Carry columns or patterns through; NEW=A renames.", metavar="A,B"),
     ] = None,
-    select: options.Select = None,
+    outputs: options.Outputs = None,
     errors: Annotated[
         Path | None, _option("Writing", "Record bad rows here and go on.", metavar="FILE")
     ] = None,
@@ -57,9 +58,13 @@ def command(
     raw_text: Annotated[
         bool, _option("Writing", "Leave text in CSV as it is, formulas included.", "--raw-text")
     ] = False,
-    format: Annotated[str | None, _option("Reading", "parquet, arrow, csv or jsonl.")] = None,
+    format: Annotated[
+        str | None, _option("Reading", "parquet, arrow, csv or jsonl.", "--from", metavar="FORMAT")
+    ] = None,
     encoding: Annotated[str | None, _option("Reading", "Of text files, such as cp1252.")] = None,
-    delimiter: Annotated[str | None, _option("Reading", "One character, or tab.")] = None,
+    delimiter: Annotated[
+        str | None, _option("Reading", "One character, or tab; ', ' drops spaces.")
+    ] = None,
     decimal: Annotated[str | None, _option("Reading", "The decimal mark: . or ,")] = None,
     skip_rows: Annotated[int | None, _option("Reading", "Lines above the header.", min=0)] = None,
     chunk_rows: Annotated[int | None, _option("Reading", "Most rows to a chunk.", min=1)] = None,
@@ -92,8 +97,8 @@ def command(
             name: options.parse_names([text])
             for name, text in options.assignments("--input", inputs).items()
         },
-        options.parse_names(keep or []),
-        options.parse_names(select) if select else None,
+        options.parse_names(keep),
+        options.parse_names(outputs) or None,
         options.parse_pad(pad, loaded.signature),
         batchable,
         engine,
@@ -121,10 +126,15 @@ def command(
 
 
 def _delimiter(text: str | None) -> str | None:
-    text = "\t" if text in ("tab", "\\t") else text
-    if text is not None and (len(text) != 1 or not text.isascii() or text in '"\r\n'):
-        raise InputError(f"Expected one ASCII character, or tab, for --delimiter; got {text!r}.")
-    return text
+    if text is None:
+        return None
+    delimiter = re.sub(r"^(tab|\\t)", "\t", text)
+    if not (delimiter.isascii() and re.fullmatch(r'[^"\r\n] ?', delimiter)):
+        raise InputError(
+            "Expected one ASCII character, or tab, and perhaps a space for --delimiter; "
+            f"got {text!r}."
+        )
+    return delimiter
 
 
 def _run(job: Job) -> Summary:

@@ -27,7 +27,7 @@ def command(
             "With {name} in its name, write a file for each.",
         ),
     ] = None,
-    select: options.Select = None,
+    outputs: options.Outputs = None,
     source_format: Annotated[
         str | None,
         typer.Option("--from", metavar="FORMAT", help=f"Of .pb inputs: {', '.join(FORMATS)}."),
@@ -51,15 +51,13 @@ def command(
     writing = tensor_files.checked_format(target_format, list(FORMATS))
     if writing and not output:
         raise InputError("--to is the format of the file that --output names; give both.")
-    loaded, outputs = load(model), options.parse_names(select)
+    loaded, wanted = load(model), options.parse_names(outputs)
     if output:
-        values.check_output_path(
-            output, set(outputs) if outputs else loaded.signature.outputs, writing
-        )
+        values.check_output_path(output, set(wanted) or loaded.signature.outputs, writing)
     given = values.read_inputs(inputs, loaded.signature, reading, tensor_files.parse_limits(limit))
     checked = loaded.signature.check(given)
     with Session(loaded, engine, device, threads, exact=exact, tolerance=tolerance) as session:
-        results = session.run(checked, outputs=outputs or None, timeout=timeout)
+        results = session.run(checked, outputs=wanted or None, timeout=timeout)
     if output:
         values.write_outputs(results, output, writing)
     if as_json:

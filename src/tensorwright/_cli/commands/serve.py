@@ -1,6 +1,5 @@
 """`tensorwright serve`."""
 
-import dataclasses
 import os
 from pathlib import Path
 from typing import Annotated
@@ -67,8 +66,6 @@ def command(
 ) -> None:
     """Serve models to KServe, Triton, TensorFlow Serving and Hydrosphere clients."""
     token = token_file.read_text("latin-1") if token_file else os.environ.get(_TOKEN_VARIABLE)
-    parsed = parse_limits(limit)
-    given = {key: getattr(parsed, key) for key in options.assignments("--limit", limit)}
     serve(
         source,
         name=name,
@@ -88,7 +85,7 @@ def command(
         signature_name=signature_name,
         max_queue=max_queue,
         max_message_bytes=max_message_bytes,
-        limits=dataclasses.replace(DEFAULT_LIMITS, **given),
+        limits=parse_limits(limit, DEFAULT_LIMITS),
         timeout=timeout,
         drain_timeout=drain_timeout,
         poll_interval=poll_interval,

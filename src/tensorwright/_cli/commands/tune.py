@@ -55,6 +55,7 @@ def command(
                 verbose=False,
             )
     if as_json:
+        # An error may be infinite, which JSON holds only as text.
         record = json.loads(json.dumps(dataclasses.asdict(tuning)), parse_constant=str)
         print(json.dumps(record, indent=2))
     else:

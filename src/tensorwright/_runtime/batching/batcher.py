@@ -78,7 +78,7 @@ class Batcher:
         if self.obstacle:
             return f"Rows run singly: {self.obstacle}."
         size = f"of {self.axis.size} rows" if self.axis.size else "sized by their work"
-        return f"Rows share batches {size}, {self.lanes.streams} at a time."
+        return f"Rows share batches {size}. Batches that run at once: {self.lanes.streams}."
 
     def start(
         self,

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tensorwright._errors import DTypeError
-from tensorwright.batch._cells import is_binary, is_text
+from tensorwright.batch._arrow_types import is_binary, is_text
 from tensorwright.batch._chunk import Chunk
 from tensorwright.batch._columns import Header
 from tensorwright.batch._reading.reader import CHUNK_BYTES, Reader, Stretch

@@ -13,7 +13,8 @@ from tensorwright.batch._columns import Header
 from tensorwright.batch._reading.lines import MOST_ROW_CHARACTERS
 
 _DELIMITERS = ",;\t|"
-_MOST_TITLE_ROWS = 100
+_MOST_ROWS = 100
+"""Of titles above the header, and of the rows that show whether delimiters have spaces."""
 _NUMBER = re.compile(r"[+-]?[\d.,]*\d[\d.,]*(e[+-]?\d+)?", re.IGNORECASE)
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 
@@ -44,9 +45,8 @@ def find_dialect(
 
     Unless the file may be `titled`, the header is the first row that is not blank.
     """
-    candidates = [
-        c for d in delimiter or _DELIMITERS for c in _best_header(lines, wanted, d, titled)
-    ]
+    marks = delimiter[:1] if delimiter else _DELIMITERS
+    candidates = [found for mark in marks for found in _best_header(lines, wanted, mark, titled)]
     if not candidates:
         raise DecodeError("It has no header row.")
     dialect = max(candidates, key=lambda candidate: candidate[0])[1]
@@ -59,14 +59,42 @@ def find_dialect(
             f"Line {dialect.first_line + 1} holds numbers, where a header should be. Add a header "
             f"row or, if these are the columns' names, pass --skip-rows {dialect.first_line}."
         )
-    return dialect
+    if not _has_spaces(lines, dialect, delimiter):
+        return dialect
+    text = lines[dialect.first_line : dialect.data_line]
+    header = next(records(text, dialect.delimiter, spaced=True, strict=False))
+    return dialect._replace(header=header, spaced=True)
+
+
+def _has_spaces(lines: list[str], dialect: Dialect, given: str | None) -> bool:
+    """Whether the space after each delimiter belongs to it, and not to the next cell."""
+    if given and given[1:]:
+        return True
+    rows = list(itertools.islice(_rows(lines[dialect.data_line :], dialect.delimiter), _MOST_ROWS))
+    spaced = [row.header[1:] for row in rows if _is_spaced(row)]
+    if 2 * len(spaced) <= len(rows):
+        return False
+    # Texts can all start with a space by themselves, but numbers and several columns hardly do.
+    if _is_spaced(dialect) or any(cells[1:] or _is_not_text(cells[0]) for cells in spaced):
+        return True
+    if given:
+        return False
+    mark = dialect.delimiter.replace("\t", "tab")
+    raise InputError(
+        f"The cells of column {dialect.header[-1]!r} start with a space, but its name does not. "
+        f"Pass --delimiter '{mark} ' to drop the spaces, or --delimiter '{mark}' to keep them."
+    )
+
+
+def _is_not_text(cell: str) -> bool:
+    return cell.lstrip().startswith('"') or bool(_NUMBER.fullmatch(cell.strip()))
 
 
 def _best_header(
     lines: list[str], wanted: Sequence[str], delimiter: str, titled: bool
 ) -> Iterator[tuple[tuple[int, bool, int], Dialect]]:
     """The likeliest header under one delimiter, with how good a reading that is."""
-    rows = list(itertools.islice(_rows(lines, delimiter), _MOST_TITLE_ROWS + 1))
+    rows = list(itertools.islice(_rows(lines, delimiter), _MOST_ROWS + 1))
     if not rows:
         return
     widest = max(map(_filled, rows))
@@ -81,10 +109,6 @@ def _best_header(
             break
     dialect, data = rows[chosen], rows[chosen + 1 :]
     fits = 2 * sum(len(row.header) <= len(dialect.header) for row in data) >= len(data)
-    if _is_spaced(dialect) and 2 * sum(map(_is_spaced, data)) > len(data):
-        text = lines[dialect.first_line : dialect.data_line]
-        names = next(records(text, delimiter, spaced=True, strict=False))
-        dialect = dialect._replace(header=names, spaced=True)
     wide = _filled(dialect) > 1
     yield (best[0], wide or fits, _filled(dialect)), dialect
 

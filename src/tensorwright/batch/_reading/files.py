@@ -94,12 +94,12 @@ def _one_format(paths: list[Path]) -> str:
     if None in examples:
         raise InputError(
             f"The name of {examples[None]} does not tell its format. If it is one of "
-            f"{listing(_SUFFIXES)}, pass --format; otherwise save it as one."
+            f"{listing(_SUFFIXES)}, pass --from; otherwise save it as one."
         )
     if len(examples) > 1:
         raise InputError(
             f"The input mixes formats: {listing(map(str, examples.values()))}. "
-            "Choose files with a pattern, or with --format."
+            "Choose files with a pattern, or with --from."
         )
     return str(next(iter(examples)))
 

@@ -11,9 +11,11 @@ import pyarrow.compute as pc
 import pyarrow.json as arrow_json
 
 from tensorwright._errors import DecodeError, Error, listing
-from tensorwright.batch._cells import exact_limit, is_list, text_lists
+from tensorwright.batch._arrow_types import is_list
+from tensorwright.batch._cells import exact_limit
 from tensorwright.batch._chunk import BadRow, Chunk
 from tensorwright.batch._columns import Columns, Header, fold
+from tensorwright.batch._lists import text_lists
 from tensorwright.batch._reading import lines as text
 from tensorwright.batch._reading.reader import Reader, Stretch
 from tensorwright.batch._text import content

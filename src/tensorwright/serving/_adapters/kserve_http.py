@@ -1,5 +1,6 @@
 """The Open Inference Protocol over HTTP, with Triton's binary extension."""
 
+from tensorwright._errors import DecodeError
 from tensorwright.serving._adapters import kserve
 from tensorwright.serving._adapters.endpoints import (
     HttpReply,
@@ -14,6 +15,7 @@ from tensorwright.serving._codecs.messages import check_name
 from tensorwright.serving._core import Call, Prediction, Records
 
 _HEADER_LENGTH = HEADER_LENGTH.encode()
+_REQUEST = '{"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [1, 2]}]}'
 _BINARY = b"content-type", b"application/octet-stream"
 
 
@@ -21,6 +23,8 @@ def infer(call: Call, request: HttpRequest) -> Prediction[HttpReply]:
     """Run a model."""
     model = call.model(request.model, request.version)
     document, tail = split_body(request.body, request.headers.get(_HEADER_LENGTH))
+    if "inputs" not in document:
+        raise DecodeError(f"The request has no 'inputs'. Expected {_REQUEST}.")
     entries, timeout, binary_by_default = member(document, "inputs", list), None, False
     if parameters := member(document, "parameters", dict, {}):
         kserve.check_parameters(parameters)

@@ -52,6 +52,8 @@ class HttpTransport:
             connection.close()
             if cancellation.reason or not isinstance(error, OSError | http.client.HTTPException):
                 raise
+            if isinstance(error, http.client.BadStatusLine) and error.args[0].startswith("\0"):
+                raise InputError(f"{address.url} speaks HTTP/2. For gRPC, write grpc://.") from None
             raise RunError(f"The connection to {address.url} failed: {error!r}.") from None
         self._idle.append(connection)
         if response.status != 200:

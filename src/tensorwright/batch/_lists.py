@@ -1,0 +1,66 @@
+"""Lists that a text file spells as JSON, as columns of nested text."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from tensorwright._errors import DTypeError, Error, InputError, ShapeError
+from tensorwright.batch._cells import Faults
+
+_MOST_DEPTH = 32
+# Numbers keep their spelling until the type of their input is known.
+_SPELLINGS = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+
+
+def parse_lists(text: pa.Array) -> tuple[pa.Array, Faults]:
+    """Cells of text such as `[1, 2]`, as lists of text."""
+    values: list[object] = []
+    faults: Faults = {}
+    for position, cell in enumerate(text.to_pylist()):
+        try:
+            values.append(_SPELLINGS.decode(cell) if cell and cell.strip() else None)
+        except (ValueError, RecursionError):
+            values.append(None)
+            faults[position] = DTypeError(f"Expected a list such as [1, 2], got {cell[:60]!r}.")
+    lists, odd = text_lists(values)
+    return lists, faults | odd
+
+
+def text_lists(values: Sequence[object]) -> tuple[pa.Array, Faults]:
+    """JSON values whose numbers are text, as a column as deep as most of them are."""
+    depths = Counter(_depth(value) for value in values if value not in (None, []))
+    depth = max(depths, key=depths.__getitem__, default=int([] in values))
+    kind = pa.large_string() if depths else pa.null()
+    for _ in range(depth):
+        kind = pa.list_(kind)
+    cells: list[object] = []
+    faults: Faults = {}
+    for position, value in enumerate(values):
+        try:
+            cells.append(_spelt(value, depth))
+        except Error as error:
+            cells.append(None)
+            faults[position] = error.with_traceback(None)
+    return pa.array(cells, kind), faults
+
+
+def _depth(value: object) -> int:
+    depth = 0
+    while isinstance(value, list) and depth < _MOST_DEPTH:
+        depth, value = depth + 1, value[0] if value else None
+    return depth
+
+
+def _spelt(value: object, depth: int) -> object:
+    if isinstance(value, dict):
+        raise DTypeError("Expected a value or a list, got an object.")
+    if value is not None and isinstance(value, list) != (depth > 0):
+        raise ShapeError("Its lists are not nested as those of the other rows are.")
+    if isinstance(value, list):
+        return [_spelt(element, depth - 1) for element in value]
+    if isinstance(value, str) and not value.isascii() and re.search("[\ud800-\udfff]", value):
+        raise InputError(f"{value[:60]!r} is not valid Unicode.")
+    return str(value).lower() if isinstance(value, bool) else value
