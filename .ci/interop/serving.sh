@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The real clients of each protocol call our server, and our client calls a real MLServer.
+# The real clients of each protocol call our server, and our client calls MLServer and Triton.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -7,5 +7,5 @@ tensorflow=$(scripts/environment.sh tensorflow)
 # Its own requirements would add all of TensorFlow beside tensorflow-cpu.
 .venv/bin/uv pip install --quiet --python "$tensorflow" --no-deps tensorflow-serving-api==2.21.0
 
-# The tests build the environments of MLServer and of Hydrosphere's SDKs as they need them.
+# The tests build the environments of MLServer, Triton and Hydrosphere's SDKs as they need them.
 "$tensorflow" -m pytest -q tests/interop/serving tests/serving/test_round_trips.py

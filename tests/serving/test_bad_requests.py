@@ -1,5 +1,6 @@
 """A bad request gets its protocol's error, naming the cause, and the next good one succeeds."""
 
+import contextlib
 import gzip
 import json
 import socket
@@ -102,6 +103,17 @@ def test_http(digits, case):
 def test_a_chunked_body_is_limited_too(digits):
     assert digits.request(INFER, iter([bytes(2**19)] * 3))[0] == 413
     assert digits.request(INFER, iter([b" " * 2**17, json.dumps(infer()).encode()]))[0] == 200
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_an_upgrade_is_declined_and_the_body_kept(digits, chunked):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": ""}
+    body = json.dumps(infer()).encode()
+    with contextlib.closing(digits.connection()) as connection:
+        for _ in range(2):
+            connection.request("POST", INFER, iter([body]) if chunked else body, offer)
+            assert json.load(connection.getresponse()) == digits.request(INFER, body)[1]
+    assert digits.request("127.0.0.1:1", method="CONNECT")[0] == 400
 
 
 def test_headers_are_limited(digits):

@@ -3,9 +3,11 @@
 import asyncio
 import socket
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
 import pytest
 
@@ -104,6 +106,8 @@ def test_mistakes_are_input_errors(digits, protocol, transport):
             client.run({"pixels": np.zeros((1, 64))})
         with pytest.raises(tw.InputError, match="Expected shape"):
             client.run({"pixels": [[0]]})
+        with pytest.raises(tw.InputError, match="'pixel'"):
+            client.run(good | {"pixel": [0]})
         with pytest.raises(tw.InputError, match="no output called 'y'"):
             client.run(good, outputs=["y"])
     with (
@@ -186,3 +190,63 @@ def test_only_probes_need_no_token():
         methods = "ServerLive", "ServerReady", "ModelMetadata", "ModelStreamInfer"
         codes = [server.call(f"/inference.GRPCInferenceService/{m}", b"")[0] for m in methods]
         assert codes == ["OK", "OK", "UNAUTHENTICATED", "UNAUTHENTICATED"]
+
+
+def test_a_channel_that_watches_health_needs_no_token_for_that():
+    watching = ("grpc.service_config", '{"healthCheckConfig": {"serviceName": ""}}')
+    settings = [watching, ("grpc.lb_policy_name", "round_robin"), ("grpc.enable_http_proxy", 0)]
+    with (
+        serving(mirror([tw.Int8]), token="secret") as server,
+        grpc.insecure_channel(server.target, settings) as channel,
+    ):
+        describe = channel.unary_unary("/inference.GRPCInferenceService/ServerMetadata")
+        assert b"tensorwright" in describe(b"", 30, [("authorization", "Bearer secret")])
+
+
+@pytest.mark.parametrize(
+    ("code", "details", "error", "attempts"),
+    [
+        ("UNAVAILABLE", "The queue to which this task was submitted is full", tw.RunError, 2),
+        ("UNAVAILABLE", "The super-resolution backend went away", tw.RunError, 1),
+        ("RESOURCE_EXHAUSTED", "OOM when allocating tensor", tw.RunError, 1),
+        ("FAILED_PRECONDITION", "Serving signature key not found", tw.InputError, 1),
+    ],
+)
+def test_other_servers_grpc_errors(code, details, error, attempts):
+    def fail(request, context):
+        calls.append(request)
+        context.abort(grpc.StatusCode[code], details)
+
+    calls, server = [], grpc.server(ThreadPoolExecutor(1))
+    methods = {"Predict": grpc.unary_unary_rpc_method_handler(fail)}
+    server.add_registered_method_handlers("tensorflow.serving.PredictionService", methods)
+    url = f"grpc://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    server.start()
+    try:
+        with Client(url, "m", "tensorflow", retries=1) as client, pytest.raises(error):
+            client.run({"x": 1})
+    finally:
+        server.stop(0).wait()
+    assert len(calls) == attempts
+
+
+FORKS = """
+import asyncio, os, sys
+import tensorwright as tw
+
+client = tw.serving.Client(sys.argv[1], "m", timeout=20)
+
+async def echoes(value):
+    return (await client.task({"int8": [value]}))["int8"].tolist() == [value]
+
+assert asyncio.run(echoes(0))
+for child in (1, 2, 3):
+    if not os.fork():
+        os._exit(not all(asyncio.run(echoes(child)) for _ in range(20)))
+assert not any(os.wait()[1] for _ in range(3)) and asyncio.run(echoes(0))
+"""
+
+
+def test_forked_clients_get_their_own_replies():
+    with serving(mirror([tw.Int8])) as server:
+        subprocess.run([sys.executable, "-c", FORKS, server.http], check=True, timeout=120)

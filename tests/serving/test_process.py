@@ -17,9 +17,10 @@ import pytest
 
 import tensorwright as tw
 from tensorwright.serving import serve
+from tensorwright.serving._server.ports import Ports
 from tests.support import hub
 from tests.support.models import DIGITS
-from tests.support.serving import ROOT, serve_command, wait_for
+from tests.support.serving import ROOT, free_ports, options, serve_command, wait_for
 
 NAP = "tests.support.served_functions:nap"
 FREE = {"http_port": 0, "grpc_port": 0}
@@ -74,6 +75,17 @@ def test_a_port_in_use_stops_the_start(port):
         pytest.raises(tw.InputError, match="already in use"),
     ):
         serve(DIGITS, **FREE | {port: taken.getsockname()[1]})
+
+
+def test_two_servers_that_are_still_loading_cannot_take_one_port():
+    http, grpc = free_ports(2)
+    with Ports(options(http_port=http, grpc_port=grpc)) as first:
+        with pytest.raises(tw.InputError, match=r"gRPC.*already in use"):
+            Ports(options(grpc_port=grpc))
+        with Ports(options(http_port=http)) as second:
+            first.open()
+            with pytest.raises(tw.InputError, match="already in use"):
+                second.open()
 
 
 def test_importing_loads_no_server():

@@ -90,12 +90,16 @@ class Running:
         )
 
 
+def options(**settings):
+    defaults = {"http_port": 0, "grpc_port": 0, "pad": {}, "poll_interval": 0.05, "name": "m"}
+    defaults |= {"drain_timeout": 5, "limits": DEFAULT_LIMITS}
+    return Options(**serve.__kwdefaults__ | defaults | settings)
+
+
 @contextlib.contextmanager
 def serving(source, **settings):
     """One worker in a thread of this process. A single model is called `m`."""
-    defaults = {"http_port": 0, "grpc_port": 0, "pad": {}, "poll_interval": 0.05, "name": "m"}
-    defaults |= {"drain_timeout": 5, "limits": DEFAULT_LIMITS}
-    options = Options(**serve.__kwdefaults__ | defaults | settings)
+    chosen = options(**settings)
     ready, failures = threading.Event(), []
 
     def run():
@@ -105,8 +109,8 @@ def serving(source, **settings):
             failures.append(error)
             ready.set()
 
-    with Ports(options) as ports:
-        worker, thread = Worker(source, options, ports), threading.Thread(target=run, daemon=True)
+    with Ports(chosen) as ports:
+        worker, thread = Worker(source, chosen, ports), threading.Thread(target=run, daemon=True)
         thread.start()
         try:
             assert ready.wait(120)

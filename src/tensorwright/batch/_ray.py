@@ -10,6 +10,7 @@ import pickle
 import socket
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -23,6 +24,7 @@ from tensorwright.batch._reading.source import Mark
 from tensorwright.batch._worker import Plan, Scored, Worker
 
 _CONNECT_SECONDS = 5
+_RETRIES = 3  # By default Ray repeats a chunk for ever, even one that crashes its process.
 _BY_BLOCK: dict[str, Any] = {"batch_size": None, "batch_format": "pyarrow"}
 
 
@@ -62,12 +64,14 @@ class RayRunner:
             for node in self._ray.nodes()
             if node["Alive"]
         )
+        wanted = " and ".join(f"{amount} {kind}" for kind, amount in needs.items())
         if not (room or asked):
-            wanted = " and ".join(f"{amount} {kind}" for kind, amount in needs.items())
             raise InputError(
                 f"No node of the cluster has {wanted} for an actor. Lower --threads or, "
                 "if the cluster grows on demand, pass --actors."
             )
+        if not room:
+            logging.getLogger("tensorwright").warning("Waiting for a node with %s.", wanted)
         return asked or room
 
     def run(self, chunks: Iterable[tuple[Chunk, Mark]]) -> Generator[Scored]:
@@ -77,11 +81,12 @@ class RayRunner:
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
         results = (
             ray.data.from_arrow(_wrap(chunks))
-            .map_batches(_read, num_cpus=0, label_selector=here, **_BY_BLOCK)
+            .map_batches(_read, num_cpus=0, label_selector=here, max_retries=_RETRIES, **_BY_BLOCK)
             .map_batches(
                 _Actor,
                 fn_constructor_args=(self._model, self._plan),
                 compute=ray.data.ActorPoolStrategy(size=self._actors),
+                max_task_retries=_RETRIES,
                 **self._resources(),
                 **_BY_BLOCK,
             )
@@ -105,7 +110,7 @@ class RayRunner:
 def _check_address(address: str) -> None:
     """Ray starts a cluster for some addresses, and tries a dead one for many minutes."""
     if address == "auto":
-        address = os.environ.get("RAY_ADDRESS") or address
+        address = os.environ.get("RAY_ADDRESS") or _latest_cluster() or address
     if address == "auto":
         return
     host, _, port = address.rpartition(":")
@@ -118,6 +123,15 @@ def _check_address(address: str) -> None:
         socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
     except OSError as error:
         raise RunError(f"No Ray cluster answers at {address}: {error.strerror or error}.") from None
+
+
+def _latest_cluster() -> str | None:
+    """The address that `ray start` last recorded here. It outlives a cluster that crashed."""
+    folder = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
+    try:
+        return Path(folder, "ray", "ray_current_cluster").read_text().strip()
+    except OSError:
+        return None
 
 
 def _configure(context: Any) -> None:

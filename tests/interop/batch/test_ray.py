@@ -1,5 +1,6 @@
 """Jobs and `Predictor` on a cluster of two nodes. Run by .ci/interop/batch.sh."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -142,6 +143,31 @@ def test_errors_read_as_they_do_locally(start, flags, message):
 def test_no_cluster_is_started_where_none_answers():
     arguments = save_model(LOOKUP), write("in.csv", "key\n1\n"), "-o", "out.csv"
     assert "No Ray cluster answers" in tensorwright("batch", *arguments, "--ray", "127.0.0.1:1").err
+
+
+def test_auto_is_the_cluster_that_was_last_started_here(address):
+    record = Path(os.environ["RAY_TMPDIR"], "ray", "ray_current_cluster")
+    arguments = save_model(LOOKUP), write("in.csv", "key\n1\n"), "-o", "out.csv", "--ray", "auto"
+    command = [sys.executable, "-m", "tensorwright", "batch", *map(str, arguments)]
+    try:
+        record.write_text("127.0.0.1:1")
+        assert "No Ray cluster answers" in tensorwright("batch", *arguments).err
+        record.write_text(address)
+        assert b"1 scored" in subprocess.check_output(command, timeout=240)
+    finally:
+        record.unlink()
+
+
+def test_actors_that_keep_dying_end_the_job(start, local_files):
+    job, deadline = start_digits(start), time.monotonic() + 240
+    wait_for_checkpoint(job)
+    while job.poll() is None and time.monotonic() < deadline:
+        for actor in scoring_actors():
+            if actor["State"] == "ALIVE":
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(actor["Pid"], signal.SIGKILL)
+    assert job.poll() == 1
+    assert "error: The job failed on Ray" in Path("log").read_text()
 
 
 def test_predictor_in_a_pipeline(address):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from tensorwright._engines.cancellation import Cancellation
+from tensorwright._engines.forking import watch_forks
 from tensorwright._errors import (
     ClosedError,
     DecodeError,
@@ -33,6 +34,19 @@ _FIRST_RETRY_SECONDS = 0.1
 _MOST_RETRY_SECONDS = 5.0
 _MOST_AWAITED_CALLS = 64
 _UNDESCRIBED = Signature([], [])
+
+
+class _Waiters:
+    """The threads of awaited calls. They only wait, so there are far more than a session has."""
+
+    def __init__(self) -> None:
+        self.after_fork()
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        from concurrent.futures import ThreadPoolExecutor
+
+        self.threads = ThreadPoolExecutor(_MOST_AWAITED_CALLS, "tensorwright-client")
 
 
 class Client:
@@ -71,8 +85,6 @@ class Client:
         ca_cert: FilePath | None = None,
         limits: DecodeLimits | None = None,
     ) -> None:
-        from concurrent.futures import ThreadPoolExecutor
-
         from tensorwright.serving._client.connecting import connect
 
         if type(retries) is not int or retries < 0:
@@ -84,8 +96,7 @@ class Client:
         )
         self._scope = Scope()
         self._scope.own(self._dialect.transport)
-        # These threads only wait, so there are far more of them than a session has.
-        self._threads = ThreadPoolExecutor(_MOST_AWAITED_CALLS, "tensorwright-client")
+        self._waiters = _Waiters()
         self._declared, self._known = signature, signature
         self._timeout, self._retries = timeout, retries
 
@@ -117,7 +128,7 @@ class Client:
     def close(self) -> None:
         """Disconnect once calls in flight have finished. Later calls raise `ClosedError`."""
         self._scope.close()
-        self._threads.shutdown(wait=False)
+        self._waiters.threads.shutdown(wait=False)
 
     def __enter__(self) -> Self:
         return self
@@ -133,7 +144,7 @@ class Client:
 
         async def awaitable() -> R:
             self._check_open()
-            return await in_worker(blocking, self._threads)
+            return await in_worker(blocking, self._waiters.threads)
 
         self._check_open()
         seconds = self._timeout if timeout is None else timeout

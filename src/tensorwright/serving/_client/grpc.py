@@ -17,9 +17,15 @@ _SETTINGS = {
     "grpc.max_reconnect_backoff_ms": 1000,
     "grpc.use_local_subchannel_pool": 1,
 }
-# UNAVAILABLE also reports a connection that broke in the middle of a call. These never ran.
-_NEVER_CONNECTED = ("failed to connect", "resol")
-_TURNED_AWAY = ("is not ready", "exceeds maximum queue size")
+_SYNONYMS = {
+    "PERMISSION_DENIED": Status.UNAUTHENTICATED,
+    "FAILED_PRECONDITION": Status.INVALID_ARGUMENT,
+    "OUT_OF_RANGE": Status.INVALID_ARGUMENT,
+}
+# UNAVAILABLE also reports a connection that broke in the middle of a call, and RESOURCE_EXHAUSTED a
+# model that ran out of memory. Only the words tell that a call never ran.
+_NEVER_CONNECTED = ("failed to connect", "dns resolution failed", "errors resolving")
+_TURNED_AWAY = ("is not ready", "is full", "exceeds maximum queue size", "requests in flight fill")
 
 
 class GrpcTransport:
@@ -60,12 +66,12 @@ class GrpcTransport:
 
     def _failure(self, call: Any) -> Error:
         code, details = call.code().name, call.details() or ""
-        status = Status.__members__.get(code.replace("PERMISSION_DENIED", "UNAUTHENTICATED"))
-        if status is Status.RESOURCE_EXHAUSTED and "larger than max" in details:
-            status = Status.TOO_LARGE
-        elif status is Status.UNAVAILABLE:
-            if any(sign in details.lower() for sign in _NEVER_CONNECTED):
+        status = _SYNONYMS.get(code) or Status.__members__.get(code, Status.INTERNAL)
+        turned_away = any(sign in details.lower() for sign in _TURNED_AWAY)
+        if status is Status.RESOURCE_EXHAUSTED and not turned_away:
+            status = Status.TOO_LARGE if "larger than max" in details else Status.INTERNAL
+        elif status is Status.UNAVAILABLE and not turned_away:
+            if details.lower().startswith(_NEVER_CONNECTED):
                 return NotRunError(f"Cannot connect to {self._address.url}: {details}.")
-            if not any(sign in details.lower() for sign in _TURNED_AWAY):
-                return RunError(f"The connection to {self._address.url} failed: {details}.")
-        return failure(self._address, status or Status.INTERNAL, code, details)
+            return RunError(f"The connection to {self._address.url} failed: {details}.")
+        return failure(self._address, status, code, details)

@@ -8,6 +8,7 @@ import ssl
 from collections.abc import Mapping
 
 from tensorwright._engines.cancellation import Cancellation
+from tensorwright._engines.forking import watch_forks
 from tensorwright._errors import DecodeError, InputError, RunError
 from tensorwright.serving._client.transport import Address, NotRunError, failure
 from tensorwright.serving._codecs.documents import read_document
@@ -28,6 +29,11 @@ class HttpTransport:
         self._tls = ssl.create_default_context(cafile=address.ca_cert) if address.secure else None
         self._headers = {"authorization": f"Bearer {address.token}"} if address.token else {}
         self._idle: list[http.client.HTTPConnection] = []
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        """On a connection shared with the parent, each could read the other's reply."""
+        self.close()
 
     def call(
         self,

@@ -51,7 +51,9 @@ class KServeHttp(Dialect[HttpTransport]):
             self._binary = kserve.BINARY_EXTENSION in self._extensions(cancellation)
         document: Document = {"parameters": {"binary_data_output": True}} if self._binary else {}
         if outputs:
-            document["outputs"] = [{"name": name} for name in outputs]
+            # Triton does not apply binary_data_output to an output that is named.
+            form = {"parameters": {"binary_data": True}} if self._binary else {}
+            document["outputs"] = [{"name": name, **form} for name in outputs]
         body, length = kserve.write_body(document, "inputs", inputs, inputs if self._binary else ())
         binary = {"content-type": "application/octet-stream", kserve.HEADER_LENGTH: str(length)}
         path = f"{model_path('/v2', self)}/infer"

@@ -7,7 +7,7 @@ import orjson
 from google.protobuf.json_format import MessageToDict
 
 from tensorwright._engines.cancellation import Cancellation
-from tensorwright._errors import DecodeError, InputError, listing
+from tensorwright._errors import DecodeError, InputError, listing, no_such
 from tensorwright._tensor import Signature
 from tensorwright._wire import FORMATS, Decoder, FormatName, Record
 from tensorwright.serving._client.dialect import Dialect
@@ -42,6 +42,8 @@ class TensorFlowHttp(Dialect[HttpTransport]):
         signature: Signature,
         cancellation: Cancellation,
     ) -> dict[str, Record]:
+        if unknown := [name for name in inputs if name not in signature.inputs]:
+            raise InputError(no_such("input", unknown[0], signature.inputs))  # It would be ignored.
         columns = {name: tensorflow.write_value(name, record) for name, record in inputs.items()}
         body = orjson.dumps({"signature_name": self.signature_name, "inputs": columns})
         content, _ = self.transport.call(f"{model_path('/v1', self)}:predict", cancellation, body)

@@ -16,6 +16,8 @@ from tensorwright.serving._status import Refusal, Status, message_of, not_offere
 
 # Past this many calls that the event loop has not yet seen, gRPC cancels them without a reason.
 _MOST_PENDING_CALLS = 2**16
+# A channel calls this with no token, and shuns the server unless it hears UNIMPLEMENTED.
+_WATCH_HEALTH = "/grpc.health.v1.Health/Watch"
 
 
 class GrpcServer:
@@ -55,7 +57,8 @@ class GrpcServer:
         """Choose a call's handler. gRPC asks this before it reads the message."""
         method, handler = self._methods.get(details.method, (None, None))
         try:
-            if self._core.options.token and not (method and method.public):
+            is_public = method.public if method else details.method == _WATCH_HEALTH
+            if self._core.options.token and not is_public:
                 credentials = dict(details.invocation_metadata).get("authorization", "")
                 self._core.authorize(credentials.encode())
             if method is None:

@@ -12,19 +12,18 @@ from typing import Any, TypeAlias
 from urllib.parse import unquote
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from tensorwright._errors import DecodeError, TimeoutError
 from tensorwright.serving._adapters import ROUTES
 from tensorwright.serving._adapters.endpoints import HttpReply, HttpRequest, Route, json_reply
 from tensorwright.serving._core import Call, Core
 from tensorwright.serving._core.calls import LARGE_BYTES
+from tensorwright.serving._server.connection import Connection
 from tensorwright.serving._status import Refusal, Status, message_of, status_of
 
 _Event: TypeAlias = dict[str, Any]
 _Receive: TypeAlias = Callable[[], Coroutine[Any, Any, _Event]]
 
-_MOST_HEAD_BYTES = 2**16
 _BODY_SECONDS = 120
 # Longer than the 60 s of the usual load balancers, which must be the ones to close.
 _KEEP_ALIVE_SECONDS = 75
@@ -158,28 +157,6 @@ def _failure(error: BaseException) -> HttpReply:
     return reply
 
 
-class _BoundedProtocol(HttpToolsProtocol):
-    """uvicorn's fast parser keeps a request's line and headers, however long they grow."""
-
-    _head_bytes: int | None = None
-
-    def on_message_begin(self) -> None:
-        self._head_bytes = 0
-        super().on_message_begin()
-
-    def on_headers_complete(self) -> None:
-        self._head_bytes = None
-        super().on_headers_complete()
-
-    def data_received(self, data: bytes) -> None:
-        was_in_head = self._head_bytes is not None
-        super().data_received(data)
-        if was_in_head and self._head_bytes is not None:
-            self._head_bytes += len(data)
-            if self._head_bytes > _MOST_HEAD_BYTES:
-                self.send_400_response(f"The headers are over {_MOST_HEAD_BYTES:,} bytes.")
-
-
 class HttpServer(uvicorn.Server):
     """uvicorn, without signal handlers of its own: the worker stops both transports together."""
 
@@ -189,7 +166,7 @@ class HttpServer(uvicorn.Server):
             uvicorn.Config(
                 Application(core),
                 interface="asgi3",
-                http=_BoundedProtocol,
+                http=Connection,
                 ws="none",
                 lifespan="off",
                 log_config=None,

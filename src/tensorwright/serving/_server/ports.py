@@ -19,12 +19,14 @@ class Ports:
         if options.workers > 1 and sys.platform != "linux":
             raise InputError("Several workers need Linux, which can share a gRPC port among them.")
         self.http = _bound(options.host, options.http_port, "HTTP")
+        self._reservations: list[socket.socket] = []
         try:
-            self._reservation = _bound(options.host, options.grpc_port, "gRPC")
+            self._reservations.append(_bound(options.host, options.grpc_port, "gRPC"))
+            self._reservations += _claim(self._reservations[0])
         except InputError:
-            self.http.close()
+            self.close()
             raise
-        http_address, self.grpc_address = _address(self.http), _address(self._reservation)
+        http_address, self.grpc_address = _address(self.http), _address(self._reservations[0])
         secure = "s" if options.tls_cert else ""
         self.http_url = f"http{secure}://{http_address}"
         self.grpc_url = f"grpc{secure}://{self.grpc_address}"
@@ -34,16 +36,26 @@ class Ports:
 
     def announce(self) -> None:
         """Say where the server is, now that it answers."""
+        while self._reservations[1:]:  # Listening now keeps others off the port.
+            self._reservations.pop().close()
         log("listening", http=self.http_url, grpc=self.grpc_url)
 
-    def release_grpc(self) -> None:
-        """Stop holding gRPC's port. Only Linux lets it be bound again while it is held."""
-        self._reservation.close()
+    def open(self) -> None:
+        """Listen for HTTP, and leave the other port to gRPC. Only Linux binds a held port again."""
+        self._release()
+        try:
+            self.http.listen()  # Another program may have bound it too, which uvloop would hide.
+        except OSError as error:
+            raise InputError(f"Cannot listen on {self.http_url}: {error.strerror}.") from None
 
     def close(self) -> None:
         """Let go of both ports."""
         self.http.close()
-        self.release_grpc()
+        self._release()
+
+    def _release(self) -> None:
+        while self._reservations:
+            self._reservations.pop().close()
 
     def __enter__(self) -> Self:
         return self
@@ -67,6 +79,21 @@ def _bound(host: str, port: int, purpose: str) -> socket.socket:
         reason = getattr(error, "strerror", error)
         raise InputError(f"Cannot listen for {purpose} on {host}, port {port}: {reason}.") from None
     return bound
+
+
+def _claim(bound: socket.socket) -> list[socket.socket]:
+    """Keep a second server off a gRPC port while this one loads. Linux would let them share it."""
+    if sys.platform != "linux":
+        return []
+    claim = socket.socket(socket.AF_UNIX)
+    try:
+        claim.bind(f"\0tensorwright {_address(bound)}")  # A name with no file, gone when closed.
+    except OSError as error:
+        claim.close()
+        raise InputError(
+            f"Cannot listen for gRPC on {_address(bound)}: {error.strerror}."
+        ) from None
+    return [claim]
 
 
 def _address(bound: socket.socket) -> str:

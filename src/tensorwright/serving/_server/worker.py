@@ -66,7 +66,7 @@ class Worker:
                 runner.run(self._serve(core, on_ready))
 
     async def _serve(self, core: Core, on_ready: Callable[[], object]) -> None:
-        self._ports.release_grpc()
+        self._ports.open()
         grpc, http = GrpcServer(core, self._ports.grpc_address), HttpServer(core)
         listening = asyncio.create_task(http.serve([self._ports.http]))
         while not (http.started or listening.done()):
