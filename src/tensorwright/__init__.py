@@ -105,6 +105,11 @@ from tensorwright.dtypes import (
 )
 from tensorwright.dtypes._lookup import dtype
 
+# Pickles and tracebacks name a class's module, and the private ones may move.
+for _public in (*globals().values(),):
+    if isinstance(_public, type) or _public is load:
+        _public.__module__ = __name__
+
 # These are imported on first use, so that running a model does not pay for them.
 if TYPE_CHECKING:
     from tensorwright import batch, image, linalg, nn, onnx, serving

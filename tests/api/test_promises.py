@@ -1,12 +1,18 @@
 """Programs and files made with a release keep working."""
 
 import inspect
+import pickle
+import pickletools
 from pathlib import Path
 
 import numpy as np
+import onnx
+import pytest
 
 import tensorwright as tw
+from tensorwright._model.digest import digest
 from tests.support import surface
+from tests.support.models import parse
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -58,3 +64,63 @@ def test_a_classifier_saved_in_format_1_keeps_its_labels():
     assert (
         labels[np.argmax(result["output_probability"])] == result["output_label"].item() == "setosa"
     )
+
+
+def test_a_device_scope_saved_in_format_1_still_holds():
+    with pytest.raises(tw.Error, match="gpu:7"):
+        tw.Session(FIXTURES / "placed-1.onnx")
+
+
+def pickled_values():
+    scores = "(seq(float[n]) x, optional(int8[1]) o) => (seq(float[n]) y) { y = Identity(x) }"
+    inner = tw.Field("n", tw.UInt64, [None], labels=["a"], profile="text")
+    return [
+        *(tw.tensor([1], dtype) for dtype in (tw.Int4, tw.BFloat16, tw.UInt64)),
+        tw.tensor([{"text": tw.tensor([b"\xff"])}], tw.Map),
+        tw.Signature([tw.Field("m", tw.Map, ["n"], optional=True, fields=[inner])], [], name="s"),
+        tw.load(parse(scores)).signature,
+        tw.DecodeLimits(max_rank=3),
+        tw.Tuning("latency", (tw.Trial("untuned", 1.0, 0.0, "chosen"),)),
+    ]
+
+
+def test_pickles_name_nothing_private():
+    values, model = pickled_values(), tw.load(FIXTURES / "model-1.onnx")
+    data = pickle.dumps([values, model, tw.ShapeError("cause")])
+    words = {word for _, word, _ in pickletools.genops(data) if isinstance(word, str)}
+    assert {word for word in words if word.startswith("tensorwright")} == {"tensorwright"}
+    assert pickle.loads(data)[0] == values
+
+
+def test_a_models_identity_is_its_meaning_and_not_its_encoding():
+    def identity(change):
+        graph = """(float[n] x) => (float[n] y) <float k = {2}, string s = {"a"}> {
+            t = LeakyRelu<alpha = 0.0>(x)
+            y = Mul(t, k)
+        }"""
+        proto = parse(graph)
+        change(proto.graph)
+        return digest(tw.load(proto)._ir)
+
+    def set_to(owner, name, value):
+        return lambda graph: setattr(owner(graph), name, value)
+
+    plain = identity(lambda graph: None)
+    same = [
+        set_to(lambda graph: graph.node[0], "doc_string", "leaks"),
+        lambda graph: graph.value_info.append(onnx.helper.make_tensor_value_info("t", 1, ["n"])),
+        lambda graph: graph.initializer[0].CopyFrom(
+            onnx.numpy_helper.from_array(np.float32(2), "k")
+        ),
+    ]
+    different = [
+        set_to(lambda graph: graph.node[1], "op_type", "Add"),
+        set_to(lambda graph: graph.node[0].attribute[0], "f", -0.0),
+        set_to(lambda graph: graph.input[0].type.tensor_type.shape.dim[0], "dim_value", 0),
+        lambda graph: graph.node[0].ClearField("attribute"),
+        lambda graph: graph.node[0].metadata_props.add(key="tensorwright.loaded"),
+        lambda graph: graph.initializer[0].float_data.__setitem__(0, 3),
+        lambda graph: graph.initializer[1].string_data.__setitem__(0, b"b"),
+    ]
+    assert {identity(change) for change in same} == {plain}
+    assert len({plain, *map(identity, different)}) == len(different) + 1

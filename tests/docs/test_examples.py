@@ -1,5 +1,6 @@
 """The examples in the README, the manual and the docstrings all run."""
 
+import ast
 import doctest
 import importlib
 import pkgutil
@@ -50,12 +51,13 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_docstring_examples_run():
-    attempted = 0
+    runner, parser = doctest.DocTestRunner(), doctest.DocTestParser()
     for found in pkgutil.walk_packages(tw.__path__, "tensorwright."):
-        source = Path(importlib.util.find_spec(found.name).origin).read_text()
-        if ">>> " in source:
-            module = importlib.import_module(found.name)
-            result = doctest.testmod(module, extraglobs={"tw": tw, "np": np})
-            assert not result.failed, found.name
-            attempted += result.attempted
-    assert attempted > 5
+        path = importlib.util.find_spec(found.name).origin
+        if ">>> " in (source := Path(path).read_text()):
+            names = {"tw": tw, "np": np} | vars(importlib.import_module(found.name))
+            for node in ast.walk(ast.parse(source)):
+                if isinstance(node, ast.Constant) and ">>> " in str(node.value):
+                    runner.run(parser.get_doctest(node.value, names, path, path, node.lineno - 1))
+    assert not runner.failures
+    assert runner.tries > 5

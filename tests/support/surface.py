@@ -9,6 +9,8 @@ import typer.main
 
 import tensorwright as tw
 from tensorwright._cli.app import _build
+from tensorwright.serving._adapters import METHODS, ROUTES
+from tensorwright.serving._core.metrics import Metrics
 
 MODULES = (tw, tw.dtypes, tw.linalg, tw.nn, tw.image, tw.onnx, tw.serving, tw.batch)
 
@@ -59,6 +61,11 @@ def lines():
     for name, command in sorted(typer.main.get_command(_build([])).commands.items()):
         for parameter in command.params:
             yield f"$ tensorwright {name} {' '.join(parameter.opts + parameter.secondary_opts)}"
+    yield from sorted(f"{route.method} {route.path}" for route in ROUTES)
+    yield from sorted(f"gRPC {method.path}" for method in METHODS)
+    for name, metric in sorted(Metrics()._registry._names_to_collectors.items()):
+        if name == getattr(metric, "_name", None):
+            yield f"metric {name} {metric._type} {' '.join(metric._labelnames)}"
 
 
 if __name__ == "__main__":

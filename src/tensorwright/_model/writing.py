@@ -51,13 +51,6 @@ class Serialization:
             yield prefix
             yield to_buffer(tensor)
 
-    def digest(self) -> str:
-        """A hash of the model's content, weights included."""
-        digest = hashlib.sha256()
-        for chunk in self.chunks():
-            digest.update(chunk)
-        return digest.hexdigest()
-
     def write(self, path: Path) -> None:
         """Write one file or, past protobuf's limit, the weights first and then the model."""
         if self.size <= MAX_MESSAGE_BYTES:
@@ -65,7 +58,10 @@ class Serialization:
                 file.writelines(self.chunks())
             return
         # Named by content, so a model that is being replaced never meets the new one's weights.
-        data_path = path.with_name(f"{path.name}.{self.digest()[:12]}.data")
+        content = hashlib.sha256()
+        for chunk in self.chunks():
+            content.update(chunk)
+        data_path = path.with_name(f"{path.name}.{content.hexdigest()[:12]}.data")
         graph = self._graph + _write_data(self._weights, data_path)
         with atomic_write(path) as file:
             file.writelines([self._head, header(MODEL_GRAPH, len(graph)), graph])

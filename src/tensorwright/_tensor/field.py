@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 from tensorwright._errors import DTypeError, InputError
 from tensorwright._shape import Shape, ShapeLike
@@ -12,8 +13,7 @@ from tensorwright.dtypes import DataType, Map
 from tensorwright.dtypes._lookup import dtype as find_dtype
 
 
-@dataclass(frozen=True)
-class Container:
+class Container(NamedTuple):
     """What a `Variant` holds: an ONNX sequence, optional or map of `element`."""
 
     kind: Literal["sequence", "optional", "map"]
@@ -64,7 +64,7 @@ class Field:
             labels=None if labels is None else tuple(labels),
             fields=tuple(fields),
             profile=profile,
-            _container=_container,
+            _container=_container and Container(*_container),
         )
         if self.fields and self.dtype is not Map:
             raise DTypeError(f"Field {name!r} has nested fields, so its type must be Map.")
@@ -74,6 +74,10 @@ class Field:
             return str(self._container)
         nested = f"{{{', '.join(map(str, self.fields))}}}" if self.fields else ""
         return f"{self.dtype}{'[...]' if self.shape.rank is None else self.shape}{nested}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        held: dict[str, Any] = {"_container": self._container and tuple(self._container)}
+        return partial(Field, **vars(self) | held), ()
 
     def __str__(self) -> str:
         return f"{self.name}: {self._type_text()}"

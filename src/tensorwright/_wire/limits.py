@@ -1,6 +1,8 @@
 """`DecodeLimits`: how much a message may ask of its reader."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
 
 from tensorwright._errors import DecodeError, InputError
 
@@ -32,6 +34,9 @@ class DecodeLimits:
             value = getattr(self, name)
             if type(value) is not int or not 0 <= value <= ceiling:
                 raise InputError(f"{name} is an integer from 0 to {ceiling:,}; got {value!r}.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(DecodeLimits, **asdict(self)), ()
 
     @staticmethod
     def _or_default(limits: object) -> "DecodeLimits":

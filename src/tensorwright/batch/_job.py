@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from tensorwright._errors import Error, InputError
 from tensorwright._model import Model
+from tensorwright._model.digest import digest
 from tensorwright._model.writing import Serialization
 from tensorwright.batch._checkpoint import Checkpoint, Progress
 from tensorwright.batch._local import LocalRunner
@@ -73,8 +74,7 @@ def run_job(job: Job, report: Callable[[Progress], None] = lambda progress: None
     targets = {"errors": job.errors, "output": job.output} if job.errors else {"output": job.output}
     _check_targets([*targets.values()], files.paths)
     makers = {name: encoder_for(path, raw_text=job.raw_text) for name, path in targets.items()}
-    serialization = Serialization(job.model._ir)
-    identity = {"model": serialization.digest(), "input": fingerprint(files.paths), **_flags(job)}
+    identity = {"model": digest(job.model._ir), "input": fingerprint(files.paths), **_flags(job)}
     with ExitStack() as stack:
         checkpoint = stack.enter_context(closing(Checkpoint(job.output)))
         progress = checkpoint.load(identity, restart=job.restart)
@@ -89,7 +89,7 @@ def run_job(job: Job, report: Callable[[Progress], None] = lambda progress: None
             encoders = {"output": runner.encoder}
             if job.errors:
                 encoders["errors"] = makers["errors"](_ERROR_SCHEMA)
-            rows = job.chunk_rows or _chunk_rows(job, serialization.size)
+            rows = job.chunk_rows or _chunk_rows(job, Serialization(job.model._ir).size)
             results = runner.run(Remainder(source, progress.file, progress.offset, rows))
             recorder = _Recorder(checkpoint, progress, encoders)
             obstacle = recorder.record(stack.enter_context(closing(results)), report)

@@ -20,8 +20,8 @@ import platformdirs
 
 from tensorwright._errors import ModelError
 from tensorwright._files import atomic_write
+from tensorwright._model.digest import digest
 from tensorwright._model.reading import read
-from tensorwright._model.writing import Serialization
 from tensorwright._runtime.choice import Choice, Goal
 from tensorwright._runtime.compiled import Target
 
@@ -73,7 +73,7 @@ class TuningCache:
     def _key(self) -> str:
         target = self._target
         session = [target.engine, target.device, target.threads, target.exact]
-        return _hash([Serialization(target.model._ir).digest(), session, _machine()])[:32]
+        return _hash([digest(target.model._ir), session, _machine()])[:32]
 
     def _path(self, goal: Goal, *, lossy: bool) -> Path:
         return self._folder / f"{self._key}.{goal}{'.lossy' * lossy}.json"
@@ -111,9 +111,9 @@ class TuningCache:
         self, goal: Goal, choice: Choice, error: float, rewritten: bytes | None, *, lossy: bool
     ) -> None:
         """Keep a choice. `lossy` marks one that is only for sessions with a tolerance."""
-        digest = rewritten and hashlib.sha256(rewritten).hexdigest()
-        files = {self._folder / f"{digest}.onnx": rewritten} if rewritten else {}
-        files[self._path(goal, lossy=lossy)] = Entry(choice, error, digest or None).encode()
+        name = rewritten and hashlib.sha256(rewritten).hexdigest()
+        files = {self._folder / f"{name}.onnx": rewritten} if rewritten else {}
+        files[self._path(goal, lossy=lossy)] = Entry(choice, error, name or None).encode()
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             for path, content in files.items():
