@@ -56,4 +56,5 @@ nav:
       - api.md
       - limits.md
       - architecture.md
+      - tensorflow.md
       - scala.md

@@ -1,7 +1,9 @@
 """TensorFlow's C++ and Python decoders read what we write, and we read what it writes."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -74,3 +76,23 @@ THEIRS = "import tensorflow as tf, onnx, tritonclient.grpc"
 def test_imports_in_either_order(imports):
     check = "assert tw.Tensor.from_proto(tf.make_tensor_proto([1, 2])).tolist() == [1, 2]"
     subprocess.run([sys.executable, "-c", f"{imports}; {check}"], check=True)
+
+
+def test_the_manuals_table_of_differences():
+    def result(function, arguments):
+        try:
+            return eval(f"function({arguments.strip('`')})", {"np": np, "function": function})
+        except tw.Error:
+            return None
+
+    page = (Path(__file__).parents[3] / "docs" / "tensorflow.md").read_text()
+    rows = re.findall(r"^\| (`.*) \| (\w+) \| (\w+) \| (`.*) \|$", page, re.MULTILINE)
+    assert len(rows) > 5
+    for arguments, theirs, ours, remedy in rows:
+        expected = tw.Tensor.from_proto(result(tf.make_tensor_proto, arguments))
+        found = result(tw.tensor, arguments)
+        assert (expected.dtype.name, "raises" if found is None else found.dtype.name) == (
+            theirs,
+            ours,
+        )
+        assert result(tw.tensor, remedy) == expected

@@ -8,6 +8,7 @@ import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 _MOST_HEAD_BYTES = 2**16
+_INVALID = "The request is not valid HTTP/1.1."
 
 
 class Connection(HttpToolsProtocol):
@@ -34,7 +35,8 @@ class Connection(HttpToolsProtocol):
         try:
             self._parse(data)
         except httptools.HttpParserError:
-            self.send_400_response("The request is not valid HTTP/1.1.")
+            self.logger.warning(_INVALID)
+            self.send_400_response(_INVALID)
             return
         if was_in_head and self._head_bytes is not None:
             self._head_bytes += len(data)
