@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -68,6 +69,13 @@ def test_an_error_is_one_message(arguments, message):
     assert finished.status == 1 and finished.out == "" and finished.err.count("\n") == 1
     assert finished.err.startswith("error: ")
     assert any(part in finished.err for part in message.split("|"))
+
+
+def test_json_is_utf8_in_any_locale():
+    onnx.save(parse("(string[n] x) => (string[n] y) { y = Identity(x) }"), "text.onnx")
+    command = [sys.executable, "-m", "tensorwright", "run", "text.onnx", r'x=["\u00eb"]', "--json"]
+    written = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert json.loads(written) == {"y": ["ë"]}
 
 
 class Tripwire:

@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 import tensorwright as tw
+from tensorwright._engines.native import import_engine
 from tensorwright._runtime.agreement import deviation, first_disagreement
 from tensorwright._runtime.choice import Choice
 from tensorwright._runtime.tuning import cache
@@ -16,6 +17,7 @@ from tests.support import hub
 from tests.support.engines import needs_openvino
 from tests.support.models import DIGITS, parse
 from tests.support.resnet import resnet
+from tests.support.serving import adder, serving
 
 ROWS = [{"pixels": row} for row in np.random.default_rng(0).random((8, 64), np.float32)]
 CALLS = [{"pixels": row["pixels"][None]} for row in ROWS]
@@ -220,3 +222,29 @@ def test_an_entry_of_format_1_is_still_found(folder, monkeypatch):
     assert "Tuned for throughput: onnxruntime, 2 threads, 2 streams, batches x4." in (
         tw.Session(DIGITS, threads=2).explain()
     )
+
+
+def test_a_server_uses_lower_precision_only_within_its_tolerance():
+    # The stand-in for a quantised model gives other answers, which show which of the two ran.
+    model, call = adder(1), {"x": [0]}
+    remember(tw.Session(model), Choice("onnxruntime", 1, precision="int8"), 0.02, adder(2))
+    for tolerance, expected in ((None, 1), (0.01, 1), (0.02, 2)):
+        with serving(tw.load(model), tolerance=tolerance) as server, server.client() as client:
+            assert client.run(call)["y"].item() == expected
+
+
+@needs_openvino
+@pytest.mark.slow
+def test_bfloat16_is_tried_and_its_error_measured():
+    generator = np.random.default_rng(0)
+    proto = parse("(float[n, 256] x) => (float[n, 256] y) { y = MatMul(x, w) }")
+    weight = generator.standard_normal((256, 256), np.float32)
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    calls = [{"x": generator.standard_normal((64, 256), np.float32)}]
+    with tw.Session(proto, "openvino", threads=1) as session:
+        core = import_engine("openvino").Core()
+        if "BF16" not in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+            pytest.skip("this CPU has no bfloat16")
+        tuning = session.tune(calls, tolerance=1e-5, verbose=False)
+    (trial,) = (trial for trial in tuning.trials if "bfloat16" in trial.description)
+    assert 1e-4 < trial.error < 0.05 and trial.verdict.startswith("refused")

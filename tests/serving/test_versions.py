@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tensorwright as tw
+from tests.support import hub
 from tests.support.models import parse
 from tests.support.serving import WAYS, adder, publish, serving, wait_for
 
@@ -113,3 +114,11 @@ def test_a_replaced_file_is_served_and_a_missing_one_stays(tmp_path):
         assert answer(server) == [1, 1, 1]
         file.write_bytes(adder(22))
         wait_for(lambda: answer(server) == [22, 22, 22])
+
+
+@pytest.mark.slow
+def test_a_model_on_the_hub_is_served_under_its_files_name():
+    hub.download(hub.MINILM)
+    with serving(f"hf://{hub.MINILM}", name=None) as server, server.client("model") as client:
+        inputs = {name: [[1, 1]] for name in client.signature.inputs}
+        assert client.run(inputs)["last_hidden_state"].shape == (1, 2, 384)
