@@ -94,10 +94,13 @@ class Model:
 
     @cached_property
     def _fragment(self) -> Fragment:
+        from tensorwright._model.functions import inlined_copy
+        from tensorwright._model.protos import Skeleton
         from tensorwright._model.writing import taken_apart
         from tensorwright._primitives.opaque import Fragment
 
-        proto, weights = taken_apart(self._content)
+        has_functions = not isinstance(self._content, Skeleton) and self._content.functions
+        proto, weights = taken_apart(inlined_copy(self._ir) if has_functions else self._content)
         return Fragment(proto, weights, self._origins, proto.producer_name != marks.PRODUCER)
 
     @property

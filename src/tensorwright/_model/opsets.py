@@ -1,9 +1,8 @@
-"""Bringing a called model to the opset of the graph that it joins."""
+"""Bringing a model to another opset, such as that of the graph that calls it."""
 
 from collections.abc import Iterator
 
 import onnx
-import onnx.inliner
 import onnx.version_converter
 
 from tensorwright._errors import ModelError
@@ -14,12 +13,8 @@ _OLDEST = 7
 
 
 def imports_of(proto: onnx.ModelProto) -> dict[str, int]:
-    """The version of each domain that the model or one of its functions imports."""
-    entries = [
-        *(entry for part in proto.functions for entry in part.opset_import),
-        *proto.opset_import,
-    ]
-    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in entries}
+    """The version of each domain that the model imports."""
+    return {entry.domain: entry.version for entry in proto.opset_import}
 
 
 def nodes_of(proto: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
@@ -28,7 +23,7 @@ def nodes_of(proto: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
 
 
 def at_opset(fragment: Fragment, opset: int) -> onnx.ModelProto:
-    """The fragment's message at `opset`, without local functions."""
+    """The fragment's message at `opset`."""
     if opset not in fragment.at_opset:
         try:
             fragment.at_opset[opset] = _converted(fragment, opset)
@@ -44,23 +39,22 @@ def at_opset(fragment: Fragment, opset: int) -> onnx.ModelProto:
 def _converted(fragment: Fragment, opset: int) -> onnx.ModelProto:
     proto = Skeleton(fragment.proto, dict(fragment.weights)).with_weights_as_inputs()
     imports = imports_of(proto)
-    if proto.functions:
-        proto = onnx.inliner.inline_local_functions(proto)
-    del proto.opset_import[:]
-    proto.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in imports.items())
     source = imports.get("", opset)
     if source < _OLDEST:
         raise ModelError(f"It has opset {source}, and the oldest that can be called is {_OLDEST}.")
     for node in nodes_of(proto):
-        node.domain = "" if node.domain == "ai.onnx" else node.domain
         if (node.domain, node.op_type, imports.get(node.domain)) == (
             "ai.onnx.ml",
             "LabelEncoder",
             1,
         ):
             _to_category_mapper(node)
-    if source == opset:
-        return proto
+    return proto if source == opset else convert(proto, opset)
+
+
+def convert(proto: onnx.ModelProto, opset: int) -> onnx.ModelProto:
+    """ONNX's converter, with the meanings and the marks that it loses put back."""
+    source = imports_of(proto)[""]
     originals = {node.output[0]: node for node in nodes_of(proto) if node.output}
     converted = onnx.version_converter.convert_version(proto, opset)
     for graph in list(graphs_of(converted))[::-1]:  # Inner ones first, since nodes are copied.

@@ -1,9 +1,8 @@
-"""Between ONNX messages and onnx-ir, covering what onnx-ir leaves out: maps and sparse tensors."""
+"""Between ONNX messages and onnx-ir, covering what onnx-ir leaves out: maps."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -54,8 +53,7 @@ def stub(name: str, tensor: ir.TensorProtocol) -> onnx.TensorProto:
 def from_proto(proto: onnx.ModelProto) -> ir.Model:
     """Convert a message, which is changed on the way and must not be used again."""
     for graph in graphs_of(proto):
-        _densify(graph)
-        for declared in _types(graph):
+        for declared in types_of(graph):
             hide_maps(declared)
     return ir.serde.deserialize_model(proto)
 
@@ -94,7 +92,7 @@ def skeleton(model: ir.Model) -> Skeleton:
     proto = ir.serde.serialize_model(light)
     if MAP_DOMAIN.encode() in proto.SerializeToString():  # Far quicker than walking every value.
         for part in graphs_of(proto):
-            for declared in _types(part):
+            for declared in types_of(part):
                 reveal_maps(declared)
     return Skeleton(proto, weights)
 
@@ -110,26 +108,8 @@ def graphs_of(proto: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.Functio
                 pending.extend([attribute.g] if attribute.HasField("g") else attribute.graphs)
 
 
-def _types(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.TypeProto]:
+def types_of(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.TypeProto]:
+    """The types that a graph declares for its values."""
     yield from (value.type for value in graph.value_info)
     if isinstance(graph, onnx.GraphProto):
         yield from (value.type for value in (*graph.input, *graph.output))
-
-
-def _densify(graph: onnx.GraphProto | onnx.FunctionProto) -> None:
-    if isinstance(graph, onnx.GraphProto):
-        graph.initializer.extend(map(_dense, graph.sparse_initializer))
-        graph.ClearField("sparse_initializer")
-    for node in graph.node:
-        if node.op_type == "Constant" and node.attribute[0].HasField("sparse_tensor"):
-            dense = _dense(node.attribute[0].sparse_tensor)
-            node.attribute[0].CopyFrom(onnx.helper.make_attribute("value", dense))
-
-
-def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
-    values, indices = map(onnx.numpy_helper.to_array, (sparse.values, sparse.indices))
-    dense = np.full(sparse.dims, "" if values.dtype.hasobject else 0, values.dtype)
-    dense[tuple(indices.T) if indices.ndim == 2 else np.unravel_index(indices, dense.shape)] = (
-        values
-    )
-    return onnx.numpy_helper.from_array(dense, sparse.values.name)

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from tensorwright._errors import Error, ModelError, root_cause
 from tensorwright._model.boundary import read_notes, write_notes
 from tensorwright._model.framing import split_weights
+from tensorwright._model.normalizing import normalize_graphs, normalize_message
 from tensorwright._model.protos import from_proto
 from tensorwright._model.weights import ExternalData, Fetch, from_buffer
 
@@ -18,16 +19,15 @@ _IMPOSTORS = {
     b"pk\x03\x04": "a zip archive, such as a PyTorch or Keras file. Export it to ONNX first",
     b"\x89hdf": "an HDF5 file, such as a Keras model. Export it to ONNX first",
 }
-# Before this IR version, every initializer had to be listed as an input too.
-_FIRST_IR_WITH_DEFAULTS = 4
 
 
 def read(data: bytes, path: Path | None, fetch: Fetch | None = None) -> ir.Model:
     """Read a model as the rest of the library expects it, with its data files beside `path`."""
-    model = _checked_parse(data)
+    external = ExternalData(path, fetch)
+    model = _checked_parse(data, external)
     try:
-        ExternalData(path, fetch).attach(model)
-        _drop_constant_inputs(model)
+        external.attach(model)
+        normalize_graphs(model)
         _unzip_maps(model)
     except Error:
         raise
@@ -36,25 +36,28 @@ def read(data: bytes, path: Path | None, fetch: Fetch | None = None) -> ir.Model
     return model
 
 
-def _checked_parse(data: bytes) -> ir.Model:
-    """Read a serialised model whose large weights stay views of `data`. Nothing else is opened."""
+def _checked_parse(data: bytes, external: ExternalData) -> ir.Model:
+    """Read a serialised model whose large weights stay views of `data`."""
     if not data:
         raise ModelError("It is empty.")
     for start, what in _IMPOSTORS.items():
         if data[:64].lstrip().lower().startswith(start):
             raise ModelError(f"It is {what}.")
     try:
-        return _parse(data)
+        return _parse(data, external)
+    except ModelError:
+        raise
     except Exception as error:  # onnx-ir and protobuf raise many kinds on damaged bytes.
         raise ModelError(f"It is not a valid ONNX model: {root_cause(error)}") from error
 
 
-def _parse(data: bytes) -> ir.Model:
+def _parse(data: bytes, external: ExternalData) -> ir.Model:
     light, weights = split_weights(data)
     proto = onnx.ModelProto.FromString(light)
     if not proto.graph.output or not proto.opset_import:
         lack = "opset" if proto.graph.output else "graph with outputs"
         raise ValueError(f"it has no {lack}, so it is truncated or another kind of file")
+    normalize_message(proto, external)
     model = from_proto(proto)
     _check_text(model)
     for position, buffer in weights.items():
@@ -80,13 +83,6 @@ def _check_text(model: ir.Model) -> None:
     texts += [model.doc_string, *model.metadata_props, *model.metadata_props.values()]
     if any(isinstance(text, bytes) for text in texts):
         raise ValueError("a name in it is not UTF-8 text")
-
-
-def _drop_constant_inputs(model: ir.Model) -> None:
-    if model.ir_version < _FIRST_IR_WITH_DEFAULTS:
-        model.ir_version = _FIRST_IR_WITH_DEFAULTS
-        for value in [value for value in model.graph.inputs if value.const_value is not None]:
-            model.graph.inputs.remove(value)
 
 
 def _unzip_maps(model: ir.Model) -> None:

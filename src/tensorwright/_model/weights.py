@@ -65,9 +65,10 @@ class ExternalData:
 
     def attach(self, model: ir.Model) -> None:
         """Check every reference to external data, and replace it with a lazily read tensor."""
-        _replace_external(model, self._lazy)
+        _replace_external(model, self.lazy)
 
-    def _lazy(self, tensor: ir.ExternalTensor) -> ir.TensorProtocol:
+    def lazy(self, tensor: ir.ExternalTensor) -> ir.TensorProtocol:
+        """Check one reference, and give a tensor that reads it on demand."""
         location = os.fspath(tensor.location)
         if location not in self._files:
             self._files[location] = _DataFile(self._locate(location))

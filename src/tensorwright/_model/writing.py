@@ -36,12 +36,19 @@ class Serialization:
         self._proto, self._weights = parts.copied_proto(), parts.weights
         self._graph = self._proto.graph.SerializeToString(deterministic=True)
         self._proto.ClearField("graph")
-        self._head = self._proto.SerializeToString(deterministic=True)
+        # Fields go in their usual order, by which OpenVINO recognises a model.
+        head = onnx.ModelProto()
+        for field, value in self._proto.ListFields():
+            if field.number < MODEL_GRAPH:
+                setattr(head, field.name, value)
+                self._proto.ClearField(field.name)
+        self._head = head.SerializeToString()
+        self._tail = self._proto.SerializeToString(deterministic=True)
         self._prefixes = [_inline_prefix(*weight) for weight in self._weights.items()]
         weight_bytes = sum(tensor.nbytes for tensor in self._weights.values())
         self._graph_size = len(self._graph) + sum(map(len, self._prefixes)) + weight_bytes
         self._head_and_header = self._head + header(MODEL_GRAPH, self._graph_size)
-        self.size = len(self._head_and_header) + self._graph_size
+        self.size = len(self._head_and_header) + self._graph_size + len(self._tail)
 
     def chunks(self) -> Iterator[bytes | memoryview]:
         """The model as one message, whatever its size."""
@@ -50,6 +57,7 @@ class Serialization:
         for prefix, tensor in zip(self._prefixes, self._weights.values(), strict=True):
             yield prefix
             yield to_buffer(tensor)
+        yield self._tail
 
     def write(self, path: Path) -> None:
         """Write one file or, past protobuf's limit, the weights first and then the model."""
@@ -64,7 +72,7 @@ class Serialization:
         data_path = path.with_name(f"{path.name}.{content.hexdigest()[:12]}.data")
         graph = self._graph + _write_data(self._weights, data_path)
         with atomic_write(path) as file:
-            file.writelines([self._head, header(MODEL_GRAPH, len(graph)), graph])
+            file.writelines([self._head, header(MODEL_GRAPH, len(graph)), graph, self._tail])
 
 
 def to_bytes(model: ir.Model | Skeleton) -> bytes:

@@ -9,6 +9,7 @@ from tensorwright._errors import InputError, listing, no_such
 from tensorwright._runtime.runner import Arrays
 from tensorwright._tensor import Field
 from tensorwright._tensor.checking import check_inputs
+from tensorwright._tensor.incoming import is_plain
 
 _MOST_SHAPES_REMEMBERED = 4096
 
@@ -20,8 +21,7 @@ class InputChecker:
         self._fields = dict(fields)
         required = [field for field in fields.values() if not field.optional]
         self._required = [(field.name, field.dtype.numpy) for field in required]
-        # An object array's dtype says nothing about its content.
-        self._count = len(required) if all(field.dtype._bits for field in required) else -1
+        self._count = len(required) if all(is_plain(dtype) for _, dtype in self._required) else -1
         self._accepted: set[tuple[tuple[int, ...], ...]] = set()
 
     def check(self, inputs: Any) -> Arrays:

@@ -92,9 +92,16 @@ def _stack(rows: Sequence[Any], dtype: type[DataType]) -> tuple[type[DataType], 
     return dtype, np.stack(arrays)
 
 
+def is_plain(dtype: np.dtype[Any]) -> bool:
+    """Whether an array of this NumPy type is valid whatever it holds."""
+    return dtype.kind not in "Ob"
+
+
 def convert_array(array: Array, source: type[DataType], target: type[DataType]) -> Array:
     """Convert an array of type `source`: integers must fit, and floats only widen."""
     if source is target:
+        if array.dtype.kind == "b" and array.view(np.uint8).max(initial=0) > 1:
+            return np.asarray(array.view(np.uint8) != 0)  # Pillow's true is 255, and engines' is 1.
         return array.astype(target.numpy, copy=False)
     if source._kind == target._kind == "int" and not source.is_quantized:
         whole = array if array.dtype.kind in "iu" else array.astype(np.int8)

@@ -40,7 +40,7 @@ from tensorwright.dtypes._lookup import from_numpy
 T_co = TypeVar("T_co", bound=DataType, covariant=True)
 U = TypeVar("U", bound=DataType)
 
-_PLAIN_CODES = "?bBhHiIlLqQefd"
+_PLAIN_CODES = "bBhHiIlLqQefd"
 """NumPy's codes for the arrays that need no conversion."""
 
 TYPED_CLASSES: dict[type[DataType], type[Tensor[Any]]] = {}

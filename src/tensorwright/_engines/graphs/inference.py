@@ -5,7 +5,7 @@ from contextlib import suppress
 import onnx
 import onnx_ir as ir
 
-from tensorwright._engines.graphs.nodes import subgraphs
+from tensorwright._engines.graphs.nodes import subgraphs, walk
 from tensorwright._model.opaque_maps import hide_maps, reveal_maps
 
 _SMALL = 128
@@ -46,10 +46,42 @@ def outline(model: ir.Model) -> onnx.ModelProto:
 
 def infer_types(model: ir.Model) -> None:
     """Set the type and the shape of every value for which they can be known."""
+    _adopt(model.graph, _inferred(outline(model)))
+
+
+def forget_stale_shapes(model: ir.Model) -> None:
+    """Drop the declared sizes of computed values, if one fixes a size that an input leaves open.
+
+    That is what remains when a model's inputs are made dynamic by hand, and engines believe it.
+    """
+    declared = {v.name: v.shape for node in model.graph for v in node.outputs if v.uses()}
+    if not any(declared.values()):
+        return
     proto = outline(model)
+    dims = (dim for info in proto.graph.input for dim in info.type.tensor_type.shape.dim)
+    if not (open_dims := [dim for dim in dims if not dim.HasField("dim_value")]):
+        return
+    for number, dim in enumerate(open_dims):
+        dim.dim_param = dim.dim_param or f"open size {number}"
+    for info in (*proto.graph.value_info, *proto.graph.output):
+        if info.type.HasField("tensor_type"):
+            info.type.tensor_type.ClearField("shape")
+    names, graph = {dim.dim_param for dim in open_dims}, _inferred(proto)
+    if any(
+        dim.dim_param in names and isinstance(size, int)
+        for info in (*graph.value_info, *graph.output)
+        for dim, size in zip(
+            info.type.tensor_type.shape.dim, declared.get(info.name) or (), strict=False
+        )
+    ):
+        for value in (value for node in walk(model.graph) for value in node.outputs):
+            value.shape = value.shape and ir.Shape([None] * len(value.shape))
+
+
+def _inferred(proto: onnx.ModelProto) -> onnx.GraphProto:
     with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
-    _adopt(model.graph, proto.graph)
+    return proto.graph
 
 
 def _adopt(graph: ir.Graph, inferred: onnx.GraphProto) -> None:

@@ -17,6 +17,7 @@ _GPU_PROVIDERS = ("CUDAExecutionProvider", "MIGraphXExecutionProvider", "DmlExec
 _FAITHFUL_QUANTIZATION = {
     "session.x64quantprecision": "1",
     "session.qdq_matmulnbits_accuracy_level": "1",
+    "session.disable_double_qdq_remover": "1",
 }
 _FATAL_ONLY = 4
 

@@ -236,6 +236,8 @@ def _operand_refusal(node: ir.Node, rule: Rule) -> str | None:
             return "it cuts integer constants to 32 bits"
         if not rule.keeps_nan and not is_heavy(node) and _is_not_finite(node, position):
             return "it mishandles a constant that is NaN or infinite"
+        if not is_heavy(node) and _is_subnormal(value):
+            return "it takes subnormal constants for zero"
     if node.op_type in ("Constant", "ConstantOfShape"):
         fill = attribute(node, "value")
         content = constant(node.outputs[0]) if fill is None else fill.numpy()
@@ -251,6 +253,12 @@ def _is_not_finite(node: ir.Node, position: int) -> bool:
         return False
     open_bound = node.op_type == "Clip" and position > 0
     return bool(np.isnan(content).any() if open_bound else not np.isfinite(content).all())
+
+
+def _is_subnormal(value: ir.Value | None) -> bool:
+    """Whether the whole constant is. Trained weights often hold a few that count for nothing."""
+    content = constant(value) if value is not None and value.dtype == T.FLOAT else None
+    return content is not None and 0 < np.abs(content).max(initial=0) < np.finfo(np.float32).tiny
 
 
 def _too_wide(content: np.ndarray | None, value: ir.Value) -> bool:

@@ -13,6 +13,15 @@ FAULTS = {
     "Scan": "it scans only forwards along the first axis",
     "Scatter": "it has no such operator",
 }
+# It gives an earlier version of these the meaning that they have had since this opset.
+_FIRST_OPSETS = {
+    "BatchNormalization": 14,
+    "Hardmax": 13,
+    "LogSoftmax": 13,
+    "Resize": 11,
+    "RoiAlign": 16,
+    "Softmax": 13,
+}
 
 
 def refusal(node: ir.Node) -> str | None:
@@ -24,4 +33,6 @@ def refusal(node: ir.Node) -> str | None:
         return f"the standard does not define it on {type_names(node)} (attributes: {attributes})"
     if operator(node) == "ImageDecoder" and not find_spec("PIL"):
         return "it decodes images with Pillow; run `pip install pillow`"
+    if (node.version or 1) < (first := _FIRST_OPSETS.get(operator(node), 0)):
+        return f"it knows the operator only as of opset {first}"
     return FAULTS.get(operator(node))

@@ -12,7 +12,7 @@ from tensorwright._runtime.batching.batcher import Batcher
 from tensorwright._runtime.calls import InputChecker
 from tensorwright._runtime.runner import Arrays
 from tensorwright._tensor import Inputs
-from tensorwright._tensor.incoming import object_array
+from tensorwright._tensor.incoming import is_plain, object_array
 
 MOST_WINDOW_ROWS = 2048
 # Enough batches that sorting finds rows of nearly one length, and that every stream has some.
@@ -27,7 +27,7 @@ class Group:
         self.work = work
         self.positions: list[int] = []
         self._layout = [(name, array.dtype, array.shape) for name, array in first.items()]
-        self._plain = not any(array.dtype.hasobject for array in first.values())
+        self._plain = all(is_plain(array.dtype) for array in first.values())
         self._copies: dict[str, list[Any]] = {name: [] for name in first}
 
     def add(self, arrays: Arrays) -> None:

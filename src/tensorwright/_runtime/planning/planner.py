@@ -51,8 +51,8 @@ class _CompileFailed(Exception):
 
 
 def adapted(model: ir.Model, engines: Sequence[CheckedEngine]) -> ir.Model:
-    """Rewrite a prepared model, in place, for the native ones among `engines`."""
-    adapt(model, [engine for engine in engines if engine.name != _SLOW])
+    """Rewrite a prepared model, in place, for `engines`."""
+    adapt(model, engines)
     return model
 
 

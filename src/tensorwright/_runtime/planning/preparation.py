@@ -4,9 +4,8 @@ from functools import cache
 from typing import Any
 
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
-from tensorwright._engines.graphs.inference import infer_types
+from tensorwright._engines.graphs.inference import forget_stale_shapes, infer_types
 from tensorwright._engines.graphs.nodes import (
     NEWEST_OPSET,
     attribute,
@@ -18,7 +17,8 @@ from tensorwright._engines.graphs.nodes import (
 )
 from tensorwright._engines.graphs.types import pair
 from tensorwright._engines.native import import_engine
-from tensorwright._errors import ModelError, root_cause
+from tensorwright._errors import ModelError
+from tensorwright._model.functions import inlined_copy
 from tensorwright._primitives.lowering import OPSET
 
 _NEWEST_IR = 14
@@ -26,14 +26,7 @@ _NEWEST_IR = 14
 
 def prepare(model: ir.Model) -> ir.Model:
     """A copy that shares the tensors, with no functions, and every node named and typed."""
-    try:
-        prepared = model.clone()
-        if prepared.functions:
-            _inline(prepared)
-    except (RuntimeError, ValueError, ir.passes.PassError) as error:
-        raise ModelError(f"The model's graph is not valid: {root_cause(error)!s:.300}") from error
-    if "ai.onnx" in prepared.opset_imports:
-        prepared.opset_imports[""] = prepared.opset_imports.pop("ai.onnx")
+    prepared = inlined_copy(model)
     if prepared.opset_imports.setdefault("", OPSET) > NEWEST_OPSET:
         raise ModelError(
             f"The model uses opset {prepared.opset_imports['']}, and the installed onnx package "
@@ -43,6 +36,7 @@ def prepare(model: ir.Model) -> ir.Model:
     _store_constants(prepared.graph)
     _drop_unused(prepared.graph)
     label(prepared)
+    forget_stale_shapes(prepared)
     infer_types(prepared)
     for node in walk(prepared.graph):
         if any(value.type is None for value in node.outputs):
@@ -58,15 +52,6 @@ def label(model: ir.Model) -> None:
         if not node.name or node.name in taken:
             node.name = f"{node.name or node.op_type}~{position}n"
         taken.add(node.name)
-
-
-def _inline(model: ir.Model) -> None:
-    for function in model.functions.values():
-        # The standard has a function's operators mean the same in its opsets as in the model's.
-        for domain, version in function.opset_imports.items():
-            function.opset_imports[domain] = model.opset_imports.setdefault(domain, version)
-    InlinePass()(model)
-    model.functions.clear()
 
 
 def _store_constants(graph: ir.Graph) -> None:

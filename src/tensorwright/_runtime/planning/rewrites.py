@@ -5,7 +5,6 @@ from typing import Any
 
 import onnx
 import onnx.inliner
-import onnx.version_converter
 import onnx_ir as ir
 
 from tensorwright._engines.graphs.editing import Editor
@@ -23,6 +22,7 @@ from tensorwright._engines.graphs.nodes import (
     words,
 )
 from tensorwright._engines.graphs.types import INTEGERS, T, is_legal, tensor_type
+from tensorwright._model.opsets import convert
 from tensorwright._runtime.planning.preparation import label
 
 _OLDEST_TARGET = 11
@@ -52,7 +52,7 @@ def converted(model: ir.Model, node: ir.Node, opset: int) -> ir.Model | None:
     """The node in another opset, if ONNX's converter can keep its meaning."""
     if node.domain or subgraphs(node):
         return None
-    return _through(model, node, lambda proto: onnx.version_converter.convert_version(proto, opset))
+    return _through(model, node, lambda proto: convert(proto, opset))
 
 
 def expanded(model: ir.Model, node: ir.Node) -> ir.Model | None:
