@@ -18,7 +18,7 @@ _INCIDENTAL = frozenset({"doc_string", "producer_version", "value_info"})
 
 def digest(model: ir.Model) -> str:
     """A hash of everything that bears on the model's results."""
-    proto = taken_apart(model).copied_proto()
+    proto = taken_apart(model).proto
     proto.graph.ClearField("initializer")
     hashed = hashlib.sha256(" ".join(_words(proto)).encode())
     for name, value in sorted(model.graph.initializers.items()):

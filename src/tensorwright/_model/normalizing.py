@@ -31,16 +31,20 @@ def normalize_graphs(model: ir.Model) -> None:
             for value in [value for value in graph.inputs if value.const_value is not None]:
                 graph.inputs.remove(value)
     if any(body.initializers for body in bodies):
-        taken = _names(model.graph)
-        everywhere = taken.union(*map(_names, bodies))
-        for body in bodies:
-            for name, value in list(body.initializers.items()):
-                if name in taken:
-                    while name in everywhere:
-                        name += "_"
-                    value.name = name
-                    everywhere.add(name)
-            taken |= _names(body)
+        _rename_shadowing_initializers(model.graph, bodies)
+
+
+def _rename_shadowing_initializers(main: ir.Graph, bodies: list[ir.Graph]) -> None:
+    taken = _names(main)
+    everywhere = taken.union(*map(_names, bodies))
+    for body in bodies:
+        for name in [name for name in body.initializers if name in taken]:
+            fresh = name
+            while fresh in everywhere:
+                fresh += "_"
+            body.initializers[name].name = fresh
+            everywhere.add(fresh)
+        taken |= _names(body)
 
 
 def _names(graph: ir.Graph) -> set[str | None]:

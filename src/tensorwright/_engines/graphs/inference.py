@@ -55,12 +55,12 @@ def forget_stale_shapes(model: ir.Model) -> None:
     That is what remains when a model's inputs are made dynamic by hand, and engines believe it.
     """
     declared = {v.name: v.shape for node in model.graph for v in node.outputs if v.uses()}
-    if not any(declared.values()):
+    has_open_size = any(value.shape and value.shape.is_dynamic() for value in model.graph.inputs)
+    if not (has_open_size and any(declared.values())):
         return
     proto = outline(model)
     dims = (dim for info in proto.graph.input for dim in info.type.tensor_type.shape.dim)
-    if not (open_dims := [dim for dim in dims if not dim.HasField("dim_value")]):
-        return
+    open_dims = [dim for dim in dims if not dim.HasField("dim_value")]
     for number, dim in enumerate(open_dims):
         dim.dim_param = dim.dim_param or f"open size {number}"
     for info in (*proto.graph.value_info, *proto.graph.output):

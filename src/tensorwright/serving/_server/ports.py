@@ -4,6 +4,7 @@ import os
 import socket
 import ssl
 import sys
+from contextlib import ExitStack
 from typing import Self
 
 from tensorwright._errors import InputError
@@ -19,14 +20,13 @@ class Ports:
         if options.workers > 1 and sys.platform != "linux":
             raise InputError("Several workers need Linux, which can share a gRPC port among them.")
         self.http = _bound(options.host, options.http_port, "HTTP")
-        self._reservations: list[socket.socket] = []
-        try:
-            self._reservations.append(_bound(options.host, options.grpc_port, "gRPC"))
-            self._reservations += _claim(self._reservations[0])
-        except InputError:
-            self.close()
-            raise
-        http_address, self.grpc_address = _address(self.http), _address(self._reservations[0])
+        with ExitStack() as on_failure:
+            on_failure.enter_context(self.http)
+            self._reservation = _bound(options.host, options.grpc_port, "gRPC")
+            on_failure.enter_context(self._reservation)
+            self._claim = _claim(self._reservation)
+            on_failure.pop_all()
+        http_address, self.grpc_address = _address(self.http), _address(self._reservation)
         secure = "s" if options.tls_cert else ""
         self.http_url = f"http{secure}://{http_address}"
         self.grpc_url = f"grpc{secure}://{self.grpc_address}"
@@ -36,8 +36,7 @@ class Ports:
 
     def announce(self) -> None:
         """Say where the server is, now that it answers."""
-        while self._reservations[1:]:  # Listening now keeps others off the port.
-            self._reservations.pop().close()
+        self._release_claim()  # Listening now keeps others off the port.
         log("listening", http=self.http_url, grpc=self.grpc_url)
 
     def open(self) -> None:
@@ -54,8 +53,13 @@ class Ports:
         self._release()
 
     def _release(self) -> None:
-        while self._reservations:
-            self._reservations.pop().close()
+        self._reservation.close()
+        self._release_claim()
+
+    def _release_claim(self) -> None:
+        if self._claim:
+            self._claim.close()
+            self._claim = None  # A closed socket cannot be sent to a worker that is restarted.
 
     def __enter__(self) -> Self:
         return self
@@ -81,10 +85,10 @@ def _bound(host: str, port: int, purpose: str) -> socket.socket:
     return bound
 
 
-def _claim(bound: socket.socket) -> list[socket.socket]:
+def _claim(bound: socket.socket) -> socket.socket | None:
     """Keep a second server off a gRPC port while this one loads. Linux would let them share it."""
     if sys.platform != "linux":
-        return []
+        return None
     claim = socket.socket(socket.AF_UNIX)
     try:
         claim.bind(f"\0tensorwright {_address(bound)}")  # A name with no file, gone when closed.
@@ -93,7 +97,7 @@ def _claim(bound: socket.socket) -> list[socket.socket]:
         raise InputError(
             f"Cannot listen for gRPC on {_address(bound)}: {error.strerror}."
         ) from None
-    return [claim]
+    return claim
 
 
 def _address(bound: socket.socket) -> str:
