@@ -4,7 +4,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 from tensorwright import dtypes
-from tensorwright._errors import (
+from tensorwright._base.errors import (
     ClosedError,
     DecodeError,
     DTypeError,
@@ -15,13 +15,14 @@ from tensorwright._errors import (
     ShapeError,
     TimeoutError,
 )
-from tensorwright._model import Model, load
-from tensorwright._runtime.part import Part
+from tensorwright._base.shape import Shape
+from tensorwright._model import Model
+from tensorwright._planning.part import Part
 from tensorwright._runtime.scope import Scope
 from tensorwright._runtime.session import Session
 from tensorwright._runtime.task import Task
 from tensorwright._runtime.tuning.report import Trial, Tuning
-from tensorwright._shape import Shape
+from tensorwright._sources import load
 from tensorwright._tensor import Field, Signature, Tensor, tensor
 from tensorwright._tensor.typed import (
     BFloat16Tensor,

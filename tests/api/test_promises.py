@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import tensorwright as tw
-from tensorwright._model.digest import digest
+from tensorwright._onnx.digest import digest
 from tests.support import surface
 from tests.support.models import parse
 

@@ -12,7 +12,7 @@ import onnx
 import pytest
 
 import tensorwright as tw
-from tensorwright._model import writing
+from tensorwright._onnx import writing
 from tests.support import hub
 from tests.support.engines import NATIVE_ENGINES
 from tests.support.models import DIGITS, NEGATE, parse

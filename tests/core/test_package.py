@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tensorwright._extras import require
+from tensorwright._base.extras import require
 from tests.support.models import DIGITS
 
 SWITCHES = ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT")

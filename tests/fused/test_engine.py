@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tensorwright as tw
-from tensorwright._engines.cancellation import Cancellation
+from tensorwright._base.cancellation import Cancellation
 from tensorwright._engines.fused.codegen import jit
 from tensorwright._engines.fused.codegen.loops import assemble
 from tensorwright._engines.fused.expressions import FLOAT32, Buffer, Load, Loop

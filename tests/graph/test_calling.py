@@ -7,7 +7,7 @@ import pytest
 
 import tensorwright as tw
 from tensorwright import Float32, Output
-from tensorwright._model import writing
+from tensorwright._onnx import writing
 from tests.support.models import parse
 from tests.support.oracle import Plain, assert_same
 

@@ -7,7 +7,7 @@ import pytest
 
 import tensorwright as tw
 from tensorwright._engines.protocol import Settings
-from tensorwright._runtime.planning import compile_program
+from tensorwright._planning.compiling import compile_program
 from tests.support import hub
 from tests.support.conformance import tuned_to_openvino
 from tests.support.engines import needs_openvino

@@ -9,7 +9,7 @@ from onnx import helper
 
 import tensorwright as tw
 from tensorwright._engines.protocol import Settings
-from tensorwright._runtime.planning import compile_program
+from tensorwright._planning.compiling import compile_program
 from tests.support.conformance import tuned_to_openvino
 from tests.support.engines import NATIVE_ENGINES, needs_openvino
 from tests.support.models import parse

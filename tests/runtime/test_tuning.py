@@ -8,11 +8,11 @@ import onnx
 import pytest
 
 import tensorwright as tw
-from tensorwright._engines.native import import_engine
+from tensorwright._base.extras import import_engine
 from tensorwright._runtime.agreement import deviation, first_disagreement
 from tensorwright._runtime.choice import Choice
 from tensorwright._runtime.tuning import cache
-from tensorwright._runtime.tuning.rewrites import Rewrites
+from tensorwright._runtime.tuning.variants import Rewrites
 from tests.support import hub
 from tests.support.engines import needs_openvino
 from tests.support.models import DIGITS, parse
@@ -37,7 +37,7 @@ def is_tuned(model, **options):
 
 def remember(session, choice, error=0.0, rewritten=None, goal="latency"):
     lossy = choice.precision != "exact"
-    session._deployment.cache.remember(goal, choice, error, rewritten, lossy=lossy)
+    session._programs.cache.remember(goal, choice, error, rewritten, lossy=lossy)
 
 
 @needs_openvino
@@ -120,7 +120,7 @@ def test_concurrent_writers_leave_one_whole_entry(folder):
 
     def write_and_read(threads):
         remember(session, Choice("onnxruntime", threads))
-        return session._deployment.cache.recall(None)["latency"].choice.threads
+        return session._programs.cache.recall(None)["latency"].choice.threads
 
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(write_and_read, [1, 2] * 50)) <= {1, 2}

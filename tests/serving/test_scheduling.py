@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import tensorwright as tw
+from tensorwright._onnx.cost import has_steady_cost
 from tensorwright.serving._core import servable
-from tensorwright.serving._core.steadiness import has_steady_cost
 from tests.support.models import parse
 from tests.support.serving import serving, wait_for
 
@@ -182,7 +182,8 @@ def test_only_a_quick_call_skips_the_queue(digits, monkeypatch):
     ],
 )
 def test_a_model_whose_work_depends_on_values_is_never_known_to_be_quick(graph, steady):
-    assert has_steady_cost(tw.load(parse(graph))) is steady
+    model = tw.load(parse(graph))
+    assert has_steady_cost(model._ir, model.signature) is steady
 
 
 def test_a_function_may_refill_one_buffer():

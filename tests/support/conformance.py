@@ -15,8 +15,9 @@ import onnx
 from onnx import numpy_helper
 
 import tensorwright as tw
-from tensorwright._runtime import compiled, planning
-from tensorwright._runtime.planning import fusion
+from tensorwright._planning import compiling as planning
+from tensorwright._planning import fusion
+from tensorwright._runtime import compiled
 from tests.support.isolation import CRASH, run_isolated
 
 PASS, ROUNDING, WRONG, REFUSED = "pass", "rounding", "wrong", "refused"

@@ -12,9 +12,9 @@ import tensorwright as tw
 from tensorwright._engines.fused import FusedEngine, refusal
 from tensorwright._engines.fused.codegen import jit
 from tensorwright._engines.protocol import Settings
-from tensorwright._runtime.planning import fusion
-from tensorwright._runtime.planning.fusion.regions import candidates, stages
-from tensorwright._runtime.planning.program import Region
+from tensorwright._planning import fusion
+from tensorwright._planning.fusion.regions import candidates, stages
+from tensorwright._planning.program import Region
 
 BOOL = np.dtype(bool)
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]

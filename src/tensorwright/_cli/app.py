@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
+from tensorwright._base.errors import Error
 from tensorwright._cli import commands
 from tensorwright._cli.terminal import report_error
-from tensorwright._errors import Error
 
 
 def _show_version(wanted: bool) -> None:

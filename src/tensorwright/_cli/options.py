@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tensorwright._errors import InputError
+from tensorwright._base.errors import InputError
 from tensorwright._tensor import Signature
 from tensorwright.dtypes import String
 

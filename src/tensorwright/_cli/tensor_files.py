@@ -11,8 +11,8 @@ from typing import IO, Annotated, Any, cast
 import numpy as np
 import typer
 
+from tensorwright._base.errors import DecodeError, DTypeError, InputError, listing, suggestion
 from tensorwright._cli.options import assignments
-from tensorwright._errors import DecodeError, DTypeError, InputError, listing, suggestion
 from tensorwright._tensor import Field, Tensor, tensor
 from tensorwright._tensor.incoming import Array
 from tensorwright._wire import FORMATS, DecodeLimits, Encoding, FormatName

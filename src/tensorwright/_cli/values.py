@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from tensorwright._base.errors import DecodeError, Error, InputError, listing, with_context
+from tensorwright._base.files import atomic_write
 from tensorwright._cli import tensor_files
-from tensorwright._errors import DecodeError, Error, InputError, listing, with_context
-from tensorwright._files import atomic_write
 from tensorwright._tensor import Field, Signature, Tensor
 from tensorwright._tensor.json_reader import JsonReader, parse_json
 from tensorwright._tensor.tensor import from_record

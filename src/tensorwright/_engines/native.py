@@ -1,32 +1,13 @@
 """What the native engines share: importing them quietly, naming devices, and raw bytes."""
 
-import importlib
-import os
 import re
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from tensorwright._errors import ModelError
-from tensorwright._model.weights import from_buffer, to_buffer
+from tensorwright._base.errors import ModelError
+from tensorwright._onnx.weights import from_buffer, to_buffer
 from tensorwright._tensor.incoming import Array
-
-_TELEMETRY_SWITCHES = ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT")
-
-
-def import_engine(name: str) -> Any:
-    """Import an engine's module with its telemetry off, unless the user chose otherwise."""
-    for variable in _TELEMETRY_SWITCHES:
-        os.environ.setdefault(variable, "1")
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        package = name.partition(".")[0]
-        raise ModelError(
-            f"The {package} engine is not installed ({error}). Run `pip install {package}`, "
-            'or use engine="auto" where it has no wheel.'
-        ) from error
 
 
 def parse_device(device: str) -> tuple[str, int | None]:

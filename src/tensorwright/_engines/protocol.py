@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-    from tensorwright._engines.cancellation import Cancellation
+    from tensorwright._base.cancellation import Cancellation
 
 Feeds: TypeAlias = dict[str, Any]
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from tensorwright._errors import ClosedError, InputError, suggestion
+from tensorwright._base.errors import ClosedError, InputError, suggestion
 from tensorwright._graph.scopes import NameScope, current_name_scope
 
 if TYPE_CHECKING:
@@ -147,7 +147,7 @@ def outermost(graph: Graph) -> Graph:
     return next((g for g in reversed(_open_graphs.get()) if g._role != "body"), graph)
 
 
-def home(operands: Sequence[Output[Any]]) -> Graph:
+def graph_for(operands: Sequence[Output[Any]]) -> Graph:
     """The graph that an op with these operands joins."""
     opened = _open_graphs.get()
     target = opened[-1] if opened else None

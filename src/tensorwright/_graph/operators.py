@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, overload
 
-from tensorwright._errors import DTypeError
+from tensorwright._base.errors import DTypeError
 from tensorwright._graph.kinds import (
     Bits,
     BoolData,

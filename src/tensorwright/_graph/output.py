@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from tensorwright._errors import DTypeError, Error, InputError, ShapeError, with_context
+from tensorwright._base.errors import DTypeError, Error, InputError, ShapeError, with_context
+from tensorwright._base.shape import Shape, ShapeLike
 from tensorwright._graph.casts import Casts
-from tensorwright._graph.graph import Graph, home, outermost
+from tensorwright._graph.graph import Graph, graph_for, outermost
 from tensorwright._graph.kinds import Bits, Has, IntData, T, U
 from tensorwright._graph.op import Input, Op
 from tensorwright._graph.operators import unrestricted
@@ -20,7 +21,6 @@ from tensorwright._primitives.indexing import OPERAND, Bound, Index, Item, Span
 from tensorwright._primitives.movement import Transpose
 from tensorwright._primitives.primitive import Constant, Primitive
 from tensorwright._primitives.spec import Spec, whole
-from tensorwright._shape import Shape, ShapeLike
 from tensorwright._tensor import Tensor, tensor
 from tensorwright.dtypes import DataType, Int64, ReducibleDataType
 
@@ -173,7 +173,7 @@ class Output(Casts[T]):
             self._other_readers = [weakref.ref(op)]
 
     def _combine(self, primitive: Primitive, *operands: object) -> Output[Any]:
-        return apply(primitive, *alike(primitive.name, operands))
+        return apply(primitive, *as_operands(primitive.name, operands))
 
     def slice(self: Has[ReducibleDataType], *indexers: Indexer) -> Output[T]:
         """`x[indexers]`."""
@@ -193,7 +193,7 @@ def build(
         results = primitive.results(specs)
     except Error as error:
         raise with_context(call_text(primitive.name, specs), error) from None
-    op = Op(graph or home(operands), primitive, tuple(operands))
+    op = Op(graph or graph_for(operands), primitive, tuple(operands))
     op._outputs = tuple([Output(op, index, spec) for index, spec in enumerate(results)])
     op._graph._add(op, name or primitive.name)
     for operand in operands:
@@ -227,19 +227,19 @@ def _number(number: float, signed_zero: str, dtype: type[DataType] | None) -> Co
     return Constant(Spec(converted.dtype, (), converted._array))
 
 
-def beside(neighbour: Output[Any], data: object, dtype: type[DataType] | None) -> Output[Any]:
+def as_operand(neighbour: Output[Any], data: object, dtype: type[DataType] | None) -> Output[Any]:
     """`data` if it is an output, or else a constant in the graph where `neighbour` is used."""
     if isinstance(data, Output):
         return data
-    return build(constant_of(data, dtype), graph=home([neighbour]))[0]
+    return build(constant_of(data, dtype), graph=graph_for([neighbour]))[0]
 
 
-def alike(name: str, operands: Sequence[object]) -> list[Output[Any]]:
+def as_operands(name: str, operands: Sequence[object]) -> list[Output[Any]]:
     """The operands as outputs. Host data takes the type of the first that is one already."""
     for first in operands:
         if isinstance(first, Output):
             try:
-                return [beside(first, operand, first._spec.dtype) for operand in operands]
+                return [as_operand(first, operand, first._spec.dtype) for operand in operands]
             except (DTypeError, InputError, ShapeError) as error:
                 shown = (x._spec if isinstance(x, Output) else f"{x!r:.40}" for x in operands)
                 raise with_context(f"{name}({', '.join(map(str, shown))})", error) from None
@@ -260,7 +260,7 @@ def _item(item: Any, operands: list[Output[Any]]) -> Item:
         return item
     if not isinstance(item, slice):
         is_empty_list = isinstance(item, list | tuple) and not np.size(item)
-        operands.append(beside(operands[0], item, Int64 if is_empty_list else None))
+        operands.append(as_operand(operands[0], item, Int64 if is_empty_list else None))
         return OPERAND
     step = 1 if item.step is None else whole(item.step, "A slice's step")
     if step == 0:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from tensorwright._errors import DTypeError, ShapeError
+from tensorwright._base.errors import DTypeError, ShapeError
 from tensorwright._graph.kinds import CastableT, T
 from tensorwright._graph.op import Input, Op
-from tensorwright._graph.output import Output, apply, beside
+from tensorwright._graph.output import Output, apply, as_operand
 from tensorwright._graph.output_like import OutputLike
 from tensorwright._primitives.indexing import Scatter
 from tensorwright._primitives.movement import Check, Concat, Expand, Range, Reshape, ShapeOf
@@ -91,7 +91,7 @@ class OutputIndexedSlices(_Partial[T]):
             raise ShapeError(f"{self.name} has no dense_shape, so its number of rows is unknown.")
         rows = self.dense_shape.as_untyped().cast(Int64)[:1]
         shape = apply(Concat(0), rows, apply(ShapeOf(), self.values)[1:])
-        zeros = apply(Expand(), beside(self.values, self.dtype.zero, self.dtype), shape)
+        zeros = apply(Expand(), as_operand(self.values, self.dtype.zero, self.dtype), shape)
         combine = "add" if self.dtype.is_numeric and not self.dtype.is_quantized else "replace"
         return apply(Scatter(combine), zeros, self.values, self.indices)
 
@@ -105,7 +105,7 @@ def every_row(x: Output[T], optimize: bool) -> OutputIndexedSlices[T]:
     if not x.rank:
         raise ShapeError(f"Slices need a known rank of 1 or more; got {x!r}.")
     is_known = optimize and x.shape.is_fully_defined
-    shape = beside(x, list(x.shape), Int64) if is_known else apply(ShapeOf(), x)
+    shape = as_operand(x, list(x.shape), Int64) if is_known else apply(ShapeOf(), x)
     return OutputIndexedSlices(apply(Range(), shape[0]), x, shape)
 
 
@@ -152,9 +152,9 @@ class SparseOutput(_Partial[T]):
         rank = self._rank()
         if not isinstance(rank, int) or not rank:
             raise ShapeError(f"{self.name} needs a known rank of 1 or more. Use set_shape().")
-        shape = apply(Reshape(), self.dense_shape, beside(self.values, [rank], Int64))
+        shape = apply(Reshape(), self.dense_shape, as_operand(self.values, [rank], Int64))
         fill = self.dtype.zero if default_value is None else default_value
-        dense = apply(Expand(), beside(self.values, fill, self.dtype), shape)
+        dense = apply(Expand(), as_operand(self.values, fill, self.dtype), shape)
         indices = apply(Check("a sparse index is negative"), self.indices, self.indices < 0)
         indices.set_shape([None, rank])
         if validate_indices:

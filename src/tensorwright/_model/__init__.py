@@ -1,9 +1,8 @@
-"""Models: loading, saving, calling and tracing.
+"""Models: saving, calling and tracing.
 
 A module that imports onnx or the graph layers is itself imported on first use only.
 """
 
-from tensorwright._model.loading import Source, load
 from tensorwright._model.model import Model
 
-__all__ = ["Model", "Source", "load"]
+__all__ = ["Model"]

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorwright._errors import (
+from tensorwright._base.errors import (
     DTypeError,
     Error,
     ShapeError,
     with_context,
 )
+from tensorwright._base.shape import Dim
 from tensorwright._graph import Output
-from tensorwright._graph.graph import NamePool, home, outermost
+from tensorwright._graph.graph import NamePool, graph_for, outermost
 from tensorwright._graph.output import build
+from tensorwright._onnx.fragment import Fragment
 from tensorwright._ops.arguments import as_output, checked
 from tensorwright._ops.creation import shape
 from tensorwright._ops.manipulation import reshape
-from tensorwright._ops.type_protos import spec_of
-from tensorwright._primitives.opaque import Call, Fragment
+from tensorwright._primitives.declarations import spec_of
+from tensorwright._primitives.opaque import Call
 from tensorwright._primitives.spec import agree
-from tensorwright._shape import Dim
 from tensorwright._tensor import Field, Inputs, Signature
 from tensorwright._tensor.checking import name_inputs
 from tensorwright.dtypes import Int64, Variant
@@ -35,7 +36,7 @@ def call(signature: Signature, fragment: Fragment, inputs: Inputs) -> dict[str, 
             operands.append(_operand(signature.inputs[name], value, sizes))
         except Error as error:
             raise with_context(f"The model's input {signature.inputs[name]}", error) from None
-    graph = home(operands)
+    graph = graph_for(operands)
     taken = outermost(graph)._dim_names
     pool = NamePool([*taken, *(dim for dim in sizes.values() if isinstance(dim, str))])
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from tensorwright._errors import DTypeError, InputError
-from tensorwright._model import marks
-from tensorwright._model.boundary import METADATA_KEY
+from tensorwright._base.errors import DTypeError, InputError
 from tensorwright._model.notebook import signature_table
+from tensorwright._onnx import marks
+from tensorwright._onnx.metadata import METADATA_KEY
 from tensorwright._tensor import Inputs, Signature
 from tensorwright.dtypes import DataType
 
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
     from tensorwright._graph import Output
-    from tensorwright._model.protos import Skeleton
-    from tensorwright._primitives.opaque import Fragment
+    from tensorwright._onnx.fragment import Fragment
+    from tensorwright._onnx.protos import Skeleton
 
 
 class Model:
@@ -32,8 +32,8 @@ class Model:
     ) -> None:
         import onnx_ir as ir
 
-        from tensorwright._model.describe import signature_of
-        from tensorwright._model.protos import Skeleton
+        from tensorwright._onnx.protos import Skeleton
+        from tensorwright._onnx.signature import signature_of
 
         if not isinstance(_content, ir.Model | Skeleton):
             raise InputError("Make a model with tw.load(source), tw.trace or Model.from_outputs.")
@@ -72,7 +72,7 @@ class Model:
         metadata: Mapping[str, str] | None,
         opset: int | None,
     ) -> Model:
-        from tensorwright._model.export import export
+        from tensorwright._convert.exporting.export import export
 
         return cls(*export(inputs, outputs, metadata or {}, opset))
 
@@ -88,16 +88,16 @@ class Model:
     @cached_property
     def _ir(self) -> ir.Model:
         """The model in onnx-ir. An exported one that is only saved never pays for this."""
-        from tensorwright._model.protos import Skeleton
+        from tensorwright._onnx.protos import Skeleton
 
         return self._content.to_ir() if isinstance(self._content, Skeleton) else self._content
 
     @cached_property
     def _fragment(self) -> Fragment:
-        from tensorwright._model.functions import inlined_copy
-        from tensorwright._model.protos import Skeleton
-        from tensorwright._model.writing import taken_apart
-        from tensorwright._primitives.opaque import Fragment
+        from tensorwright._onnx.fragment import Fragment
+        from tensorwright._onnx.inlining import inlined_copy
+        from tensorwright._onnx.protos import Skeleton
+        from tensorwright._onnx.writing import taken_apart
 
         has_functions = not isinstance(self._content, Skeleton) and self._content.functions
         proto, weights = taken_apart(inlined_copy(self._ir) if has_functions else self._content)
@@ -111,27 +111,22 @@ class Model:
     @property
     def metadata(self) -> Mapping[str, str]:
         """The text that the model's author stored in it."""
-        from tensorwright._model.describe import metadata_of
+        from tensorwright._onnx.signature import metadata_of
 
         stored = metadata_of(self._content)
         return MappingProxyType({key: stored[key] for key in stored if key != METADATA_KEY})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write standard ONNX, atomically. Over 2 GB, the weights go in a data file beside it."""
-        from tensorwright._model.writing import save
+        from tensorwright._onnx.writing import save
 
         save(self._content, Path(path))
 
     def to_bytes(self) -> bytes:
         """The model as one ONNX message. Raises `ModelError` over 2 GB, protobuf's limit."""
-        from tensorwright._model.writing import to_bytes
+        from tensorwright._onnx.writing import to_bytes
 
         return to_bytes(self._content)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from tensorwright._model.loading import load
-
-        return load, (self.to_bytes(),)
 
     def __repr__(self) -> str:
         return repr(self._signature).replace("<Signature", "<Model", 1)

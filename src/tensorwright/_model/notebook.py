@@ -2,7 +2,7 @@
 
 from html import escape
 
-from tensorwright._errors import listing
+from tensorwright._base.errors import listing
 from tensorwright._tensor import Field, Signature
 
 

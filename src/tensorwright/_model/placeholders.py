@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tensorwright._errors import ClosedError, DTypeError, InputError
+from tensorwright._base.errors import ClosedError, DTypeError, InputError
 from tensorwright._graph import Output
 from tensorwright._graph.graph import NamePool
 from tensorwright._graph.op import needed_ops

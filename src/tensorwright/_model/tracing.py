@@ -9,12 +9,12 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tensorwright._errors import DTypeError, InputError, listing, suggestion
+from tensorwright._base.errors import DTypeError, InputError, listing, suggestion
+from tensorwright._base.shape import ShapeLike
 from tensorwright._graph import Graph, Output
 from tensorwright._model.model import Model
 from tensorwright._model.placeholders import placeholders_of
 from tensorwright._ops.creation import placeholder
-from tensorwright._shape import ShapeLike
 from tensorwright.dtypes import DataType
 from tensorwright.dtypes._lookup import ALL_TYPES
 

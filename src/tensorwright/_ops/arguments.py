@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorwright._errors import DTypeError, Error, ShapeError, with_context
-from tensorwright._graph.output import Output, alike, apply, build, call_text, constant_of
+from tensorwright._base.errors import DTypeError, Error, ShapeError, with_context
+from tensorwright._base.shape import Shape
+from tensorwright._graph.output import Output, apply, as_operands, build, call_text, constant_of
 from tensorwright._primitives.movement import Check, Concat, ShapeOf
 from tensorwright._primitives.primitive import Primitive
 from tensorwright._primitives.spec import ELEMENTS, Accepts, Dims, agree, axes_of, whole
-from tensorwright._shape import Shape
 from tensorwright.dtypes import Boolean, DataType, Int64
 
 Size: TypeAlias = int | np.integer[Any] | Output[Int64]
@@ -25,7 +25,7 @@ Axes: TypeAlias = int | Sequence[int]
 def arguments_of(name: str, *operands: Output[Any], accepts: Accepts = ELEMENTS) -> Iterator[None]:
     """Check that the operands have one accepted type, and name the call in the block's errors."""
     for group in [[operand] for operand in operands] or [[]]:
-        alike(name, group)  # Refuses what is not an output.
+        as_operands(name, group)  # Refuses what is not an output.
     specs = [operand._spec for operand in operands]
     try:
         accepts.check(*specs)
@@ -36,7 +36,7 @@ def arguments_of(name: str, *operands: Output[Any], accepts: Accepts = ELEMENTS)
 
 def combine(primitive: Primitive, *operands: object) -> Output[Any]:
     """Build an op whose operands have one type, which host data among them takes."""
-    return apply(primitive, *alike(primitive.name, operands))
+    return apply(primitive, *as_operands(primitive.name, operands))
 
 
 def as_output(data: object, dtype: type[DataType] | None = None) -> Output[Any]:

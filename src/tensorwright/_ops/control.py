@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar, overload
 
-from tensorwright._errors import DTypeError, ShapeError
+from tensorwright._base.errors import DTypeError, ShapeError
 from tensorwright._graph.graph import Graph, new_graph
 from tensorwright._graph.kinds import T
 from tensorwright._graph.op import needed_ops

@@ -8,8 +8,9 @@ from __future__ import annotations
 import re
 from typing import Any, Literal, overload
 
-from tensorwright._errors import DTypeError, InputError
-from tensorwright._graph.graph import home
+from tensorwright._base.errors import DTypeError, InputError
+from tensorwright._base.shape import Shape, ShapeLike
+from tensorwright._graph.graph import graph_for
 from tensorwright._graph.kinds import (
     CastableT,
     ComplexData,
@@ -23,7 +24,14 @@ from tensorwright._graph.kinds import (
     TextData,
     TruthT,
 )
-from tensorwright._graph.output import Output, alike, apply, build, constant_of, note_dim_names
+from tensorwright._graph.output import (
+    Output,
+    apply,
+    as_operands,
+    build,
+    constant_of,
+    note_dim_names,
+)
 from tensorwright._graph.scopes import checked_name
 from tensorwright._ops.arguments import (
     Size,
@@ -42,7 +50,6 @@ from tensorwright._primitives.elementwise import Where
 from tensorwright._primitives.movement import Expand, Range, ShapeOf
 from tensorwright._primitives.primitive import Placeholder
 from tensorwright._primitives.spec import FLOATS, INTEGERS, REALS, TRUTHS, Spec, axis_of, one_of
-from tensorwright._shape import Shape, ShapeLike
 from tensorwright._tensor import Field, Tensor
 from tensorwright.dtypes import (
     Boolean,
@@ -72,7 +79,7 @@ def placeholder_for(field: Field) -> Output[Any]:
     """An input as `field` describes it. Its name may be any text, which an op's may not."""
     if field.dtype is Map:
         raise DTypeError("ONNX has no nested tensors, so a graph cannot take a Map.")
-    if home([])._role == "body":
+    if graph_for([])._role == "body":
         raise InputError("A cond or a while_loop takes no inputs; make the placeholder outside it.")
     is_scalar = field.dtype in (Resource, Variant)
     dims = (Shape([]).merge(field.shape) if is_scalar else field.shape).dims
@@ -100,7 +107,7 @@ def constant(
 
 def shape(x: Output[T], /) -> Output[Int64]:
     """The run-time shape, as a vector. Its elements keep their dimensions' names as sizes."""
-    return apply(ShapeOf(), *alike("shape", [x]))
+    return apply(ShapeOf(), *as_operands("shape", [x]))
 
 
 @overload

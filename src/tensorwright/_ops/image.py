@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Literal, overload
 
-from tensorwright._errors import ShapeError
+from tensorwright._base.errors import ShapeError
 from tensorwright._graph.kinds import ElementT, ShortFloatT
-from tensorwright._graph.output import Output, alike, apply
+from tensorwright._graph.output import Output, apply, as_operands
 from tensorwright._ops.arguments import (
     Size,
     Sizes,
@@ -127,7 +127,7 @@ def non_max_suppression(
     only scores above `score_threshold` count.
     """
     limits = [iou_threshold] if score_threshold is None else [iou_threshold, score_threshold]
-    corners, ranks, *thresholds = alike("non_max_suppression", [boxes, scores, *limits])
+    corners, ranks, *thresholds = as_operands("non_max_suppression", [boxes, scores, *limits])
     count = length(ranks, 0) if max_boxes is None else size_of(max_boxes, "max_boxes")
     count = not_negative(count[None], "max_boxes")
     return apply(NonMaxSuppression(), corners, ranks, count, *thresholds)

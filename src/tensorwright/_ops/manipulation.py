@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal, overload
 
-from tensorwright._errors import ShapeError
+from tensorwright._base.errors import ShapeError
 from tensorwright._graph.kinds import (
     ComplexData,
     ComplexT,
@@ -18,7 +18,7 @@ from tensorwright._graph.kinds import (
     IntData,
     TextData,
 )
-from tensorwright._graph.output import Output, alike, apply
+from tensorwright._graph.output import Output, apply, as_operands
 from tensorwright._ops.arguments import (
     Axes,
     Size,
@@ -60,7 +60,7 @@ def along(x: Output[ElementT], axis: int, item: Any) -> Output[ElementT]:
 
 def reshape(x: Output[ElementT], /, shape: Sizes) -> Output[ElementT]:
     """The same elements in another shape, in which one -1 stands for the rest."""
-    return apply(Reshape(), *alike("reshape", [x]), sizes_of(shape))
+    return apply(Reshape(), *as_operands("reshape", [x]), sizes_of(shape))
 
 
 def flat(x: Output[ElementT]) -> Output[ElementT]:
@@ -136,13 +136,13 @@ def broadcast_arrays(*arrays: Output[ElementT]) -> tuple[Output[ElementT], ...]:
 
 def concat(arrays: Sequence[Output[ElementT]], /, *, axis: int | None = 0) -> Output[ElementT]:
     """The operands joined along an axis, or flattened and joined if `axis` is `None`."""
-    parts = alike("concat", list(arrays))
+    parts = as_operands("concat", list(arrays))
     return apply(Concat(0), *map(flat, parts)) if axis is None else apply(Concat(axis), *parts)
 
 
 def stack(arrays: Sequence[Output[ElementT]], /, *, axis: int = 0) -> Output[ElementT]:
     """Operands of one shape, joined along a new axis."""
-    parts = alike("stack", list(arrays))
+    parts = as_operands("stack", list(arrays))
     with arguments_of("stack", *parts):
         return concat([expand_dims(part, axis) for part in parts], axis=axis)
 
@@ -245,7 +245,7 @@ def pad(
             raise ShapeError(f"expected one width, or {rank} (before, after) pairs; got {widths}.")
         given = sizes_of([pair[side] for side in (0, 1) for pair in pairs], "a width")
         sizes = not_negative(given, "a width")
-        fill = alike("pad", [x, x.dtype.zero if value is None else value])[1]
+        fill = as_operands("pad", [x, x.dtype.zero if value is None else value])[1]
         padded = [a for a in range(rank) if (given._spec.sizes or ())[a::rank] != (0, 0)]
         if padded and mode == "constant" and x.dtype is not String:
             result = apply(Pad(), x, sizes, fill)

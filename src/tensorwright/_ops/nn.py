@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
-from tensorwright._errors import InputError, ShapeError
+from tensorwright._base.errors import InputError, ShapeError
 from tensorwright._graph.kinds import FloatT, NumPyData, ShortFloatT
 from tensorwright._graph.operators import Same
-from tensorwright._graph.output import Output, alike, apply
+from tensorwright._graph.output import Output, apply, as_operands
 from tensorwright._ops.arguments import arguments_of, combine, dims_of
 from tensorwright._ops.creation import shape
 from tensorwright._ops.manipulation import broadcast_to
@@ -61,7 +61,9 @@ def layer_norm(
     epsilon: float = 1e-5,
 ) -> Output[FloatT]:
     """`(x - mean) / sqrt(var + epsilon) * scale + bias`, over the axes from `axis` on."""
-    operands = alike("layer_norm", [x, 1 if scale is None else scale, 0 if bias is None else bias])
+    operands = as_operands(
+        "layer_norm", [x, 1 if scale is None else scale, 0 if bias is None else bias]
+    )
     with arguments_of("layer_norm", *operands, accepts=FLOATS):
         value, rank = operands[0], len(dims_of(x))
         axis = axis_of(axis, dims_of(x))
@@ -90,7 +92,7 @@ def conv(
 
     `padding` is zeros: one width, or for each axis a width or a (before, after) pair.
     """
-    operands = alike("conv", [x, weights] if bias is None else [x, weights, bias])
+    operands = as_operands("conv", [x, weights] if bias is None else [x, weights, bias])
     with arguments_of("conv", *operands, accepts=SHORT_FLOATS):
         count = _spatial_rank(x)
         layout = _per_axis(stride, count, "stride"), _pads(padding, count)

@@ -8,10 +8,10 @@ import string
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tensorwright._errors import InputError, ShapeError
+from tensorwright._base.errors import InputError, ShapeError
 from tensorwright._graph.kinds import FloatT, NumberT, NumPyData
 from tensorwright._graph.operators import Same
-from tensorwright._graph.output import Output, alike, apply
+from tensorwright._graph.output import Output, apply, as_operands
 from tensorwright._ops import statistics
 from tensorwright._ops.arguments import (
     Axes,
@@ -41,7 +41,7 @@ def vecdot(
     x1: Output[NumberT], x2: Same[NumberT] | NumPyData, /, *, axis: int = -1
 ) -> Output[NumberT]:
     """The dot products of the vectors along an axis. Those of `x1` are conjugated."""
-    a, b = alike("vecdot", [x1, x2])
+    a, b = as_operands("vecdot", [x1, x2])
     with arguments_of("vecdot", a, b, accepts=NUMBERS):
         a, b = moveaxis(conj(a), axis, -1), moveaxis(b, axis, -1)
         return matmul(a[..., None, :], b[..., None])[..., 0, 0]
@@ -55,7 +55,7 @@ def tensordot(
     axes: int | tuple[Sequence[int], Sequence[int]] = 2,
 ) -> Output[NumberT]:
     """The sum of products over pairs of axes, or over the last of `x1` and first of `x2`."""
-    a, b = alike("tensordot", [x1, x2])
+    a, b = as_operands("tensordot", [x1, x2])
     with arguments_of("tensordot", a, b, accepts=NUMBERS):
         left, right = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
         left, right = axes_of(left, dims_of(a)), axes_of(right, dims_of(b))
@@ -79,7 +79,7 @@ def _matrix(x: Output[Any], rows: Iterable[Any], columns: Iterable[Any]) -> Outp
 
 def einsum(equation: str, /, *operands: Output[NumberT]) -> Output[NumberT]:
     """The sum of products that `equation` spells, as in `np.einsum`. Integers wrap."""
-    factors = alike("einsum", operands)
+    factors = as_operands("einsum", operands)
     with arguments_of("einsum", *factors, accepts=NUMBERS):
         terms, result = _parse(equation, [len(dims_of(x)) for x in factors])
         for at, term in enumerate(terms):

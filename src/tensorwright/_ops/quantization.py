@@ -9,7 +9,7 @@ from typing import Any, overload
 
 from tensorwright._graph.kinds import FloatData, FloatT, IntData, QuantizedT
 from tensorwright._graph.operators import Same
-from tensorwright._graph.output import Output, alike
+from tensorwright._graph.output import Output, as_operands
 from tensorwright._ops.arguments import arguments_of, as_output
 from tensorwright._ops.statistics import widened
 from tensorwright._ops.unary import clip, round
@@ -29,7 +29,7 @@ def quantize(
     dtype: type[QuantizedT],
 ) -> Output[QuantizedT]:
     """`round(x / scale) + zero_point`, clipped to `dtype`. Both may be tensors that broadcast."""
-    value, step = alike("quantize", [x, scale])
+    value, step = as_operands("quantize", [x, scale])
     with arguments_of("quantize", value, step, accepts=FLOATS):
         _QUANTIZED.check(Spec(find_dtype(dtype), None), hint="")
         steps = round(widened(value) / widened(step))
@@ -48,7 +48,7 @@ def dequantize(
 ) -> Output[Float32]: ...
 def dequantize(x: Output[Any], /, scale: object, zero_point: object = 0) -> Output[Any]:
     """`(x - zero_point) * scale`, in the type of `scale`. Host data is taken as `Float32`."""
-    value, offset = alike("dequantize", [x, zero_point])
+    value, offset = as_operands("dequantize", [x, zero_point])
     with arguments_of("dequantize", value, offset, accepts=_QUANTIZED):
         step = as_output(scale, Float32)
         FLOATS.check(step._spec, hint="The scale is a float.")

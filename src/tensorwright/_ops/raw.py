@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorwright._errors import DTypeError, InputError, ShapeError, suggestion
+from tensorwright._base.errors import DTypeError, InputError, ShapeError, suggestion
 from tensorwright._graph.output import Output, build, call_text
+from tensorwright._onnx.fragment import Fragment
+from tensorwright._onnx.marks import OPSET
 from tensorwright._ops.arguments import as_output
-from tensorwright._primitives.lowering import OPSET
-from tensorwright._primitives.opaque import Call, Fragment
+from tensorwright._primitives.opaque import Call
 from tensorwright._primitives.spec import Spec
 from tensorwright._tensor import Field, Tensor
 from tensorwright.dtypes import DataType
@@ -43,7 +44,8 @@ def op(
     """
     import onnx
 
-    from tensorwright._ops import type_protos
+    from tensorwright._onnx import type_protos
+    from tensorwright._primitives import declarations
 
     domain = "" if domain == "ai.onnx" else domain
     slots = ["" if x is None else f"input_{at}" for at, x in enumerate(inputs)]
@@ -66,14 +68,14 @@ def op(
             node.attribute.append(onnx.helper.make_attribute(key, _attribute(value, kind)))
     except (TypeError, ValueError) as error:
         raise InputError(f"{context}: an attribute has no ONNX form: {error}") from error
-    types = {slot: type_protos.declare(spec) for slot, spec in specs.items()}
+    types = {slot: declarations.declare(spec) for slot, spec in specs.items()}
     if isinstance(outputs, int):
         inferred = _infer(node, version, types, specs, context)
         fields = [type_protos.field_of(name, inferred[name]) for name in names]
     else:
         fields = outputs
     known = {dim for spec in specs.values() for dim in spec.dims or ()}
-    results = [type_protos.spec_of(field) for field in fields]
+    results = [declarations.spec_of(field) for field in fields]
     if isinstance(outputs, int):  # A name that ONNX made up may also stand for another size.
         results = [_only_names_in(known, spec) for spec in results]
     graph = onnx.helper.make_graph(
@@ -81,7 +83,7 @@ def op(
         op_type,
         [onnx.helper.make_value_info(slot, declared) for slot, declared in types.items()],
         [
-            onnx.helper.make_value_info(name, type_protos.declare(spec))
+            onnx.helper.make_value_info(name, declarations.declare(spec))
             for name, spec in zip(names, results, strict=True)
         ],
     )

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence, Set
 from typing import Any, Literal, TypeAlias, overload
 
-from tensorwright._errors import DTypeError, InputError
+from tensorwright._base.errors import DTypeError, InputError
 from tensorwright._graph.kinds import (
     ComplexData,
     ComplexT,
@@ -23,7 +23,7 @@ from tensorwright._graph.kinds import (
     TruthT,
 )
 from tensorwright._graph.operators import Same
-from tensorwright._graph.output import Output, alike, apply, beside
+from tensorwright._graph.output import Output, apply, as_operand, as_operands
 from tensorwright._ops.arguments import (
     Size,
     arguments_of,
@@ -86,11 +86,11 @@ def where(condition: Output[Boolean], x1: int, x2: int, /) -> Output[Int64]: ...
 def where(condition: Output[Boolean], x1: float, x2: float, /) -> Output[Float32]: ...
 def where(condition: Output[Boolean], x1: object, x2: object, /) -> Output[Any]:
     """`x1` where the condition is true, and `x2` elsewhere. Both are always computed."""
-    [test] = alike("where", [condition])
+    [test] = as_operands("where", [condition])
     if not isinstance(x1, Output) and not isinstance(x2, Output):
         are_scalars = all(isinstance(x, int | float | complex) for x in (x1, x2))
-        x1 = beside(test, x1, tensor([x1, x2]).dtype if are_scalars else None)
-    return apply(Where(), test, *alike("where", [x1, x2]))
+        x1 = as_operand(test, x1, tensor([x1, x2]).dtype if are_scalars else None)
+    return apply(Where(), test, *as_operands("where", [x1, x2]))
 
 
 def nonzero(x: Output[TruthT], /) -> tuple[Output[Int64], ...]:
@@ -168,7 +168,7 @@ def scatter(
     with arguments_of("scatter", x):
         one_of(combine, "combine", "replace", "add", "min", "max")
         positions = map(_indices, indices if isinstance(indices, tuple) else [indices])
-        return apply(Scatter(combine), *alike("scatter", [x, updates]), *positions)
+        return apply(Scatter(combine), *as_operands("scatter", [x, updates]), *positions)
 
 
 def segment_sum(x: Output[NumberT], segment_ids: Indices, /, num_segments: Size) -> Output[NumberT]:

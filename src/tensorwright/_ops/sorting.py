@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, overload
 
 from tensorwright._graph.kinds import FloatData, FloatT, Has, IntData, SortableT, T
-from tensorwright._graph.output import Output, alike, apply
+from tensorwright._graph.output import Output, apply, as_operands
 from tensorwright._ops.arguments import Size, arguments_of, dims_of, length, of_rank, size_of
 from tensorwright._ops.creation import shape, zeros_like
 from tensorwright._ops.manipulation import concat, flat, pad, reshape
 from tensorwright._ops.selection import scatter, take
 from tensorwright._ops.statistics import cumulative_sum, diff
 from tensorwright._primitives.indexing import NonZero, TakeAlong
-from tensorwright._primitives.reductions import Rank
+from tensorwright._primitives.reductions import ArgSort
 from tensorwright._primitives.spec import SORTABLE, axis_of, one_of
 from tensorwright.dtypes import Boolean, Int64, IntOrUInt
 
@@ -59,7 +59,7 @@ def top_k(
     """
     with arguments_of("top_k", x, accepts=SORTABLE):
         axis = axis_of(axis, dims_of(x))
-        indices = apply(Rank(axis, bool(largest)), x, size_of(k, "k")[None])
+        indices = apply(ArgSort(axis, bool(largest)), x, size_of(k, "k")[None])
         return TopK(apply(TakeAlong(axis), x, indices), indices)
 
 
@@ -69,7 +69,7 @@ def argsort(
     """The positions that would sort `x` along an axis. It is always stable."""
     with arguments_of("argsort", x, accepts=SORTABLE):
         axis = axis_of(axis, dims_of(x))
-        return apply(Rank(axis, bool(descending)), x, length(x, axis)[None])
+        return apply(ArgSort(axis, bool(descending)), x, length(x, axis)[None])
 
 
 def sort(
@@ -107,7 +107,7 @@ def searchsorted(
     sorter: Has[IntOrUInt] | None = None,
 ) -> Output[Int64]:
     """Where each element of `x2` would go in the sorted vector `x1`, before or after its equals."""
-    table, wanted = alike("searchsorted", [x1, x2])
+    table, wanted = as_operands("searchsorted", [x1, x2])
     with arguments_of("searchsorted", table, wanted, accepts=SORTABLE):
         one_of(side, "side", "left", "right")
         of_rank(table, 1, "x1")
@@ -124,7 +124,7 @@ def isin(
     x1: Output[SortableT], x2: Same[SortableT] | IntData, /, *, invert: bool = False
 ) -> Output[Boolean]:
     """Which elements of `x1` equal some element of `x2`, or with `invert` none."""
-    wanted, members = alike("isin", [x1, x2])
+    wanted, members = as_operands("isin", [x1, x2])
     with arguments_of("isin", wanted, members, accepts=SORTABLE):
         table = sort(flat(members))
         at = searchsorted(table, wanted)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, overload
 
-from tensorwright._errors import DTypeError, InputError, ShapeError
+from tensorwright._base.errors import DTypeError, InputError, ShapeError
 from tensorwright._graph.kinds import (
     FloatT,
     InexactT,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from tensorwright._errors import DTypeError
+from tensorwright._base.errors import DTypeError
 from tensorwright._graph import Output
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorwright import dtypes
-from tensorwright._errors import DTypeError, ShapeError
+from tensorwright._base.errors import DTypeError, ShapeError
 from tensorwright._primitives import complexes
 from tensorwright._primitives.lowering import (
     Builder,
@@ -20,13 +20,13 @@ from tensorwright._primitives.lowering import (
     packed,
     pick,
     stack_last,
-    stored_type,
     unpacked,
 )
 from tensorwright._primitives.primitive import Primitive
 from tensorwright._primitives.spec import Accepts, Spec
 from tensorwright._tensor.incoming import Array, encode_strings, object_array
 from tensorwright.dtypes import Boolean, DataType, Float32, Float64, Int64, String, UInt8, UInt64
+from tensorwright.dtypes._lookup import stored_type
 from tensorwright.dtypes._scalars import FLOAT_SPELLING, INTEGER_SPELLING
 
 FIRST_OPSET: dict[type[DataType], int] = {

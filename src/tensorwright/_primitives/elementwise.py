@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from tensorwright._errors import InputError
+from tensorwright._base.errors import InputError
 from tensorwright._primitives import complexes, floats, integers
 from tensorwright._primitives.lowering import HALVES, Lowered, Pair, Value
 from tensorwright._primitives.primitive import Primitive

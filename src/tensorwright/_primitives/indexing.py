@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tensorwright._errors import InputError, ShapeError
+from tensorwright._base.errors import InputError, ShapeError
+from tensorwright._base.shape import Dim
 from tensorwright._primitives.lowering import HALVES, NARROW, Value, pick, stack_last
 from tensorwright._primitives.primitive import Primitive
 from tensorwright._primitives.spec import (
@@ -24,7 +25,6 @@ from tensorwright._primitives.spec import (
     axis_of,
     broadcast,
 )
-from tensorwright._shape import Dim
 from tensorwright._tensor.incoming import Array
 from tensorwright.dtypes import Boolean, Int64, String, UInt8
 

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorwright._errors import ShapeError
+from tensorwright._base.errors import ShapeError
+from tensorwright._base.shape import Dim
 from tensorwright._primitives.lowering import HALVES, NARROW, Pair, Value, pick
 from tensorwright._primitives.primitive import Primitive
 from tensorwright._primitives.spec import (
@@ -22,7 +23,6 @@ from tensorwright._primitives.spec import (
     axis_of,
     broadcast,
 )
-from tensorwright._shape import Dim
 from tensorwright._tensor.incoming import Array
 from tensorwright.dtypes import BFloat16, Float32, Float64, Int64, UInt32, UInt64
 

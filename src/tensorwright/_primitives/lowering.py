@@ -22,16 +22,14 @@ from tensorwright.dtypes import (
     Int16,
     Int32,
     Int64,
-    Resource,
     UInt8,
     UInt16,
     UInt32,
     UInt64,
 )
-from tensorwright.dtypes._lookup import from_numpy
+from tensorwright.dtypes._lookup import from_numpy, stored_type
 
 Operand: TypeAlias = "Value | float"
-OPSET = 21
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 HALVES = (Float16, BFloat16)
 NARROW = (Boolean, Int8, Int16, UInt8, UInt16)
@@ -291,19 +289,6 @@ class Pair:
 
 
 Lowered: TypeAlias = Value | Pair
-
-
-def stored_type(dtype: type[DataType]) -> type[DataType]:
-    """The type that stands for `dtype` in a graph of ours.
-
-    A complex number is two floats, a quantized value its integer, a resource a handle that the
-    session gives out, and a storage type without an ONNX number its bits.
-    """
-    if dtype.onnx_type:
-        return dtype.real
-    if dtype.is_quantized:
-        return from_numpy(dtype.numpy)
-    return Int64 if dtype is Resource else UInt8 if dtype._bits else dtype
 
 
 def integer_type(bits: int, *, signed: bool) -> type[DataType]:

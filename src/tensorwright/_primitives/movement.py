@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorwright._errors import DTypeError, InputError, ShapeError
+from tensorwright._base.errors import DTypeError, InputError, ShapeError
+from tensorwright._base.shape import Dim, Shape
 from tensorwright._primitives.lowering import Lowered, Pair, Value
 from tensorwright._primitives.primitive import Primitive, spec_of_sizes
 from tensorwright._primitives.spec import (
@@ -23,7 +24,6 @@ from tensorwright._primitives.spec import (
     product,
     replaced,
 )
-from tensorwright._shape import Dim, Shape
 from tensorwright._tensor.incoming import Array, object_array
 from tensorwright.dtypes import Int16, Int64, UInt16, Variant
 

@@ -2,29 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
+from tensorwright._onnx.fragment import Fragment
 from tensorwright._primitives.lowering import Builder, Lowered, packed, unpacked
 from tensorwright._primitives.primitive import Primitive
 from tensorwright._primitives.spec import Spec
-
-
-@dataclass(frozen=True, eq=False)
-class Fragment:
-    """Ready-made ONNX: a whole model, or one operator."""
-
-    proto: Any
-    """A `ModelProto` without its large initializers."""
-    weights: Mapping[str, Any] = field(default_factory=dict)
-    origins: Mapping[str, str] = field(default_factory=dict)
-    is_loaded: bool = False
-    """Whether someone else wrote it, so that its nodes mean only what ONNX says."""
-    at_opset: dict[int, Any] = field(default_factory=dict)
-    """The exporter's conversions of `proto`."""
-    hoisted: dict[bytes, Any] = field(default_factory=dict)
-    """The large tensors that the exporter found inside `proto`, by a digest of their content."""
 
 
 @dataclass(frozen=True, eq=False)

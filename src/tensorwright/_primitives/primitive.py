@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tensorwright._errors import InputError, ShapeError
+from tensorwright._base.errors import InputError, ShapeError
 from tensorwright._primitives.lowering import Builder, Lowered, Pair, lowered_constant
 from tensorwright._primitives.spec import Spec, product
 from tensorwright._tensor.incoming import Array

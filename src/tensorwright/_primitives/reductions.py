@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tensorwright._errors import InputError, ShapeError
+from tensorwright._base.errors import InputError, ShapeError
 from tensorwright._primitives import complexes, floats
 from tensorwright._primitives.lowering import (
     HALVES,
@@ -230,7 +230,7 @@ class Cumulative(Primitive):
 
 
 @dataclass(frozen=True)
-class Rank(Primitive):
+class ArgSort(Primitive):
     """The positions of the first elements once sorted. Ties keep their order; NaN is largest."""
 
     axis: int

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from tensorwright import dtypes
-from tensorwright._errors import DTypeError, InputError, ShapeError
-from tensorwright._shape import Dim, Shape
+from tensorwright._base.errors import DTypeError, InputError, ShapeError
+from tensorwright._base.shape import Dim, Shape
 from tensorwright._tensor.field import Container
 from tensorwright._tensor.incoming import Array
 from tensorwright.dtypes import DataType

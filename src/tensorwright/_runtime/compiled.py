@@ -6,8 +6,9 @@ import onnx_ir as ir
 
 from tensorwright._engines.protocol import Settings
 from tensorwright._model import Model
+from tensorwright._planning.compiling import compile_program
+from tensorwright._planning.program import Program
 from tensorwright._runtime.choice import Choice, Goal
-from tensorwright._runtime.planning import Program, compile_program
 from tensorwright._runtime.runner import Run, runner
 
 

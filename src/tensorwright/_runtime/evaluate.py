@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
-from tensorwright._errors import Error, InputError, listing, suggestion, with_context
+from tensorwright._base.errors import Error, InputError, listing, suggestion, with_context
 from tensorwright._graph import Graph, Output
 from tensorwright._graph.graph import NamePool
 from tensorwright._graph.kinds import T

@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from tensorwright._errors import InputError, RunError, with_context
+from tensorwright._base.errors import InputError, RunError, with_context
 from tensorwright._model import Model
-from tensorwright._model.boundary import read_notes
-from tensorwright._primitives.lowering import stored_type
+from tensorwright._onnx.metadata import read_notes
 from tensorwright._tensor import Field
 from tensorwright._tensor.incoming import Array, decode_strings, encode_strings, object_array
 from tensorwright.dtypes import Resource, String, Variant
+from tensorwright.dtypes._lookup import stored_type
 
 if TYPE_CHECKING:
-    from tensorwright._engines.cancellation import Cancellation
-    from tensorwright._runtime.planning import Program
+    from tensorwright._base.cancellation import Cancellation
+    from tensorwright._planning.program import Program
 
 Arrays: TypeAlias = dict[str, Array]
 Run: TypeAlias = "Callable[[Arrays, Sequence[str], Cancellation | None], list[Array]]"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Protocol, Self, TypeVar
 
-from tensorwright._errors import ClosedError
+from tensorwright._base.errors import ClosedError
 
 
 class _Closeable(Protocol):

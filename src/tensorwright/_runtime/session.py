@@ -6,22 +6,23 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, get_args
 
-from tensorwright._errors import InputError, RunError
-from tensorwright._model import Model, Source, load
-from tensorwright._runtime.calls import InputChecker, choose_outputs
+from tensorwright._base.errors import InputError, RunError
+from tensorwright._model import Model
+from tensorwright._planning.part import Part
+from tensorwright._runtime.arguments import InputChecker, choose_outputs
 from tensorwright._runtime.choice import Goal
 from tensorwright._runtime.cpus import default_threads
-from tensorwright._runtime.part import Part
 from tensorwright._runtime.runner import Arrays, quote_origin
 from tensorwright._runtime.scope import Scope
 from tensorwright._runtime.task import Task
 from tensorwright._runtime.tuning.report import Tuning
+from tensorwright._sources import Source, load
 from tensorwright._tensor import Inputs, Signature, Tensor
 from tensorwright._tensor.incoming import Array
 from tensorwright._tensor.tensor import TYPED_CLASSES
 
 if TYPE_CHECKING:
-    from tensorwright._engines.cancellation import Cancellation
+    from tensorwright._base.cancellation import Cancellation
     from tensorwright._runtime.batching import Batcher
 
 _MOST_THREADS = 4096
@@ -52,7 +53,7 @@ class Session:
         tolerance: float | None = None,
     ) -> None:
         from tensorwright._runtime.compiled import Target
-        from tensorwright._runtime.deployment import Deployment
+        from tensorwright._runtime.programs import SessionPrograms
 
         if threads is not None and not (type(threads) is int and 1 <= threads <= _MOST_THREADS):
             raise InputError(
@@ -66,7 +67,7 @@ class Session:
         self._classes = {name: TYPED_CLASSES[f.dtype] for name, f in signature.outputs.items()}
         self._scope = Scope()
         target = Target(self._model, engine, device, threads or default_threads(), exact)
-        self._deployment = self._scope.own(Deployment(target, self._scope, tolerance))
+        self._programs = self._scope.own(SessionPrograms(target, self._scope, tolerance))
 
     @property
     def signature(self) -> Signature:
@@ -82,12 +83,12 @@ class Session:
     def backend(self) -> tuple[Part, ...]:
         """The parts that the model runs in, each with its engine's name and native object."""
         with self._scope._in_use():
-            return self._deployment.single.program.parts
+            return self._programs.single.program.parts
 
     def explain(self) -> str:
         """Say which engine runs what and why, what tuning chose, and how `map` has batched rows."""
         with self._scope._in_use():
-            return self._deployment.explain()
+            return self._programs.explain()
 
     def run(
         self, inputs: Inputs, *, outputs: Iterable[str] | None = None, timeout: float | None = None
@@ -176,7 +177,7 @@ class Session:
         _check_positive("tolerance", tolerance)
         with self._scope._in_use():
             workload = Workload(goal, examples, self._batcher(pad, batchable), pad or {})
-            tuning = tune(self._deployment, workload, goal, budget, tolerance)
+            tuning = tune(self._programs, workload, goal, budget, tolerance)
         if verbose:
             print(tuning)
         return tuning
@@ -196,13 +197,13 @@ class Session:
         self, pad: Mapping[str, object] | None = None, batchable: bool | None = None
     ) -> Batcher:
         with self._scope._in_use():
-            return self._deployment.batcher(pad, batchable)
+            return self._programs.batcher(pad, batchable)
 
     def _run_checked(
         self, arrays: Arrays, outputs: Sequence[str], cancellation: Cancellation | None
     ) -> list[Array]:
         """Run arrays that `_checker` has passed."""
-        return self._deployment.run_single(arrays, outputs, cancellation)
+        return self._programs.run_single(arrays, outputs, cancellation)
 
     def _call(
         self, inputs: Inputs, outputs: Iterable[str] | None, cancellation: Cancellation | None
@@ -214,7 +215,7 @@ class Session:
             names = self._outputs
             if outputs is not None:
                 names = choose_outputs(self.signature.outputs, outputs)
-            arrays = self._deployment.single.run(self._checker.check(inputs), names, cancellation)
+            arrays = self._programs.single.run(self._checker.check(inputs), names, cancellation)
         except RunError as error:
             raise quote_origin(self._model, error) from error.__cause__
         finally:

@@ -7,8 +7,8 @@ import threading
 from collections.abc import Awaitable, Callable, Generator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from tensorwright._engines.cancellation import Cancellation
-from tensorwright._errors import (
+from tensorwright._base.cancellation import Cancellation
+from tensorwright._base.errors import (
     CALLER_ERRORS,
     ClosedError,
     InputError,
@@ -16,7 +16,7 @@ from tensorwright._errors import (
     RunError,
     TimeoutError,
 )
-from tensorwright._runtime import workers
+from tensorwright._runtime import thread_pools
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -73,7 +73,7 @@ class Task(Generic[R_co]):
 
             inner = Cancellation()
             with (outer or Cancellation()).stopping(lambda: inner.cancel(_cancelled())):
-                future = workers.timed_calls().submit(_unless_cancelled, self._blocking, inner)
+                future = thread_pools.timed_calls().submit(_unless_cancelled, self._blocking, inner)
                 try:
                     if seconds and wait([future], min(seconds, threading.TIMEOUT_MAX)).done:
                         return future.result()
@@ -130,7 +130,7 @@ async def in_worker(call: Callable[[Cancellation | None], S], pool: Executor | N
     loop = asyncio.get_running_loop()
     try:
         return await loop.run_in_executor(
-            pool or workers.awaited_calls(), _unless_cancelled, call, cancellation
+            pool or thread_pools.awaited_calls(), _unless_cancelled, call, cancellation
         )
     except asyncio.CancelledError:
         cancellation.cancel(_cancelled())

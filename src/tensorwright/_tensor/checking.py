@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
 
-from tensorwright._errors import (
+from tensorwright._base.errors import (
     DTypeError,
     Error,
     InputError,
@@ -12,7 +12,7 @@ from tensorwright._errors import (
     no_such,
     with_context,
 )
-from tensorwright._shape import Shape
+from tensorwright._base.shape import Shape
 from tensorwright._tensor.field import Container, Field
 from tensorwright._tensor.incoming import object_array
 from tensorwright._tensor.tensor import Tensor, tensor, wrap

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from tensorwright._errors import DTypeError, InputError
-from tensorwright._shape import Shape, ShapeLike
+from tensorwright._base.errors import DTypeError, InputError
+from tensorwright._base.shape import Shape, ShapeLike
 from tensorwright.dtypes import DataType, Map
 from tensorwright.dtypes._lookup import dtype as find_dtype
 

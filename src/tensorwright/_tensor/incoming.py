@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorwright._errors import DTypeError, InputError, ShapeError
+from tensorwright._base.errors import DTypeError, InputError, ShapeError
 from tensorwright.dtypes import Boolean, Complex64, DataType, Float32, Int64, String
 from tensorwright.dtypes._lookup import from_numpy
 

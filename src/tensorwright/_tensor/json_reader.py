@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorwright._errors import (
+from tensorwright._base.errors import (
     DecodeError,
     DTypeError,
     Error,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorwright._errors import DTypeError, InputError
+from tensorwright._base.errors import DTypeError, InputError
 from tensorwright._tensor.incoming import Array, convert, object_array
 from tensorwright._wire import Record
 from tensorwright.dtypes import Map, Resource, String, Variant

@@ -2,7 +2,14 @@
 
 from collections.abc import Mapping
 
-from tensorwright._errors import DTypeError, Error, InputError, listing, suggestion, with_context
+from tensorwright._base.errors import (
+    DTypeError,
+    Error,
+    InputError,
+    listing,
+    suggestion,
+    with_context,
+)
 from tensorwright._tensor.field import Field
 
 

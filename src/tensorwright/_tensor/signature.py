@@ -7,7 +7,7 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
-from tensorwright._errors import InputError, listing, suggestion
+from tensorwright._base.errors import InputError, listing, suggestion
 from tensorwright._tensor.checking import check_inputs
 from tensorwright._tensor.examples import example
 from tensorwright._tensor.field import Field

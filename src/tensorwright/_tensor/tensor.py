@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Generic, Self, TypeVar, cast, overload
 
 import numpy as np
 
-from tensorwright._errors import DTypeError, InputError, ShapeError
-from tensorwright._shape import Shape
+from tensorwright._base.errors import DTypeError, InputError, ShapeError
+from tensorwright._base.shape import Shape
 from tensorwright._tensor.field import Field
 from tensorwright._tensor.incoming import (
     Array,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorwright._errors import DecodeError, InputError, with_context
+from tensorwright._base.errors import DecodeError, InputError, with_context
 from tensorwright._wire import bits, framing
 from tensorwright._wire.format import Array, Dims, Format, Record
 from tensorwright._wire.limits import DecodeLimits

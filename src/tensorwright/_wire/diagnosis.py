@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tensorwright._errors import DecodeError
+from tensorwright._base.errors import DecodeError
 from tensorwright._wire import framing
 
 _RUNTIME_DEPTH = 100

@@ -3,7 +3,7 @@
 import math
 from functools import lru_cache
 
-from tensorwright._errors import Error, InputError, with_context
+from tensorwright._base.errors import Error, InputError, with_context
 from tensorwright._wire import framing
 from tensorwright._wire.format import Array, Dims, Encoding, Format, Record
 from tensorwright._wire.limits import MAX_DEPTH

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
-from tensorwright._errors import DecodeError, DTypeError
+from tensorwright._base.errors import DecodeError, DTypeError
 from tensorwright._wire import framing
 from tensorwright._wire.limits import DecodeLimits
 from tensorwright._wire.schema import Message, message_class

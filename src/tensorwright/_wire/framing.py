@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from tensorwright._errors import DecodeError
+from tensorwright._base.errors import DecodeError
 
 Bytes: TypeAlias = bytes | memoryview
 

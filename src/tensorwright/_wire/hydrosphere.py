@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-from tensorwright._errors import DecodeError
+from tensorwright._base.errors import DecodeError
 from tensorwright._wire.format import Dims
 from tensorwright._wire.limits import DecodeLimits
 from tensorwright._wire.schema import Message, has_unknown_field

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-from tensorwright._errors import DecodeError, InputError
+from tensorwright._base.errors import DecodeError, InputError
 
 MAX_DEPTH = 32
 """A map's level takes three messages, and protobuf's readers stop at 100."""

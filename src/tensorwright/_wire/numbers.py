@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from tensorwright._errors import DecodeError
+from tensorwright._base.errors import DecodeError
 from tensorwright._wire import bits, framing, varints
 from tensorwright._wire.format import Array, Encoding, Format, ValueField
 from tensorwright.dtypes import Boolean, DataType

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from tensorwright import dtypes
-from tensorwright._errors import DecodeError
+from tensorwright._base.errors import DecodeError
 from tensorwright._wire.format import Dims, Format
 from tensorwright._wire.limits import DecodeLimits
 from tensorwright._wire.schema import Message

@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from tensorwright._errors import InputError, listing, no_such
+from tensorwright._base.errors import InputError, listing, no_such
 from tensorwright._wire.format import Format
 from tensorwright._wire.hydrosphere import Hydrosphere2, Hydrosphere3
 from tensorwright._wire.onnx import Onnx

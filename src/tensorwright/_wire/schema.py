@@ -9,7 +9,7 @@ import threading
 from functools import cache
 from typing import Any, TypeAlias
 
-from tensorwright._errors import DecodeError
+from tensorwright._base.errors import DecodeError
 from tensorwright._wire.diagnosis import diagnose
 
 Message: TypeAlias = Any

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from tensorwright._errors import DecodeError, Error, InputError, listing, with_context
-from tensorwright._shape import Dim
+from tensorwright._base.errors import DecodeError, Error, InputError, listing, with_context
+from tensorwright._base.shape import Dim
 from tensorwright._wire.hydrosphere import Hydrosphere
 from tensorwright._wire.limits import MAX_DEPTH, DecodeLimits
 from tensorwright._wire.registry import FORMATS, format_named

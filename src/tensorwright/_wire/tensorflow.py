@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from tensorwright import dtypes
-from tensorwright._errors import DecodeError
+from tensorwright._base.errors import DecodeError
 from tensorwright._wire import framing
 from tensorwright._wire.format import Dims, Format
 from tensorwright._wire.limits import DecodeLimits

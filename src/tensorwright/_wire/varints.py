@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorwright._errors import DecodeError
+from tensorwright._base.errors import DecodeError
 from tensorwright._wire import framing
 from tensorwright._wire.format import Array
 from tensorwright._wire.schema import message_class, parse

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensorwright._errors import DTypeError, Error, InputError, ShapeError, with_context
+from tensorwright._base.errors import DTypeError, Error, InputError, ShapeError, with_context
+from tensorwright._base.shape import Shape
 from tensorwright._runtime.runner import Arrays
-from tensorwright._shape import Shape
 from tensorwright._tensor import Field
 from tensorwright._tensor.checking import check_inputs
 from tensorwright._tensor.incoming import Array

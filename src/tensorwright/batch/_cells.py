@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensorwright._errors import DTypeError, Error, InputError
+from tensorwright._base.errors import DTypeError, Error, InputError
 from tensorwright._tensor.incoming import Array, convert
 from tensorwright.batch._arrow_types import is_binary, is_text
 from tensorwright.batch._chunk import Notation

@@ -16,8 +16,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tensorwright._errors import DecodeError, InputError
-from tensorwright._files import atomic_write
+from tensorwright._base.errors import DecodeError, InputError
+from tensorwright._base.files import atomic_write
 from tensorwright.batch._writing.encoder import Encoded
 
 VERSION = 1

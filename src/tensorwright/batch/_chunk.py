@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tensorwright._errors import Error, with_context
+from tensorwright._base.errors import Error, with_context
 from tensorwright._tensor.incoming import Array
 
 

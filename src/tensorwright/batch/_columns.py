@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from tensorwright._errors import DTypeError, InputError, listing, no_such, suggestion
+from tensorwright._base.errors import DTypeError, InputError, listing, no_such, suggestion
 from tensorwright._tensor import Field, Signature
 from tensorwright.batch._options import Scoring
 from tensorwright.dtypes import DataType

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tensorwright._errors import DTypeError, InputError
+from tensorwright._base.errors import DTypeError, InputError
 
 
 def column_names(batch: Any) -> list[str]:

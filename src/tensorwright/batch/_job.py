@@ -12,10 +12,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from tensorwright._errors import Error, InputError
+from tensorwright._base.errors import Error, InputError
 from tensorwright._model import Model
-from tensorwright._model.digest import digest
-from tensorwright._model.writing import Serialization
+from tensorwright._onnx.digest import digest
+from tensorwright._onnx.writing import Serialization
 from tensorwright.batch._checkpoint import Checkpoint, Progress
 from tensorwright.batch._local import LocalRunner
 from tensorwright.batch._options import Reading, Scoring

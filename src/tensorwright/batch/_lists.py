@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from tensorwright._errors import DTypeError, Error, InputError, ShapeError
+from tensorwright._base.errors import DTypeError, Error, InputError, ShapeError
 from tensorwright.batch._cells import Faults
 
 _MOST_DEPTH = 32

@@ -7,9 +7,10 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from tensorwright._errors import InputError
-from tensorwright._extras import require
-from tensorwright._model import Model, Source, load
+from tensorwright._base.errors import InputError
+from tensorwright._base.extras import require
+from tensorwright._model import Model
+from tensorwright._sources import Source, load
 
 if TYPE_CHECKING:
     import pyarrow as pa

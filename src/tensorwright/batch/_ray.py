@@ -15,8 +15,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from tensorwright._errors import Error, InputError, RunError
-from tensorwright._extras import require
+from tensorwright._base.errors import Error, InputError, RunError
+from tensorwright._base.extras import require
 from tensorwright._model import Model
 from tensorwright.batch._chunk import Chunk
 from tensorwright.batch._predictor import actor_threads, resolve_model

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from tensorwright._errors import ShapeError
-from tensorwright._shape import Shape
+from tensorwright._base.errors import ShapeError
+from tensorwright._base.shape import Shape
 from tensorwright._tensor import Field
 from tensorwright._tensor.incoming import Array
 from tensorwright.batch._columns import check_tabular

@@ -3,10 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
-from tensorwright._engines.cancellation import Cancellation
-from tensorwright._errors import Error, InputError, RunError, ShapeError
+from tensorwright._base.cancellation import Cancellation
+from tensorwright._base.errors import Error, InputError, RunError, ShapeError
 from tensorwright._model import Model
-from tensorwright._runtime.calls import choose_outputs
+from tensorwright._runtime.arguments import choose_outputs
 from tensorwright._runtime.session import Session
 from tensorwright._tensor.incoming import Array
 from tensorwright.batch._blocks import make_blocks

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tensorwright._errors import Error, with_context
+from tensorwright._base.errors import Error, with_context
 from tensorwright._model import Model
 from tensorwright.batch._chunk import BadRow, Chunk
 from tensorwright.batch._columns import Columns

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, Literal, NoReturn, TypeVar
 
 import numpy as np
 
-from tensorwright._errors import DTypeError
+from tensorwright._base.errors import DTypeError
 from tensorwright.dtypes._scalars import cast_scalar
 
 R = TypeVar("R")

@@ -4,9 +4,10 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
-from tensorwright._errors import DTypeError, suggestion
+from tensorwright._base.errors import DTypeError, suggestion
 from tensorwright.dtypes import _standard, _storage
 from tensorwright.dtypes._base import DataType
+from tensorwright.dtypes._standard import Int64, Resource, UInt8
 
 T = TypeVar("T", bound=DataType)
 
@@ -64,3 +65,16 @@ def from_numpy(numpy: np.dtype[Any]) -> type[DataType]:
     if numpy.name not in BY_NAME:
         raise DTypeError(f"NumPy's {numpy} has no data type here; convert it with astype().")
     return _by_numpy.setdefault(numpy, BY_NAME[numpy.name])
+
+
+def stored_type(dtype: type[DataType]) -> type[DataType]:
+    """The type that stands for `dtype` in a graph of ours.
+
+    A complex number is two floats, a quantized value its integer, a resource a handle that the
+    session gives out, and a storage type without an ONNX number its bits.
+    """
+    if dtype.onnx_type:
+        return dtype.real
+    if dtype.is_quantized:
+        return from_numpy(dtype.numpy)
+    return Int64 if dtype is Resource else UInt8 if dtype._bits else dtype

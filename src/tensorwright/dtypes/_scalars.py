@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorwright._errors import DTypeError, InputError
+from tensorwright._base.errors import DTypeError, InputError
 
 # Graphs check text against the same patterns, since ONNX Runtime would read "12abc" as 12.
 INTEGER_SPELLING = r" *[+-]?[0-9]+ *"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tensorwright._errors import InputError
+from tensorwright._base.errors import InputError
 from tensorwright._tensor import Signature, Tensor
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from tensorwright._errors import InputError
+from tensorwright._base.errors import InputError
 from tensorwright._wire import DecodeLimits
 from tensorwright._wire.framing import MAX_MESSAGE_BYTES
 

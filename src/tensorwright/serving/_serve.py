@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from tensorwright._extras import require
+from tensorwright._base.extras import require
 from tensorwright.serving._options import DEFAULT_LIMITS, DEFAULT_MESSAGE_BYTES, FilePath, Options
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 from enum import Enum
 
-from tensorwright._errors import CALLER_ERRORS, Error, TimeoutError
+from tensorwright._base.errors import CALLER_ERRORS, Error, TimeoutError
 
 _MOST_MESSAGE_BYTES = 2000  # gRPC triples what is not ASCII, and drops trailers of over 8 kB.
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tensorwright._base.errors import Error, InputError, listing
+from tensorwright._base.extras import require
 from tensorwright._cli import options
 from tensorwright._cli.terminal import console, say
-from tensorwright._errors import Error, InputError, listing
-from tensorwright._extras import require
-from tensorwright._model import load
+from tensorwright._sources import load
 from tensorwright.batch._options import Reading, Scoring
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import typer
 from tensorwright._cli import options
 from tensorwright._cli.terminal import say
 from tensorwright._cli.values import given_or_generated
-from tensorwright._model import load
+from tensorwright._sources import load
 from tensorwright._tensor import Tensor, tensor
 
 
@@ -25,8 +25,8 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Run a model as each bare engine would, and name the first node that one gets wrong."""
-    from tensorwright._runtime.checking import check_engine
-    from tensorwright._runtime.planning.engines import native_engines
+    from tensorwright._planning.engines import native_engines
+    from tensorwright._runtime.engine_check import check_engine
 
     signature = load(model).signature
     feeds = signature.check(given_or_generated(inputs, signature, options.parse_sizes(sizes)))

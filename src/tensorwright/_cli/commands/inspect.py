@@ -9,11 +9,12 @@ from typing import Annotated, Any
 import typer
 from rich.filesize import decimal
 
+from tensorwright._base.extras import require
 from tensorwright._cli import options
 from tensorwright._cli.terminal import print_table, say
-from tensorwright._extras import require
-from tensorwright._model import Model, load
+from tensorwright._model import Model
 from tensorwright._runtime.session import Session
+from tensorwright._sources import load
 from tensorwright._tensor import Field
 
 
@@ -43,7 +44,7 @@ def command(
 
 
 def _summary(model: Model) -> dict[str, Any]:
-    from tensorwright._model.writing import Serialization
+    from tensorwright._onnx.writing import Serialization
 
     source = model._ir
     bodies = (source.graph, *(function.graph for function in source.functions.values()))

@@ -6,11 +6,11 @@ from typing import Annotated
 import numpy as np
 import typer
 
+from tensorwright._base.errors import InputError
 from tensorwright._cli import options, tensor_files, values
 from tensorwright._cli.terminal import say
-from tensorwright._errors import InputError
-from tensorwright._model import load
 from tensorwright._runtime.session import Session
+from tensorwright._sources import load
 from tensorwright._wire import FORMATS
 from tensorwright.dtypes import String, Variant
 

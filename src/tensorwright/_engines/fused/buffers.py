@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorwright._base.errors import RunError
 from tensorwright._engines.fused.expressions import CACHE_LINE, Dims, DType
-from tensorwright._errors import RunError
 
 _LEAST_BYTES = 1 << 17  # The allocator itself reuses smaller blocks.
 _MOST_IDLE_BYTES = 1 << 28

@@ -11,7 +11,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from tensorwright._engines.cancellation import Cancellation
+from tensorwright._base.cancellation import Cancellation
+from tensorwright._base.errors import ModelError, RunError
 from tensorwright._engines.fused.buffers import BufferPool
 from tensorwright._engines.fused.codegen import jit
 from tensorwright._engines.fused.expressions import (
@@ -27,9 +28,8 @@ from tensorwright._engines.fused.region import Region
 from tensorwright._engines.fused.schedule import Schedule
 from tensorwright._engines.fused.support import refusal, type_refusal
 from tensorwright._engines.fused.workers import Workers
-from tensorwright._engines.graphs.nodes import describe
 from tensorwright._engines.protocol import Feeds, Safeguarded, Settings
-from tensorwright._errors import ModelError, RunError
+from tensorwright._onnx.nodes import describe
 
 _SCHEDULES_KEPT = 256
 _MOST_KEPT_PARAMETER_BYTES = 4096

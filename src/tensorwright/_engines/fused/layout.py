@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tensorwright._base.errors import RunError
 from tensorwright._engines.fused.codegen.blueprint import (
     Blueprint,
     Extent,
@@ -28,7 +29,6 @@ from tensorwright._engines.fused.expressions import (
     rewrite,
 )
 from tensorwright._engines.fused.lazy import SHORT_AXIS
-from tensorwright._errors import RunError
 
 _VECTOR_BYTES = 64  # One cache line, on every processor, so that sums round alike on all.
 _LINES_IN_DEPTH = 4

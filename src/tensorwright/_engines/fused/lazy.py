@@ -15,6 +15,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from tensorwright._base.errors import RunError
 from tensorwright._engines.fused.expressions import (
     BOOL,
     Apply,
@@ -29,7 +30,6 @@ from tensorwright._engines.fused.expressions import (
     dense_strides,
     rewrite,
 )
-from tensorwright._errors import RunError
 
 SHORT_AXIS = 4
 """Axes up to this length, such as colour channels and complex pairs, are written out in full."""

@@ -10,11 +10,11 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from tensorwright._base.errors import RunError
 from tensorwright._engines.fused.expressions import Buffer, DType
 from tensorwright._engines.fused.lazy import Lazy
 from tensorwright._engines.fused.operators import OPERATORS, Call, Operator
-from tensorwright._engines.graphs.nodes import constant, describe
-from tensorwright._errors import RunError
+from tensorwright._onnx.nodes import constant, describe
 
 _MOST_ELEMENTS = 1 << 56
 _MOST_AXES = 64

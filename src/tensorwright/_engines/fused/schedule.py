@@ -10,7 +10,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tensorwright._engines.cancellation import Cancellation
+from tensorwright._base.cancellation import Cancellation
+from tensorwright._base.errors import RunError
 from tensorwright._engines.fused.buffers import BufferPool
 from tensorwright._engines.fused.codegen import jit
 from tensorwright._engines.fused.codegen.blueprint import ADDRESSES, FAULT, NEXT_UNIT
@@ -18,7 +19,6 @@ from tensorwright._engines.fused.expressions import Buffer, Load, Loop, dense_st
 from tensorwright._engines.fused.layout import lay_out
 from tensorwright._engines.fused.lazy import Lazy, store
 from tensorwright._engines.fused.workers import Workers
-from tensorwright._errors import RunError
 
 _WORK_PER_THREAD = 1 << 21  # Instructions times elements: about what waking a thread costs.
 _PAST_EVERY_UNIT = 1 << 62

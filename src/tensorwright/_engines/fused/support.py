@@ -11,7 +11,7 @@ from tensorwright._engines.fused.operators import OPERATORS
 from tensorwright._engines.fused.operators.elementwise import EXPONENTS
 from tensorwright._engines.fused.operators.indexing import MOST_INDICES
 from tensorwright._engines.fused.operators.registry import ALL_TYPES
-from tensorwright._engines.graphs.nodes import constant, find_schema, operand
+from tensorwright._onnx.nodes import constant, find_schema, operand
 
 _NEWEST_OPSET = 29
 _TYPES = {ir.DataType.from_numpy(dtype): dtype for dtype in ALL_TYPES}

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from tensorwright._engines.graphs.nodes import (
+from tensorwright._base.extras import import_engine
+from tensorwright._engines.onnxruntime.repairs import FIRST_OPSET, holds_sizes, repair_for
+from tensorwright._onnx.nodes import (
     attribute,
     constant,
     dims,
@@ -22,9 +24,7 @@ from tensorwright._engines.graphs.nodes import (
     walk,
     words,
 )
-from tensorwright._engines.graphs.types import INTEGERS, T, bindings, type_names
-from tensorwright._engines.native import import_engine
-from tensorwright._engines.onnxruntime.repairs import FIRST_OPSET, holds_sizes, repair_for
+from tensorwright._onnx.types import INTEGERS, T, bindings, type_names
 
 _OPEN_ENDED = 2**31 - 1
 

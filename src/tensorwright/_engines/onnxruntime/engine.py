@@ -5,13 +5,14 @@ from typing import Any
 
 import onnx_ir as ir
 
-from tensorwright._engines.native import engine_message, import_engine, parse_device
+from tensorwright._base.errors import Error, ModelError, listing
+from tensorwright._base.extras import import_engine
+from tensorwright._engines.native import engine_message, parse_device
 from tensorwright._engines.onnxruntime.capabilities import newest_opset, refusal, unsound_optimizers
 from tensorwright._engines.onnxruntime.executable import executable_for, widen_unfetchable_outputs
 from tensorwright._engines.onnxruntime.repairs import repaired
 from tensorwright._engines.protocol import Executable, Safeguarded, Settings
-from tensorwright._errors import Error, ModelError, listing
-from tensorwright._model.writing import staged
+from tensorwright._onnx.writing import staged
 
 _GPU_PROVIDERS = ("CUDAExecutionProvider", "MIGraphXExecutionProvider", "DmlExecutionProvider")
 _FAITHFUL_QUANTIZATION = {

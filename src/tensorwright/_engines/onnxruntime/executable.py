@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from tensorwright._engines.cancellation import Cancellation
-from tensorwright._engines.forking import abandon, watch_forks
+from tensorwright._base.cancellation import Cancellation
+from tensorwright._base.errors import Error, RunError
+from tensorwright._base.forks import abandon, watch_forks
 from tensorwright._engines.native import engine_message, numpy_lacks, pack, unpack
 from tensorwright._engines.protocol import Executable, Feeds
-from tensorwright._errors import Error, RunError
 
 
 class _Plain:

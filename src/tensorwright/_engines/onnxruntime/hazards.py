@@ -2,9 +2,9 @@
 
 import onnx_ir as ir
 
-from tensorwright._engines.graphs.editing import Editor
-from tensorwright._engines.graphs.nodes import constant, dims, operand, operator
-from tensorwright._engines.graphs.types import T
+from tensorwright._onnx.editing import Editor
+from tensorwright._onnx.nodes import constant, dims, operand, operator
+from tensorwright._onnx.types import T
 
 _NOT_EMPTY = {"LSTM": (0, 1, 2), "GRU": (0, 1, 2), "Unique": (0,), "STFT": (2,)}
 _POSITIVE = {"STFT": (1, 3)}

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from tensorwright._engines.graphs.editing import Editor
-from tensorwright._engines.graphs.nodes import (
+from tensorwright._engines.onnxruntime.hazards import defuse, hazards
+from tensorwright._onnx import marks
+from tensorwright._onnx.editing import Editor
+from tensorwright._onnx.nodes import (
     attribute,
     constant,
     dims,
@@ -16,9 +18,7 @@ from tensorwright._engines.graphs.nodes import (
     walk,
     words,
 )
-from tensorwright._engines.graphs.types import FLOATS, T
-from tensorwright._engines.onnxruntime.hazards import defuse, hazards
-from tensorwright._model import marks
+from tensorwright._onnx.types import FLOATS, T
 
 FIRST_OPSET = 11
 """The repairs are written with the operators of this opset."""

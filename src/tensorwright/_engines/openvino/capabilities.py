@@ -11,7 +11,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from tensorwright._engines.graphs.nodes import (
+from tensorwright._engines.openvino.ranges import INT32_MAX, stored_range
+from tensorwright._onnx.nodes import (
     attribute,
     constant,
     dims,
@@ -23,8 +24,7 @@ from tensorwright._engines.graphs.nodes import (
     schema,
     words,
 )
-from tensorwright._engines.graphs.types import INTEGERS, T, is_legal, tensor_type
-from tensorwright._engines.openvino.ranges import INT32_MAX, stored_range
+from tensorwright._onnx.types import INTEGERS, T, is_legal, tensor_type
 
 FLOAT = frozenset({T.FLOAT, T.FLOAT16, T.BFLOAT16})
 NUMBER = FLOAT | INTEGERS

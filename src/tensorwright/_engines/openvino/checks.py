@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from tensorwright._engines.cancellation import Cancellation
-from tensorwright._engines.graphs.editing import Editor, fresh_name
-from tensorwright._engines.graphs.nodes import dims
-from tensorwright._engines.graphs.types import T
+from tensorwright._base.cancellation import Cancellation
+from tensorwright._base.errors import RunError
 from tensorwright._engines.openvino.ranges import INT32_MAX, MOST_ELEMENTS, Range
 from tensorwright._engines.protocol import Executable, Feeds
-from tensorwright._errors import RunError
+from tensorwright._onnx.editing import Editor, fresh_name
+from tensorwright._onnx.nodes import dims
+from tensorwright._onnx.types import T
 
 _MARK = "tensorwright_guard"
 _REPORT = "tensorwright.guards"

@@ -8,16 +8,17 @@ from typing import Any
 
 import onnx_ir as ir
 
-from tensorwright._engines.cancellation import Cancellation
-from tensorwright._engines.native import engine_message, import_engine, parse_device
+from tensorwright._base.cancellation import Cancellation
+from tensorwright._base.errors import Error, ModelError, listing
+from tensorwright._base.extras import import_engine
+from tensorwright._engines.native import engine_message, parse_device
 from tensorwright._engines.openvino.capabilities import refusal
 from tensorwright._engines.openvino.checks import Guarded
 from tensorwright._engines.openvino.executable import ELEMENT_TYPES, FORKED, RequestPool
 from tensorwright._engines.openvino.guards import Guards
 from tensorwright._engines.openvino.rounding import must_be_exact
 from tensorwright._engines.protocol import Executable, Feeds, Safeguarded, Settings
-from tensorwright._errors import Error, ModelError, listing
-from tensorwright._model.writing import staged
+from tensorwright._onnx.writing import staged
 
 # It compiles kernels for each new shape, and its default of 5,000 takes over 500 MB.
 _MOST_KERNELS_CACHED = 1024

@@ -7,18 +7,6 @@ before the call. The rest becomes an assertion in the graph.
 import numpy as np
 import onnx_ir as ir
 
-from tensorwright._engines.graphs.editing import Editor
-from tensorwright._engines.graphs.nodes import (
-    attribute,
-    constant,
-    describe,
-    dims,
-    is_constant,
-    is_heavy,
-    operand,
-    words,
-)
-from tensorwright._engines.graphs.types import FLOATS, INTEGERS, T
 from tensorwright._engines.openvino.capabilities import RULE_FOR
 from tensorwright._engines.openvino.checks import Assertions, InputGuard, small_size
 from tensorwright._engines.openvino.ranges import (
@@ -30,7 +18,19 @@ from tensorwright._engines.openvino.ranges import (
     stored_range,
     within,
 )
-from tensorwright._model import marks
+from tensorwright._onnx import marks
+from tensorwright._onnx.editing import Editor
+from tensorwright._onnx.nodes import (
+    attribute,
+    constant,
+    describe,
+    dims,
+    is_constant,
+    is_heavy,
+    operand,
+    words,
+)
+from tensorwright._onnx.types import FLOATS, INTEGERS, T
 
 _FLOAT_EXACT = (-(2**24) + 1, 2**24 - 1)
 _THROUGH_FLOAT = words("Div Mod ReduceMax ReduceMin Relu Sign Pad")

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from tensorwright._engines.graphs.nodes import attribute, constant, dims, words
-from tensorwright._engines.graphs.types import T
+from tensorwright._onnx.nodes import attribute, constant, dims, words
+from tensorwright._onnx.types import T
 
 Range: TypeAlias = tuple[int, int]
 

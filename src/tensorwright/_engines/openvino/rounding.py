@@ -6,8 +6,8 @@ that `Floor(41 / 41)` is 0. It does none of this to a value that the model retur
 
 import onnx_ir as ir
 
-from tensorwright._engines.graphs.nodes import is_constant, words
-from tensorwright._engines.graphs.types import FLOATS
+from tensorwright._onnx.nodes import is_constant, words
+from tensorwright._onnx.types import FLOATS
 
 _ARITHMETIC = words("Add Sub Mul Div Sum Mean Sqrt Reciprocal LeakyRelu PRelu")
 _SELECTING = words("""Identity Reshape Flatten Transpose Squeeze Unsqueeze Tile Expand Slice Split

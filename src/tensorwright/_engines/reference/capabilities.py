@@ -4,8 +4,8 @@ from importlib.util import find_spec
 
 import onnx_ir as ir
 
-from tensorwright._engines.graphs.nodes import operator, schema
-from tensorwright._engines.graphs.types import is_legal, type_names
+from tensorwright._onnx.nodes import operator, schema
+from tensorwright._onnx.types import is_legal, type_names
 
 FAULTS = {
     "If": "it wraps an optional result in a list",

@@ -7,14 +7,14 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from tensorwright._engines.cancellation import Cancellation
-from tensorwright._engines.graphs.nodes import describe
-from tensorwright._engines.graphs.types import tensor_type
+from tensorwright._base.cancellation import Cancellation
+from tensorwright._base.errors import Error, ModelError, RunError
 from tensorwright._engines.protocol import Executable, Feeds, Safeguarded, Settings
 from tensorwright._engines.reference.capabilities import refusal
 from tensorwright._engines.values import detached
-from tensorwright._errors import Error, ModelError, RunError
-from tensorwright._model.writing import to_bytes
+from tensorwright._onnx.nodes import describe
+from tensorwright._onnx.types import tensor_type
+from tensorwright._onnx.writing import to_bytes
 
 
 class Reference:

@@ -1,7 +1,7 @@
 """The one batcher that `Session.map`, the servers and batch jobs share."""
 
 from tensorwright._runtime.batching.axis import RowAxis, find_row_axis
-from tensorwright._runtime.batching.batcher import Batcher, Lanes, Outcome
+from tensorwright._runtime.batching.batcher import Batcher, Outcome, Streams
 from tensorwright._runtime.batching.work import WorkModel
 
-__all__ = ["Batcher", "Lanes", "Outcome", "RowAxis", "WorkModel", "find_row_axis"]
+__all__ = ["Batcher", "Outcome", "RowAxis", "Streams", "WorkModel", "find_row_axis"]

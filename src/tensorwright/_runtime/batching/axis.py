@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from tensorwright._errors import ShapeError
-from tensorwright._shape import Dim
+from tensorwright._base.errors import ShapeError
+from tensorwright._base.shape import Dim
 from tensorwright._tensor import Field, Signature
 
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from tensorwright._engines.cancellation import Cancellation
-from tensorwright._engines.forking import watch_forks
-from tensorwright._errors import CALLER_ERRORS, Error, RunError
-from tensorwright._runtime import workers
+from tensorwright._base.cancellation import Cancellation
+from tensorwright._base.errors import CALLER_ERRORS, Error, RunError
+from tensorwright._base.forks import watch_forks
+from tensorwright._runtime import thread_pools
 from tensorwright._runtime.agreement import first_disagreement
 from tensorwright._runtime.batching.axis import RowAxis
-from tensorwright._runtime.batching.packing import MiscountedRows, Packer, Piece
+from tensorwright._runtime.batching.packing import BlockSlice, MiscountedRows, Packer
 from tensorwright._runtime.batching.work import WorkModel
 from tensorwright._runtime.runner import Arrays, Run
 from tensorwright._tensor import Signature
@@ -26,14 +26,14 @@ _CHECK_SPACING = 8
 
 
 @dataclass(frozen=True)
-class Lanes:
+class Streams:
     """The ways to run a batch."""
 
     alone: Run
     """Uses every thread for one call."""
-    streams: int = 1
+    count: int = 1
     together: Run | None = None
-    """Shares the threads between `streams` calls at once."""
+    """Shares the threads between `count` calls at once."""
 
 
 class Outcome(NamedTuple):
@@ -53,12 +53,12 @@ class Batcher:
         self,
         signature: Signature,
         axis: RowAxis,
-        lanes: Lanes,
+        streams: Streams,
         pad: Mapping[str, object] | None = None,
         work: WorkModel | None = None,
         precision_error: float = 0.0,
     ) -> None:
-        self.signature, self.axis, self.lanes = signature, axis, lanes
+        self.signature, self.axis, self.streams = signature, axis, streams
         self.work = work or WorkModel()
         self.packer = Packer(signature, axis, pad or {}, self.work)
         self.obstacle = axis.obstacle
@@ -78,7 +78,7 @@ class Batcher:
         if self.obstacle:
             return f"Rows run singly: {self.obstacle}."
         size = f"of {self.axis.size} rows" if self.axis.size else "sized by their work"
-        return f"Rows share batches {size}. Batches that run at once: {self.lanes.streams}."
+        return f"Rows share batches {size}. Batches that run at once: {self.streams.count}."
 
     def start(
         self,
@@ -113,7 +113,7 @@ class Batcher:
         return [
             results[index]
             if index in results
-            else _attempt(partial(self.lanes.alone, arrays, outputs, cancellation), cancellation)
+            else _attempt(partial(self.streams.alone, arrays, outputs, cancellation), cancellation)
             for index, arrays in enumerate(requests)
         ]
 
@@ -123,11 +123,15 @@ class Batcher:
         counts = {array.shape[:1] for array in request.values()}
         return len(counts) == 1 and counts.isdisjoint([(), (0,)])
 
-    def _start(self, batches: list[list[Piece]], job: _Job) -> Callable[[], list[Outcome]]:
-        lanes = self.lanes
-        run = lanes.together if lanes.together and len(batches) >= lanes.streams else lanes.alone
-        if 1 < lanes.streams <= len(batches) and lanes.together:
-            pool = workers.streams(lanes.streams)
+    def _start(self, batches: list[list[BlockSlice]], job: _Job) -> Callable[[], list[Outcome]]:
+        streams = self.streams
+        run = (
+            streams.together
+            if streams.together and len(batches) >= streams.count
+            else streams.alone
+        )
+        if 1 < streams.count <= len(batches) and streams.together:
+            pool = thread_pools.streams(streams.count)
             futures = [pool.submit(job.run, run, batch) for batch in batches]
             done = (future.result() for future in futures)
         else:
@@ -155,7 +159,7 @@ class _Job:
     divisible: bool
     """Whether the smallest unit is a row. Otherwise it is a block."""
 
-    def run(self, run: Run, batch: list[Piece]) -> list[Outcome]:
+    def run(self, run: Run, batch: list[BlockSlice]) -> list[Outcome]:
         """Run a batch, halving it on failure until only the bad rows are left out."""
         batcher = self.batcher
         if len(batch) == 1 and (batch[0].rows == 1 or not self.divisible):
@@ -174,21 +178,23 @@ class _Job:
                     return [Outcome(*p[:3], part) for p, part in zip(batch, parts, strict=True)]
         return [one for unit in self._units(batch) for one in self.run(run, [unit])]
 
-    def _compute(self, run: Run, batch: list[Piece]) -> list[list[Array]]:
+    def _compute(self, run: Run, batch: list[BlockSlice]) -> list[list[Array]]:
         packer = self.batcher.packer
         if self.cancellation:
             self.cancellation.check()
         results = run(packer.join(batch), self.outputs, self.cancellation)
         return packer.part(batch, self.outputs, results)
 
-    def _alone(self, run: Run, unit: Piece) -> list[Array] | Error:
+    def _alone(self, run: Run, unit: BlockSlice) -> list[Array] | Error:
         if self.divisible:
             return _attempt(lambda: self._compute(run, [unit])[0], self.cancellation)
         return _attempt(
             partial(run, unit.arrays, self.outputs, self.cancellation), self.cancellation
         )
 
-    def _difference(self, run: Run, batch: list[Piece], parts: list[list[Array]]) -> str | None:
+    def _difference(
+        self, run: Run, batch: list[BlockSlice], parts: list[list[Array]]
+    ) -> str | None:
         """Compare the batch's first unit, which has the most padding, and its last, run alone."""
         first, last = batch[0], batch[-1]
         samples = [(first, parts[0]), (last, parts[-1])]
@@ -208,13 +214,13 @@ class _Job:
                 return difference
         return None
 
-    def _halves(self, batch: list[Piece]) -> list[list[Piece]]:
+    def _halves(self, batch: list[BlockSlice]) -> list[list[BlockSlice]]:
         if len(batch) > 1:
             return [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
         piece = batch[0]
         return [[piece.cut(0, piece.rows // 2)], [piece.cut(piece.rows // 2, piece.rows)]]
 
-    def _units(self, batch: list[Piece]) -> list[Piece]:
+    def _units(self, batch: list[BlockSlice]) -> list[BlockSlice]:
         if not self.divisible:
             return batch
         return [piece.cut(row, row + 1) for piece in batch for row in range(piece.rows)]
@@ -232,8 +238,8 @@ def _attempt(
         return error
 
 
-def _whole(blocks: Sequence[Arrays]) -> list[Piece]:
+def _whole(blocks: Sequence[Arrays]) -> list[BlockSlice]:
     return [
-        Piece(position, 0, len(next(iter(arrays.values()))), arrays)
+        BlockSlice(position, 0, len(next(iter(arrays.values()))), arrays)
         for position, arrays in enumerate(blocks)
     ]

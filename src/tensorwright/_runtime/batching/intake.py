@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from tensorwright._errors import Error, InputError, with_context
+from tensorwright._base.errors import Error, InputError, with_context
+from tensorwright._runtime.arguments import InputChecker
 from tensorwright._runtime.batching.batcher import Batcher
-from tensorwright._runtime.calls import InputChecker
 from tensorwright._runtime.runner import Arrays
 from tensorwright._tensor import Inputs
 from tensorwright._tensor.incoming import is_plain, object_array
@@ -75,7 +75,7 @@ class Intake:
     def __init__(self, batcher: Batcher, rows: Iterator[Inputs]) -> None:
         self._packer, self._rows = batcher.packer, rows
         self._checker = InputChecker(batcher.packer.row_fields)
-        batches = max(_WINDOW_BATCHES, _WINDOW_BATCHES_PER_STREAM * batcher.lanes.streams)
+        batches = max(_WINDOW_BATCHES, _WINDOW_BATCHES_PER_STREAM * batcher.streams.count)
         self._window_work = batches * batcher.work.budget
         self.count = 0
         self.ending: Exception | None = None

@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorwright._errors import (
+from tensorwright._base.errors import (
     Error,
     InputError,
     ShapeError,
     no_such,
     with_context,
 )
+from tensorwright._base.shape import Dim
 from tensorwright._runtime.batching.axis import RowAxis
 from tensorwright._runtime.batching.work import WorkModel
 from tensorwright._runtime.runner import Arrays
-from tensorwright._shape import Dim
 from tensorwright._tensor import Field, Signature, tensor
 from tensorwright._tensor.incoming import Array
 
@@ -27,7 +27,7 @@ from tensorwright._tensor.incoming import Array
 _PADDING_ALLOWANCE = 1 / 16
 
 
-class Piece(NamedTuple):
+class BlockSlice(NamedTuple):
     """Rows `start` to `stop` of the block at position `block`."""
 
     block: int
@@ -39,10 +39,10 @@ class Piece(NamedTuple):
     def rows(self) -> int:
         return self.stop - self.start
 
-    def cut(self, start: int, stop: int) -> "Piece":
+    def cut(self, start: int, stop: int) -> "BlockSlice":
         """The rows `start` to `stop`, counted from this piece's first."""
         arrays = {name: array[start:stop] for name, array in self.arrays.items()}
-        return Piece(self.block, self.start + start, self.start + min(stop, self.rows), arrays)
+        return BlockSlice(self.block, self.start + start, self.start + min(stop, self.rows), arrays)
 
 
 class Packer:
@@ -82,22 +82,22 @@ class Packer:
         """The work in one row of `block`."""
         return self._work.of_row(self._inputs, self._shapes(block))
 
-    def plan(self, blocks: Sequence[Piece], *, divisible: bool) -> list[list[Piece]]:
+    def plan(self, blocks: Sequence[BlockSlice], *, divisible: bool) -> list[list[BlockSlice]]:
         """Group rows of similar size into batches of about equal work, the longest rows first."""
         kinds = defaultdict(list)
         for block in blocks:
             kinds[self._kind(block.arrays)].append((self.work_of(block.arrays), block))
-        batches: list[list[Piece]] = []
+        batches: list[list[BlockSlice]] = []
         for kind in kinds.values():
             kind.sort(key=lambda entry: entry[0])
             batches.extend(self._fill_batches(kind, divisible))
         return batches[::-1]
 
     def _fill_batches(
-        self, blocks: list[tuple[float, Piece]], divisible: bool
-    ) -> Iterator[list[Piece]]:
+        self, blocks: list[tuple[float, BlockSlice]], divisible: bool
+    ) -> Iterator[list[BlockSlice]]:
         budget = self._work.budget
-        batch: list[Piece] = []
+        batch: list[BlockSlice] = []
         rows, useful = 0, 0.0
         for work, block in blocks:
             capacity = self._axis.size or max(int(budget / work), 1)
@@ -133,12 +133,12 @@ class Packer:
                 shapes[name] = (max(length, shapes[name][0]), *shapes[name][1:])
         return shapes
 
-    def needs_padding(self, batch: Sequence[Piece]) -> bool:
+    def needs_padding(self, batch: Sequence[BlockSlice]) -> bool:
         """Whether the rows of `batch` differ in shape."""
         first = self._shapes(batch[0].arrays)
         return any(self._shapes(piece.arrays) != first for piece in batch[1:])
 
-    def join(self, batch: Sequence[Piece]) -> Arrays:
+    def join(self, batch: Sequence[BlockSlice]) -> Arrays:
         """The inputs of the call that computes `batch`."""
         return {name: self._join(name, [p.arrays[name] for p in batch]) for name in batch[0].arrays}
 
@@ -165,7 +165,7 @@ class Packer:
         return joined
 
     def part(
-        self, batch: Sequence[Piece], names: Sequence[str], results: Sequence[Array]
+        self, batch: Sequence[BlockSlice], names: Sequence[str], results: Sequence[Array]
     ) -> list[list[Array]]:
         """Each piece's rows of the results, without padding."""
         rows = self._axis.size or sum(piece.rows for piece in batch)
@@ -188,7 +188,7 @@ class Packer:
             start = span.stop
         return parts
 
-    def _unpadded(self, output: str, piece: Piece) -> Iterator[slice]:
+    def _unpadded(self, output: str, piece: BlockSlice) -> Iterator[slice]:
         for source in self._trims.get(output, ()):
             if source and source[0] in piece.arrays:
                 yield slice(piece.arrays[source[0]].shape[source[1]])

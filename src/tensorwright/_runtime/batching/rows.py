@@ -4,8 +4,8 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from tensorwright._engines.cancellation import Cancellation
-from tensorwright._errors import Error, RunError, with_context
+from tensorwright._base.cancellation import Cancellation
+from tensorwright._base.errors import Error, RunError, with_context
 from tensorwright._runtime.batching.batcher import Batcher, Outcome
 from tensorwright._runtime.batching.intake import Intake
 from tensorwright._tensor import Inputs, Tensor

@@ -18,10 +18,10 @@ from typing import Any, get_args
 import onnx_ir as ir
 import platformdirs
 
-from tensorwright._errors import ModelError
-from tensorwright._files import atomic_write
-from tensorwright._model.digest import digest
-from tensorwright._model.reading import read
+from tensorwright._base.errors import ModelError
+from tensorwright._base.files import atomic_write
+from tensorwright._onnx.digest import digest
+from tensorwright._onnx.reading import read
 from tensorwright._runtime.choice import Choice, Goal
 from tensorwright._runtime.compiled import Target
 

@@ -3,9 +3,9 @@
 import dataclasses
 from collections import Counter
 
+from tensorwright._planning.engines import native_engines
 from tensorwright._runtime.choice import Choice, Goal
 from tensorwright._runtime.compiled import Target
-from tensorwright._runtime.planning.engines import native_engines
 
 BATCH_SCALES = (0.5, 2.0, 4.0)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import onnx
 
-from tensorwright._engines.native import import_engine
+from tensorwright._base.extras import import_engine
 
 
 def fuse_attention(source: str, target: str, examples: str) -> None:

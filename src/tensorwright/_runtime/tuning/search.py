@@ -5,15 +5,15 @@ import statistics
 import time
 from collections.abc import Sequence
 
-from tensorwright._errors import Error, ModelError
+from tensorwright._base.errors import Error, ModelError
 from tensorwright._runtime.agreement import deviation, first_disagreement
 from tensorwright._runtime.choice import Choice, Goal
 from tensorwright._runtime.compiled import Compiled, Target
-from tensorwright._runtime.deployment import Deployment
+from tensorwright._runtime.programs import SessionPrograms
 from tensorwright._runtime.runner import Arrays
 from tensorwright._runtime.tuning.candidates import BATCH_SCALES, candidates
 from tensorwright._runtime.tuning.report import Trial, Tuning
-from tensorwright._runtime.tuning.rewrites import Rewrites
+from tensorwright._runtime.tuning.variants import Rewrites
 from tensorwright._runtime.tuning.workload import Pass, Workload
 
 # Shares of the time budget: one timed pass, and the point after which no candidate is started.
@@ -51,19 +51,23 @@ class _Entrant:
 
 
 def tune(
-    deployment: Deployment, workload: Workload, goal: Goal, budget: float, tolerance: float | None
+    programs: SessionPrograms,
+    workload: Workload,
+    goal: Goal,
+    budget: float,
+    tolerance: float | None,
 ) -> Tuning:
-    """Race the candidates, then switch the deployment to the winner and cache the choice."""
-    race = _Race(deployment.target, workload, goal, budget, tolerance)
+    """Race the candidates, then switch the programs to the winner and cache the choice."""
+    race = _Race(programs.target, workload, goal, budget, tolerance)
     race.run()
     winner = race.best(lossy=True)
     winners = {False: race.best(lossy=False)} | ({} if tolerance is None else {True: winner})
     for lossy, entrant in winners.items():
         rewritten = race.rewritten_bytes(entrant.choice)
-        deployment.cache.remember(goal, entrant.choice, _cost(entrant), rewritten, lossy=lossy)
+        programs.cache.remember(goal, entrant.choice, _cost(entrant), rewritten, lossy=lossy)
     assert winner.compiled
     tuned = dataclasses.replace(winner.compiled, choice=winner.choice, tuned=True)
-    deployment.adopt(goal, dataclasses.replace(tuned, error=_cost(winner)))
+    programs.adopt(goal, dataclasses.replace(tuned, error=_cost(winner)))
     winner.verdict = "chosen"
     trials = (
         Trial(str(one.choice), one.seconds if one.times else None, one.error, one.verdict)

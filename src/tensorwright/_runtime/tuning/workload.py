@@ -6,11 +6,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tensorwright._errors import Error, InputError, ShapeError, with_context
-from tensorwright._runtime.batching import Batcher, Lanes, WorkModel
-from tensorwright._runtime.batching.packing import Piece
+from tensorwright._base.errors import Error, InputError, ShapeError, with_context
+from tensorwright._runtime.arguments import InputChecker
+from tensorwright._runtime.batching import Batcher, Streams, WorkModel
+from tensorwright._runtime.batching.packing import BlockSlice
 from tensorwright._runtime.batching.rows import map_rows
-from tensorwright._runtime.calls import InputChecker
 from tensorwright._runtime.choice import Goal
 from tensorwright._runtime.compiled import Compiled
 from tensorwright._runtime.runner import Arrays
@@ -53,7 +53,7 @@ class Workload:
                 row = _copy(self._row_checker.check(example))
             except ShapeError:
                 raise error from None
-            block = Piece(0, 0, 1, {name: array[None] for name, array in row.items()})
+            block = BlockSlice(0, 0, 1, {name: array[None] for name, array in row.items()})
             self.calls.append(self._batcher.packer.join([block]))
             self._rows.append(row)
             return
@@ -75,9 +75,9 @@ class Workload:
         names = tuple(base.signature.outputs)
         if self._goal == "latency":
             return lambda calls: [compiled.run(call, names, None) for call in calls]
-        lanes = Lanes(compiled.run, compiled.choice.streams, compiled.run)
+        streams = Streams(compiled.run, compiled.choice.streams, compiled.run)
         work = WorkModel(base.work.width, batch_scale)
-        batcher = Batcher(base.signature, base.axis, lanes, self._pad, work, tolerance)
+        batcher = Batcher(base.signature, base.axis, streams, self._pad, work, tolerance)
         return lambda rows: [
             [tensor._array for tensor in result.values()]
             for result in map_rows(batcher, rows, names)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tensorwright._errors import DTypeError
+from tensorwright._base.errors import DTypeError
 from tensorwright.batch._arrow_types import is_binary, is_text
 from tensorwright.batch._chunk import Chunk
 from tensorwright.batch._columns import Header

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from tensorwright._errors import DecodeError, Error, with_context
+from tensorwright._base.errors import DecodeError, Error, with_context
 from tensorwright._tensor.incoming import Array
 from tensorwright.batch._chunk import BadRow, Chunk, Notation
 from tensorwright.batch._columns import Columns, Header

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tensorwright._errors import DecodeError, InputError
+from tensorwright._base.errors import DecodeError, InputError
 from tensorwright.batch._chunk import Notation
 from tensorwright.batch._columns import Header
 from tensorwright.batch._reading.lines import MOST_ROW_CHARACTERS

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tensorwright._errors import InputError, listing, no_such
+from tensorwright._base.errors import InputError, listing, no_such
 from tensorwright.batch._reading.lines import COMPRESSIONS
 
 _SUFFIXES = {

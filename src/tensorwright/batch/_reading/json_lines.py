@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json as arrow_json
 
-from tensorwright._errors import DecodeError, Error, listing
+from tensorwright._base.errors import DecodeError, Error, listing
 from tensorwright.batch._arrow_types import is_list
 from tensorwright.batch._cells import exact_limit
 from tensorwright.batch._chunk import BadRow, Chunk

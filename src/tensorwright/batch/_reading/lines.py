@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from tensorwright._errors import DecodeError, InputError
+from tensorwright._base.errors import DecodeError, InputError
 from tensorwright.batch._reading.reader import CHUNK_BYTES
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tensorwright._errors import DecodeError, Error, with_context
+from tensorwright._base.errors import DecodeError, Error, with_context
 from tensorwright._tensor import Signature
 from tensorwright.batch._chunk import Chunk
 from tensorwright.batch._columns import bind, wanted_columns

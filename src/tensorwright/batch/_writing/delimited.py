@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from tensorwright._errors import InputError
+from tensorwright._base.errors import InputError
 from tensorwright.batch._results import LABELS
 from tensorwright.batch._text import TEXT, join
 from tensorwright.batch._writing.encoder import Encoded, Encoder

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from tensorwright._errors import InputError, listing
+from tensorwright._base.errors import InputError, listing
 from tensorwright.batch._writing.delimited import CsvEncoder
 from tensorwright.batch._writing.encoder import Encoder
 from tensorwright.batch._writing.json_lines import JsonLinesEncoder

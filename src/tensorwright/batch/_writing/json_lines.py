@@ -8,7 +8,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensorwright._errors import DTypeError
+from tensorwright._base.errors import DTypeError
 from tensorwright.batch._arrow_types import is_binary, is_list
 from tensorwright.batch._text import TEXT, content, join
 from tensorwright.batch._writing.encoder import Encoded, Encoder

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from tensorwright._errors import InputError
+from tensorwright._base.errors import InputError
 from tensorwright._wire import FORMATS, Decoder, Format
 from tensorwright._wire.schema import Message
 from tensorwright.serving._adapters.endpoints import Method

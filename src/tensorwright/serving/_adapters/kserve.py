@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cache
 from importlib import metadata
 
-from tensorwright._errors import DecodeError
+from tensorwright._base.errors import DecodeError
 from tensorwright._tensor import Field
 from tensorwright.serving._codecs.documents import Document
 from tensorwright.serving._codecs.kserve import BINARY_EXTENSION, DATATYPES

@@ -1,6 +1,6 @@
 """The Open Inference Protocol over HTTP, with Triton's binary extension."""
 
-from tensorwright._errors import DecodeError
+from tensorwright._base.errors import DecodeError
 from tensorwright.serving._adapters import kserve
 from tensorwright.serving._adapters.endpoints import (
     HttpReply,

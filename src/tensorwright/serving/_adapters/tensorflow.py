@@ -1,6 +1,6 @@
 """What TensorFlow Serving says in the same way over REST and gRPC."""
 
-from tensorwright._errors import InputError, listing
+from tensorwright._base.errors import InputError, listing
 from tensorwright.serving._codecs.documents import Document
 from tensorwright.serving._codecs.tensorflow import DEFAULT_SIGNATURE, write_signature
 from tensorwright.serving._core import Call, Servable

@@ -4,7 +4,7 @@ import contextlib
 
 from google.protobuf.json_format import ParseDict
 
-from tensorwright._errors import DecodeError, InputError
+from tensorwright._base.errors import DecodeError, InputError
 from tensorwright._wire import FORMATS, Decoder, Record
 from tensorwright._wire.schema import Message, parse
 from tensorwright.dtypes import Map

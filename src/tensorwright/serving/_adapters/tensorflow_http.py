@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tensorwright._errors import DecodeError, InputError, ShapeError, listing
+from tensorwright._base.errors import DecodeError, InputError, ShapeError, listing
 from tensorwright._tensor import Field
 from tensorwright._tensor.checking import name_inputs
 from tensorwright.serving._adapters import tensorflow

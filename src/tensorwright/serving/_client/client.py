@@ -6,9 +6,8 @@ import random
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
-from tensorwright._engines.cancellation import Cancellation
-from tensorwright._engines.forking import watch_forks
-from tensorwright._errors import (
+from tensorwright._base.cancellation import Cancellation
+from tensorwright._base.errors import (
     ClosedError,
     DecodeError,
     Error,
@@ -16,6 +15,7 @@ from tensorwright._errors import (
     no_such,
     with_context,
 )
+from tensorwright._base.forks import watch_forks
 from tensorwright._runtime.scope import Scope
 from tensorwright._runtime.task import Task, in_worker
 from tensorwright._tensor import Inputs, Signature, Tensor, tensor

@@ -3,7 +3,7 @@
 from typing import Any
 from urllib.parse import urlsplit
 
-from tensorwright._errors import InputError, no_such
+from tensorwright._base.errors import InputError, no_such
 from tensorwright._wire import DecodeLimits
 from tensorwright.serving._client import kserve, tensorflow
 from tensorwright.serving._client.dialect import Dialect

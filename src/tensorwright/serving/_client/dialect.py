@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Generic, TypeVar
 
-from tensorwright._engines.cancellation import Cancellation
+from tensorwright._base.cancellation import Cancellation
 from tensorwright._tensor import Signature
 from tensorwright._wire import DecodeLimits, Record
 

@@ -4,9 +4,9 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from tensorwright._engines.cancellation import Cancellation
-from tensorwright._errors import Error, RunError
-from tensorwright._extras import require
+from tensorwright._base.cancellation import Cancellation
+from tensorwright._base.errors import Error, RunError
+from tensorwright._base.extras import require
 from tensorwright.serving._client.transport import Address, NotRunError, failure
 from tensorwright.serving._status import Status
 

@@ -7,9 +7,9 @@ import socket
 import ssl
 from collections.abc import Mapping
 
-from tensorwright._engines.cancellation import Cancellation
-from tensorwright._engines.forking import watch_forks
-from tensorwright._errors import DecodeError, InputError, RunError
+from tensorwright._base.cancellation import Cancellation
+from tensorwright._base.errors import DecodeError, InputError, RunError
+from tensorwright._base.forks import watch_forks
 from tensorwright.serving._client.transport import Address, NotRunError, failure
 from tensorwright.serving._codecs.documents import read_document
 from tensorwright.serving._status import Status

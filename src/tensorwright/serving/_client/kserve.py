@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from urllib.parse import quote
 
-from tensorwright._engines.cancellation import Cancellation
+from tensorwright._base.cancellation import Cancellation
 from tensorwright._tensor import Field, Signature
 from tensorwright._wire import Record
 from tensorwright.dtypes import Variant

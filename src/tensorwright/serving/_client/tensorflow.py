@@ -6,8 +6,8 @@ from typing import ClassVar
 import orjson
 from google.protobuf.json_format import MessageToDict
 
-from tensorwright._engines.cancellation import Cancellation
-from tensorwright._errors import DecodeError, InputError, listing, no_such
+from tensorwright._base.cancellation import Cancellation
+from tensorwright._base.errors import DecodeError, InputError, listing, no_such
 from tensorwright._tensor import Signature
 from tensorwright._wire import FORMATS, Decoder, FormatName, Record
 from tensorwright.serving._client.dialect import Dialect

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tensorwright._errors import Error, InputError, RunError, TimeoutError
+from tensorwright._base.errors import Error, InputError, RunError, TimeoutError
 from tensorwright.serving._options import FilePath
 from tensorwright.serving._status import Status
 

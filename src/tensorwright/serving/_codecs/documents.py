@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 import orjson
 
-from tensorwright._errors import DecodeError
+from tensorwright._base.errors import DecodeError
 from tensorwright._tensor.json_reader import parse_json
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 
 from tensorwright import dtypes
-from tensorwright._errors import DecodeError, DTypeError, Error, listing
+from tensorwright._base.errors import DecodeError, DTypeError, Error, listing
 from tensorwright._tensor.incoming import Array, convert_array, object_array
 from tensorwright._tensor.json_reader import JsonReader
 from tensorwright._tensor.json_writer import write_json

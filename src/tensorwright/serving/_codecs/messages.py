@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from functools import cache
 from typing import Any
 
-from tensorwright._errors import DecodeError, Error, with_context
+from tensorwright._base.errors import DecodeError, Error, with_context
 from tensorwright._wire import Encoding, Format, Record, encode, framing
 from tensorwright._wire.schema import Message, message_class, parse
 

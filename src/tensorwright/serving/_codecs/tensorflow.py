@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from tensorwright._errors import Error
+from tensorwright._base.errors import Error
 from tensorwright._tensor import Field, Signature
 from tensorwright._tensor.incoming import object_array
 from tensorwright._tensor.json_reader import JsonReader

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from tensorwright._errors import TimeoutError
-from tensorwright._runtime.calls import choose_outputs
+from tensorwright._base.errors import TimeoutError
+from tensorwright._runtime.arguments import choose_outputs
 from tensorwright._runtime.runner import Arrays
 from tensorwright._tensor import wrap
 from tensorwright._tensor.incoming import Array

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from tensorwright._errors import InputError, ModelError, listing
+from tensorwright._base.errors import InputError, ModelError, listing
 
 WARM_UP_FILE = "warmup.json"
 _VERSION = re.compile(r"[0-9]{1,18}")

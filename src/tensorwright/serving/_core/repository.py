@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from tensorwright._errors import (
+from tensorwright._base.errors import (
     Error,
     InputError,
     ModelError,
@@ -14,8 +14,9 @@ from tensorwright._errors import (
     no_such,
     with_context,
 )
-from tensorwright._model import Model, load
+from tensorwright._model import Model
 from tensorwright._runtime.session import Session
+from tensorwright._sources import load
 from tensorwright._tensor import Inputs, Signature
 from tensorwright._tensor.json_reader import JsonReader, parse_json
 from tensorwright._tensor.tensor import from_record

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from tensorwright._engines.cancellation import Cancellation
-from tensorwright._errors import RunError
+from tensorwright._base.cancellation import Cancellation
+from tensorwright._base.errors import RunError
 from tensorwright._runtime.runner import Arrays
 from tensorwright._tensor.incoming import Array
 from tensorwright.serving._core.metrics import Metrics

@@ -5,10 +5,11 @@ import time
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 
-from tensorwright._engines.cancellation import Cancellation
-from tensorwright._errors import CALLER_ERRORS, Error, RunError
-from tensorwright._runtime.batching import Batcher, Lanes, find_row_axis
-from tensorwright._runtime.calls import InputChecker
+from tensorwright._base.cancellation import Cancellation
+from tensorwright._base.errors import CALLER_ERRORS, Error, RunError
+from tensorwright._onnx.cost import has_steady_cost
+from tensorwright._runtime.arguments import InputChecker
+from tensorwright._runtime.batching import Batcher, Streams, find_row_axis
 from tensorwright._runtime.runner import Arrays, Run
 from tensorwright._runtime.session import Session
 from tensorwright._tensor import Inputs, wrap
@@ -16,7 +17,6 @@ from tensorwright._tensor.checking import check_inputs
 from tensorwright._tensor.incoming import Array
 from tensorwright.serving._core.metrics import Metrics
 from tensorwright.serving._core.scheduler import Result, Scheduler
-from tensorwright.serving._core.steadiness import has_steady_cost
 from tensorwright.serving._function import Function
 from tensorwright.serving._options import Options
 
@@ -50,8 +50,9 @@ class Servable:
         self._run: Run
         if isinstance(target, Session):
             self.platform = "onnx_onnxv1"
-            self._run, self._steady = target._run_checked, has_steady_cost(target._model)
-            threads = 1 if options.batch else target._deployment.target.threads
+            self._run = target._run_checked
+            self._steady = has_steady_cost(target._model._ir, target.signature)
+            threads = 1 if options.batch else target._programs.target.threads
             if options.batch:
                 self.batcher = target._batcher(pad, options.batchable)
         else:
@@ -59,7 +60,7 @@ class Servable:
             self._run, self._steady, threads = partial(_call_function, target), False, 1
             if options.batch:
                 axis = find_row_axis(signature, options.batchable)
-                self.batcher = Batcher(signature, axis, Lanes(self._run), pad)
+                self.batcher = Batcher(signature, axis, Streams(self._run), pad)
         shares = self.batcher and not self.batcher.obstacle
         self.scheduler = Scheduler(
             name,
@@ -75,9 +76,9 @@ class Servable:
         arrays, outputs = self.checker.check(inputs), tuple(self.outputs)
         for _ in range(_WARM_UP_CALLS):
             self._run_timed(arrays, outputs, None)
-        lanes = self.batcher.lanes if self.batcher and not self.batcher.obstacle else None
-        if lanes and lanes.together and lanes.streams > 1:
-            lanes.together(arrays, outputs, None)
+        streams = self.batcher.streams if self.batcher and not self.batcher.obstacle else None
+        if streams and streams.together and streams.count > 1:
+            streams.together(arrays, outputs, None)
 
     def run_if_quick(self, arrays: Arrays, outputs: tuple[str, ...]) -> list[Array] | None:
         """Run here and now, if such a call is known to take microseconds."""

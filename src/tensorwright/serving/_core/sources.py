@@ -8,9 +8,10 @@ import sys
 from pathlib import Path
 from typing import TypeAlias
 
-from tensorwright._errors import InputError, ModelError, suggestion
-from tensorwright._model import Model, hub, load
+from tensorwright._base.errors import InputError, ModelError, suggestion
+from tensorwright._model import Model
 from tensorwright._runtime.session import Session
+from tensorwright._sources import hub, load
 from tensorwright.serving._function import Function
 
 Target: TypeAlias = Model | Session | Function

@@ -7,7 +7,7 @@ from typing import Any
 
 import grpc
 
-from tensorwright._errors import InputError
+from tensorwright._base.errors import InputError
 from tensorwright.serving._adapters import METHODS
 from tensorwright.serving._adapters.endpoints import Method
 from tensorwright.serving._core import Call, Core

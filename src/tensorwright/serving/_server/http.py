@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 import uvicorn
 
-from tensorwright._errors import DecodeError, TimeoutError
+from tensorwright._base.errors import DecodeError, TimeoutError
 from tensorwright.serving._adapters import ROUTES
 from tensorwright.serving._adapters.endpoints import HttpReply, HttpRequest, Route, json_reply
 from tensorwright.serving._core import Call, Core

@@ -7,7 +7,7 @@ import sys
 from contextlib import ExitStack
 from typing import Self
 
-from tensorwright._errors import InputError
+from tensorwright._base.errors import InputError
 from tensorwright.serving._logs import log
 from tensorwright.serving._options import Options
 

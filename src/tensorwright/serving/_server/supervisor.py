@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection, wait
 
 from prometheus_client.multiprocess import mark_process_dead
 
-from tensorwright._errors import Error, InputError, RunError
+from tensorwright._base.errors import Error, InputError, RunError
 from tensorwright._runtime.cpus import default_threads
 from tensorwright.serving._core.metrics import SHARED_FOLDER_VARIABLE
 from tensorwright.serving._logs import log, start_logging

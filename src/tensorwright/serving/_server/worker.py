@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from tensorwright._errors import InputError
+from tensorwright._base.errors import InputError
 from tensorwright.serving._core import Core
 from tensorwright.serving._logs import log
 from tensorwright.serving._options import Options

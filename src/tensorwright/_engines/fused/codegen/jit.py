@@ -12,9 +12,9 @@ from functools import cache, lru_cache
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from tensorwright._base.errors import ModelError
 from tensorwright._engines.fused.codegen.blueprint import Blueprint
 from tensorwright._engines.fused.codegen.loops import KERNEL, assemble
-from tensorwright._errors import ModelError
 
 _KERNELS_KEPT = 256
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)  # Releases the GIL.

@@ -9,6 +9,7 @@ from functools import reduce
 import numpy as np
 import onnx_ir as ir
 
+from tensorwright._base.errors import RunError
 from tensorwright._engines.fused.expressions import (
     BOOL,
     FLOAT32,
@@ -20,7 +21,6 @@ from tensorwright._engines.fused.expressions import (
 )
 from tensorwright._engines.fused.lazy import Lazy, apply
 from tensorwright._engines.fused.operators.registry import ALL_TYPES, NUMBERS, Call, operator
-from tensorwright._errors import RunError
 
 EXPONENTS = (1, 2, 3, 4)
 """The constant powers that are as accurate when multiplied out."""

@@ -8,10 +8,10 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from tensorwright._base.errors import RunError
 from tensorwright._engines.fused.expressions import FLOAT32, INT64, Dims
 from tensorwright._engines.fused.lazy import Lazy, common_shape, join
 from tensorwright._engines.fused.operators.registry import Call, checked_axes, operator
-from tensorwright._errors import RunError
 
 MOST_INDICES = 8
 """`Gather` is fused as one slice for each of its constant indices, up to this many."""

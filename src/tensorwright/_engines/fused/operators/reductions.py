@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
+from tensorwright._base.errors import RunError
 from tensorwright._engines.fused.expressions import FLOATS, DType, identity
 from tensorwright._engines.fused.lazy import Lazy, apply
 from tensorwright._engines.fused.operators.elementwise import where, widened
 from tensorwright._engines.fused.operators.registry import NUMBERS, Call, checked_axes, operator
-from tensorwright._errors import RunError
 
 Formula = Callable[[Lazy, Sequence[int]], Lazy]
 

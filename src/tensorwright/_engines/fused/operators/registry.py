@@ -8,9 +8,9 @@ from typing import Any, Literal, TypeAlias
 
 from numpy.typing import NDArray
 
+from tensorwright._base.errors import RunError
 from tensorwright._engines.fused.expressions import BOOL, FLOATS, INTEGERS, DType
 from tensorwright._engines.fused.lazy import Lazy
-from tensorwright._errors import RunError
 
 NUMBERS = (*INTEGERS, *FLOATS)
 ALL_TYPES = (BOOL, *NUMBERS)

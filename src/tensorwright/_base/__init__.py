@@ -1,0 +1,1 @@
+"""What every layer needs: errors, shapes, atomic files, optional imports, cancellation, forks."""

@@ -1,0 +1,54 @@
+"""Optional dependencies, imported on first use."""
+
+import importlib
+import json
+import os
+from typing import Any
+
+from tensorwright._base.errors import Error, ModelError
+
+_TELEMETRY_SWITCHES = ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT")
+
+
+class MissingExtraError(Error, ImportError):
+    """A feature needs a package that is not installed."""
+
+
+def require(module: str, extra: str) -> Any:
+    """Import `module`, or raise an error with the command that installs its `extra`."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"This needs {error.name}, which the {extra!r} extra installs: "
+            f'pip install "{_requirement(extra)}"'
+        ) from error
+
+
+def _requirement(extra: str) -> str:
+    """Name the place that this copy was installed from, since the name alone may not find it."""
+    from importlib import metadata
+
+    try:
+        origin = json.loads(
+            metadata.distribution("tensorwright").read_text("direct_url.json") or ""
+        )
+    except (metadata.PackageNotFoundError, ValueError):
+        return f"tensorwright[{extra}]"
+    vcs = origin.get("vcs_info")
+    url = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else origin["url"]
+    return f"tensorwright[{extra}] @ {url}"
+
+
+def import_engine(name: str) -> Any:
+    """Import an engine's module with its telemetry off, unless the user chose otherwise."""
+    for variable in _TELEMETRY_SWITCHES:
+        os.environ.setdefault(variable, "1")
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        package = name.partition(".")[0]
+        raise ModelError(
+            f"The {package} engine is not installed ({error}). Run `pip install {package}`, "
+            'or use engine="auto" where it has no wheel.'
+        ) from error

@@ -1,0 +1,1 @@
+"""Between our graph and ONNX."""

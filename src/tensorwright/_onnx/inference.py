@@ -1,0 +1,127 @@
+"""Types and shapes for every value, found without reading the weights."""
+
+from contextlib import suppress
+
+import onnx
+import onnx_ir as ir
+
+from tensorwright._onnx.nodes import subgraphs, walk
+from tensorwright._onnx.opaque_maps import hide_maps, reveal_maps
+
+_SMALL = 128
+"""Constants of more elements than this are weights, not shapes or axes."""
+
+
+def outline(model: ir.Model) -> onnx.ModelProto:
+    """The model with its weights declared as inputs, for ONNX's own tools."""
+    proto = onnx.ModelProto(ir_version=model.ir_version)
+    for domain, version in model.opset_imports.items():
+        proto.opset_import.add(domain=domain, version=version)
+    graph = proto.graph
+    graph.name = "outline"
+    for value in model.graph.inputs:
+        ir.serde.serialize_value_into(graph.input.add(), value)
+    for name, value in model.graph.initializers.items():
+        stored = value.const_value
+        if stored is None or value.is_graph_input():
+            continue
+        if stored.size > _SMALL:
+            shape = list(stored.shape.numpy())
+            graph.input.append(onnx.helper.make_tensor_value_info(name, stored.dtype, shape))
+        else:
+            held = ir.Tensor(stored.numpy()) if isinstance(stored, ir.ExternalTensor) else stored
+            ir.serde.serialize_tensor_into(graph.initializer.add(), held)
+            graph.initializer[-1].name = name
+    for node in model.graph:
+        ir.serde.serialize_node_into(graph.node.add(), node)
+        for value in node.outputs:
+            if value.type is not None and value.name and not value.is_graph_output():
+                ir.serde.serialize_value_into(graph.value_info.add(), value)
+    for value in model.graph.outputs:
+        ir.serde.serialize_value_into(graph.output.add(), value)
+    for info in (*graph.input, *graph.value_info, *graph.output):
+        reveal_maps(info.type)
+    return proto
+
+
+def infer_types(model: ir.Model) -> None:
+    """Set the type and the shape of every value for which they can be known."""
+    _adopt(model.graph, _inferred(outline(model)))
+
+
+def forget_stale_shapes(model: ir.Model) -> None:
+    """Drop the declared sizes of computed values, if one fixes a size that an input leaves open.
+
+    That is what remains when a model's inputs are made dynamic by hand, and engines believe it.
+    """
+    declared = {v.name: v.shape for node in model.graph for v in node.outputs if v.uses()}
+    has_open_size = any(value.shape and value.shape.is_dynamic() for value in model.graph.inputs)
+    if not (has_open_size and any(declared.values())):
+        return
+    proto = outline(model)
+    dims = (dim for info in proto.graph.input for dim in info.type.tensor_type.shape.dim)
+    open_dims = [dim for dim in dims if not dim.HasField("dim_value")]
+    for number, dim in enumerate(open_dims):
+        dim.dim_param = dim.dim_param or f"open size {number}"
+    for info in (*proto.graph.value_info, *proto.graph.output):
+        if info.type.HasField("tensor_type"):
+            info.type.tensor_type.ClearField("shape")
+    names, graph = {dim.dim_param for dim in open_dims}, _inferred(proto)
+    if any(
+        dim.dim_param in names and isinstance(size, int)
+        for info in (*graph.value_info, *graph.output)
+        for dim, size in zip(
+            info.type.tensor_type.shape.dim, declared.get(info.name) or (), strict=False
+        )
+    ):
+        for value in (value for node in walk(model.graph) for value in node.outputs):
+            value.shape = value.shape and ir.Shape([None] * len(value.shape))
+
+
+def _inferred(proto: onnx.ModelProto) -> onnx.GraphProto:
+    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
+    return proto.graph
+
+
+def _adopt(graph: ir.Graph, inferred: onnx.GraphProto) -> None:
+    found = {
+        info.name: info.type for info in (*inferred.input, *inferred.value_info, *inferred.output)
+    }
+    for value in graph.initializers.values():
+        if value.const_value is not None and not value.is_graph_input():
+            value.type = ir.TensorType(value.const_value.dtype)
+            value.shape = ir.Shape(value.const_value.shape.numpy())
+    for value in graph.inputs:
+        if value.type is None:
+            _set_type(value, found.get(value.name or ""))
+    for node, inferred_node in zip(graph, inferred.node, strict=True):
+        for value in node.outputs:
+            _set_type(value, found.get(value.name or ""))
+        if bodies := subgraphs(node):
+            held = (
+                g for a in inferred_node.attribute for g in ([a.g] if a.HasField("g") else a.graphs)
+            )
+            for body, inferred_body in zip(bodies, held, strict=True):
+                _adopt(body, inferred_body)
+
+
+def _set_type(value: ir.Value, found: onnx.TypeProto | None) -> None:
+    if found is None:
+        return
+    if not found.HasField("tensor_type"):
+        hide_maps(found)
+        value.type = value.type or ir.serde.deserialize_type_proto_for_type(found)
+        return
+    tensor = found.tensor_type
+    if tensor.elem_type:
+        value.type = ir.TensorType(ir.DataType(tensor.elem_type))
+    if tensor.HasField("shape"):
+        value.shape = ir.Shape([_dimension(dim) for dim in tensor.shape.dim])
+
+
+def _dimension(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
+    if dim.HasField("dim_value"):
+        return dim.dim_value
+    # Each run of inference numbers its unknowns from 0, so those names prove no equality.
+    return None if dim.dim_param.startswith("unk__") else dim.dim_param or None

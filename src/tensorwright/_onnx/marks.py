@@ -1,0 +1,16 @@
+"""What an export writes on a model and its nodes for our own runtime. Files keep these for good."""
+
+OPSET = 21
+"""The opset that an export is written in, unless it needs a later one."""
+
+PRODUCER = "tensorwright"
+"""The model's `producer_name`. In such a model, a node without `LOADED` has NumPy's meaning."""
+
+DEVICE = "tensorwright.device"
+"""The node's device scope, such as `/device:GPU:0`."""
+
+EXACT = "tensorwright.exact"
+"""The nodes around this one allow for ONNX Runtime's fault in it, so it needs no repair."""
+
+LOADED = "tensorwright.loaded"
+"""The node came from someone else's model, and means only what ONNX says."""

@@ -1,0 +1,51 @@
+"""Protobuf framing around a model's weights, so that they are never copied into a message."""
+
+import itertools
+from collections.abc import Callable
+
+from tensorwright._onnx.protos import LARGE_BYTES
+from tensorwright._wire import framing
+
+MODEL_GRAPH, GRAPH_INITIALIZER, TENSOR_RAW_DATA = 7, 5, 9
+
+
+def header(number: int, size: int) -> bytes:
+    """What stands before the `size` bytes of the length-delimited field `number`."""
+    return framing.tag(number) + framing.varint(size)
+
+
+def split_weights(model: bytes) -> tuple[bytes, dict[int, memoryview]]:
+    """Cut the large raw data out of a serialised model, keyed by its initializer's position.
+
+    Raises `DecodeError` if the framing is broken.
+    """
+    weights: dict[int, memoryview] = {}
+    positions = itertools.count()
+
+    def light_tensor(tensor: memoryview) -> framing.Bytes:
+        position = next(positions)
+        if len(tensor) < LARGE_BYTES:
+            return tensor
+
+        def take(raw_data: memoryview) -> None:
+            weights[position] = raw_data
+
+        return _edited(tensor, TENSOR_RAW_DATA, take)
+
+    def light_graph(graph: memoryview) -> bytes:
+        return _edited(graph, GRAPH_INITIALIZER, light_tensor)
+
+    return _edited(model, MODEL_GRAPH, light_graph), weights
+
+
+def _edited(
+    message: framing.Bytes, wanted: int, edit: Callable[[memoryview], framing.Bytes | None]
+) -> bytes:
+    """The message with each length-delimited field `wanted` edited. `None` drops the field."""
+    parts: list[framing.Bytes] = []
+    for number, wire_type, content in framing.fields(message):
+        if wire_type != framing.DELIMITED:
+            parts += framing.varint(number << 3 | wire_type), content
+        elif (kept := edit(content) if number == wanted else content) is not None:
+            parts += header(number, len(kept)), kept
+    return b"".join(parts)

@@ -1,0 +1,133 @@
+"""Weights as views of a model's bytes, or read on demand from its external data files."""
+
+import mmap
+import os
+import sys
+import weakref
+from collections.abc import Callable, MutableMapping, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+
+from tensorwright._base.errors import ModelError
+
+Fetch: TypeAlias = Callable[[str], object]
+"""Brings the data file at a location, relative to the model, onto this machine."""
+
+
+def from_buffer(
+    buffer: bytes | memoryview, dtype: ir.DataType, dims: Sequence[int], name: str | None = None
+) -> ir.TensorProtocol:
+    """A tensor over bytes in ONNX's raw layout, without a copy."""
+    if dtype.bitwidth < 8:
+        return ir.PackedTensor(np.frombuffer(buffer, np.uint8), dtype, shape=dims, name=name)
+    return ir.Tensor(np.frombuffer(buffer, dtype.numpy()).reshape(dims), dtype, name=name)
+
+
+def to_buffer(tensor: ir.TensorProtocol) -> bytes | memoryview:
+    """The tensor's bytes in ONNX's raw layout, without a copy where they are held that way."""
+    if isinstance(tensor, ir.Tensor) and tensor.dtype.bitwidth >= 8 and sys.byteorder == "little":
+        return np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8).data
+    return tensor.tobytes()
+
+
+class _DataFile:
+    """An open data file. Replacing or deleting it is harmless, and rewriting it is noticed."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        weakref.finalize(self, os.close, self._descriptor)
+        self._first_stamp = self._stamp()
+        self.size = self._first_stamp[0]
+
+    def _stamp(self) -> tuple[int, int]:
+        status = os.fstat(self._descriptor)
+        return status.st_size, status.st_mtime_ns
+
+    def read(self, offset: int, size: int) -> bytes:
+        if self._stamp() != self._first_stamp:
+            raise ModelError(f"{self._path} changed after its model was loaded. Load it again.")
+        if size == 0:
+            return b""
+        with mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ) as content:
+            return content[offset : offset + size]
+
+
+class ExternalData:
+    """The data files of the model at `model_path`, which is `None` for a model in memory."""
+
+    def __init__(self, model_path: Path | None, fetch: Fetch | None) -> None:
+        self._model_path, self._fetch = model_path, fetch
+        self._files: dict[str, _DataFile] = {}
+
+    def attach(self, model: ir.Model) -> None:
+        """Check every reference to external data, and replace it with a lazily read tensor."""
+        _replace_external(model, self.lazy)
+
+    def lazy(self, tensor: ir.ExternalTensor) -> ir.TensorProtocol:
+        """Check one reference, and give a tensor that reads it on demand."""
+        location = os.fspath(tensor.location)
+        if location not in self._files:
+            self._files[location] = _DataFile(self._locate(location))
+        file, offset, size = self._files[location], tensor.offset or 0, tensor.nbytes
+        if offset < 0 or offset + size > file.size or tensor.length not in (None, 0, size):
+            raise ModelError(
+                f"Its data file {location!r} has {file.size} bytes, but {tensor.name!r} needs "
+                f"{size} from byte {offset}. The file is truncated or belongs to another model."
+            )
+        dtype, shape = tensor.dtype, tensor.shape
+        return ir.LazyTensor(
+            lambda: from_buffer(file.read(offset, size), dtype, shape.numpy()),
+            dtype,
+            shape,
+            name=tensor.name,
+        )
+
+    def _locate(self, location: str) -> Path:
+        if self._model_path is None:
+            raise ModelError(
+                f"It keeps its weights in {location!r}. Load it by path, so that file can be found."
+            )
+        if self._fetch and not _leaves_folder(location):
+            self._fetch(location)
+        folder = self._model_path.parent
+        path = folder / location
+        # A hub's cache links both the model and its data into one other folder.
+        homes = (folder.resolve(), self._model_path.resolve().parent)
+        if _leaves_folder(location) or not any(map(path.resolve().is_relative_to, homes)):
+            raise ModelError(f"Its data file {location!r} is outside the model's folder.")
+        if not path.is_file():
+            raise ModelError(f"Its data file {location!r} is missing; put it in {folder}.")
+        return path
+
+
+def _replace_external(
+    model: ir.Model, replace: Callable[[ir.ExternalTensor], ir.TensorProtocol]
+) -> None:
+    def visit(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        return replace(tensor) if isinstance(tensor, ir.ExternalTensor) else tensor
+
+    def visit_attributes(attributes: MutableMapping[str, ir.Attr]) -> None:
+        for name, attribute in list(attributes.items()):
+            if isinstance(attribute.value, ir.ExternalTensor):
+                attributes[name] = ir.AttrTensor(name, visit(attribute.value))
+            elif attribute.type == ir.AttributeType.TENSORS and attribute.value:
+                attributes[name] = ir.AttrTensors(name, list(map(visit, attribute.value)))
+
+    for function in model.functions.values():
+        visit_attributes(function.attributes)
+    bodies = [model.graph, *(function.graph for function in model.functions.values())]
+    for graph in (graph for body in bodies for graph in (body, *body.subgraphs())):
+        for value in graph.initializers.values():
+            if value.const_value is not None:
+                value.const_value = visit(value.const_value)
+        for node in graph:
+            visit_attributes(node.attributes)
+
+
+def _leaves_folder(location: str) -> bool:
+    path = Path(os.path.normpath(location))
+    return bool(path.anchor) or ".." in path.parts

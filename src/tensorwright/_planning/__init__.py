@@ -1,0 +1,1 @@
+"""Which engine runs which part of a model."""

@@ -1,0 +1,92 @@
+"""Rewriting the nodes that an engine refuses into ones that it takes."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from tensorwright._engines.protocol import CheckedEngine
+from tensorwright._onnx.editing import Editor
+from tensorwright._onnx.node_rewrites import converted, expanded, rewrites
+from tensorwright._onnx.nodes import dims, is_constant, operator, opsets, subgraphs, walk
+from tensorwright._planning.control_flow import is_control_flow
+
+REWRITE = "tensorwright.rewrite"
+"""The key in a node's `meta` that says how it came to be."""
+_DEEPEST = 4
+
+
+def adapt(model: ir.Model, engines: Sequence[CheckedEngine]) -> None:
+    """Edit `model` so that each node suits the first of `engines` that can be made to take it."""
+    for node in list(walk(model.graph)):
+        # Only as loops and branches can their bodies be planned.
+        if subgraphs(node) and not is_control_flow(node) and (body := expanded(model, node)):
+            _splice(node, "expanded to its definition", body)
+    pending = list(walk(model.graph))
+    for engine in engines:
+        refused = engine.refusals(pending)
+        pending = [node for node in refused if not _rewrite(model, node, engine, _DEEPEST)]
+    if engines and not opsets(model.graph):
+        _unify_opsets(model, engines[0])
+
+
+def _rewrite(model: ir.Model, node: ir.Node, engine: CheckedEngine, depth: int) -> bool:
+    if is_control_flow(node) or not depth:
+        return False
+
+    def succeeds(how: str, fragment: ir.Model, further: int) -> bool:
+        refused = engine.refusals(list(walk(fragment.graph)))
+        if suits := all(_rewrite(fragment, inner, engine, further) for inner in refused):
+            _splice(node, how, fragment)
+        return suits
+
+    def worth_trying(opset: int) -> bool:
+        # ONNX's converter takes 10 ms a call, and most refusals hold in every opset.
+        written, before = node.version, engine.refusals([node])
+        node.version = opset
+        after = engine.refusals([node])
+        node.version = written
+        return after != before
+
+    conversions = []
+    for how, fragment in rewrites(model, node, worth_trying):
+        is_conversion = how.startswith("converted")
+        if succeeds(how, fragment, 0 if is_conversion else depth - 1):
+            return True
+        conversions += [(how, fragment)] * is_conversion
+    # A conversion moves the whole model, so one that needs another rewrite is the last resort.
+    return depth > 1 and any(succeeds(how, fragment, 1) for how, fragment in conversions)
+
+
+def _splice(node: ir.Node, how: str, fragment: ir.Model) -> None:
+    for added in fragment.graph:
+        added.meta[REWRITE] = node.meta.get(REWRITE) or f"{operator(node)} {how}"
+    Editor(node).splice(fragment.graph)
+
+
+def _unify_opsets(model: ir.Model, engine: CheckedEngine) -> None:
+    """Bring the other nodes to the opset that some were converted to, to keep them in one part."""
+    nodes = [node for node in walk(model.graph) if not node.domain]
+    refused = engine.refusals(nodes)
+    spans = [opsets([node]) for node in nodes if node not in refused and not subgraphs(node)]
+    written = model.opset_imports[""]
+    lowest = min((span.stop - 1 for span in spans), default=written)
+    target = lowest if lowest < written else max((span.start for span in spans), default=written)
+    unchanged: set[str] = set()  # The kinds of node that the slow converter only relabels.
+    for node in nodes:
+        if is_control_flow(node):
+            if min(target, node.version or 1) >= 11:  # Since then, only their types have grown.
+                node.version = target
+        elif node in refused or target in opsets([node]):
+            continue
+        elif (kind := _kind(node)) in unchanged:
+            node.version = target
+        elif (new := converted(model, node, target)) and not engine.refusals(list(new.graph)):
+            if len(new.graph) == 1 and _kind(new.graph[0], node.version) == kind:
+                unchanged.add(kind)
+            _splice(node, f"converted to opset {target}", new)
+
+
+def _kind(node: ir.Node, version: int | None = None) -> str:
+    """All that a conversion or a refusal can depend on, short of weights."""
+    values = [v and (v.type, dims(v), is_constant(v)) for v in (*node.inputs, *node.outputs)]
+    return repr((node.op_type, version or node.version, dict(node.attributes), values))

@@ -1,0 +1,54 @@
+"""From a model to a program."""
+
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from tensorwright._base.errors import InputError, ModelError
+from tensorwright._engines.protocol import Engine, Settings
+from tensorwright._onnx.nodes import describe, operator, walk
+from tensorwright._onnx.preparation import prepare
+from tensorwright._planning import fusion
+from tensorwright._planning.devices import canonical, pinned_device
+from tensorwright._planning.engines import automatic_engines, load_engine
+from tensorwright._planning.planner import Planner, adapted
+from tensorwright._planning.program import Pipeline, Program, Step
+
+
+def compile_program(
+    model: ir.Model,
+    engine: str,
+    settings: Settings,
+    *,
+    exact: bool = True,
+    prefer: str = "onnxruntime",
+) -> Program:
+    """Compile `model` on the engine called `engine`. `"auto"` tries `prefer` first."""
+    settings = replace(settings, device=canonical(settings.device))
+    if not exact:
+        if engine == "auto":
+            raise InputError(
+                'exact=False takes one engine as it is; name it, as in engine="openvino".'
+            )
+        return _as_it_is(model, load_engine(engine), settings)
+    engines = automatic_engines(prefer) if engine == "auto" else [load_engine(engine)]
+    prepared = adapted(prepare(model), engines)
+    if engine != "auto":
+        return Planner(prepared, engines, settings).build()
+    return fusion.compile_with_regions(
+        prepared, settings, lambda part, how: Planner(part, engines, how).build
+    )
+
+
+def _as_it_is(model: ir.Model, engine: Engine, settings: Settings) -> Program:
+    for node in walk(model.graph):
+        if (pinned := pinned_device(node)) not in (None, settings.device):
+            raise ModelError(
+                f"{describe(node)} is placed on {pinned!r}, but exact=False runs the whole model "
+                f"on {settings.device!r}."
+            )
+    notes = {"why": ["exact=False takes it as it is, with no rules, repairs or guards"]}
+    operators = {node.name or str(n): operator(node) for n, node in enumerate(model.graph)}
+    executable = engine.compile(model, settings)
+    step = Step(engine.name, settings.device, executable, (), (), operators, notes)
+    return Pipeline([step], {}, whole=True)

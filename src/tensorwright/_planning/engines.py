@@ -1,0 +1,41 @@
+"""The engines by name."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+
+from tensorwright._base.errors import InputError, no_such
+from tensorwright._engines.fused import FusedEngine
+from tensorwright._engines.onnxruntime import OnnxRuntime
+from tensorwright._engines.openvino import OpenVino
+from tensorwright._engines.protocol import CheckedEngine
+from tensorwright._engines.reference import Reference
+
+_LOADERS: dict[str, Callable[[], CheckedEngine]] = {
+    "onnxruntime": OnnxRuntime,
+    "openvino": OpenVino,
+    "fused": FusedEngine,
+    "reference": Reference,
+}
+
+
+def load_engine(name: str) -> CheckedEngine:
+    """The engine that users know by `name`."""
+    if not isinstance(name, str) or name not in _LOADERS:
+        raise InputError(no_such("engine", name, ["auto", *_LOADERS]))
+    return _LOADERS[name]()
+
+
+def native_engines() -> list[str]:
+    """The names of the general native engines that are installed."""
+    return [name for name in ("onnxruntime", "openvino") if find_spec(name)]
+
+
+def automatic_engines(prefer: str) -> list[CheckedEngine]:
+    """The engines of `"auto"`, best first."""
+    # Only a user who names it or tunes accepts that OpenVINO may lose a NaN inside a model.
+    others = [
+        OpenVino(watch_loaded=True) if name == "openvino" else load_engine(name)
+        for name in native_engines()
+        if name != prefer
+    ]
+    return [load_engine(prefer), *others, Reference()]

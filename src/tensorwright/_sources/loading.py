@@ -1,0 +1,65 @@
+"""`load`: a model from wherever the user keeps it."""
+
+from __future__ import annotations
+
+import copyreg
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from tensorwright._base.errors import ModelError, with_context
+from tensorwright._model.model import Model
+from tensorwright._sources import hub
+
+if TYPE_CHECKING:
+    import onnx
+
+Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto"
+
+
+def load(source: Source) -> Model:
+    """Load an ONNX model from a path, bytes, a `ModelProto` or `"hf://owner/repo/path.onnx"`.
+
+    External data is read on demand, from the model's own folder only.
+    """
+    from tensorwright._onnx.reading import read
+
+    is_path = isinstance(source, str | os.PathLike)
+    try:
+        if hub.is_address(source):
+            path, fetch = hub.download(str(source))
+            return Model(read(_read_file(path), path, fetch))
+        if isinstance(source, str | os.PathLike):
+            path = Path(source).absolute()
+            return Model(read(_read_file(path), path))
+        return Model(read(_serialized(source), None))
+    except ModelError as error:
+        what = str(source) if is_path else "the model"
+        raise with_context(f"Cannot load {what}", error) from error.__cause__
+
+
+# A model is pickled as its ONNX bytes, so a pickle names only the public `load`.
+copyreg.pickle(Model, lambda model: (load, (model.to_bytes(),)))
+
+
+def _read_file(path: Path) -> bytes:
+    if path.is_dir():
+        raise ModelError("It is a folder; name the .onnx file in it.")
+    try:
+        return path.read_bytes()
+    except (OSError, ValueError) as error:
+        raise ModelError(f"{getattr(error, 'strerror', error)}.") from error
+
+
+def _serialized(source: object) -> bytes:
+    import onnx
+
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if not isinstance(source, onnx.ModelProto):
+        raise ModelError(f"Expected a path, bytes or a ModelProto; got a {type(source).__name__}.")
+    try:
+        data: bytes = source.SerializeToString()
+    except Exception as error:
+        raise ModelError("A ModelProto holds 2 GB at most. Save it, and load the path.") from error
+    return data
