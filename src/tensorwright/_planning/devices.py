@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from tensorwright._base.errors import ModelError
-from tensorwright._engines.native import parse_device
+from tensorwright._engines.device_names import parse_device
 from tensorwright._engines.protocol import CheckedEngine, Settings
 from tensorwright._onnx.nodes import describe, device
 

@@ -3,30 +3,24 @@
 Faults that a few extra nodes can mend are in `repairs`.
 """
 
-from collections import defaultdict
 from collections.abc import Callable
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import onnx_ir as ir
 
-from tensorwright._base.extras import import_engine
+from tensorwright._engines.onnxruntime.kernels import has_kernel, has_operator
 from tensorwright._engines.onnxruntime.repairs import FIRST_OPSET, holds_sizes, repair_for
 from tensorwright._onnx.nodes import (
     attribute,
     constant,
     dims,
     find_schema,
-    is_constant,
     is_dilated,
     operand,
     operator,
-    walk,
     words,
 )
 from tensorwright._onnx.types import INTEGERS, T, bindings, type_names
-
-_OPEN_ENDED = 2**31 - 1
 
 
 class Fault(NamedTuple):
@@ -148,11 +142,11 @@ def refusal(node: ir.Node) -> str | None:
     opset = node.version or 1
     definition = find_schema(node.domain, node.op_type, opset)
     if definition is None:  # One of its own operators, whose types it checks as it compiles.
-        known = (node.domain, node.op_type) in _kernels()
+        known = has_operator(node.domain, node.op_type)
         return None if known else "it has no such operator"
     if not node.domain and opset < 7:
         return "it needs opset 7 or later"
-    if not _has_kernel(node.domain, node.op_type, definition.since_version, bindings(node)):
+    if not has_kernel(node.domain, node.op_type, definition.since_version, bindings(node)):
         return f"it has no kernel for version {definition.since_version} on {type_names(node)}"
     for fault in _FAULTS_BY_OPERATOR.get(operator(node), ()):
         if fault.applies(node):
@@ -160,52 +154,3 @@ def refusal(node: ir.Node) -> str | None:
     if opset < FIRST_OPSET and (repair := repair_for(node)):
         return f"{repair.fault}, which can be mended from opset {FIRST_OPSET} on"
     return None
-
-
-def unsound_optimizers(model: ir.Model) -> list[str]:
-    """The graph optimisers that could change this model's results."""
-    unsound = [
-        "DivMulFusion",  # It rewrites (1 / x) * y as y / x, which is wrong for integers.
-        "WeightBiasQuantization",  # It rounds float weights between quantised values to int8.
-    ]
-    values = (value for node in walk(model.graph) for value in (*node.inputs, *node.outputs))
-    if any(value and not is_constant(value) and 0 in (dims(value) or ()) for value in values):
-        # One drops allowzero as it merges reshapes, and the other an Expand from 1 to 0.
-        unsound += ["ReshapeFusion", "ExpandElimination"]
-    return unsound
-
-
-@cache
-def newest_opset() -> int:
-    """The last main opset that it loads."""
-    main = (kernels for (domain, _), kernels in _kernels().items() if not domain)
-    return int(max(kernel.version_range[0] for kernels in main for kernel in kernels))
-
-
-@cache
-def _kernels() -> dict[tuple[str, str], list[Any]]:
-    listed = defaultdict(list)
-    for kernel in import_engine("onnxruntime.capi._pybind_state").get_all_opkernel_def():
-        if kernel.provider == "CPUExecutionProvider":  # Every other provider falls back on it.
-            listed[kernel.domain, kernel.op_name].append(kernel)
-    return dict(listed)
-
-
-@cache
-def _has_kernel(
-    domain: str, op_type: str, version: int, bound: frozenset[tuple[str, bool, str]]
-) -> bool:
-    for kernel in _kernels().get((domain, op_type), ()):
-        first, last = kernel.version_range
-        if first != version and not first < version <= last < _OPEN_ENDED:
-            continue
-        takes = kernel.type_constraints
-        # Where float16 has no kernel, it casts to float32 by itself.
-        for substitute in ("float16", "float"):
-            if all(
-                spelled.replace("(float16", f"({substitute}") in takes[variable]
-                for variable, _, spelled in bound
-                if variable in takes
-            ):
-                return True
-    return False

@@ -7,12 +7,15 @@ import onnx_ir as ir
 
 from tensorwright._base.errors import Error, ModelError, listing
 from tensorwright._base.extras import import_engine
-from tensorwright._engines.native import engine_message, parse_device
-from tensorwright._engines.onnxruntime.capabilities import newest_opset, refusal, unsound_optimizers
+from tensorwright._engines.device_names import parse_device
+from tensorwright._engines.error_text import engine_message
+from tensorwright._engines.onnxruntime.capabilities import refusal
 from tensorwright._engines.onnxruntime.executable import executable_for, widen_unfetchable_outputs
+from tensorwright._engines.onnxruntime.kernels import newest_opset
+from tensorwright._engines.onnxruntime.optimizers import unsound_optimizers
 from tensorwright._engines.onnxruntime.repairs import repaired
+from tensorwright._engines.onnxruntime.weights import load_session
 from tensorwright._engines.protocol import Executable, Safeguarded, Settings
-from tensorwright._onnx.writing import staged
 
 _GPU_PROVIDERS = ("CUDAExecutionProvider", "MIGraphXExecutionProvider", "DmlExecutionProvider")
 _FAITHFUL_QUANTIZATION = {
@@ -52,15 +55,14 @@ def _compile(model: ir.Model, settings: Settings, disabled: list[str]) -> Execut
 def _open(ort: Any, model: ir.Model, settings: Settings, disabled: list[str]) -> Any:
     providers = _providers(ort, settings.device)
     try:
-        with staged(model) as source:
-            session = ort.InferenceSession(
-                source,
-                _options(ort, settings),
-                providers,
-                disabled_optimizers=disabled,
-                enable_fallback=0,
-                read_config_from_model=0,
-            )
+        session = load_session(
+            model,
+            _options(ort, settings),
+            providers=providers,
+            disabled_optimizers=disabled,
+            enable_fallback=0,
+            read_config_from_model=0,
+        )
     except Error:
         raise
     except Exception as error:
@@ -71,8 +73,6 @@ def _open(ort: Any, model: ir.Model, settings: Settings, disabled: list[str]) ->
             f"ONNX Runtime could not start {providers[0][0]} for device {settings.device!r}. "
             "Check its driver and libraries."
         )
-    # The session keeps this second copy of the weights only to fall back on another provider.
-    session._model_bytes = None
     return session
 
 

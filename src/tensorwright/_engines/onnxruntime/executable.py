@@ -11,8 +11,9 @@ import onnx_ir as ir
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import Error, RunError
 from tensorwright._base.forks import abandon, watch_forks
-from tensorwright._engines.native import engine_message, numpy_lacks, pack, unpack
+from tensorwright._engines.error_text import engine_message
 from tensorwright._engines.protocol import Executable, Feeds
+from tensorwright._engines.raw_bytes import numpy_lacks, pack, unpack
 
 
 class _Plain:

@@ -11,7 +11,8 @@ import onnx_ir as ir
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import Error, ModelError, listing
 from tensorwright._base.extras import import_engine
-from tensorwright._engines.native import engine_message, parse_device
+from tensorwright._engines.device_names import parse_device
+from tensorwright._engines.error_text import engine_message
 from tensorwright._engines.openvino.capabilities import refusal
 from tensorwright._engines.openvino.checks import Guarded
 from tensorwright._engines.openvino.executable import ELEMENT_TYPES, FORKED, RequestPool

@@ -12,8 +12,9 @@ import onnx_ir as ir
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import Error, ModelError, RunError
 from tensorwright._base.forks import abandon, watch_forks
-from tensorwright._engines.native import engine_message, numpy_lacks, pack, unpack
+from tensorwright._engines.error_text import engine_message
 from tensorwright._engines.protocol import Feeds
+from tensorwright._engines.raw_bytes import numpy_lacks, pack, unpack
 
 FORKED = (
     "OpenVINO cannot run in a process that was forked after it had started. Use the "
