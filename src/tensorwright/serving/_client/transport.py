@@ -23,9 +23,15 @@ class Address:
 class NotRunError(RunError):
     """The server was not reached, or turned the request away. Sending it again is safe."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return RunError, self.args, vars(self)  # A pickle names only public classes.
+
 
 class NotOfferedError(InputError):
     """The server lacks the method, the path or the model."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return InputError, self.args, vars(self)
 
 
 _ERRORS: dict[Status, type[Error]] = {
