@@ -1,7 +1,7 @@
 """Other ways to write one node. Each is a small model with the node's input and output names."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 import onnx.inliner
@@ -14,6 +14,7 @@ from tensorwright._onnx.nodes import (
     NEWEST_OPSET,
     find_schema,
     is_constant,
+    operand,
     operator,
     opsets,
     schema,
@@ -33,19 +34,33 @@ _TYPE_SENSITIVE = words("Cast CastLike BitCast Constant ConstantOfShape Range")
 _UNSOUND_DEFINITIONS = words("Softplus")  # Its Exp overflows long before the result does.
 
 
-def rewrites(
+class Rewrite(NamedTuple):
+    """Nodes that mean the same as one node."""
+
+    how: str
+    """What was done, for `explain()`."""
+    fragment: ir.Model
+
+
+def conversions(
     model: ir.Model, node: ir.Node, worth_trying: Callable[[int], bool]
-) -> Iterator[tuple[str, ir.Model]]:
-    """Each way to write `node`, in the opsets worth trying and otherwise, with what was done."""
+) -> Iterator[Rewrite]:
+    """The node in each other opset that is worth trying."""
     if not is_legal(node):
         return
     for opset in filter(worth_trying, _other_versions(node)):
         if fragment := converted(model, node, opset):
-            yield f"converted to opset {opset}", fragment
+            yield Rewrite(f"converted to opset {opset}", fragment)
+
+
+def rewrites(model: ir.Model, node: ir.Node) -> Iterator[Rewrite]:
+    """Each way to write the node with other types or operators."""
+    if not is_legal(node):
+        return
     if fragment := _widened(model, node):
-        yield "computed in a wider type", fragment
+        yield Rewrite("computed in a wider type", fragment)
     if fragment := expanded(model, node):
-        yield "expanded to its definition", fragment
+        yield Rewrite("expanded to its definition", fragment)
 
 
 def converted(model: ir.Model, node: ir.Node, opset: int) -> ir.Model | None:
@@ -117,8 +132,7 @@ def _through(
 def _widened(model: ir.Model, node: ir.Node) -> ir.Model | None:
     """The node between casts, where a wider type gives the same result."""
     name = operator(node)
-    data = node.inputs[name == "Where"] if node.inputs else None
-    narrow = tensor_type(data)
+    narrow = tensor_type(operand(node, 1 if name == "Where" else 0))
     if subgraphs(node) or name in _TYPE_SENSITIVE or narrow is None:
         return None
     if narrow in (T.FLOAT16, T.BFLOAT16):

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from tensorwright._engines.protocol import CheckedEngine
 from tensorwright._onnx.editing import Editor
-from tensorwright._onnx.node_rewrites import converted, expanded, rewrites
+from tensorwright._onnx.node_rewrites import Rewrite, conversions, converted, expanded, rewrites
 from tensorwright._onnx.nodes import dims, is_constant, operator, opsets, subgraphs, walk
 from tensorwright._planning.control_flow import is_control_flow
 
@@ -18,7 +18,7 @@ _DEEPEST = 4
 def adapt(model: ir.Model, engines: Sequence[CheckedEngine]) -> None:
     """Edit `model` so that each node suits the first of `engines` that can be made to take it."""
     for node in list(walk(model.graph)):
-        # Only as loops and branches can their bodies be planned.
+        # Only If, Loop and Scan have their bodies planned, so SequenceMap and the like become one.
         if subgraphs(node) and not is_control_flow(node) and (body := expanded(model, node)):
             _splice(node, "expanded to its definition", body)
     pending = list(walk(model.graph))
@@ -30,31 +30,35 @@ def adapt(model: ir.Model, engines: Sequence[CheckedEngine]) -> None:
 
 
 def _rewrite(model: ir.Model, node: ir.Node, engine: CheckedEngine, depth: int) -> bool:
+    """Replace the node by ones that `engine` takes, through at most `depth` rewrites in a row."""
     if is_control_flow(node) or not depth:
         return False
 
-    def succeeds(how: str, fragment: ir.Model, further: int) -> bool:
+    def succeeds(rewrite: Rewrite, further: int) -> bool:
+        how, fragment = rewrite
         refused = engine.refusals(list(walk(fragment.graph)))
         if suits := all(_rewrite(fragment, inner, engine, further) for inner in refused):
             _splice(node, how, fragment)
         return suits
 
     def worth_trying(opset: int) -> bool:
-        # ONNX's converter takes 10 ms a call, and most refusals hold in every opset.
+        # ONNX's converter is slow, and most refusals hold in every opset.
         written, before = node.version, engine.refusals([node])
         node.version = opset
         after = engine.refusals([node])
         node.version = written
         return after != before
 
-    conversions = []
-    for how, fragment in rewrites(model, node, worth_trying):
-        is_conversion = how.startswith("converted")
-        if succeeds(how, fragment, 0 if is_conversion else depth - 1):
+    tried = []
+    for conversion in conversions(model, node, worth_trying):
+        if succeeds(conversion, 0):
             return True
-        conversions += [(how, fragment)] * is_conversion
-    # A conversion moves the whole model, so one that needs another rewrite is the last resort.
-    return depth > 1 and any(succeeds(how, fragment, 1) for how, fragment in conversions)
+        tried.append(conversion)
+    if any(succeeds(rewrite, depth - 1) for rewrite in rewrites(model, node)):
+        return True
+    # The other nodes follow a converted one to its opset, so a conversion that helps only together
+    # with a further rewrite is the last resort.
+    return depth > 1 and any(succeeds(conversion, 1) for conversion in tried)
 
 
 def _splice(node: ir.Node, how: str, fragment: ir.Model) -> None:
@@ -74,7 +78,7 @@ def _unify_opsets(model: ir.Model, engine: CheckedEngine) -> None:
     unchanged: set[str] = set()  # The kinds of node that the slow converter only relabels.
     for node in nodes:
         if is_control_flow(node):
-            if min(target, node.version or 1) >= 11:  # Since then, only their types have grown.
+            if min(target, node.version or 1) >= 11:  # Later versions only take more types.
                 node.version = target
         elif node in refused or target in opsets([node]):
             continue

@@ -32,7 +32,8 @@ def native_engines() -> list[str]:
 
 def automatic_engines(prefer: str) -> list[CheckedEngine]:
     """The engines of `"auto"`, best first."""
-    # Only a user who names it or tunes accepts that OpenVINO may lose a NaN inside a model.
+    # OpenVINO may lose a NaN inside a loaded model. A user who names it or tunes accepts that;
+    # as a second choice, it must watch for one.
     others = [
         OpenVino(watch_loaded=True) if name == "openvino" else load_engine(name)
         for name in native_engines()

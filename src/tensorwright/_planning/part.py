@@ -1,4 +1,4 @@
-"""`Part`: one piece of a session's backend."""
+"""`Part`: what a session's `backend` lists."""
 
 from dataclasses import dataclass, field
 

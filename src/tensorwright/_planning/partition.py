@@ -14,7 +14,7 @@ _BEAM = 4
 
 
 @dataclass(frozen=True)
-class Unit(Generic[Place]):
+class NodeGroup(Generic[Place]):
     """Nodes that stay together, and the places where they may run, best first."""
 
     nodes: tuple[ir.Node, ...]
@@ -23,29 +23,36 @@ class Unit(Generic[Place]):
 
 @dataclass(frozen=True)
 class _Progress(Generic[Place]):
+    """The last parts of a plan."""
+
     parts: tuple[tuple[Place, list[int]], ...]
     waiting: list[int]
-    """For each unit, how many of its readers are not yet in a part."""
+    """For each group, how many of its readers are not yet in a part."""
     ready: list[int]
+    """The groups that are in no part, and whose readers all are."""
     placed: int
 
 
-def partition(units: Sequence[Unit[Place]]) -> list[tuple[Place, list[Unit[Place]]]]:
-    """Group units, given in order, into parts. One leaves its best place only to save a part."""
-    strict = _search([Unit(unit.nodes, unit.places[:1]) for unit in units])
-    flexible = len(strict) > 1 and any(len(unit.places) > 1 for unit in units)
-    parts = min(strict, _search(units), key=len) if flexible else strict
-    return [(place, [units[index] for index in sorted(members)]) for place, members in parts]
+def partition(groups: Sequence[NodeGroup[Place]]) -> list[tuple[Place, list[NodeGroup[Place]]]]:
+    """Join groups, given in order, into parts. A group leaves its best place only to save one."""
+    strict = _search([NodeGroup(group.nodes, group.places[:1]) for group in groups])
+    flexible = len(strict) > 1 and any(len(group.places) > 1 for group in groups)
+    parts = min(strict, _search(groups), key=len) if flexible else strict
+    return [(place, [groups[index] for index in sorted(members)]) for place, members in parts]
 
 
-def _search(units: Sequence[Unit[Place]]) -> list[tuple[Place, list[int]]]:
-    """Fill parts from the last to the first, so that work on weights stays beside its reader."""
-    first_places = {unit.places[0] for unit in units}
-    if len(first_places) == 1 and opsets(node for unit in units for node in unit.nodes):
-        return [(first_places.pop(), list(range(len(units))))]
-    spans = [opsets(unit.nodes) for unit in units]
-    sources = _sources(units)
-    waiting = [0] * len(units)
+def _search(groups: Sequence[NodeGroup[Place]]) -> list[tuple[Place, list[int]]]:
+    """A beam search that adds one part at a time, each as large as its place allows.
+
+    It goes from the last part to the first, so that a node which only prepares a weight, and so
+    could run at any time, lands in the part that reads its result.
+    """
+    first_places = {group.places[0] for group in groups}
+    if len(first_places) == 1 and opsets(node for group in groups for node in group.nodes):
+        return [(first_places.pop(), list(range(len(groups))))]
+    spans = [opsets(group.nodes) for group in groups]
+    sources = _sources(groups)
+    waiting = [0] * len(groups)
     for read in sources:
         for source in read:
             waiting[source] += 1
@@ -57,7 +64,7 @@ def _search(units: Sequence[Unit[Place]]) -> list[tuple[Place, list[int]]]:
         while stack:
             index = stack.pop()
             shared = overlap([span, spans[index]])
-            if place not in units[index].places or (members and not shared):
+            if place not in groups[index].places or (members and not shared):
                 left.append(index)
                 continue
             members.append(index)
@@ -71,11 +78,11 @@ def _search(units: Sequence[Unit[Place]]) -> list[tuple[Place, list[int]]]:
 
     ready = [index for index, count in enumerate(waiting) if not count]
     beam: list[_Progress[Place]] = [_Progress((), waiting, ready, 0)]
-    while beam[0].placed < len(units):
+    while beam[0].placed < len(groups):
         extended = [
             extend(progress, place)
             for progress in beam
-            for place in dict.fromkeys(p for index in progress.ready for p in units[index].places)
+            for place in dict.fromkeys(p for index in progress.ready for p in groups[index].places)
         ]
         if not extended:
             raise ModelError("The graph's parts depend on one another in a circle.")
@@ -84,15 +91,15 @@ def _search(units: Sequence[Unit[Place]]) -> list[tuple[Place, list[int]]]:
     return list(beam[0].parts)
 
 
-def _sources(units: Sequence[Unit[Place]]) -> list[set[int]]:
-    """For each unit, the others whose results it reads."""
+def _sources(groups: Sequence[NodeGroup[Place]]) -> list[set[int]]:
+    """For each group, the others whose results it reads."""
     maker = {
         value: index
-        for index, unit in enumerate(units)
-        for node in unit.nodes
+        for index, group in enumerate(groups)
+        for node in group.nodes
         for value in node.outputs
     }
     return [
-        {maker[value] for node in unit.nodes for value in reads(node) if value in maker} - {index}
-        for index, unit in enumerate(units)
+        {maker[value] for node in group.nodes for value in reads(node) if value in maker} - {index}
+        for index, group in enumerate(groups)
     ]

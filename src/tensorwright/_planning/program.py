@@ -14,6 +14,7 @@ from tensorwright._engines.values import detached
 from tensorwright._planning.part import Part
 
 _MOST_LINES = 8
+_MOST_SCHEDULES = 256
 
 
 class Program(Executable, Protocol):
@@ -38,7 +39,7 @@ class Region:
 
 @dataclass(frozen=True)
 class Step:
-    """One compiled part."""
+    """One part of a model, compiled. `Part` is what users see of it."""
 
     engine: str
     device: str
@@ -55,9 +56,11 @@ class Step:
     def explain(self) -> str:
         total, operators = len(self.nodes), Counter(self.nodes.values())
         common = [f"{name} x{count}" for name, count in operators.most_common(_MOST_LINES)]
-        contents = ", ".join(common + ["..."] * (len(operators) > _MOST_LINES))
+        if len(operators) > _MOST_LINES:
+            common.append("...")
         place = self.engine if self.device == "cpu" else f"{self.engine} ({self.device})"
-        lines = [f"{place}, {total} node{'s' * (total != 1)}{': ' * bool(total)}{contents}"]
+        size = "1 node" if total == 1 else f"{total} nodes"
+        lines = [f"{place}, {size}: {', '.join(common)}" if common else f"{place}, {size}"]
         for heading, notes in self.notes.items():
             lines += [f"  {heading}: {note}" for note in notes[:_MOST_LINES]]
             if len(notes) > _MOST_LINES:
@@ -123,6 +126,6 @@ class Pipeline:
                 if wanted := [name for name in step.outputs if name in needed]:
                     schedule.insert(0, (step, wanted, [n for n in step.inputs if n not in needed]))
                     needed.update(step.inputs)
-            if len(self._schedules) < 256:
+            if len(self._schedules) < _MOST_SCHEDULES:
                 self._schedules[outputs] = schedule
         return schedule

@@ -81,7 +81,7 @@ class Assertions:
             low, high = map(op.constant, limits)
             self.report(op, op("Or", op("Less", wide, low), op("Less", high, wide)), message)
             return
-        # Each node costs microseconds, so a few numbers are returned as they are.
+        # Returning a few numbers to test in Python is cheaper than the nodes that would test them.
         flat = wide if dims(value) == (size,) else op("Reshape", wide, op.constant([size]))
         self._watched.append(flat)
         self._elements += [(*limits, message)] * size

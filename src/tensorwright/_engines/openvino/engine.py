@@ -21,7 +21,7 @@ from tensorwright._engines.openvino.rounding import must_be_exact
 from tensorwright._engines.protocol import Executable, Feeds, Safeguarded, Settings
 from tensorwright._onnx.writing import staged
 
-# It compiles kernels for each new shape, and its default of 5,000 takes over 500 MB.
+# It compiles kernels for each new shape, and by default keeps 5,000 of each kind.
 _MOST_KERNELS_CACHED = 1024
 
 
@@ -57,8 +57,10 @@ class OpenVino:
                 raise ModelError(f"OpenVINO cannot run the model: {message}.") from error
             raise
         notes = [str(guard) for guard in inputs if str(guard)]
-        notes += [f"checks inside the graph: {len(assertions)}"] * bool(assertions)
-        notes += [f"results kept exactly rounded: {len(exact)}"] * bool(exact)
+        if assertions:
+            notes.append(f"checks inside the graph: {len(assertions)}")
+        if exact:
+            notes.append(f"results kept exactly rounded: {len(exact)}")
         return Safeguarded(Guarded(executable, inputs, assertions), notes, guarded=True)
 
     def compile(self, model: ir.Model, settings: Settings) -> Executable:
@@ -81,7 +83,7 @@ def _open(model: ir.Model, settings: Settings, *, true_division: bool) -> Execut
 
 
 class _WithDefaults:
-    """OpenVINO takes an input with a default for a constant, so overriding one needs a twin."""
+    """OpenVINO makes a constant of an input's default. A call that feeds one compiles again."""
 
     def __init__(self, model: ir.Model, compile_model: Callable[[ir.Model], Executable]) -> None:
         self._model, self._compile = model, compile_model

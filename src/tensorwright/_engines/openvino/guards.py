@@ -57,7 +57,7 @@ class Guards:
         self.assertions = Assertions()
         self._ranges: dict[ir.Value, Range] = {}
         self._finite: set[ir.Value] = set()
-        # Watching every activation of a network would cost more than OpenVINO gains.
+        # Testing every activation of a network would cost more than OpenVINO gains.
         self._trusts_loaded = not watch_loaded and any(map(is_heavy, graph))
         self._traced = model.producer_name == marks.PRODUCER
         for value in graph.inputs:
@@ -138,7 +138,7 @@ class Guards:
         if node.op_type == "Cast" and operands[0].dtype in INTEGERS:
             self._require(op, operands[0], held, f"it does not wrap in {describe(node)}")
             return self._range(operands[0])
-        # Estimates in float32 are off by some hundreds near 2**31, so they stay well below it.
+        # Overflow is found by computing again in float32, which is coarse near 2**31.
         safe = (max(held[0], -(2**30)), min(held[1], 2**30))
         if node.op_type == "Cast" and operands[0].dtype in FLOATS:
             self.assertions.report(op, _outside(op, op.cast(operands[0], T.FLOAT), safe), overflow)
@@ -158,7 +158,7 @@ class Guards:
             return max(exact[0], held[0]), min(exact[1], held[1])
         estimate = op.again(*(op.cast(value, T.FLOAT) for value in operands))[0]
         self.assertions.report(op, _outside(op, estimate, safe), overflow)
-        slack = 2**10 * (held[1] == INT32_MAX)
+        slack = 2**10 if held[1] == INT32_MAX else 0
         return max(exact[0], held[0], safe[0] - slack), min(exact[1], safe[1] + slack)
 
     def _watch_sizes(self, op: Editor, exact: Range, overflow: str) -> Range:
@@ -224,14 +224,16 @@ class Guards:
             return
         empty = op("Equal", op("Shape", wanted), op.constant(0))
         message = f"{wanted.name!r} is empty, and {why}"
-        if stop:  # The node has to wait for a slice of everything.
+        if stop:  # The node reads a full slice whose start is the check, so the check runs first.
             start = self.assertions.stop(op, empty, message)
             whole = op("Slice", wanted, start, op.constant([INT32_MAX]), op.constant([0]))
             op.node.replace_input_with(position, whole)
         else:
             self.assertions.report(op, empty, message)
 
-    def _defuse(self, op: Editor, broken: ir.Value, stand_in: ir.Value, message: str) -> None:
+    def _replace_broken(
+        self, op: Editor, broken: ir.Value, stand_in: ir.Value, message: str
+    ) -> None:
         """Report the broken elements of the second input, and keep them from the node."""
         value = op.node.inputs[1]
         assert value is not None
@@ -246,7 +248,7 @@ class Guards:
         if not (low > 0 or high < 0 or (stored is not None and stored.all())):
             zero = op("Equal", divisor, op.constant(0, divisor.dtype))
             message = f"{describe(op.node)} divides an integer by zero"
-            self._defuse(op, zero, op.constant(1, divisor.dtype), message)
+            self._replace_broken(op, zero, op.constant(1, divisor.dtype), message)
 
     def _indices(self, op: Editor) -> None:
         node, (data, indices) = op.node, op.node.inputs
@@ -265,14 +267,14 @@ class Guards:
         length = op("Gather", op("Shape", data), op.constant([axis]))
         length.type, length.shape = ir.TensorType(T.INT64), ir.Shape([1])
         message = f"{describe(node)} has an index out of range"
-        if is_constant(indices) and data.dtype in FLOATS:  # It gives zeros, and reads nothing.
+        if is_constant(indices) and data.dtype in FLOATS:  # A bad index only gives zeros.
             low, high = self._range(indices)
             self.assertions.watch(op, length, (max(-low, high + 1), INT32_MAX), message)
             return
         length = op("Squeeze", length)
         wide = op.cast(indices, T.INT64)
         broken = op("Or", op("Less", wide, op("Neg", length)), op("Not", op("Less", wide, length)))
-        self._defuse(op, broken, op.constant(0, indices.dtype), message)
+        self._replace_broken(op, broken, op.constant(0, indices.dtype), message)
         if size is None and data.dtype not in FLOATS:  # Even index 0 would be read unchecked.
             self._require_filled(op, 0, stop=True)
 
@@ -294,10 +296,10 @@ class Guards:
         down = op("And", op("Less", step, zero), op("Not", op("Less", start, limit)))
         message = f"{describe(op.node)} steps away from its limit, and it ignores the step's sign"
         # Left to run, it would make the whole distance, which may be more than memory holds.
-        self._defuse(op, op("Not", op("Or", up, down)), start, message)
+        self._replace_broken(op, op("Not", op("Or", up, down)), start, message)
 
     def _extreme(self, op: Editor) -> None:
-        """A network may mask with infinities, and test for a row that holds nothing else."""
+        """It reduces a row of infinities to a finite number, and networks mask rows with them."""
         dtype = op.node.outputs[0].dtype
         if dtype in FLOATS and self._trusts(op.node):
             largest = op.constant(dtype.max, dtype)

@@ -105,7 +105,7 @@ def _product(left: Range, right: Range) -> Range:
 
 def _no_larger_than(bound: Range, *operands: Range) -> Range:
     signed = any(low < 0 for low, _ in operands)
-    return -magnitude(bound) * signed, magnitude(bound)
+    return (-magnitude(bound) if signed else 0), magnitude(bound)
 
 
 _ARITHMETIC: dict[str, Callable[..., Range]] = {
@@ -115,7 +115,7 @@ _ARITHMETIC: dict[str, Callable[..., Range]] = {
     "Mul": _product,
     "Neg": _negated,
     "Abs": lambda operand: (0, magnitude(operand)),
-    "Sign": lambda operand: (-(operand[0] < 0), 1),
+    "Sign": lambda operand: (-1 if operand[0] < 0 else 0, 1),
     "Div": lambda left, right: _no_larger_than(left, left, right),
     "Mod": lambda left, right: _no_larger_than(right, left, right),
 }

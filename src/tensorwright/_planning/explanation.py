@@ -1,0 +1,55 @@
+"""The planner's decisions in words: why a part runs where it does, and why a model is refused."""
+
+import onnx_ir as ir
+
+from tensorwright._base.errors import ModelError
+from tensorwright._onnx.nodes import describe, operator
+from tensorwright._planning.placement import Place, Placement
+from tensorwright._planning.program import Region
+
+_MOST_NODES_NAMED = 10
+
+
+def reasons(placement: Placement, place: Place, nodes: list[ir.Node]) -> list[str]:
+    """Why `nodes` run in `place`: one line for each kind of refusal by a better engine."""
+    runner, engines = place.runner, placement.engines
+    if isinstance(runner, Region):
+        return [runner.reason]
+    if isinstance(runner, ir.Node):
+        better = engines
+    elif len(engines) == 1:
+        return ["it was asked for by name"]
+    else:
+        better = engines[: engines.index(runner)]
+    kinds: dict[tuple[str, str, str], list[ir.Node]] = {}
+    for engine in better:
+        for node in nodes:
+            if reason := placement.refusal(engine, node):
+                kinds.setdefault((engine.name, operator(node), reason), []).append(node)
+    lines = []
+    for (name, _, reason), (first, *rest) in kinds.items():
+        others = f" and {len(rest)} like it" if rest else ""
+        lines.append(f"{name} cannot take {describe(first)}{others}: {reason}")
+    if place.device != placement.device:
+        lines.append(f"its nodes run on the device {place.device!r}")
+    return lines or ["it is the first choice, and computes these nodes correctly"]
+
+
+def refusal_error(placement: Placement, nodes: list[ir.Node]) -> ModelError:
+    """The error for `nodes`, which no engine takes, with each engine's reason."""
+    engines = placement.engines
+    named = len(engines) == 1
+    lines = []
+    for node in nodes[:_MOST_NODES_NAMED]:
+        refusals = []
+        for engine in engines:
+            reason = placement.refusal(engine, node) or "it lacks the node's device"
+            refusals.append(reason if named else f"on {engine.name}, {reason}")
+        lines.append(f"  {describe(node)}: {'; '.join(refusals)}.")
+    if len(nodes) > _MOST_NODES_NAMED:
+        lines.append(f"  And {len(nodes) - _MOST_NODES_NAMED} more nodes.")
+    if not named:
+        return ModelError("\n".join(["No engine can run these nodes:", *lines]))
+    start = f"The {engines[0].name} engine cannot run these nodes correctly:"
+    fix = 'Use engine="auto", or pass exact=False to take the engine as it is.'
+    return ModelError("\n".join([start, *lines, fix]))
