@@ -1,3 +1,4 @@
+import inspect
 import pickle
 
 import ml_dtypes
@@ -107,6 +108,8 @@ def test_members_that_the_originals_got_wrong():
     assert (tw.Complex64.zero, tw.UInt64.zero, tw.String.zero, tw.Boolean.zero) == (0, 0, "", False)
     with pytest.raises(tw.DTypeError, match="complex64 has no max"):
         _ = tw.Complex64.max
+    assert not hasattr(tw.String, "max")
+    assert dict(inspect.getmembers(tw.Boolean))["one"]
 
 
 @pytest.mark.parametrize(

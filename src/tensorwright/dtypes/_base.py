@@ -14,6 +14,13 @@ R = TypeVar("R")
 Kind = Literal["bool", "int", "float", "complex", "string", "object"]
 
 
+class _NoSuchMember(DTypeError, AttributeError):
+    """A type has no `max`, say. Being an `AttributeError` lets `hasattr` and `inspect` work."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DTypeError, self.args  # Pickles name only public classes.
+
+
 class _member(Generic[R]):
     """A class attribute computed on first use, which keeps ml_dtypes out of start-up."""
 
@@ -137,4 +144,4 @@ class DataType(metaclass=_DataTypeClass):
 
     @classmethod
     def _lacks(cls, member: str) -> NoReturn:
-        raise DTypeError(f"{cls} has no {member}.")
+        raise _NoSuchMember(f"{cls} has no {member}.")
