@@ -21,6 +21,7 @@ plugins:
         python:
           paths: [src]
           options:
+            extensions: [scripts/lazy_exports.py]
             filters: ["!^_"]
             inherited_members: false
             merge_init_into_class: true

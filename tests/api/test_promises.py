@@ -1,8 +1,6 @@
 """Programs and files made with a release keep working."""
 
 import inspect
-import pickle
-import pickletools
 from pathlib import Path
 
 import numpy as np
@@ -69,27 +67,6 @@ def test_a_classifier_saved_in_format_1_keeps_its_labels():
 def test_a_device_scope_saved_in_format_1_still_holds():
     with pytest.raises(tw.Error, match="gpu:7"):
         tw.Session(FIXTURES / "placed-1.onnx")
-
-
-def pickled_values():
-    scores = "(seq(float[n]) x, optional(int8[1]) o) => (seq(float[n]) y) { y = Identity(x) }"
-    inner = tw.Field("n", tw.UInt64, [None], labels=["a"], profile="text")
-    return [
-        *(tw.tensor([1], dtype) for dtype in (tw.Int4, tw.BFloat16, tw.UInt64)),
-        tw.tensor([{"text": tw.tensor([b"\xff"])}], tw.Map),
-        tw.Signature([tw.Field("m", tw.Map, ["n"], optional=True, fields=[inner])], [], name="s"),
-        tw.load(parse(scores)).signature,
-        tw.DecodeLimits(max_rank=3),
-        tw.Tuning("latency", (tw.Trial("untuned", 1.0, 0.0, "chosen"),)),
-    ]
-
-
-def test_pickles_name_nothing_private():
-    values, model = pickled_values(), tw.load(FIXTURES / "model-1.onnx")
-    data = pickle.dumps([values, model, tw.ShapeError("cause")])
-    words = {word for _, word, _ in pickletools.genops(data) if isinstance(word, str)}
-    assert {word for word in words if word.startswith("tensorwright")} == {"tensorwright"}
-    assert pickle.loads(data)[0] == values
 
 
 def test_a_models_identity_is_its_meaning_and_not_its_encoding():

@@ -52,10 +52,11 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
 
 def test_docstring_examples_run():
     runner, parser = doctest.DocTestRunner(), doctest.DocTestParser()
-    for found in pkgutil.walk_packages(tw.__path__, "tensorwright."):
-        path = importlib.util.find_spec(found.name).origin
+    modules = [found.name for found in pkgutil.walk_packages(tw.__path__, "tensorwright.")]
+    for module in ("tensorwright", *modules):
+        path = importlib.util.find_spec(module).origin
         if ">>> " in (source := Path(path).read_text()):
-            names = {"tw": tw, "np": np} | vars(importlib.import_module(found.name))
+            names = {"tw": tw, "np": np} | vars(importlib.import_module(module))
             for node in ast.walk(ast.parse(source)):
                 if isinstance(node, ast.Constant) and ">>> " in str(node.value):
                     runner.run(parser.get_doctest(node.value, names, path, path, node.lineno - 1))

@@ -4,6 +4,7 @@
 """
 
 import inspect
+import re
 
 import typer.main
 
@@ -18,11 +19,16 @@ MODULES = (tw, tw.dtypes, tw.linalg, tw.nn, tw.image, tw.onnx, tw.serving, tw.ba
 def members():
     """Each public function, class and member, with its dotted name."""
     for module in MODULES:
-        for name in module.__all__:
+        for name in sorted(module.__all__, key=_natural):
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             yield path, value
             if inspect.isclass(value) and not (module is tw.dtypes and name in tw.__all__):
                 yield from _own_members(path, value)
+
+
+def _natural(name):
+    """Orders `Int8` before `Int16`."""
+    return re.sub(r"\d+", lambda digits: digits.group().zfill(4), name)
 
 
 def _own_members(path, cls):
