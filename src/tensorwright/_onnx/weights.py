@@ -95,9 +95,8 @@ class ExternalData:
             self._fetch(location)
         folder = self._model_path.parent
         path = folder / location
-        # A hub's cache links both the model and its data into one other folder.
-        homes = (folder.resolve(), self._model_path.resolve().parent)
-        if _leaves_folder(location) or not any(map(path.resolve().is_relative_to, homes)):
+        allowed = _data_folders(self._model_path)
+        if _leaves_folder(location) or not any(map(path.resolve().is_relative_to, allowed)):
             raise ModelError(f"Its data file {location!r} is outside the model's folder.")
         if not path.is_file():
             raise ModelError(f"Its data file {location!r} is missing; put it in {folder}.")
@@ -126,6 +125,19 @@ def _replace_external(
                 value.const_value = visit(value.const_value)
         for node in graph:
             visit_attributes(node.attributes)
+
+
+def _data_folders(model_path: Path) -> list[Path]:
+    """Where a data file that is beside the model may really be, once links are followed."""
+    folder = model_path.parent.resolve()
+    allowed = [folder, model_path.resolve().parent]
+    # In the Hugging Face cache, REPOSITORY/snapshots holds only links. Each leads to the
+    # repository's own blobs, or on to a store that all repositories share.
+    for repository in (p.parent for p in folder.parents if p.name == "snapshots"):
+        shared = repository.parent / "blobs"
+        if (shared / ".huggingface-shared-blobs").is_file():
+            allowed += [repository / "blobs", shared]
+    return allowed
 
 
 def _leaves_folder(location: str) -> bool:

@@ -5,19 +5,18 @@ from typing import Any
 
 import onnx_ir as ir
 
-from tensorwright._base.errors import Error, ModelError, listing
+from tensorwright._base.errors import Error, ModelError
 from tensorwright._base.extras import import_engine
-from tensorwright._engines.device_names import parse_device
 from tensorwright._engines.error_text import engine_message
 from tensorwright._engines.onnxruntime.capabilities import refusal
 from tensorwright._engines.onnxruntime.executable import executable_for, widen_unfetchable_outputs
 from tensorwright._engines.onnxruntime.kernels import newest_opset
 from tensorwright._engines.onnxruntime.optimizers import unsound_optimizers
+from tensorwright._engines.onnxruntime.providers import check_placement, providers_for
 from tensorwright._engines.onnxruntime.repairs import repaired
 from tensorwright._engines.onnxruntime.weights import load_session
 from tensorwright._engines.protocol import Executable, Safeguarded, Settings
 
-_GPU_PROVIDERS = ("CUDAExecutionProvider", "MIGraphXExecutionProvider", "DmlExecutionProvider")
 _FAITHFUL_QUANTIZATION = {
     "session.x64quantprecision": "1",
     "session.qdq_matmulnbits_accuracy_level": "1",
@@ -53,7 +52,7 @@ def _compile(model: ir.Model, settings: Settings, disabled: list[str]) -> Execut
 
 
 def _open(ort: Any, model: ir.Model, settings: Settings, disabled: list[str]) -> Any:
-    providers = _providers(ort, settings.device)
+    providers = providers_for(settings.device)
     try:
         session = load_session(
             model,
@@ -68,11 +67,8 @@ def _open(ort: Any, model: ir.Model, settings: Settings, disabled: list[str]) ->
     except Exception as error:
         reason = engine_message(error)
         raise ModelError(f"ONNX Runtime cannot compile the model: {reason}") from error
-    if providers[0][0] not in session.get_providers():
-        raise ModelError(
-            f"ONNX Runtime could not start {providers[0][0]} for device {settings.device!r}. "
-            "Check its driver and libraries."
-        )
+    if len(providers) > 1:
+        check_placement(session, model, providers[0][0], settings.device)
     return session
 
 
@@ -83,22 +79,6 @@ def _options(ort: Any, settings: Settings) -> Any:
     options.log_severity_level = _FATAL_ONLY  # Errors are raised, so logging them says it twice.
     for key, value in _FAITHFUL_QUANTIZATION.items():
         options.add_session_config_entry(key, value)
+    if settings.device != "cpu":
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     return options
-
-
-def _providers(ort: Any, device: str) -> list[tuple[str, dict[str, object]]]:
-    kind, index = parse_device(device)
-    cpu: tuple[str, dict[str, object]] = ("CPUExecutionProvider", {})
-    if kind == "cpu" and not index:
-        return [cpu]
-    installed = ort.get_available_providers()
-    provider = next((name for name in _GPU_PROVIDERS if name in installed), None)
-    if kind != "gpu" or provider is None:
-        fix = "Install onnxruntime-gpu in its place" if kind == "gpu" else 'Use "cpu" or "gpu"'
-        raise ModelError(
-            f"ONNX Runtime has no device {device!r}: its providers are {listing(installed)}. {fix}."
-        )
-    options: dict[str, object] = {"device_id": index or 0}
-    if provider == "CUDAExecutionProvider":
-        options["use_tf32"] = 0  # By default, float32 products keep only 10 bits of mantissa.
-    return [(provider, options), cpu]

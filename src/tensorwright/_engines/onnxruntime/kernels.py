@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from tensorwright._base.extras import import_engine
+from tensorwright._engines.onnxruntime.providers import CPU
 
 _OPEN_ENDED = 2**31 - 1
 
@@ -23,10 +24,11 @@ def newest_opset() -> int:
 
 @cache
 def _kernels() -> dict[tuple[str, str], list[Any]]:
-    listed = defaultdict(list)
-    for kernel in import_engine("onnxruntime.capi._pybind_state").get_all_opkernel_def():
-        if kernel.provider == "CPUExecutionProvider":  # Every other provider falls back on it.
-            listed[kernel.domain, kernel.op_name].append(kernel)
+    bindings, listed = import_engine("onnxruntime.capi._pybind_state"), defaultdict(list)
+    # Every other provider falls back on the CPU's. Asking for all of them would load each one's
+    # libraries, and the GPU's wheel crashes if TensorRT's are missing.
+    for kernel in bindings.get_registered_ep_kernel_defs(CPU):
+        listed[kernel.domain, kernel.op_name].append(kernel)
     return dict(listed)
 
 
