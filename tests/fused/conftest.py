@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tensorwright._engines.fused.codegen import jit
+from tensorwright._compiler.llvm import jit
 from tests.support.fused import older_processors
 
 

@@ -5,8 +5,9 @@ import pytest
 
 import tensorwright as tw
 from tensorwright import Complex64, Float32, Int32, Int64, Output, UInt8, UInt64
-from tensorwright._engines.fused.codegen import jit
-from tensorwright._engines.fused.schedule import _Launch
+from tensorwright._compiler.llvm import jit
+from tensorwright._compiler.loops import schedule
+from tensorwright._compiler.loops.schedule import _Launch
 from tests.support import hub
 from tests.support.fused import assert_same
 from tests.support.models import parse
@@ -106,12 +107,12 @@ def test_a_magnitude_neither_overflows_nor_loses_nan_and_subnormals():
 
 
 def test_small_calls_run_no_loop_and_compile_none(loops):
-    jit.kernel_for.cache_clear()
+    schedule.kernel_for.cache_clear()
     with tw.Session(tw.trace(chain, shapes={"x": ("n",), "y": ("n",)})) as session:
         for size, expected_loops in [(5, 0), (LARGE, 1), (1000, 1)]:
             x, y = floats(size), floats(size)
             assert_same(only(session.run((x, y))), numpy_chain(x, y))
-            assert len(loops) == jit.kernel_for.cache_info().misses == expected_loops
+            assert len(loops) == schedule.kernel_for.cache_info().misses == expected_loops
         explanation = session.explain()
     assert "'x' has 131,072" in explanation
     assert "runs on fused, 8 nodes" in explanation

@@ -13,10 +13,13 @@ import pytest
 
 import tensorwright as tw
 from tensorwright._base.cancellation import Cancellation
-from tensorwright._engines.fused.codegen import jit
-from tensorwright._engines.fused.codegen.loops import assemble
-from tensorwright._engines.fused.expressions import FLOAT32, Buffer, Load, Loop
-from tensorwright._engines.fused.layout import lay_out
+from tensorwright._compiler.llvm import jit
+from tensorwright._compiler.llvm.processor import Processor
+from tensorwright._compiler.llvm.types import FLOAT32
+from tensorwright._compiler.loops import schedule
+from tensorwright._compiler.loops.codegen import assemble
+from tensorwright._compiler.loops.expressions import Buffer, Load, Loop
+from tensorwright._compiler.loops.tiling import lay_out
 from tests.support.fused import FLOATS, Sketch, assert_same, names
 from tests.support.models import parse
 
@@ -42,12 +45,12 @@ def test_new_sizes_compile_nothing():
         a = Cast<to = 1>(x)  b = Sub(a, mean)  y = Transpose<perm = [0, 3, 1, 2]>(b) }"""
     random = np.random.default_rng(0)
     with session(graph) as fused:
-        compiled = jit.kernel_for.cache_info().misses
+        compiled = schedule.kernel_for.cache_info().misses
         for _ in range(100):
             x = random.integers(0, 256, (*random.integers([1, 3, 3], [6, 50, 50]), 3), np.uint8)
             expected = (x - np.float32([1, 2, 3])).transpose(0, 3, 1, 2)
             assert_same(fused.run({"x": x})["y"].numpy(), expected)
-        assert jit.kernel_for.cache_info().misses == compiled
+        assert schedule.kernel_for.cache_info().misses == compiled
 
 
 def test_shapes_may_be_computed_from_shapes_and_from_values():
@@ -266,19 +269,19 @@ def test_kernels_for_arm_are_vectorised_and_call_no_library(triple, monkeypatch)
 
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    blueprints, compile_here = [], jit.kernel_for
-    monkeypatch.setattr(jit, "kernel_for", lambda b, p: blueprints.append(b) or compile_here(b, p))
+    specs, compile_here = [], schedule.kernel_for
+    monkeypatch.setattr(schedule, "kernel_for", lambda b, p: specs.append(b) or compile_here(b, p))
     for dtype in FLOATS:
         sketch = Sketch()
         x = sketch.feed(np.ones((99, 99), dtype))
         for op in ["Exp", "Log", "Tanh", "Sigmoid", "Erf", "Sqrt", "Round", "Floor", "Softmax"]:
             x = sketch.op(op, [x], x.array)
         sketch.run([x])
-    arm = jit.Processor(triple, "generic", "")
-    assert len(blueprints) == len(FLOATS)
-    for blueprint in blueprints:
-        module = binding.parse_assembly(assemble(blueprint, converts_float16=arm.converts_float16))
+    arm = Processor(triple, "generic", "")
+    assert len(specs) == len(FLOATS)
+    for spec in specs:
+        module = binding.parse_assembly(assemble(spec, arm))
         module.triple = triple
-        text = arm.machine().emit_assembly(module)
+        text = jit.target_machine(arm).emit_assembly(module)
         assert ".4s" in text or ".2d" in text
         assert not {"bl", "blr"} & set(text.split())

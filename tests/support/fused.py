@@ -9,8 +9,8 @@ import numpy as np
 import onnx_ir as ir
 
 import tensorwright as tw
+from tensorwright._compiler.llvm import jit
 from tensorwright._engines.fused import FusedEngine, refusal
-from tensorwright._engines.fused.codegen import jit
 from tensorwright._engines.protocol import Settings
 from tensorwright._planning import fusion
 from tensorwright._planning.fusion.regions import candidates, stages
@@ -50,7 +50,7 @@ def older_processors():
         return []
     older = [host._replace(name="x86-64-v2", features="")]
     if "+avx512f" in host.features:
-        older.append(host._replace(name="x86-64-v3", features="+f16c"))
+        older.append(host._replace(name="x86-64-v3", features="+f16c,+avx2,+fma"))
     return older
 
 

@@ -29,6 +29,8 @@ class Settings:
     streams: int = 1
     """Calls expected at once, which share the threads equally."""
     precision: Literal["exact", "bfloat16"] = "exact"
+    shares_threads: bool = False
+    """Another part runs right after this one, so idle threads must sleep when a call returns."""
 
 
 class Executable(Protocol):

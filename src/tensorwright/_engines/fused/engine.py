@@ -13,21 +13,15 @@ from numpy.typing import NDArray
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import ModelError, RunError
-from tensorwright._engines.fused.buffers import BufferPool
-from tensorwright._engines.fused.codegen import jit
-from tensorwright._engines.fused.expressions import (
-    Buffer,
-    Dims,
-    DType,
-    Literal,
-    Load,
-    dense_strides,
-)
-from tensorwright._engines.fused.lazy import Joined, Lazy
-from tensorwright._engines.fused.region import Region
-from tensorwright._engines.fused.schedule import Schedule
+from tensorwright._compiler.llvm import jit
+from tensorwright._compiler.llvm.types import DType
+from tensorwright._compiler.loops.expressions import Buffer, Dims, Literal, Load, dense_strides
+from tensorwright._compiler.loops.lazy import Joined, Lazy
+from tensorwright._compiler.loops.schedule import Schedule
+from tensorwright._compiler.runtime.buffers import BufferPool
+from tensorwright._compiler.runtime.thread_pool import ThreadPool
 from tensorwright._engines.fused.support import refusal, type_refusal
-from tensorwright._engines.fused.workers import Workers
+from tensorwright._engines.fused.tracing import FusedGraph
 from tensorwright._engines.protocol import Feeds, Safeguarded, Settings
 from tensorwright._onnx.nodes import describe
 
@@ -43,10 +37,10 @@ _Form: TypeAlias = tuple[DType, Dims, Dims, bytes | None]
 class FusedExecutable:
     """A graph that is laid out for each new set of shapes, and compiled for each new layout."""
 
-    def __init__(self, region: Region, settings: Settings) -> None:
-        self._region = region
+    def __init__(self, graph: FusedGraph, settings: Settings) -> None:
+        self._graph = graph
         self._pool = BufferPool()
-        self._workers = Workers(settings.threads, settings.streams)
+        self._threads = ThreadPool(settings.threads, settings.streams)
         self._kept_schedule = lru_cache(_SCHEDULES_KEPT)(self._new_schedule)
 
     @property
@@ -58,18 +52,18 @@ class FusedExecutable:
         self, feeds: Feeds, outputs: Sequence[str], cancellation: Cancellation | None
     ) -> list[Any]:
         """Compute `outputs`, or raise `RunError`."""
-        if self._region.defaults:
-            feeds = self._region.defaults | feeds
-        return self.schedule(feeds, outputs).run(feeds, self._pool, self._workers, cancellation)
+        if self._graph.defaults:
+            feeds = self._graph.defaults | feeds
+        return self.schedule(feeds, outputs).run(feeds, self._pool, self._threads, cancellation)
 
     def schedule(self, feeds: Feeds, outputs: Sequence[str]) -> Schedule:
         """The loops that compute `outputs` from feeds like these."""
         forms: list[_Form] = []
         keep = True
-        for name in self._region.inputs:
+        for name in self._graph.inputs:
             feed = feeds[name]
             values = None
-            if name in self._region.parameters:
+            if name in self._graph.parameters:
                 values = feed.tobytes()
                 keep = keep and len(values) <= _MOST_KEPT_PARAMETER_BYTES
             forms.append((feed.dtype, feed.shape, feed.strides, values))
@@ -77,7 +71,7 @@ class FusedExecutable:
 
     def close(self) -> None:
         """Free the threads, the idle memory and the schedules."""
-        self._workers.close()
+        self._threads.close()
         self._pool.close()
         self._kept_schedule.cache_clear()
 
@@ -85,9 +79,9 @@ class FusedExecutable:
         """Compile the kernels that dense feeds of a typical size need."""
         forms: list[_Form] = []
         for value in graph.inputs:
-            if (dtype := self._region.inputs.get(value.name or "")) is None:
+            if (dtype := self._graph.inputs.get(value.name or "")) is None:
                 continue
-            if value.shape is None or value.name in self._region.parameters:
+            if value.shape is None or value.name in self._graph.parameters:
                 return
             shape = tuple(size if isinstance(size, int) else _TYPICAL_SIZE for size in value.shape)
             forms.append((dtype, shape, dense_strides(shape, dtype), None))
@@ -97,7 +91,7 @@ class FusedExecutable:
 
     def _new_schedule(self, forms: Sequence[_Form], outputs: Sequence[str]) -> Schedule:
         buffers = {}
-        for (name, expected), form in zip(self._region.inputs.items(), forms, strict=True):
+        for (name, expected), form in zip(self._graph.inputs.items(), forms, strict=True):
             dtype, shape, strides, values = form
             if dtype != expected:
                 raise RunError(f"Expected {name!r} to be {expected}, got {dtype}.")
@@ -106,7 +100,7 @@ class FusedExecutable:
             else:
                 array = np.frombuffer(values, dtype).reshape(shape)
                 buffers[name] = Buffer(dtype, shape, array.strides, constant=array)
-        return Schedule(self._region.trace(buffers, outputs, self._read))
+        return Schedule(self._graph.trace(buffers, outputs, self._read))
 
     def _read(self, tensor: Lazy) -> NDArray[Any]:
         """Compute a tensor that depends on no feed's values, without a loop if it is at hand."""
@@ -118,7 +112,7 @@ class FusedExecutable:
         if isinstance(body, Load) and body.buffer.constant is not None:
             memory = body.buffer.constant.reshape(-1).view(np.uint8).data
             return np.ndarray(tensor.shape, tensor.dtype, memory, body.offset, body.strides)
-        return Schedule([tensor]).run({}, self._pool, self._workers, None)[0]
+        return Schedule([tensor]).run({}, self._pool, self._threads, None)[0]
 
 
 class FusedEngine:
@@ -140,7 +134,7 @@ class FusedEngine:
             if value.producer() is None and (problem := type_refusal(value)):
                 raise ModelError(f"The fused engine cannot return {value.name!r}: {problem}.")
         jit.host()  # Fail now if no code can be compiled here.
-        executable = FusedExecutable(Region(model.graph), settings)
+        executable = FusedExecutable(FusedGraph(model.graph), settings)
         executable.warm_up(model.graph)
         return executable
 

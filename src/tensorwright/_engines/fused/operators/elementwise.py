@@ -10,17 +10,15 @@ import numpy as np
 import onnx_ir as ir
 
 from tensorwright._base.errors import RunError
-from tensorwright._engines.fused.expressions import (
-    BOOL,
-    FLOAT32,
-    FLOATS,
-    HALVES,
-    INTEGERS,
-    DType,
-    Literal,
+from tensorwright._compiler.llvm.types import BOOL, FLOAT32, FLOATS, HALVES, INTEGERS, DType
+from tensorwright._compiler.loops.expressions import Literal
+from tensorwright._compiler.loops.lazy import Lazy, apply
+from tensorwright._engines.fused.operators.registry import (
+    ALL_TYPES,
+    NUMBERS,
+    NodeArguments,
+    operator,
 )
-from tensorwright._engines.fused.lazy import Lazy, apply
-from tensorwright._engines.fused.operators.registry import ALL_TYPES, NUMBERS, Call, operator
 
 EXPONENTS = (1, 2, 3, 4)
 """The constant powers that are as accurate when multiplied out."""
@@ -39,7 +37,7 @@ def _direct(types: Collection[DType], since: int, **ops: str) -> None:
     for name, op in ops.items():
 
         @operator(name, "arithmetic", types, since=since)
-        def lower(call: Call, op: str = op) -> Lazy:
+        def lower(call: NodeArguments, op: str = op) -> Lazy:
             return apply(op, *call.operands)
 
 
@@ -47,7 +45,7 @@ def _variadic(**ops: str) -> None:
     for name, op in ops.items():
 
         @operator(name, "arithmetic", NUMBERS, since=6)
-        def lower(call: Call, op: str = op) -> Lazy:
+        def lower(call: NodeArguments, op: str = op) -> Lazy:
             return reduce(lambda a, b: apply(op, a, b), call.operands)
 
 
@@ -62,28 +60,28 @@ _variadic(Min="min", Max="max", Sum="add")
 
 
 @operator("Greater", "arithmetic", NUMBERS, since=7)
-def _greater(call: Call) -> Lazy:
+def _greater(call: NodeArguments) -> Lazy:
     return apply("lt", *reversed(call.operands))
 
 
 @operator("GreaterOrEqual", "arithmetic", NUMBERS)
-def _greater_or_equal(call: Call) -> Lazy:
+def _greater_or_equal(call: NodeArguments) -> Lazy:
     return apply("le", *reversed(call.operands))
 
 
-def _divide(op: str, call: Call) -> Lazy:
+def _divide(op: str, call: NodeArguments) -> Lazy:
     x, y = call.operands
     safe = x.dtype in FLOATS or (isinstance(y.body, Literal) and any(y.body.bits))
     return apply(op, x, y, origin=None if safe else call.label)
 
 
 @operator("Div", "arithmetic", NUMBERS, since=7)
-def _div(call: Call) -> Lazy:
+def _div(call: NodeArguments) -> Lazy:
     return _divide("div", call)
 
 
 @operator("Mod", "arithmetic", NUMBERS, attributes=["fmod"])
-def _mod(call: Call) -> Lazy:
+def _mod(call: NodeArguments) -> Lazy:
     rest, y = _divide("rem", call), call.operands[1]
     if call.attributes.get("fmod") or y.dtype.kind == "u":
         return rest
@@ -93,7 +91,7 @@ def _mod(call: Call) -> Lazy:
 
 
 @operator("Pow", "arithmetic", NUMBERS, since=7, parameters=[1])
-def _pow(call: Call) -> Lazy:
+def _pow(call: NodeArguments) -> Lazy:
     x, (exponent,) = widened(call.x), call.integers(1)
     rank = max(len(operand.shape) for operand in call.operands)
     power = x * x * (x * x) if exponent == 4 else reduce(Lazy.__mul__, [x] * exponent)
@@ -101,25 +99,25 @@ def _pow(call: Call) -> Lazy:
 
 
 @operator("Reciprocal", "arithmetic", FLOATS, since=6)
-def _reciprocal(call: Call) -> Lazy:
+def _reciprocal(call: NodeArguments) -> Lazy:
     return apply("div", 1, call.x)
 
 
 @operator("Sign", "arithmetic", NUMBERS)
-def _sign(call: Call) -> Lazy:
+def _sign(call: NodeArguments) -> Lazy:
     x = call.x
     sign = (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
     return where(apply("eq", x, x), sign, x) if x.dtype in FLOATS else sign
 
 
 @operator("Mean", "arithmetic", FLOATS, since=6)
-def _mean(call: Call) -> Lazy:
+def _mean(call: NodeArguments) -> Lazy:
     total = reduce(Lazy.__add__, map(widened, call.operands))
     return (total / len(call.operands)).cast(call.x.dtype)
 
 
 @operator("Clip", "arithmetic", NUMBERS, since=11)
-def _clip(call: Call) -> Lazy:
+def _clip(call: NodeArguments) -> Lazy:
     x = call.x
     for op, bound in (("max", call.optional(1)), ("min", call.optional(2))):
         if bound is not None:
@@ -130,17 +128,17 @@ def _clip(call: Call) -> Lazy:
 
 
 @operator("BitShift", "arithmetic", INTEGERS, attributes=["direction"])
-def _bit_shift(call: Call) -> Lazy:
+def _bit_shift(call: NodeArguments) -> Lazy:
     return apply("shl" if call.attributes["direction"] == "LEFT" else "shr", *call.operands)
 
 
 @operator("IsNaN", "arithmetic", FLOATS)
-def _is_nan(call: Call) -> Lazy:
+def _is_nan(call: NodeArguments) -> Lazy:
     return apply("not", apply("eq", call.x, call.x))
 
 
 @operator("IsInf", "arithmetic", FLOATS, attributes=["detect_negative", "detect_positive"])
-def _is_inf(call: Call) -> Lazy:
+def _is_inf(call: NodeArguments) -> Lazy:
     found = Lazy.full(call.x.shape, False, BOOL)
     for name, infinity in (("detect_negative", -math.inf), ("detect_positive", math.inf)):
         if call.attributes.get(name, 1):
@@ -150,33 +148,33 @@ def _is_inf(call: Call) -> Lazy:
 
 # `saturate` and `round_mode` concern only the 8-bit floats, which are not fused.
 @operator("Cast", "arithmetic", since=6, attributes=["to", "saturate", "round_mode"])
-def _cast(call: Call) -> Lazy:
+def _cast(call: NodeArguments) -> Lazy:
     return call.x.cast(ir.DataType(call.attributes["to"]).numpy())
 
 
 @operator("CastLike", "arithmetic", attributes=["saturate", "round_mode"])
-def _cast_like(call: Call) -> Lazy:
+def _cast_like(call: NodeArguments) -> Lazy:
     return call.x.cast(call.operands[1].dtype)
 
 
 @operator("BitCast", "arithmetic", NUMBERS, attributes=["to"])
-def _bit_cast(call: Call) -> Lazy:
+def _bit_cast(call: NodeArguments) -> Lazy:
     return apply("bitcast", call.x, dtype=ir.DataType(call.attributes["to"]).numpy())
 
 
 @operator("Relu", "arithmetic", NUMBERS, since=6)
-def _relu(call: Call) -> Lazy:
+def _relu(call: NodeArguments) -> Lazy:
     return apply("max", call.x, 0)
 
 
 @operator("LeakyRelu", "arithmetic", FLOATS, since=6, attributes=["alpha"])
-def _leaky_relu(call: Call) -> Lazy:
+def _leaky_relu(call: NodeArguments) -> Lazy:
     x = widened(call.x)
     return where(x < 0, x * call.attributes.get("alpha", np.float32(0.01)), x).cast(call.x.dtype)
 
 
 @operator("PRelu", "arithmetic", NUMBERS, since=7)
-def _prelu(call: Call) -> Lazy:
+def _prelu(call: NodeArguments) -> Lazy:
     x, slope = call.operands
     return where(x < 0, x * slope, x)
 
@@ -186,25 +184,25 @@ def _ramp(x: Lazy, slope: float, middle: float) -> Lazy:
 
 
 @operator("HardSigmoid", "arithmetic", FLOATS, since=6, attributes=["alpha", "beta"])
-def _hard_sigmoid(call: Call) -> Lazy:
+def _hard_sigmoid(call: NodeArguments) -> Lazy:
     slope = call.attributes.get("alpha", np.float32(0.2))
     return _ramp(widened(call.x), slope, call.attributes.get("beta", 0.5)).cast(call.x.dtype)
 
 
 @operator("HardSwish", "arithmetic", FLOATS)
-def _hard_swish(call: Call) -> Lazy:
+def _hard_swish(call: NodeArguments) -> Lazy:
     x = widened(call.x)
     return (x * _ramp(x, 1 / 6, 0.5)).cast(call.x.dtype)
 
 
 @operator("Softsign", "arithmetic", FLOATS)
-def _softsign(call: Call) -> Lazy:
+def _softsign(call: NodeArguments) -> Lazy:
     x = widened(call.x)
     return (x / (apply("abs", x) + 1)).cast(call.x.dtype)
 
 
 @operator("Gelu", "arithmetic", FLOATS, attributes=["approximate"])
-def _gelu(call: Call) -> Lazy:
+def _gelu(call: NodeArguments) -> Lazy:
     x = widened(call.x)
     if call.attributes.get("approximate") == "tanh":
         gate = apply("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi))

@@ -9,9 +9,10 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from tensorwright._base.errors import RunError
-from tensorwright._engines.fused.expressions import FLOAT32, INT64, Dims
-from tensorwright._engines.fused.lazy import Lazy, common_shape, join
-from tensorwright._engines.fused.operators.registry import Call, checked_axes, operator
+from tensorwright._compiler.llvm.types import FLOAT32, INT64
+from tensorwright._compiler.loops.expressions import Dims
+from tensorwright._compiler.loops.lazy import Lazy, common_shape, join
+from tensorwright._engines.fused.operators.registry import NodeArguments, checked_axes, operator
 
 MOST_INDICES = 8
 """`Gather` is fused as one slice for each of its constant indices, up to this many."""
@@ -24,12 +25,12 @@ def _sizes(sizes: Sequence[int]) -> Dims:
 
 
 @operator("Identity", "indexing")
-def _identity(call: Call) -> Lazy:
+def _identity(call: NodeArguments) -> Lazy:
     return call.x
 
 
 @operator("Transpose", "indexing", attributes=["perm"])
-def _transpose(call: Call) -> Lazy:
+def _transpose(call: NodeArguments) -> Lazy:
     rank = len(call.x.shape)
     order = checked_axes(call.attributes.get("perm", range(rank)[::-1]), rank)
     if len(order) != rank:
@@ -38,7 +39,7 @@ def _transpose(call: Call) -> Lazy:
 
 
 @operator("Reshape", "indexing", since=5, attributes=["allowzero"], parameters=[1])
-def _reshape(call: Call) -> Lazy:
+def _reshape(call: NodeArguments) -> Lazy:
     x, asked = call.x, call.integers(1)
     shape = list(asked)
     if not call.attributes.get("allowzero"):
@@ -52,14 +53,14 @@ def _reshape(call: Call) -> Lazy:
 
 
 @operator("Flatten", "indexing", attributes=["axis"])
-def _flatten(call: Call) -> Lazy:
+def _flatten(call: NodeArguments) -> Lazy:
     shape = call.x.shape
     axis = len(shape) if call.attributes.get("axis", 1) == len(shape) else call.axis(1)
     return call.x.reshaped((math.prod(shape[:axis]), math.prod(shape[axis:])))
 
 
 @operator("Squeeze", "indexing", attributes=["axes"], parameters=[1])
-def _squeeze(call: Call) -> Lazy:
+def _squeeze(call: NodeArguments) -> Lazy:
     shape = call.x.shape
     ones = [axis for axis, size in enumerate(shape) if size == 1]
     axes = checked_axes(call.integers(1, "axes"), len(shape)) or ones
@@ -69,7 +70,7 @@ def _squeeze(call: Call) -> Lazy:
 
 
 @operator("Unsqueeze", "indexing", attributes=["axes"], parameters=[1])
-def _unsqueeze(call: Call) -> Lazy:
+def _unsqueeze(call: NodeArguments) -> Lazy:
     shape, axes = list(call.x.shape), call.integers(1, "axes")
     for axis in sorted(checked_axes(axes, len(shape) + len(axes))):
         shape.insert(axis, 1)
@@ -77,12 +78,12 @@ def _unsqueeze(call: Call) -> Lazy:
 
 
 @operator("Expand", "indexing", parameters=[1])
-def _expand(call: Call) -> Lazy:
+def _expand(call: NodeArguments) -> Lazy:
     return call.x.broadcast(common_shape(call.x.shape, _sizes(call.integers(1))))
 
 
 @operator("Slice", "indexing", attributes=["starts", "ends", "axes"], parameters=[1, 2, 3, 4])
-def _slice(call: Call) -> Lazy:
+def _slice(call: NodeArguments) -> Lazy:
     x, starts, ends = call.x, call.integers(1, "starts"), call.integers(2, "ends")
     axes = checked_axes(call.integers(3, "axes") or range(len(starts)), len(x.shape))
     steps = call.integers(4) or [1] * len(starts)
@@ -99,7 +100,7 @@ def _slice(call: Call) -> Lazy:
 
 
 @operator("Split", "indexing", since=2, attributes=["axis", "split", "num_outputs"], parameters=[1])
-def _split(call: Call) -> list[Lazy]:
+def _split(call: NodeArguments) -> list[Lazy]:
     axis, count = call.axis(0), call.output_count
     length = call.x.shape[axis]
     share = -(-length // count)
@@ -111,7 +112,7 @@ def _split(call: Call) -> list[Lazy]:
 
 
 @operator("Concat", "indexing", since=4, attributes=["axis"])
-def _concat(call: Call) -> Lazy:
+def _concat(call: NodeArguments) -> Lazy:
     axis, parts = call.axis(0), call.operands
     if len({(p.dtype, len(p.shape), p.shape[:axis], p.shape[axis + 1 :]) for p in parts}) > 1:
         listed = " and ".join(f"{part.dtype} {list(part.shape)}" for part in parts)
@@ -120,7 +121,7 @@ def _concat(call: Call) -> Lazy:
 
 
 @operator("Gather", "indexing", attributes=["axis"], parameters=[1])
-def _gather(call: Call) -> Lazy:
+def _gather(call: NodeArguments) -> Lazy:
     (x, picks), axis, indices = call.operands, call.axis(0), call.integers(1)
     size = x.shape[axis]
     if not all(-size <= index < size for index in indices):
@@ -131,17 +132,17 @@ def _gather(call: Call) -> Lazy:
 
 
 @operator("Shape", "shape", attributes=["start", "end"])
-def _shape(call: Call) -> Lazy:
+def _shape(call: NodeArguments) -> Lazy:
     sizes = call.x.shape[call.attributes.get("start") : call.attributes.get("end")]
     return Lazy.known(np.array(sizes, INT64))
 
 
 @operator("Size", "shape")
-def _size(call: Call) -> Lazy:
+def _size(call: NodeArguments) -> Lazy:
     return Lazy.known(np.array(call.x.size, INT64))
 
 
 @operator("ConstantOfShape", "indexing", attributes=["value"], parameters=[0])
-def _constant_of_shape(call: Call) -> Lazy:
+def _constant_of_shape(call: NodeArguments) -> Lazy:
     value = call.attributes["value"].numpy() if call.attributes else np.zeros(1, FLOAT32)
     return Lazy.full(_sizes(call.integers(0)), value.flat[0], value.dtype)

@@ -9,8 +9,8 @@ from typing import Any, Literal, TypeAlias
 from numpy.typing import NDArray
 
 from tensorwright._base.errors import RunError
-from tensorwright._engines.fused.expressions import BOOL, FLOATS, INTEGERS, DType
-from tensorwright._engines.fused.lazy import Lazy
+from tensorwright._compiler.llvm.types import BOOL, FLOATS, INTEGERS, DType
+from tensorwright._compiler.loops.lazy import Lazy
 
 NUMBERS = (*INTEGERS, *FLOATS)
 ALL_TYPES = (BOOL, *NUMBERS)
@@ -20,7 +20,7 @@ Role: TypeAlias = Literal["arithmetic", "reduction", "indexing", "shape"]
 
 
 @dataclass(slots=True)
-class Call:
+class NodeArguments:
     """One node, with its operands for one set of input shapes."""
 
     label: str
@@ -57,7 +57,7 @@ class Call:
         return checked_axes([self.attributes.get("axis", default)], len(self.x.shape))[0]
 
 
-Lowering: TypeAlias = Callable[[Call], Lazy | Sequence[Lazy]]
+Lowering: TypeAlias = Callable[[NodeArguments], Lazy | Sequence[Lazy]]
 
 
 @dataclass(frozen=True)

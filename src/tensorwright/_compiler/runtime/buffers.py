@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorwright._base.errors import RunError
-from tensorwright._engines.fused.expressions import CACHE_LINE, Dims, DType
+from tensorwright._compiler.llvm.types import CACHE_LINE, DType
 
 _LEAST_BYTES = 1 << 17  # The allocator itself reuses smaller blocks.
 _MOST_IDLE_BYTES = 1 << 28
@@ -28,7 +28,9 @@ class BufferPool:
         self._idle: dict[int, NDArray[np.uint8]] = {}
         self._closed = False
 
-    def empty(self, shape: Dims, dtype: DType, source: NDArray[Any] | None) -> NDArray[Any]:
+    def empty(
+        self, shape: tuple[int, ...], dtype: DType, source: NDArray[Any] | None
+    ) -> NDArray[Any]:
         """An array that shares memory with no other, to be computed mostly from `source`."""
         size = math.prod(shape) * dtype.itemsize
         try:

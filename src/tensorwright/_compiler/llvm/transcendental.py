@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from tensorwright._engines.fused.codegen.assembly import Value, integer_like
-from tensorwright._engines.fused.codegen.conversion import cast
-from tensorwright._engines.fused.expressions import FLOAT32, FLOAT64
+from tensorwright._compiler.llvm.assembly import Register, integer_like, select
+from tensorwright._compiler.llvm.conversion import cast
+from tensorwright._compiler.llvm.types import FLOAT32, FLOAT64
 
 
 class _Precision(NamedTuple):
@@ -40,7 +40,7 @@ _PRECISIONS = {
 }
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def _polynomial(x: Register, coefficients: Sequence[float]) -> Register:
     """Horner's rule. Only here and in the helpers below may a multiply and an add be one step."""
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
@@ -48,7 +48,7 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def _reduced(x: Value) -> tuple[Value, Value]:
+def _reduced(x: Register) -> tuple[Register, Register]:
     """Return the integer `n` and the small `p` for which exp(x) = 2^n (1 + p)."""
     precision, integer = _PRECISIONS[x.dtype], integer_like(x.dtype)
     # Adding this rounds to a whole number, and leaves it in the low bits.
@@ -62,43 +62,43 @@ def _reduced(x: Value) -> tuple[Value, Value]:
     return n, (rest * rest).intrinsic("fmuladd", series, rest)
 
 
-def _two_to_the(n: Value, like: Value) -> Value:
+def _two_to_the(n: Register, like: Register) -> Register:
     precision = _PRECISIONS[like.dtype]
     return ((n + precision.bias) << precision.fraction_bits).bitcast(like.dtype)
 
 
-def exp(x: Value) -> Value:
+def exp(x: Register) -> Register:
     limit = _PRECISIONS[x.dtype].exp_limit
     # Some processors take a hundred times as long to underflow, and masks hold many such values.
     vanishes = x < -limit
-    n, p = _reduced(x.unless(vanishes, 0).at_most(limit))
+    n, p = _reduced(select(vanishes, 0, x).at_most(limit))
     # In two steps, since 2^n itself may be out of range when the result is not.
     half = n >> 1
-    return ((p + 1) * _two_to_the(half, x) * _two_to_the(n - half, x)).unless(vanishes, 0)
+    return select(vanishes, 0, (p + 1) * _two_to_the(half, x) * _two_to_the(n - half, x))
 
 
-def sigmoid(x: Value) -> Value:
+def sigmoid(x: Register) -> Register:
     small = exp(-x.intrinsic("fabs"))
-    return x.like(1).unless(x < 0, small) / (small + 1)
+    return select(x < 0, small, x.like(1)) / (small + 1)
 
 
-def tanh(x: Value) -> Value:
+def tanh(x: Register) -> Register:
     n, p = _reduced(x.intrinsic("fabs").at_most(_PRECISIONS[x.dtype].tanh_limit) * 2)
     scale = _two_to_the(n, x)
     expm1 = scale.intrinsic("fmuladd", p, scale - 1)
     return (expm1 / (expm1 + 2)).intrinsic("copysign", x)
 
 
-def log(x: Value) -> Value:
+def log(x: Register) -> Register:
     precision, integer = _PRECISIONS[x.dtype], integer_like(x.dtype)
     width = precision.fraction_bits
     subnormal = x < 2.0 ** (1 - precision.bias)
-    bits = x.unless(subnormal, x * 2.0**width).bitcast(integer)
+    bits = select(subnormal, x * 2.0**width, x).bitcast(integer)
     # x = 2^k (1 + f), with 1 + f between the square roots of a half and of 2.
     exponent = (bits - x.like(math.sqrt(0.5)).bitcast(integer)) >> width
     f = (bits - (exponent << width)).bitcast(x.dtype) - 1
     k = cast(cast(exponent, np.dtype(np.int32)), x.dtype)
-    k = k.unless(subnormal, k - width)
+    k = select(subnormal, k - width, k)
     # log(1 + f) = 2 atanh(s), arranged so that the exact `f` is added last.
     s = f / (f + 2)
     square = s * s
@@ -106,11 +106,11 @@ def log(x: Value) -> Value:
     half_square = f * f * 0.5
     correction = half_square - (s * (half_square + series) + k * precision.ln2_low)
     result = k * precision.ln2_high - (correction - f)
-    result = x.unless(x < math.inf, result)
-    return result.unless(x.equals(0), -math.inf).unless(x < 0, math.nan)
+    result = select(x < math.inf, result, x)
+    return select(x < 0, math.nan, select(x.equals(0), -math.inf, result))
 
 
-def erf(x: Value) -> Value:
+def erf(x: Register) -> Register:
     precision = _PRECISIONS[x.dtype]
     size = x.intrinsic("fabs").at_most(precision.erf_limit)
     square = size * size
@@ -124,7 +124,7 @@ def erf(x: Value) -> Value:
     tail = (
         (p + 1) * _two_to_the(n, x) * _polynomial(x.like(scale) / (size + 1) + shift, coefficients)
     )
-    return near.unless(size >= 1, x.like(1) - tail).intrinsic("copysign", x)
+    return select(size >= 1, x.like(1) - tail, near).intrinsic("copysign", x)
 
 
 @cache

@@ -6,13 +6,13 @@ import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tensorwright._engines.fused.codegen import transcendental
-from tensorwright._engines.fused.codegen.assembly import Value, integer_like
-from tensorwright._engines.fused.codegen.conversion import cast
-from tensorwright._engines.fused.expressions import FLOAT32, FLOAT64, HALVES, DType
+from tensorwright._compiler.llvm import transcendental
+from tensorwright._compiler.llvm.assembly import Register, integer_like, select
+from tensorwright._compiler.llvm.conversion import cast
+from tensorwright._compiler.llvm.types import FLOAT32, FLOAT64, HALVES, DType
 
 
-def compute(op: str, dtype: DType, operands: Sequence[Value]) -> Value:
+def compute(op: str, dtype: DType, operands: Sequence[Register]) -> Register:
     """Emit `op`, whose result has type `dtype`."""
     if op == "cast":
         return cast(operands[0], dtype)
@@ -24,22 +24,22 @@ def compute(op: str, dtype: DType, operands: Sequence[Value]) -> Value:
     return cast(_OPERATIONS[op](*operands), dtype)
 
 
-def checked_division(op: str, x: Value, y: Value) -> Value:
+def checked_division(op: str, x: Register, y: Register) -> Register:
     """An integer `div` or `rem` that cannot trap. Lanes that divide by zero hold any value."""
-    y = y.unless(y.equals(0), 1)
+    y = select(y.equals(0), 1, y)
     if x.dtype.itemsize == 8 or x.lanes == 1:
         return _OPERATIONS[op](x, y)
     # No processor divides vectors of integers, but a float with enough digits does it exactly.
     wide = FLOAT64 if x.dtype.itemsize == 4 else FLOAT32
 
-    def quotient(x: Value, y: Value) -> Value:
+    def quotient(x: Register, y: Register) -> Register:
         return cast(cast(x, wide) / cast(y, wide), x.dtype)
 
     whole = _wrapping(quotient, x, y)
     return whole if op == "div" else x - whole * y
 
 
-def division_by_constant(op: str, x: Value, divisor: int) -> Value:
+def division_by_constant(op: str, x: Register, divisor: int) -> Register:
     """A 64-bit `div` or `rem` as multiplications, which LLVM would do one lane at a time."""
     size = _absolute(x).bitcast(integer_like(x.dtype, "u"))
     digits = (abs(divisor) - 1).bit_length()
@@ -50,11 +50,11 @@ def division_by_constant(op: str, x: Value, divisor: int) -> Value:
         quotient = (((size - high) >> 1) + high) >> (digits - 1)
     quotient = quotient.bitcast(x.dtype)
     if x.dtype.kind == "i":
-        quotient = quotient.unless(x >= 0 if divisor < 0 else x < 0, -quotient)
+        quotient = select(x >= 0 if divisor < 0 else x < 0, -quotient, quotient)
     return quotient if op == "div" else x - quotient * divisor
 
 
-def _high_product(x: Value, factor: int) -> Value:
+def _high_product(x: Register, factor: int) -> Register:
     """The upper half of a 128-bit product, from products of 32-bit halves."""
     mask = 0xFFFFFFFF
     low, high = x & mask, x >> 32
@@ -63,38 +63,42 @@ def _high_product(x: Value, factor: int) -> Value:
     return high * (factor >> 32) + (middle >> 32) + carry
 
 
-def _wrapping(divide: Callable[[Value, Value], Value], x: Value, y: Value) -> Value:
+def _wrapping(
+    divide: Callable[[Register, Register], Register], x: Register, y: Register
+) -> Register:
     """Divide so that the least integer over -1 wraps, instead of trapping."""
     if x.dtype.kind != "i":
         return divide(x, y)
     negates = y.equals(-1)
-    return divide(x, y.unless(negates, 1)).unless(negates, -x)
+    return select(negates, -x, divide(x, select(negates, 1, y)))
 
 
-def _remainder(x: Value, y: Value) -> Value:
-    return x % (y.unless(y.equals(-1), 1) if x.dtype.kind == "i" else y)
+def _remainder(x: Register, y: Register) -> Register:
+    return x % (select(y.equals(-1), 1, y) if x.dtype.kind == "i" else y)
 
 
-def _absolute(x: Value) -> Value:
+def _absolute(x: Register) -> Register:
     if x.dtype.kind == "u":
         return x
-    return x.intrinsic("fabs") if x.dtype.kind == "f" else x.unless(x < 0, -x)
+    return x.intrinsic("fabs") if x.dtype.kind == "f" else select(x < 0, -x, x)
 
 
-def _extreme(wins: Callable[[Value, Value], Value], x: Value, y: Value) -> Value:
-    chosen = y.unless(wins(x, y), x)
-    return chosen.unless(x.is_nan(), x) if x.dtype.kind == "f" else chosen
+def _extreme(wins: Callable[[Register, Register], Register], x: Register, y: Register) -> Register:
+    chosen = select(wins(x, y), x, y)
+    return select(x.is_nan(), x, chosen) if x.dtype.kind == "f" else chosen
 
 
-def _shift(move: Callable[[Value, Value], Value], x: Value, count: Value) -> Value:
+def _shift(
+    move: Callable[[Register, Register], Register], x: Register, count: Register
+) -> Register:
     """A count that is negative, or the full width or more, shifts everything out."""
     last = x.dtype.itemsize * 8 - 1
     beyond = count.bitcast(integer_like(x.dtype, "u")) > last
-    moved = move(x, count.unless(beyond, last))
-    return moved if move is operator.rshift and x.dtype.kind == "i" else moved.unless(beyond, 0)
+    moved = move(x, select(beyond, last, count))
+    return moved if move is operator.rshift and x.dtype.kind == "i" else select(beyond, 0, moved)
 
 
-_OPERATIONS: dict[str, Callable[..., Value]] = {
+_OPERATIONS: dict[str, Callable[..., Register]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -104,7 +108,7 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "abs": _absolute,
     "min": partial(_extreme, operator.lt),
     "max": partial(_extreme, operator.gt),
-    "eq": Value.equals,
+    "eq": Register.equals,
     "lt": operator.lt,
     "le": operator.le,
     "and": operator.and_,
@@ -113,7 +117,7 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "not": operator.invert,
     "shl": partial(_shift, operator.lshift),
     "shr": partial(_shift, operator.rshift),
-    "select": lambda condition, then, otherwise: otherwise.unless(condition, then),
+    "select": select,
     "copysign": lambda size, sign: size.intrinsic("copysign", sign),
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "floor": lambda x: x.intrinsic("floor"),

@@ -16,17 +16,16 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tensorwright._base.errors import RunError
-from tensorwright._engines.fused.expressions import (
-    BOOL,
+from tensorwright._compiler.llvm.types import BOOL, DType
+from tensorwright._compiler.loops.expressions import (
     Apply,
     Buffer,
     Dims,
-    DType,
     Expression,
-    Fold,
     Literal,
     Load,
     Loop,
+    Reduction,
     dense_strides,
     rewrite,
 )
@@ -63,7 +62,7 @@ class _NoStrides(Exception):
 
 
 class Lazy:
-    """A tensor to be. Storing it changes its `body`, but never its value."""
+    """A tensor whose elements are an expression, computed when a loop stores it."""
 
     __slots__ = ("body", "dtype", "row", "shape")
 
@@ -73,7 +72,7 @@ class Lazy:
         self.shape = shape
         self.body = Literal(0, dtype) if empty else body
         self.row = 0 if empty else row
-        """The length of the last axis inside the body's folds, or 0 if it has none."""
+        """The length of the last axis inside the body's reduces, or 0 if it has none."""
 
     @staticmethod
     def of(buffer: Buffer) -> Lazy:
@@ -175,13 +174,13 @@ class Lazy:
         added = (0,) * (len(shape) - len(self.shape))
         return self._view(shape, lambda load: Load(load.buffer, load.offset, added + load.strides))
 
-    def folded(self, op: str) -> Lazy:
+    def reduced(self, op: str) -> Lazy:
         """Combine the elements of the last axis, which is not empty and keeps one element."""
         last, length = len(self.shape) - 1, self.shape[-1]
         if length <= SHORT_AXIS:
             terms = [self.sliced(last, range(i, i + 1)) for i in range(length)]
             return reduce(lambda a, b: apply(op, a, b), terms)
-        body = Fold(op, self.dtype, [self._formula(length)])
+        body = Reduction(op, self.dtype, [self._formula(length)])
         return Lazy(self.dtype, _with(self.shape, last, 1), body, length)
 
     @property
@@ -191,7 +190,7 @@ class Lazy:
         return self.body.fallible
 
     def _formula(self, row: int) -> Expression:
-        """One formula for every element, fit for a loop whose folds have length `row`."""
+        """One formula for every element, fit for a loop whose reductions have length `row`."""
         body = self.body
         if isinstance(body, Joined) or self.row not in (0, row) or body.depth >= _MOST_DEPTH:
             return store([self])[0].whole()

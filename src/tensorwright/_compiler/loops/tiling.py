@@ -8,27 +8,27 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensorwright._base.errors import RunError
-from tensorwright._engines.fused.codegen.blueprint import (
-    Blueprint,
-    Extent,
-    Instruction,
-    Place,
-    Stream,
-    Walk,
-)
-from tensorwright._engines.fused.expressions import (
+from tensorwright._compiler.loops.expressions import (
     Apply,
     Buffer,
     Expression,
-    Fold,
     Literal,
     Load,
     Loop,
+    Reduction,
     in_order,
     reach,
     rewrite,
 )
-from tensorwright._engines.fused.lazy import SHORT_AXIS
+from tensorwright._compiler.loops.kernel_spec import (
+    Extent,
+    Instruction,
+    KernelSpec,
+    Place,
+    Stream,
+    Walk,
+)
+from tensorwright._compiler.loops.lazy import SHORT_AXIS
 
 _VECTOR_BYTES = 64  # One cache line, on every processor, so that sums round alike on all.
 _LINES_IN_DEPTH = 4
@@ -55,7 +55,7 @@ _NO_AXIS = _Axis(1, None)
 class Layout:
     """A loop in the form that a kernel takes."""
 
-    blueprint: Blueprint
+    spec: KernelSpec
     table: list[int]
     buffers: list[Buffer]
     origins: dict[int, str]
@@ -69,9 +69,9 @@ def lay_out(loop: Loop) -> Layout:
     accesses = [*loop.targets, *loop.loads()]
     for access in accesses:
         _check_bounds(access, loop.shape)
-    axes = _merged(loop.shape[:-1] if loop.folds else loop.shape, accesses)
+    axes = _merged(loop.shape[:-1] if loop.reduces else loop.shape, accesses)
     depth = _NO_AXIS
-    if loop.folds:
+    if loop.reduces:
         folded = _Axis(loop.shape[-1], len(loop.shape) - 1)
         scattered = any(folded.stride(a) not in (0, a.dtype.itemsize) for a in accesses)
         if axes and scattered and not any(map(folded.stride, loop.targets)):
@@ -127,7 +127,7 @@ def _interleaved_axis(axes: Sequence[_Axis], accesses: Sequence[Load]) -> _Axis 
 
 def _unrolled(loop: Loop, axis: _Axis) -> Loop:
     """Write the formulas out once for each position along `axis`."""
-    unrolled = Loop(loop.shape, loop.folds, [], [])
+    unrolled = Loop(loop.shape, loop.reduces, [], [])
     for index in range(axis.size):
 
         def shifted(load: Load, index: int = index) -> Load:
@@ -147,7 +147,7 @@ def _arranged(loop: Loop, outer: list[_Axis], columns: _Axis, depth: _Axis) -> L
     tile = max(_UNIT_ELEMENTS // depth.size // _MOST_LANES, 1) * _MOST_LANES
     rows = outer[-1] if outer else _NO_AXIS
     scattered = [head for head, stream in zip(heads, streams, strict=True) if stream.step is None]
-    if loop.folds and depth is _NO_AXIS:
+    if loop.reduces and depth is _NO_AXIS:
         tile = columns.size
     elif scattered and outer:
         # A transpose: go down a narrow tile, so that each cache line is used up while it is near.
@@ -166,17 +166,17 @@ def _arranged(loop: Loop, outer: list[_Axis], columns: _Axis, depth: _Axis) -> L
         table += [axis.size, *map(axis.stride, heads)]
 
     elements = math.prod(axis.size for axis in (*outer, rows, columns, depth))
-    blueprint = Blueprint(1, tuple(streams), instructions, stores, depth is not _NO_AXIS)
-    blueprint = blueprint._replace(lanes=_lanes(blueprint, columns.size, elements))
-    return Layout(blueprint, table, buffers, origins, elements * len(instructions))
+    spec = KernelSpec(1, tuple(streams), instructions, stores, depth is not _NO_AXIS)
+    spec = spec._replace(lanes=_lanes(spec, columns.size, elements))
+    return Layout(spec, table, buffers, origins, elements * len(instructions))
 
 
-def _lanes(blueprint: Blueprint, columns: int, elements: int) -> int:
-    scalars = set(blueprint.scalars())
-    types = [step.dtype for i, step in enumerate(blueprint.instructions) if i not in scalars]
+def _lanes(spec: KernelSpec, columns: int, elements: int) -> int:
+    scalars = set(spec.scalars())
+    types = [step.dtype for i, step in enumerate(spec.instructions) if i not in scalars]
     widest = max((dtype.itemsize for dtype in types), default=4)
     # Going down many rows, memory is read fastest a few cache lines at a time.
-    lines = _LINES_IN_DEPTH if blueprint.folds_in_depth else 1
+    lines = _LINES_IN_DEPTH if spec.reduces_in_depth else 1
     lanes = min(_VECTOR_BYTES * lines // widest, _MOST_LANES)
     return (
         _NARROW_LANES if _NARROW_LANES <= columns < lanes and elements >= _UNIT_ELEMENTS else lanes
@@ -258,8 +258,8 @@ def _instructions(
             assert isinstance(part, Apply)
             operands = tuple(positions[operand] for operand in part.operands)
             step = Instruction("apply", part.dtype, part.op, operands)
-            if isinstance(part, Fold):
-                step = step._replace(kind="fold")
+            if isinstance(part, Reduction):
+                step = step._replace(kind="reduce")
             elif part.origin is not None:
                 step = step._replace(kind="checked")
                 origins.setdefault(numbered.get(step, len(numbered)), part.origin)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from tensorwright._engines.fused.expressions import DType
+from tensorwright._compiler.llvm.types import DType
 
 
 class Stream(NamedTuple):
@@ -27,7 +27,7 @@ class Place(NamedTuple):
 class Instruction(NamedTuple):
     """One step of the formula. Its operands are the positions of earlier steps."""
 
-    kind: Literal["literal", "load", "apply", "checked", "fold"]
+    kind: Literal["literal", "load", "apply", "checked", "reduce"]
     """Integer division is `checked` for a zero divisor, unless that is a literal."""
     dtype: DType
     op: str = ""
@@ -36,15 +36,15 @@ class Instruction(NamedTuple):
     place: Place = Place(0, 0)
 
 
-class Blueprint(NamedTuple):
+class KernelSpec(NamedTuple):
     """A loop over rows and columns. It holds no sizes, so one kernel serves them all."""
 
     lanes: int
     streams: tuple[Stream, ...]
     instructions: tuple[Instruction, ...]
     stores: tuple[tuple[Place, int], ...]
-    folds_in_depth: bool
-    """Folds run along a third axis, for many columns at once, instead of along the columns."""
+    reduces_in_depth: bool
+    """Reductions run along a third axis, for many columns at once, instead of along the columns."""
 
     def scalars(self) -> list[int]:
         """The instructions whose value is the same in every column."""
@@ -52,7 +52,7 @@ class Blueprint(NamedTuple):
         for position, step in enumerate(self.instructions):
             if step.kind == "load":
                 fixed = self.streams[step.place.stream].step == 0
-            elif step.kind == "fold" and not self.folds_in_depth:
+            elif step.kind == "reduce" and not self.reduces_in_depth:
                 fixed = True
             else:
                 fixed = all(operand in same for operand in step.operands)

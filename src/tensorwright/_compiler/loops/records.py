@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorwright._engines.fused.codegen.assembly import Value
-from tensorwright._engines.fused.codegen.blueprint import Stream
-from tensorwright._engines.fused.codegen.conversion import cast
-from tensorwright._engines.fused.expressions import BOOL, CACHE_LINE
+from tensorwright._compiler.llvm.assembly import Register
+from tensorwright._compiler.llvm.conversion import cast
+from tensorwright._compiler.llvm.types import BOOL, CACHE_LINE
+from tensorwright._compiler.loops.kernel_spec import Stream
 
 _BYTE = np.dtype(np.uint8)
 
 
-def read(stream: Stream, field: int, address: Value, stride: Value, lanes: int) -> Value:
+def read(stream: Stream, field: int, address: Register, stride: Register, lanes: int) -> Register:
     """Load one field of `lanes` records, touching nothing past the last field in use."""
     code, step = address.code, stream.step
     stored = _BYTE if stream.dtype == BOOL else stream.dtype
@@ -30,17 +30,13 @@ def read(stream: Stream, field: int, address: Value, stride: Value, lanes: int) 
     return cast(value, stream.dtype)
 
 
-def prefetch(address: Value, size: int) -> None:
+def prefetch(address: Register, size: int) -> None:
     """Start fetching `size` bytes. It is only a hint, so they need not exist."""
-    code = address.code
-    code.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
     for offset in range(0, size, CACHE_LINE):
-        code.do(
-            f"call void @llvm.prefetch.p0({code.pointer(address + offset)}, i32 0, i32 3, i32 1)"
-        )
+        address.code.prefetch(address + offset)
 
 
-def write(stream: Stream, fields: Sequence[Value], address: Value, stride: Value) -> None:
+def write(stream: Stream, fields: Sequence[Register], address: Register, stride: Register) -> None:
     """Store every field of the records."""
     code, lanes = address.code, fields[0].lanes
     if stream.dtype == BOOL:
@@ -55,7 +51,7 @@ def write(stream: Stream, fields: Sequence[Value], address: Value, stride: Value
         code.store(address, _interleaved(fields))
 
 
-def _interleaved(fields: Sequence[Value]) -> Value:
+def _interleaved(fields: Sequence[Register]) -> Register:
     lanes = fields[0].lanes
     order = [field * lanes + lane for lane in range(lanes) for field in range(len(fields))]
     if len(fields) <= 2:

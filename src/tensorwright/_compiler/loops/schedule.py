@@ -5,23 +5,32 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from numpy.typing import NDArray
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import RunError
-from tensorwright._engines.fused.buffers import BufferPool
-from tensorwright._engines.fused.codegen import jit
-from tensorwright._engines.fused.codegen.blueprint import ADDRESSES, FAULT, NEXT_UNIT
-from tensorwright._engines.fused.expressions import Buffer, Load, Loop, dense_strides
-from tensorwright._engines.fused.layout import lay_out
-from tensorwright._engines.fused.lazy import Lazy, store
-from tensorwright._engines.fused.workers import Workers
+from tensorwright._compiler.llvm import jit
+from tensorwright._compiler.llvm.processor import Processor
+from tensorwright._compiler.loops.codegen import KERNEL, assemble
+from tensorwright._compiler.loops.expressions import Buffer, Load, Loop, dense_strides
+from tensorwright._compiler.loops.kernel_spec import ADDRESSES, FAULT, NEXT_UNIT, KernelSpec
+from tensorwright._compiler.loops.lazy import Lazy, store
+from tensorwright._compiler.loops.tiling import lay_out
+from tensorwright._compiler.runtime.buffers import BufferPool
+from tensorwright._compiler.runtime.thread_pool import ThreadPool
 
 _WORK_PER_THREAD = 1 << 21  # Instructions times elements: about what waking a thread costs.
+_KERNELS_KEPT = 256
 _PAST_EVERY_UNIT = 1 << 62
+
+
+@lru_cache(_KERNELS_KEPT)
+def kernel_for(spec: KernelSpec, processor: Processor) -> jit.NativeFunction:
+    """Compile `spec`, unless that was done lately."""
+    return jit.MachineCode(assemble(spec, processor), processor).function(KERNEL, 2)
 
 
 class _Launch:
@@ -29,32 +38,32 @@ class _Launch:
 
     def __init__(self, loop: Loop, slots: dict[Buffer, int]) -> None:
         layout = lay_out(loop)
-        self.kernel = jit.kernel_for(layout.blueprint, jit.host())
+        self.kernel = kernel_for(layout.spec, jit.host())
         self.slots = [slots.setdefault(buffer, len(slots)) for buffer in layout.buffers]
         self.spent: list[int] = []
         """The slots that nothing needs afterwards."""
         self._table = (ctypes.c_int64 * len(layout.table))(*layout.table)
         self._shared = ctypes.c_int64 * (ADDRESSES + len(self.slots))
-        self._threads = layout.work // _WORK_PER_THREAD
+        self._useful_threads = layout.work // _WORK_PER_THREAD
         self._origins = layout.origins
 
     def run(
-        self, arrays: list[NDArray[Any]], workers: Workers, cancellation: Cancellation | None
+        self, arrays: list[NDArray[Any]], threads: ThreadPool, cancellation: Cancellation | None
     ) -> None:
         shared = self._shared(*[0] * ADDRESSES, *[array.ctypes.data for array in arrays])
-        if not self._threads:
-            self.kernel.function(self._table, shared)
+        if not self._useful_threads:
+            self.kernel(self._table, shared)
         elif cancellation is None:
-            workers.share(partial(self._work, shared, arrays), self._threads - 1)
+            threads.share(partial(self._work, shared, arrays), self._useful_threads - 1)
         else:
             with cancellation.stopping(partial(shared.__setitem__, NEXT_UNIT, _PAST_EVERY_UNIT)):
-                workers.share(partial(self._work, shared, arrays), self._threads - 1)
+                threads.share(partial(self._work, shared, arrays), self._useful_threads - 1)
         if shared[FAULT]:
             raise RunError(f"{self._origins[shared[FAULT] - 1]}: integer division by zero.")
 
     def _work(self, shared: object, arrays: object) -> None:
         """Holding `arrays` keeps them alive for a helper whose caller was interrupted."""
-        self.kernel.function(self._table, shared)
+        self.kernel(self._table, shared)
 
 
 class Schedule:
@@ -82,7 +91,7 @@ class Schedule:
         self,
         feeds: Mapping[str, NDArray[Any]],
         pool: BufferPool,
-        workers: Workers,
+        threads: ThreadPool,
         cancellation: Cancellation | None,
     ) -> list[NDArray[Any]]:
         """Run the loops on feeds that have the shapes, strides and types planned for."""
@@ -101,7 +110,7 @@ class Schedule:
         for launch in self.launches:
             if cancellation is not None:
                 cancellation.check()
-            launch.run([array(slot) for slot in launch.slots], workers, cancellation)
+            launch.run([array(slot) for slot in launch.slots], threads, cancellation)
             for slot in launch.spent:
                 live.pop(slot, None)
         return [array(slot).reshape(shape) for slot, shape in self._results]

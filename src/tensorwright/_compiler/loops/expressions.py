@@ -6,24 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-DType: TypeAlias = np.dtype[Any]
+from tensorwright._compiler.llvm.types import FLOATS, DType
+
 Dims: TypeAlias = tuple[int, ...]
-
-CACHE_LINE = 64
-
-BOOL = np.dtype(np.bool_)
-INT64 = np.dtype(np.int64)
-FLOAT16 = np.dtype(np.float16)
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-FLOAT32 = np.dtype(np.float32)
-FLOAT64 = np.dtype(np.float64)
-HALVES = (FLOAT16, BFLOAT16)
-FLOATS = (*HALVES, FLOAT32, FLOAT64)
-INTEGERS = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
 
 _COSTLY = frozenset({"exp", "log", "tanh", "sigmoid", "erf", "rem"})
 
@@ -120,14 +108,14 @@ class Apply(Expression):
         self.fallible = origin is not None or any(operand.fallible for operand in operands)
 
 
-class Fold(Apply):
+class Reduction(Apply):
     """Its one operand, combined by `op` along the last axis."""
 
     __slots__ = ()
 
 
 def identity(op: str, dtype: DType) -> float:
-    """What a fold of no elements gives."""
+    """What a reduction of no elements gives."""
     if op == "add":
         return 0
     if dtype in FLOATS:
@@ -168,8 +156,8 @@ class Loop:
     """One pass over `shape` that writes each formula to its target."""
 
     shape: Dims
-    folds: bool
-    """Some formulas fold the last axis."""
+    reduces: bool
+    """Some formulas reduce the last axis."""
     targets: list[Load]
     formulas: list[Expression]
 

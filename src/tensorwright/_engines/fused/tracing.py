@@ -11,16 +11,17 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from tensorwright._base.errors import RunError
-from tensorwright._engines.fused.expressions import Buffer, DType
-from tensorwright._engines.fused.lazy import Lazy
-from tensorwright._engines.fused.operators import OPERATORS, Call, Operator
+from tensorwright._compiler.llvm.types import DType
+from tensorwright._compiler.loops.expressions import Buffer
+from tensorwright._compiler.loops.lazy import Lazy
+from tensorwright._engines.fused.operators import OPERATORS, NodeArguments, Operator
 from tensorwright._onnx.nodes import constant, describe
 
 _MOST_ELEMENTS = 1 << 56
 _MOST_AXES = 64
 
 
-class _Step(NamedTuple):
+class _Node(NamedTuple):
     label: str
     operator: Operator
     attributes: dict[str, Any]
@@ -30,7 +31,7 @@ class _Step(NamedTuple):
     """What its results are declared to be."""
 
 
-class Region:
+class FusedGraph:
     """A copy of what the graph says, so that the graph itself may change or go."""
 
     def __init__(self, graph: ir.Graph) -> None:
@@ -42,14 +43,14 @@ class Region:
             if value.const_value is not None
         }
         self._constants: dict[str, NDArray[Any]] = {}
-        self._steps: list[_Step] = []
+        self._steps: list[_Node] = []
         for value in (*(x for node in graph for x in node.inputs), *graph.outputs):
             if value is not None and (array := constant(value)) is not None:
                 self._constants[_name(value)] = np.asarray(array, order="C")
         for node in graph:
             if node.op_type != "Constant":
                 self._steps.append(
-                    _Step(
+                    _Node(
                         describe(node),
                         OPERATORS[node.op_type],
                         {name: attribute.value for name, attribute in node.attributes.items()},
@@ -77,7 +78,7 @@ class Region:
         for step in self._steps_for(outputs):
             inputs = [None if name is None else values[name] for name in step.inputs]
             try:
-                call = Call(step.label, inputs, step.attributes, len(step.outputs), read)
+                call = NodeArguments(step.label, inputs, step.attributes, len(step.outputs), read)
                 lowered = step.operator.lower(call)
                 results = [lowered] if isinstance(lowered, Lazy) else lowered
                 _check(results[0], step.dtype)
@@ -86,7 +87,7 @@ class Region:
             values.update(zip(step.outputs, results, strict=True))
         return [values[name] for name in outputs]
 
-    def _steps_for(self, outputs: Sequence[str]) -> list[_Step]:
+    def _steps_for(self, outputs: Sequence[str]) -> list[_Node]:
         needed: set[str | None] = set(outputs)
         steps = []
         for step in reversed(self._steps):

@@ -18,13 +18,13 @@ from queue import SimpleQueue
 _current_cpu = ctypes.PyDLL(None).sched_getcpu if sys.platform == "linux" else None
 
 
-class Workers:
+class ThreadPool:
     """Threads that start on first need. The caller works too, and never waits for one to start."""
 
     def __init__(self, threads: int, streams: int) -> None:
         self._per_call = max(threads // streams, 1) - 1
         self._most = self._per_call * streams
-        self._crews: dict[int, _Crew] = {}
+        self._helpers: dict[int, _Helpers] = {}
 
     def share(self, work: Callable[[], None], most_helpers: int) -> None:
         """Run `work`, which returns once nothing is left to claim, on several threads at once."""
@@ -32,15 +32,17 @@ class Workers:
         if offers:
             # A forked child has none of its parent's threads.
             process = os.getpid()
-            crew = self._crews.get(process) or self._crews.setdefault(process, _Crew(self._most))
-            crew.post(offers)
+            helpers = self._helpers.get(process) or self._helpers.setdefault(
+                process, _Helpers(self._most)
+            )
+            helpers.post(offers)
         work()
         for offer in offers:
             offer.withdraw()
 
     def close(self) -> None:
         """Let the threads end."""
-        self._crews.clear()
+        self._helpers.clear()
 
 
 class _Offer:
@@ -63,7 +65,7 @@ class _Offer:
             self._work = None
 
 
-class _Crew:
+class _Helpers:
     """The helpers of one process, which end when this object goes."""
 
     def __init__(self, size: int) -> None:

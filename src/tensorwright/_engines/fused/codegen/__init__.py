@@ -1,1 +1,0 @@
-"""From the description of a loop to machine code."""
