@@ -7,6 +7,7 @@ import pytest
 
 import tensorwright as tw
 from tensorwright._engines.protocol import Settings
+from tensorwright._model.prepared import PreparedModel
 from tensorwright._planning.compiling import compile_program
 from tests.support import hub
 from tests.support.conformance import tuned_to_openvino
@@ -97,7 +98,9 @@ def test_a_failed_call_leaves_no_shapes_behind(exact):
 
 @pytest.mark.parametrize("streams", [1, 2])
 def test_a_failed_call_does_not_touch_those_beside_it(streams):
-    program = compile_program(tw.load(parse(GATHER))._ir, "openvino", Settings("cpu", 2, streams))
+    program = compile_program(
+        PreparedModel(tw.load(parse(GATHER))._ir), "openvino", Settings("cpu", 2, streams)
+    )
 
     def call(number):
         bad, x = number % 40 == 7, np.float32([number, 1, 2])

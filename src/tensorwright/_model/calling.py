@@ -14,7 +14,7 @@ from tensorwright._base.shape import Dim
 from tensorwright._graph import Output
 from tensorwright._graph.graph import NamePool, graph_for, outermost
 from tensorwright._graph.output import build
-from tensorwright._onnx.fragment import Fragment
+from tensorwright._onnx.skeleton import Skeleton
 from tensorwright._ops.arguments import as_output, checked
 from tensorwright._ops.creation import shape
 from tensorwright._ops.manipulation import reshape
@@ -26,7 +26,7 @@ from tensorwright._tensor.checking import name_inputs
 from tensorwright.dtypes import Int64, Variant
 
 
-def call(signature: Signature, fragment: Fragment, inputs: Inputs) -> dict[str, Output[Any]]:
+def call(signature: Signature, skeleton: Skeleton, inputs: Inputs) -> dict[str, Output[Any]]:
     """Add a model to the graph, and return its outputs by name."""
     given = name_inputs(signature.inputs, inputs)
     sizes: dict[str, Dim] = {}
@@ -49,7 +49,7 @@ def call(signature: Signature, fragment: Fragment, inputs: Inputs) -> dict[str, 
 
     specs = map(spec_of, signature.outputs.values())
     results = tuple(s._replace(dims=s.dims and tuple(map(own, s.dims))) for s in specs)
-    outputs = build(Call(results, "Model", fragment, tuple(given)), operands, graph=graph)
+    outputs = build(Call(results, "Model", skeleton, tuple(given)), operands, graph=graph)
     return dict(zip(signature.outputs, outputs, strict=True))
 
 

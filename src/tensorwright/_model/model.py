@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from functools import cached_property
@@ -20,27 +21,31 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
     from tensorwright._graph import Output
-    from tensorwright._onnx.fragment import Fragment
-    from tensorwright._onnx.protos import Skeleton
+    from tensorwright._onnx.skeleton import Skeleton
 
 
 class Model:
     """An immutable ONNX model. Make one with `tw.load`, `tw.trace` or `Model.from_outputs`."""
 
-    def __init__(
-        self, _content: ir.Model | Skeleton, _origins: Mapping[str, str] | None = None
-    ) -> None:
+    # A loaded model starts with `_ir`, and an exported one with `_skeleton`. Either is made from
+    # the other on first use, so that an export that is only saved never builds onnx-ir's objects.
+    def __init__(self, _ir: ir.Model) -> None:
         import onnx_ir as ir
 
-        from tensorwright._onnx.protos import Skeleton
+        from tensorwright._onnx.protos import declaration_of
         from tensorwright._onnx.signature import signature_of
 
-        if not isinstance(_content, ir.Model | Skeleton):
+        if not isinstance(_ir, ir.Model):
             raise InputError("Make a model with tw.load(source), tw.trace or Model.from_outputs.")
-        self._content = _content
-        # The user's source line for each traced node. Errors quote it, and files never hold it.
-        self._origins = _origins or {}
-        self._signature = signature_of(_content)
+        self._ir, graph = _ir, _ir.graph
+        self._metadata: Mapping[str, str] = _ir.metadata_props
+        self._origins: Mapping[str, str] = {}
+        self._signature = signature_of(
+            map(declaration_of, graph.inputs),
+            map(declaration_of, dict.fromkeys(graph.outputs)),
+            self._metadata,
+            graph.initializers,
+        )
 
     @classmethod
     def from_outputs(
@@ -73,8 +78,14 @@ class Model:
         opset: int | None,
     ) -> Model:
         from tensorwright._convert.exporting.export import export
+        from tensorwright._onnx.signature import signature_of
 
-        return cls(*export(inputs, outputs, metadata or {}, opset))
+        model = cls.__new__(cls)
+        model._skeleton = export(inputs, outputs, metadata or {}, opset)
+        proto, model._origins = model._skeleton.proto, model._skeleton.origins
+        model._metadata = {entry.key: entry.value for entry in proto.metadata_props}
+        model._signature = signature_of(proto.graph.input, proto.graph.output, model._metadata)
+        return model
 
     def __call__(self, inputs: Inputs = ()) -> dict[str, Output[DataType]]:
         """Add the model to a graph, on outputs given by name or in a tuple by position.
@@ -83,25 +94,30 @@ class Model:
         """
         from tensorwright._model.calling import call
 
-        return call(self._signature, self._fragment, inputs)
+        return call(self._signature, self._callable, inputs)
 
     @cached_property
     def _ir(self) -> ir.Model:
-        """The model in onnx-ir. An exported one that is only saved never pays for this."""
-        from tensorwright._onnx.protos import Skeleton
-
-        return self._content.to_ir() if isinstance(self._content, Skeleton) else self._content
+        return self._skeleton.to_ir()
 
     @cached_property
-    def _fragment(self) -> Fragment:
-        from tensorwright._onnx.fragment import Fragment
-        from tensorwright._onnx.inlining import inlined_copy
-        from tensorwright._onnx.protos import Skeleton
-        from tensorwright._onnx.writing import taken_apart
+    def _skeleton(self) -> Skeleton:
+        from tensorwright._onnx.skeleton import Skeleton
 
-        has_functions = not isinstance(self._content, Skeleton) and self._content.functions
-        proto, weights = taken_apart(inlined_copy(self._ir) if has_functions else self._content)
-        return Fragment(proto, weights, self._origins, proto.producer_name != marks.PRODUCER)
+        return Skeleton.of(self._ir)
+
+    @cached_property
+    def _callable(self) -> Skeleton:
+        """The model as an export copies it in."""
+        from tensorwright._onnx.inlining import inlined_copy
+        from tensorwright._onnx.skeleton import Skeleton
+
+        skeleton = self._skeleton
+        if skeleton.proto.functions:
+            skeleton = Skeleton.of(inlined_copy(self._ir))
+        return dataclasses.replace(
+            skeleton, is_loaded=skeleton.proto.producer_name != marks.PRODUCER
+        )
 
     @property
     def signature(self) -> Signature:
@@ -111,22 +127,20 @@ class Model:
     @property
     def metadata(self) -> Mapping[str, str]:
         """The text that the model's author stored in it."""
-        from tensorwright._onnx.signature import metadata_of
-
-        stored = metadata_of(self._content)
+        stored = self._metadata
         return MappingProxyType({key: stored[key] for key in stored if key != METADATA_KEY})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write standard ONNX, atomically. Over 2 GB, the weights go in a data file beside it."""
         from tensorwright._onnx.writing import save
 
-        save(self._content, Path(path))
+        save(self._skeleton, Path(path))
 
     def to_bytes(self) -> bytes:
         """The model as one ONNX message. Raises `ModelError` over 2 GB, protobuf's limit."""
         from tensorwright._onnx.writing import to_bytes
 
-        return to_bytes(self._content)
+        return to_bytes(self._skeleton)
 
     def __repr__(self) -> str:
         return repr(self._signature).replace("<Signature", "<Model", 1)

@@ -16,7 +16,9 @@ def signature_table(signature: Signature) -> str:
 
 def _described(field: Field) -> tuple[str, str, str]:
     shape = "any" if field.shape.rank is None else str(field.shape)
-    notes = f"labels {listing(field.labels)}" if field.labels else "optional" * field.optional
+    notes = "optional" if field.optional else ""
+    if field.labels:
+        notes = f"labels {listing(field.labels)}"
     return str(field._container or field.dtype), shape, notes
 
 

@@ -5,28 +5,9 @@ Only then does one quick call show that the next of the same shapes will be quic
 
 import onnx_ir as ir
 
+from tensorwright._onnx.nodes import subgraphs
+from tensorwright._onnx.operators import SHAPE_READERS, SIZING_OPERANDS
 from tensorwright._tensor import Signature
-
-_EVERY, _AFTER_FIRST = slice(None), slice(1, None)
-# The operands whose values set the size of a result, and so the work that follows.
-_SIZING_OPERANDS = {
-    **dict.fromkeys(
-        (
-            *("BlackmanWindow", "ConstantOfShape", "HammingWindow", "HannWindow", "ImageDecoder"),
-            *("MelWeightMatrix", "NonMaxSuppression", "NonZero", "Range", "RoiAlign", "Unique"),
-        ),
-        _EVERY,
-    ),
-    **dict.fromkeys(
-        (
-            *("AffineGrid", "CenterCropPad", "Col2Im", "Compress", "DFT", "Expand", "MaxUnpool"),
-            *("Pad", "Reduce", "Reshape", "Resize", "STFT", "Slice", "Split", "Squeeze", "Tile"),
-            *("TopK", "Unsqueeze", "Upsample"),
-        ),
-        _AFTER_FIRST,
-    ),
-    "OneHot": slice(1, 2),
-}
 
 
 def has_steady_cost(model: ir.Model, signature: Signature) -> bool:
@@ -36,13 +17,12 @@ def has_steady_cost(model: ir.Model, signature: Signature) -> bool:
     graph = model.graph
     varying = set(graph.inputs)
     for node in graph:
-        has_body = any(attribute.type.name == "GRAPH" for attribute in node.attributes.values())
-        if has_body or node.domain not in ("", "ai.onnx.ml") or "Sequence" in node.op_type:
+        kind = node.op_type
+        if subgraphs(node) or node.domain not in ("", "ai.onnx.ml") or "Sequence" in kind:
             return False
-        kind = "Reduce" if node.op_type.startswith("Reduce") else node.op_type
-        if not varying.isdisjoint(node.inputs[_SIZING_OPERANDS.get(kind, slice(0))]):
+        if not varying.isdisjoint(node.inputs[SIZING_OPERANDS.get(kind, slice(0))]):
             return False
-        is_random = kind.startswith("Random")
-        if is_random or (kind not in ("Shape", "Size") and not varying.isdisjoint(node.inputs)):
+        reads_elements = kind not in SHAPE_READERS and not varying.isdisjoint(node.inputs)
+        if reads_elements or kind.startswith("Random"):
             varying.update(node.outputs)
     return True

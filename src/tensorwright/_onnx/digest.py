@@ -10,15 +10,15 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
+from tensorwright._onnx.skeleton import Skeleton
 from tensorwright._onnx.weights import to_buffer
-from tensorwright._onnx.writing import taken_apart
 
 _INCIDENTAL = frozenset({"doc_string", "producer_version", "value_info"})
 
 
 def digest(model: ir.Model) -> str:
     """A hash of everything that bears on the model's results."""
-    proto = taken_apart(model).proto
+    proto = Skeleton.of(model).proto
     proto.graph.ClearField("initializer")
     hashed = hashlib.sha256(" ".join(_words(proto)).encode())
     for name, value in sorted(model.graph.initializers.items()):

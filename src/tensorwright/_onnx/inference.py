@@ -6,41 +6,26 @@ import onnx
 import onnx_ir as ir
 
 from tensorwright._onnx.nodes import subgraphs, walk
-from tensorwright._onnx.opaque_maps import hide_maps, reveal_maps
+from tensorwright._onnx.protos import hide_maps
+from tensorwright._onnx.skeleton import Skeleton
 
-_SMALL = 128
-"""Constants of more elements than this are weights, not shapes or axes."""
+
+def is_well_typed(model: ir.Model) -> bool:
+    """Whether ONNX's strict inference finds no fault in the model."""
+    try:
+        onnx.shape_inference.infer_shapes(outline(model), check_type=True, strict_mode=True)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        return False
+    return True
 
 
 def outline(model: ir.Model) -> onnx.ModelProto:
-    """The model with its weights declared as inputs, for ONNX's own tools."""
-    proto = onnx.ModelProto(ir_version=model.ir_version)
-    for domain, version in model.opset_imports.items():
-        proto.opset_import.add(domain=domain, version=version)
-    graph = proto.graph
-    graph.name = "outline"
-    for value in model.graph.inputs:
-        ir.serde.serialize_value_into(graph.input.add(), value)
-    for name, value in model.graph.initializers.items():
-        stored = value.const_value
-        if stored is None or value.is_graph_input():
-            continue
-        if stored.size > _SMALL:
-            shape = list(stored.shape.numpy())
-            graph.input.append(onnx.helper.make_tensor_value_info(name, stored.dtype, shape))
-        else:
-            held = ir.Tensor(stored.numpy()) if isinstance(stored, ir.ExternalTensor) else stored
-            ir.serde.serialize_tensor_into(graph.initializer.add(), held)
-            graph.initializer[-1].name = name
-    for node in model.graph:
-        ir.serde.serialize_node_into(graph.node.add(), node)
-        for value in node.outputs:
-            if value.type is not None and value.name and not value.is_graph_output():
-                ir.serde.serialize_value_into(graph.value_info.add(), value)
-    for value in model.graph.outputs:
-        ir.serde.serialize_value_into(graph.output.add(), value)
-    for info in (*graph.input, *graph.value_info, *graph.output):
-        reveal_maps(info.type)
+    """The message to infer on. It has no input's default, which a call may override."""
+    proto = Skeleton.of(model).with_weights_as_inputs()
+    inputs, stored = {value.name for value in proto.graph.input}, proto.graph.initializer
+    for position in reversed(range(len(stored))):
+        if stored[position].name in inputs:
+            del stored[position]
     return proto
 
 

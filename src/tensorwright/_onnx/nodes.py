@@ -9,23 +9,16 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from tensorwright._onnx import marks
+from tensorwright._onnx.operators import HEAVY
+from tensorwright._onnx.operators import words as words
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 _GRAPH_ATTRIBUTES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
-def words(text: str) -> frozenset[str]:
-    """The set of the names in `text`."""
-    return frozenset(text.split())
-
-
-_HEAVY = words("""Conv ConvTranspose ConvInteger QLinearConv MatMul MatMulInteger QLinearMatMul
-    Gemm Einsum Attention LSTM GRU RNN""")
-
-
 def describe(node: ir.Node) -> str:
     """The node's operator and name, for a message."""
-    return f"{node.domain}{'.' * bool(node.domain)}{node.op_type} node {node.name!r}"
+    return f"{operator(node)} node {node.name!r}"
 
 
 def operator(node: ir.Node) -> str:
@@ -88,7 +81,7 @@ def walk(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
 
 
 def captures(graph: ir.Graph) -> list[ir.Value]:
-    """The values of enclosing graphs that `graph` reads."""
+    """The values of enclosing graphs that `graph` reads. onnx-ir's analysis gives no order."""
     own = {*graph.inputs, *graph.initializers.values()}
     own.update(output for node in graph for output in node.outputs)
     read = [*(value for node in graph for value in reads(node)), *graph.outputs]
@@ -105,7 +98,7 @@ def reads(node: ir.Node) -> list[ir.Value]:
 
 def is_heavy(node: ir.Node) -> bool:
     """Whether the node is, or holds, a matrix product or a convolution."""
-    return any(inner.op_type in _HEAVY for inner in walk([node]))
+    return any(inner.op_type in HEAVY for inner in walk([node]))
 
 
 def is_dilated(node: ir.Node) -> bool:

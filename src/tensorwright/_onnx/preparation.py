@@ -55,7 +55,10 @@ def label(model: ir.Model) -> None:
 
 
 def _store_constants(graph: ir.Graph) -> None:
-    """Make initializers of Constant nodes, so that they belong to no part and are not copied."""
+    """Make initializers of Constant nodes, so that they belong to no part and are not copied.
+
+    onnx-ir's pass for this would rename tensors that the user's model shares, and so its digest.
+    """
     for node in list(graph):
         if node.op_type != "Constant":
             continue
@@ -63,7 +66,6 @@ def _store_constants(graph: ir.Graph) -> None:
         if not is_constant(old) or old.is_graph_output():
             continue
         tensor: Any = attribute(node, "value") or ir.convenience.get_const_tensor(old)
-        # An initializer renames its tensor, and this one is shared with the user's model.
         own: ir.TensorProtocol
         if tensor.dtype == ir.DataType.STRING:
             own = ir.StringTensor(tensor.string_data(), shape=tensor.shape)
@@ -76,6 +78,10 @@ def _store_constants(graph: ir.Graph) -> None:
 
 
 def _drop_unused(graph: ir.Graph) -> None:
+    """Remove the nodes that no output needs.
+
+    onnx-ir's pass for this keeps whatever a removed branch or loop captured.
+    """
     needed = set(graph.outputs)
     for node in reversed(graph):
         if needed.isdisjoint(node.outputs):

@@ -1,53 +1,20 @@
-"""Between ONNX messages and onnx-ir, covering what onnx-ir leaves out: maps."""
+"""Between ONNX's messages and onnx-ir. That has no map type, so maps cross as opaque types."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import importlib
+from collections.abc import Collection, Iterator
+from typing import Any
 
 import onnx
 import onnx_ir as ir
 
-from tensorwright._onnx.opaque_maps import MAP_DOMAIN, hide_maps, reveal_maps
-
-# Smaller initializers stay in a skeleton, where shape inference can read them.
-LARGE_BYTES = 1024
+_MAP_DOMAIN = "tensorwright.map"
 
 
-class Skeleton(NamedTuple):
-    """A model as a message without its main graph's large initializers, and those by name."""
-
-    proto: onnx.ModelProto
-    weights: dict[str, ir.TensorProtocol]
-
-    def copied_proto(self) -> onnx.ModelProto:
-        """A message that may be changed."""
-        proto = onnx.ModelProto()
-        proto.CopyFrom(self.proto)
-        return proto
-
-    def with_weights_as_inputs(self) -> onnx.ModelProto:
-        """A message that may be changed, and that ONNX's own tools take without the weights."""
-        proto = self.copied_proto()
-        declared = {value.name for value in proto.graph.input}
-        proto.graph.input.extend(
-            onnx.helper.make_tensor_value_info(name, tensor.dtype, tensor.shape.numpy())
-            for name, tensor in self.weights.items()
-            if name not in declared
-        )
-        return proto
-
-    def to_ir(self) -> ir.Model:
-        """The whole model, sharing the weights."""
-        proto = self.copied_proto()
-        proto.graph.initializer.extend(stub(*weight) for weight in self.weights.items())
-        model = from_proto(proto)
-        for name, tensor in self.weights.items():
-            model.graph.initializers[name].const_value = tensor
-        return model
-
-
-def stub(name: str, tensor: ir.TensorProtocol) -> onnx.TensorProto:
-    """A weight's message, without its data."""
-    return onnx.TensorProto(name=name, data_type=int(tensor.dtype), dims=tensor.shape.numpy())
+def __getattr__(name: str) -> Any:
+    """`Skeleton` has moved to its own module."""
+    if name != "Skeleton":
+        raise AttributeError(name)
+    return importlib.import_module("tensorwright._onnx.skeleton").Skeleton
 
 
 def from_proto(proto: onnx.ModelProto) -> ir.Model:
@@ -58,21 +25,14 @@ def from_proto(proto: onnx.ModelProto) -> ir.Model:
     return ir.serde.deserialize_model(proto)
 
 
-def skeleton(model: ir.Model) -> Skeleton:
-    """Take a model apart into a message and its weights."""
+def to_proto(model: ir.Model, without: Collection[str]) -> onnx.ModelProto:
+    """Convert a model, leaving out the named initializers of its main graph."""
     graph = model.graph
-    weights = {
-        name: tensor
-        for name, value in graph.initializers.items()
-        if (tensor := value.const_value) is not None
-        and tensor.dtype != ir.DataType.STRING
-        and tensor.nbytes >= LARGE_BYTES
-    }
     view = ir.GraphView(
         graph.inputs,
         graph.outputs,
         nodes=graph,
-        initializers=[value for name, value in graph.initializers.items() if name not in weights],
+        initializers=[value for name, value in graph.initializers.items() if name not in without],
         doc_string=graph.doc_string,
         opset_imports=graph.opset_imports,
         name=graph.name or "main",
@@ -90,11 +50,18 @@ def skeleton(model: ir.Model) -> Skeleton:
         metadata_props=model.metadata_props,
     )
     proto = ir.serde.serialize_model(light)
-    if MAP_DOMAIN.encode() in proto.SerializeToString():  # Far quicker than walking every value.
+    if _MAP_DOMAIN.encode() in proto.SerializeToString():  # Far quicker than walking every value.
         for part in graphs_of(proto):
             for declared in types_of(part):
                 reveal_maps(declared)
-    return Skeleton(proto, weights)
+    return proto
+
+
+def declaration_of(value: ir.Value) -> onnx.ValueInfoProto:
+    """A value's name and type."""
+    declared = ir.serde.serialize_value(value)
+    reveal_maps(declared.type)
+    return declared
 
 
 def graphs_of(proto: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.FunctionProto]:
@@ -113,3 +80,26 @@ def types_of(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.TypeP
     yield from (value.type for value in graph.value_info)
     if isinstance(graph, onnx.GraphProto):
         yield from (value.type for value in (*graph.input, *graph.output))
+
+
+def innermost(declared: onnx.TypeProto) -> onnx.TypeProto:
+    """The type inside any sequences and optionals."""
+    while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        declared = getattr(declared, kind).elem_type
+    return declared
+
+
+def hide_maps(declared: onnx.TypeProto) -> None:
+    """Replace a map type with an opaque type that spells it."""
+    inner = innermost(declared)
+    if inner.HasField("map_type"):
+        spelling = inner.map_type.SerializeToString().hex()
+        inner.opaque_type.domain = _MAP_DOMAIN
+        inner.opaque_type.name = spelling
+
+
+def reveal_maps(declared: onnx.TypeProto) -> None:
+    """Undo `hide_maps`."""
+    inner = innermost(declared)
+    if inner.opaque_type.domain == _MAP_DOMAIN:
+        inner.map_type.ParseFromString(bytes.fromhex(inner.opaque_type.name))

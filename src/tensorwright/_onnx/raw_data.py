@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 
-from tensorwright._onnx.protos import LARGE_BYTES
+from tensorwright._onnx.skeleton import LARGE_BYTES
 from tensorwright._wire import framing
 
 MODEL_GRAPH, GRAPH_INITIALIZER, TENSOR_RAW_DATA = 7, 5, 9

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator, Mapping
 import onnx
 import onnx_ir as ir
 
-from tensorwright._onnx.protos import skeleton
+from tensorwright._onnx.operators import MATRIX_PRODUCTS
+from tensorwright._onnx.skeleton import Skeleton
 
 # Two unrelated sizes: an axis that has each in turn is the row axis, and no coincidence.
 _PROBE_SIZES = (101, 103)
-_PRODUCTS = frozenset({"MatMul", "Gemm", "MatMulInteger", "QLinearMatMul"})
 # ONNX infers little for these. Each gives a row for a row, of the same width or of its own.
 _SAME_WIDTH = frozenset({"Imputer", "Normalizer", "Scaler"})
 _OWN_WIDTH = frozenset(
@@ -25,7 +25,7 @@ _OWN_WIDTH = frozenset(
 
 def outputs_following(model: ir.Model, inputs: Collection[str]) -> set[str]:
     """The outputs whose axis 0 inference ties to axis 0 of `inputs`."""
-    proto = skeleton(model).with_weights_as_inputs()
+    proto = Skeleton.of(model).with_weights_as_inputs()
     graph = proto.graph
     following = {output.name for output in graph.output}
     graph.ClearField("output")
@@ -99,7 +99,7 @@ def widest_product(model: ir.Model) -> int:
     weights = (
         value.const_value
         for node in model.graph
-        if node.op_type in _PRODUCTS
+        if node.op_type in MATRIX_PRODUCTS
         for value in node.inputs
         if value is not None
     )

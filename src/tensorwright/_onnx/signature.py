@@ -1,37 +1,28 @@
 """The signature of an ONNX graph."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import onnx
-import onnx_ir as ir
 
 from tensorwright._base.errors import Error, ModelError
 from tensorwright._onnx.metadata import read_notes
-from tensorwright._onnx.opaque_maps import reveal_maps
-from tensorwright._onnx.protos import Skeleton
 from tensorwright._onnx.type_protos import field_of
 from tensorwright._tensor import Field, Signature
 from tensorwright.dtypes._lookup import BY_NAME, stored_type
 
 
-def metadata_of(model: ir.Model | Skeleton) -> Mapping[str, str]:
-    """All of the model's metadata, ours included."""
-    if isinstance(model, Skeleton):
-        return {entry.key: entry.value for entry in model.proto.metadata_props}
-    return model.metadata_props
+def signature_of(
+    inputs: Iterable[onnx.ValueInfoProto],
+    outputs: Iterable[onnx.ValueInfoProto],
+    metadata: Mapping[str, str],
+    defaults: Collection[str] = (),
+) -> Signature:
+    """Describe a graph's inputs and outputs, with the true types that the metadata records.
 
-
-def signature_of(model: ir.Model | Skeleton) -> Signature:
-    """Describe the model's inputs and outputs, with the true types that its metadata records."""
-    notes = read_notes(metadata_of(model))
-    if isinstance(model, Skeleton):
-        inputs, outputs = list(model.proto.graph.input), list(model.proto.graph.output)
-        defaults = set()
-    else:
-        inputs = list(map(_declaration, model.graph.inputs))
-        outputs = list(map(_declaration, dict.fromkeys(model.graph.outputs)))
-        defaults = {value.name for value in model.graph.inputs if value.const_value is not None}
+    `defaults` names the inputs that have an initializer.
+    """
+    notes = read_notes(metadata)
     try:
         return Signature(
             [
@@ -42,12 +33,6 @@ def signature_of(model: ir.Model | Skeleton) -> Signature:
         )
     except Error as error:
         raise ModelError(f"The model's signature is not valid. {error}") from error
-
-
-def _declaration(value: ir.Value) -> onnx.ValueInfoProto:
-    declared = ir.serde.serialize_value(value)
-    reveal_maps(declared.type)
-    return declared
 
 
 def _field(

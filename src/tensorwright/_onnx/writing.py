@@ -1,4 +1,4 @@
-"""From IR to bytes and files, streaming the weights."""
+"""From a model to bytes and files, streaming the weights."""
 
 import hashlib
 import tempfile
@@ -9,10 +9,10 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from tensorwright._base.errors import ModelError, root_cause
+from tensorwright._base.errors import ModelError
 from tensorwright._base.files import atomic_write
-from tensorwright._onnx.protos import Skeleton, skeleton, stub
 from tensorwright._onnx.raw_data import GRAPH_INITIALIZER, MODEL_GRAPH, TENSOR_RAW_DATA, header
+from tensorwright._onnx.skeleton import Skeleton, stub
 from tensorwright._onnx.weights import to_buffer
 from tensorwright._wire.framing import MAX_MESSAGE_BYTES
 
@@ -20,20 +20,12 @@ from tensorwright._wire.framing import MAX_MESSAGE_BYTES
 _ALIGNMENT = 4096
 
 
-def taken_apart(model: ir.Model | Skeleton) -> Skeleton:
-    """The model's skeleton, or `ModelError`."""
-    try:
-        return model if isinstance(model, Skeleton) else skeleton(model)
-    except Exception as error:  # onnx-ir wraps whatever a tensor or protobuf raised.
-        raise ModelError(f"The model cannot be serialised: {root_cause(error)}") from error
-
-
 class Serialization:
     """A model's bytes as a stream of chunks, holding one weight at a time."""
 
-    def __init__(self, model: ir.Model | Skeleton) -> None:
-        parts = taken_apart(model)
-        self._proto, self._weights = parts.copied_proto(), parts.weights
+    def __init__(self, model: Skeleton | ir.Model) -> None:
+        model = model if isinstance(model, Skeleton) else Skeleton.of(model)
+        self._proto, self._weights = model.copied_proto(), model.weights
         self._graph = self._proto.graph.SerializeToString(deterministic=True)
         self._proto.ClearField("graph")
         # Fields go in their usual order, by which OpenVINO recognises a model.
@@ -75,7 +67,7 @@ class Serialization:
             file.writelines([self._head, header(MODEL_GRAPH, len(graph)), graph, self._tail])
 
 
-def to_bytes(model: ir.Model | Skeleton) -> bytes:
+def to_bytes(model: Skeleton | ir.Model) -> bytes:
     """The model as one message."""
     serialization = Serialization(model)
     if serialization.size > MAX_MESSAGE_BYTES:
@@ -86,7 +78,7 @@ def to_bytes(model: ir.Model | Skeleton) -> bytes:
     return b"".join(serialization.chunks())
 
 
-def save(model: ir.Model | Skeleton, path: Path) -> None:
+def save(model: Skeleton, path: Path) -> None:
     """Write the model atomically."""
     try:
         Serialization(model).write(path)
@@ -100,7 +92,7 @@ def staged(model: ir.Model) -> Iterator[bytes | str]:
 
     Engines map external data into memory, and would see later changes to the user's own file.
     """
-    serialization = Serialization(model)
+    serialization = Serialization(Skeleton.of(model))
     if serialization.size <= MAX_MESSAGE_BYTES:
         yield b"".join(serialization.chunks())
         return

@@ -6,8 +6,8 @@ import onnx_ir as ir
 
 from tensorwright._base.errors import InputError, ModelError
 from tensorwright._engines.protocol import Engine, Settings
+from tensorwright._model.prepared import PreparedModel
 from tensorwright._onnx.nodes import describe, operator, walk
-from tensorwright._onnx.preparation import prepare
 from tensorwright._planning import fusion
 from tensorwright._planning.devices import canonical, pinned_device
 from tensorwright._planning.engines import automatic_engines, load_engine
@@ -16,7 +16,7 @@ from tensorwright._planning.program import Pipeline, Program, Step
 
 
 def compile_program(
-    model: ir.Model,
+    model: PreparedModel,
     engine: str,
     settings: Settings,
     *,
@@ -30,9 +30,11 @@ def compile_program(
             raise InputError(
                 'exact=False takes one engine as it is; name it, as in engine="openvino".'
             )
-        return _as_it_is(model, load_engine(engine), settings)
+        return _as_it_is(model.original, load_engine(engine), settings)
     engines = automatic_engines(prefer) if engine == "auto" else [load_engine(engine)]
-    prepared = adapted(prepare(model), engines)
+    prepared = model.shared(
+        ("adapted", engine, prefer), lambda: adapted(model.prepared.clone(), engines)
+    )
     if engine != "auto":
         return Planner(prepared, engines, settings).build()
     return fusion.compile_with_regions(

@@ -1,1 +1,9 @@
-"""Sessions, tasks and scopes; planning, batching and tuning."""
+"""Running models: sessions, tasks and scopes, the one batcher, and tuning.
+
+    with Session(model) as session:  # `programs` compiles the default `Choice`, or the tuned one
+        session.run({"x": x})        # `arguments` checks x, and `runner` hands it to the program
+        session.map(rows)            # `batching` packs rows, and runs them on concurrent streams
+
+A session has up to two programs: one gives all the threads to a single call, and the other shares
+them between streams of batches. Both are compiled from one `PreparedModel`.
+"""

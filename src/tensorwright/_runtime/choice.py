@@ -22,12 +22,17 @@ class Choice:
     @property
     def rewrites(self) -> tuple[str, ...]:
         """The steps that turn the user's model into the one that is compiled."""
-        return ("attention",) * self.fuse_attention + ("int8",) * (self.precision == "int8")
+        steps = ("attention",) if self.fuse_attention else ()
+        return (*steps, "int8") if self.precision == "int8" else steps
 
     def __str__(self) -> str:
-        parts = [self.engine, f"{self.threads} thread{'s' * (self.threads > 1)}"]
-        parts += [f"{self.streams} streams"] * (self.streams > 1)
-        parts += [f"batches x{self.batch_scale:g}"] * (self.batch_scale != 1)
-        parts += ["fused attention"] * self.fuse_attention
-        parts += [self.precision] * (self.precision != "exact")
+        parts = [self.engine, "1 thread" if self.threads == 1 else f"{self.threads} threads"]
+        if self.streams > 1:
+            parts.append(f"{self.streams} streams")
+        if self.batch_scale != 1:
+            parts.append(f"batches x{self.batch_scale:g}")
+        if self.fuse_attention:
+            parts.append("fused attention")
+        if self.precision != "exact":
+            parts.append(self.precision)
         return ", ".join(parts)

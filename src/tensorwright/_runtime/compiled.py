@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from tensorwright._engines.protocol import Settings
 from tensorwright._model import Model
+from tensorwright._model.prepared import PreparedModel
 from tensorwright._planning.compiling import compile_program
 from tensorwright._planning.program import Program
 from tensorwright._runtime.choice import Choice, Goal
@@ -29,6 +30,7 @@ class Target:
     """What the user asked a session for, which bounds every choice."""
 
     model: Model
+    prepared: PreparedModel
     engine: str
     device: str
     threads: int
@@ -48,7 +50,7 @@ class Target:
             choice.streams,
             "bfloat16" if choice.precision == "bfloat16" else "exact",
         )
-        source = rewritten or self.model._ir
+        source = self.prepared if rewritten is None else PreparedModel(rewritten)
         prefer = choice.engine if self.engine == "auto" else "onnxruntime"
         program = compile_program(source, self.engine, settings, exact=self.exact, prefer=prefer)
         return Compiled(choice, program, runner(self.model, program))

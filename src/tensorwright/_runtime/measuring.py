@@ -77,7 +77,8 @@ def _rows_per_second(
         done = sum(1 for _ in session.map(rows, pad, batchable=batchable))
         elapsed = time.perf_counter() - start
         best = max(best, done / elapsed)
-        long_passes += elapsed > budget / 5 or count == _MOST_ROWS
+        if elapsed > budget / 5 or count == _MOST_ROWS:
+            long_passes += 1
         count = min(2 * count, _MOST_ROWS)
     return best
 

@@ -38,7 +38,7 @@ class SessionPrograms:
         watch_forks(self)
 
     def after_fork(self) -> None:
-        """The thread that held the lock is not in the child to release it."""
+        """Replace the lock, which a thread of the parent may have held."""
         self._lock = threading.RLock()
 
     def _compile(self, goal: Goal) -> Compiled:
@@ -73,9 +73,9 @@ class SessionPrograms:
         self, arrays: Arrays, outputs: Sequence[str], cancellation: Cancellation | None
     ) -> list[Array]:
         """Run checked arrays on all the threads."""
-        return self._guarded(lambda: self.single, arrays, outputs, cancellation)
+        return self._run_on(lambda: self.single, arrays, outputs, cancellation)
 
-    def _guarded(
+    def _run_on(
         self,
         compiled: Callable[[], Compiled],
         arrays: Arrays,
@@ -111,7 +111,7 @@ class SessionPrograms:
     def _new_batcher(self, pad: Mapping[str, object] | None, batchable: bool | None) -> Batcher:
         bulk = self._bulk or self._remembered.get("throughput")
         choice = bulk.choice if bulk else self.target.default("throughput")
-        together: Run = functools.partial(self._guarded, self._compiled_for_batches)
+        together: Run = functools.partial(self._run_on, self._compiled_for_batches)
         model = self.target.model
         return Batcher(
             model.signature,
@@ -129,7 +129,7 @@ class SessionPrograms:
         for goal, tuned in (("latency", self.single.tuned and self.single), ("throughput", bulk)):
             if tuned:
                 lossy = tuned.choice.precision != "exact"
-                error = f" (measured error {tuned.error:.2g})" * lossy
+                error = f" (measured error {tuned.error:.2g})" if lossy else ""
                 lines.append(f"Tuned for {goal}: {tuned.choice}{error}.")
         lines += dict.fromkeys(batcher.explain() for batcher in list(self._batchers.values()))
         return "\n".join(lines)

@@ -31,7 +31,7 @@ Run: TypeAlias = "Callable[[Arrays, Sequence[str], Cancellation | None], list[Ar
 
 def runner(model: Model, program: Program) -> Run:
     """The program as a function of the model's signature, wrapped only if it needs to be."""
-    disguised = {
+    stored_as_other = {
         name for name, note in read_notes(model._ir.metadata_props).items() if "dtype" in note
     }
     signature = model.signature
@@ -39,7 +39,7 @@ def runner(model: Model, program: Program) -> Run:
         {
             name: field
             for name, field in fields.items()
-            if name in disguised or field.dtype in (String, Variant)
+            if name in stored_as_other or field.dtype in (String, Variant)
         }
         for fields in (signature.inputs, signature.outputs)
     )

@@ -52,6 +52,7 @@ class Session:
         exact: bool = True,
         tolerance: float | None = None,
     ) -> None:
+        from tensorwright._model.prepared import PreparedModel
         from tensorwright._runtime.compiled import Target
         from tensorwright._runtime.programs import SessionPrograms
 
@@ -66,7 +67,8 @@ class Session:
         self._outputs = tuple(signature.outputs)
         self._classes = {name: TYPED_CLASSES[f.dtype] for name, f in signature.outputs.items()}
         self._scope = Scope()
-        target = Target(self._model, engine, device, threads or default_threads(), exact)
+        prepared = self._scope.own(PreparedModel(self._model._ir))
+        target = Target(self._model, prepared, engine, device, threads or default_threads(), exact)
         self._programs = self._scope.own(SessionPrograms(target, self._scope, tolerance))
 
     @property
@@ -177,7 +179,9 @@ class Session:
         _check_positive("tolerance", tolerance)
         with self._scope._in_use():
             workload = Workload(goal, examples, self._batcher(pad, batchable), pad or {})
-            tuning = tune(self._programs, workload, goal, budget, tolerance)
+            programs = self._programs
+            tuning, winner = tune(programs.target, programs.cache, workload, budget, tolerance)
+            programs.adopt(goal, winner)
         if verbose:
             print(tuning)
         return tuning
@@ -208,7 +212,8 @@ class Session:
     def _call(
         self, inputs: Inputs, outputs: Iterable[str] | None, cancellation: Cancellation | None
     ) -> dict[str, Tensor[Any]]:
-        # `_run_checked` and `wrap`, written out: on a small model, every Python call shows.
+        # This repeats `_run_checked` and `wrap` inline, since a function call is a measurable
+        # share of a small model's time.
         scope = self._scope
         scope._acquire()
         try:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
-import os
 from typing import TYPE_CHECKING
 
+from tensorwright._base.forks import watch_forks
 from tensorwright._runtime.cpus import available_cpus
 
 if TYPE_CHECKING:
@@ -15,30 +14,40 @@ if TYPE_CHECKING:
 _MOST_TIMED_CALLS = 1024
 
 
-@functools.cache
+class _Pools:
+    """The process's pools, each started on first use."""
+
+    def __init__(self) -> None:
+        self._started: dict[tuple[str, int | None], ThreadPoolExecutor] = {}
+        watch_forks(self)
+
+    def get(self, purpose: str, size: int | None = None) -> ThreadPoolExecutor:
+        """The pool of this purpose and size; by default, a few more threads than CPUs."""
+        if (pool := self._started.get((purpose, size))) is None:
+            from concurrent.futures import ThreadPoolExecutor
+
+            pool = ThreadPoolExecutor(size or available_cpus() + 4, f"tensorwright-{purpose}")
+            pool = self._started.setdefault((purpose, size), pool)
+        return pool
+
+    def after_fork(self) -> None:
+        """Forget the parent's pools, whose threads the child lacks."""
+        self._started.clear()
+
+
+_pools = _Pools()
+
+
 def awaited_calls() -> ThreadPoolExecutor:
     """Runs awaited tasks, a few more at once than there are CPUs; the rest queue."""
-    return _pool(available_cpus() + 4, "await")
+    return _pools.get("await")
 
 
-@functools.cache
 def timed_calls() -> ThreadPoolExecutor:
     """Runs blocking calls that have a timeout, so that their callers can leave on time."""
-    return _pool(_MOST_TIMED_CALLS, "timed")
+    return _pools.get("timed", _MOST_TIMED_CALLS)
 
 
-@functools.cache
 def streams(count: int) -> ThreadPoolExecutor:
     """Runs batches, `count` at once."""
-    return _pool(count, "stream")
-
-
-def _pool(size: int, purpose: str) -> ThreadPoolExecutor:
-    from concurrent.futures import ThreadPoolExecutor
-
-    return ThreadPoolExecutor(size, f"tensorwright-{purpose}")
-
-
-if hasattr(os, "register_at_fork"):  # A child has the pools but none of their threads.
-    for _pools in (awaited_calls, timed_calls, streams):
-        os.register_at_fork(after_in_child=_pools.cache_clear)
+    return _pools.get("stream", count)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from tensorwright._cli import options, values
+from tensorwright._cli import call_files, options
 from tensorwright._cli.terminal import print_table, say
 from tensorwright._runtime.session import Session
 
@@ -30,7 +30,7 @@ def command(
     from tensorwright._runtime.measuring import measure
 
     with Session(model, engine, device, threads, exact=exact, tolerance=tolerance) as session:
-        call = values.given_or_generated(inputs, session.signature, options.parse_sizes(sizes))
+        call = call_files.given_or_generated(inputs, session.signature, options.parse_sizes(sizes))
         found = measure(session, call, budget, options.parse_pad(pad, session.signature), batchable)
         explanation = session.explain()
     if as_json:

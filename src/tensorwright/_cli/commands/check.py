@@ -8,8 +8,8 @@ import numpy as np
 import typer
 
 from tensorwright._cli import options
+from tensorwright._cli.call_files import given_or_generated
 from tensorwright._cli.terminal import say
-from tensorwright._cli.values import given_or_generated
 from tensorwright._sources import load
 from tensorwright._tensor import Tensor, tensor
 

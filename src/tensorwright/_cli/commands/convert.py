@@ -10,7 +10,7 @@ import typer
 from tensorwright._base.errors import InputError
 from tensorwright._base.files import atomic_write
 from tensorwright._cli import tensor_files
-from tensorwright._cli.values import blaming, check_folder
+from tensorwright._cli.call_files import blaming, check_folder
 from tensorwright._tensor import tensor
 from tensorwright._wire import FORMATS, Encoding
 from tensorwright.dtypes._lookup import dtype as find_dtype

@@ -60,7 +60,7 @@ def _summary(model: Model) -> dict[str, Any]:
         "opsets": {domain or "ai.onnx": v for domain, v in source.opset_imports.items()},
         "ops": dict(operators.most_common()),
         "parameters": sum(weight.size for weight in weights if weight is not None),
-        "bytes": Serialization(source).size,
+        "bytes": Serialization(model._skeleton).size,
         "producer": f"{source.producer_name or ''} {source.producer_version or ''}".strip(),
         "metadata": dict(model.metadata),
     }

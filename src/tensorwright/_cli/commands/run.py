@@ -7,7 +7,7 @@ import numpy as np
 import typer
 
 from tensorwright._base.errors import InputError
-from tensorwright._cli import options, tensor_files, values
+from tensorwright._cli import call_files, options, tensor_files
 from tensorwright._cli.terminal import say
 from tensorwright._runtime.session import Session
 from tensorwright._sources import load
@@ -53,15 +53,17 @@ def command(
         raise InputError("--to is the format of the file that --output names; give both.")
     loaded, wanted = load(model), options.parse_names(outputs)
     if output:
-        values.check_output_path(output, set(wanted) or loaded.signature.outputs, writing)
-    given = values.read_inputs(inputs, loaded.signature, reading, tensor_files.parse_limits(limit))
+        call_files.check_output_path(output, set(wanted) or loaded.signature.outputs, writing)
+    given = call_files.read_inputs(
+        inputs, loaded.signature, reading, tensor_files.parse_limits(limit)
+    )
     checked = loaded.signature.check(given)
     with Session(loaded, engine, device, threads, exact=exact, tolerance=tolerance) as session:
         results = session.run(checked, outputs=wanted or None, timeout=timeout)
     if output:
-        values.write_outputs(results, output, writing)
+        call_files.write_outputs(results, output, writing)
     if as_json:
-        print(values.outputs_as_json(results))
+        print(call_files.outputs_as_json(results))
     elif not output:
         for name, tensor in results.items():
             labels = loaded.signature.outputs[name].labels

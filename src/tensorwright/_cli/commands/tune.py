@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tensorwright._cli import options, values
+from tensorwright._cli import call_files, options
 from tensorwright._cli.terminal import console, say
 from tensorwright._runtime.choice import Goal
 from tensorwright._runtime.session import Session
@@ -39,10 +39,10 @@ def command(
         )
     with Session(model, engine, device, threads) as session:
         signature = session.signature
-        calls = [values.read_inputs([example], signature) for example in examples or ()]
+        calls = [call_files.read_inputs([example], signature) for example in examples or ()]
         if inputs or sizes or not calls:
             calls.insert(
-                0, values.given_or_generated(inputs, signature, options.parse_sizes(sizes))
+                0, call_files.given_or_generated(inputs, signature, options.parse_sizes(sizes))
             )
         with console(stderr=True).status(f"Tuning for up to {budget:g} s"):
             tuning = session.tune(

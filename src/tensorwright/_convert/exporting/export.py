@@ -1,4 +1,16 @@
-"""From outputs to ONNX."""
+"""From outputs to ONNX, in four stages.
+
+1. Lower. The builder walks the ops that the outputs need, oldest first, and each op's primitive
+   writes its nodes as light records. A folded output becomes a constant, and a called model's
+   nodes are copied in at this export's opset. If anything needs a later opset, this stage starts
+   again with that one.
+2. Name the outputs. A computed value is renamed. An input, a constant, or a value that is returned
+   twice passes through an Identity.
+3. Write. Records that no output needs are dropped, and the rest become one message. Large
+   constants stay beside it as the skeleton's weights, and are not copied.
+4. Describe. The message gets the opsets that its nodes use, the called models' metadata, and our
+   notes on the types that ONNX lacks.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +25,7 @@ from tensorwright._onnx import marks
 from tensorwright._onnx.marks import OPSET
 from tensorwright._onnx.metadata import METADATA_KEY, write_notes
 from tensorwright._onnx.opsets import shared_version
-from tensorwright._onnx.protos import Skeleton
+from tensorwright._onnx.skeleton import Skeleton
 from tensorwright._primitives.declarations import declare
 from tensorwright.dtypes import Variant
 from tensorwright.dtypes._lookup import stored_type
@@ -24,41 +36,17 @@ _OLDEST_OPSET = 18  # Before it, reductions and padding take their axes in other
 
 def export(
     inputs: Named, outputs: Named, metadata: Mapping[str, str], opset: int | None
-) -> tuple[Skeleton, dict[str, str]]:
-    """The model that computes `outputs` from `inputs`, and the source line of each node."""
+) -> Skeleton:
+    """The model that computes `outputs` from `inputs`."""
     _check_arguments(inputs, outputs, metadata, opset)
     builder, results = _lowered(inputs, outputs, opset)
-    graph, renamed = builder.graph, {}
-    computed = graph.computed()
-    for (name, output), result in zip(outputs.items(), results, strict=True):
-        if result != name and (result in renamed or result not in computed):
-            [result] = builder.node("Identity", [result], {})
-        renamed[result] = name
-        graph.outputs[result] = declare(output._spec)
-
-    proto, used, domains = onnx.ModelProto(producer_name=marks.PRODUCER), set[str](), set[str]()
-    graph.prune(used)
-    graph.write(proto.graph, renamed, domains)
-    for name, tensor in builder.initializers.small.items():
-        if name in used:
-            tensor.name = name
-            proto.graph.initializer.append(tensor)
-    for name, spec in builder.specs.items():
-        if name in used and name in computed and name not in renamed and spec.dims is not None:
-            proto.graph.value_info.add(name=name, type=declare(spec))
-    proto.opset_import.add(domain="", version=builder.opset)
-    for domain in sorted(domains):
-        proto.opset_import.add(
-            domain=domain, version=shared_version(domain, builder.domains[domain])
-        )
-    proto.ir_version = onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
+    renamed = _name_outputs(builder, outputs, results)
+    skeleton = _written(builder, renamed)
     for key, text in sorted(_metadata(builder, {**inputs, **outputs}, metadata).items()):
-        proto.metadata_props.add(key=key, value=text)
-    weights = {name: tensor for name, tensor in builder.initializers.large.items() if name in used}
-    skeleton = Skeleton(proto, weights)
+        skeleton.proto.metadata_props.add(key=key, value=text)
     if builder.opset < OPSET:
         _check_old_opset(skeleton, builder.opset)
-    return skeleton, builder.origins
+    return skeleton
 
 
 def _check_arguments(
@@ -101,9 +89,42 @@ def _lowered(inputs: Named, outputs: Named, asked: int | None) -> tuple[OnnxBuil
             ]
 
 
+def _name_outputs(builder: OnnxBuilder, outputs: Named, results: list[str]) -> dict[str, str]:
+    """Declare the graph's outputs, and return the user's name for each by the builder's."""
+    renamed: dict[str, str] = {}
+    computed = builder.graph.computed()
+    for (name, output), result in zip(outputs.items(), results, strict=True):
+        if result != name and (result in renamed or result not in computed):
+            [result] = builder.node("Identity", [result], {})
+        renamed[result] = name
+        builder.graph.outputs[result] = declare(output._spec)
+    return renamed
+
+
+def _written(builder: OnnxBuilder, renamed: Mapping[str, str]) -> Skeleton:
+    proto, used, domains = onnx.ModelProto(producer_name=marks.PRODUCER), set[str](), set[str]()
+    builder.graph.prune(used)
+    builder.graph.write(proto.graph, renamed, domains)
+    for name, tensor in builder.initializers.small.items():
+        if name in used:
+            tensor.name = name
+            proto.graph.initializer.append(tensor)
+    inner = (builder.graph.computed() & used) - renamed.keys()
+    for name, spec in builder.specs.items():
+        if name in inner and spec.dims is not None:
+            proto.graph.value_info.add(name=name, type=declare(spec))
+    proto.opset_import.add(domain="", version=builder.opset)
+    for domain in sorted(domains):
+        version = shared_version(domain, builder.domains[domain])
+        proto.opset_import.add(domain=domain, version=version)
+    proto.ir_version = onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
+    weights = {name: tensor for name, tensor in builder.initializers.large.items() if name in used}
+    return Skeleton(proto, weights, builder.origins)
+
+
 def _metadata(builder: OnnxBuilder, values: Named, given: Mapping[str, str]) -> dict[str, str]:
     """The called models' metadata, the user's over it, and our notes on types and labels."""
-    entries = (entry for part in builder.fragments for entry in part.proto.metadata_props)
+    entries = (entry for part in builder.called_models for entry in part.proto.metadata_props)
     pairs = dict.fromkeys(
         (entry.key, entry.value) for entry in entries if entry.key != METADATA_KEY
     )

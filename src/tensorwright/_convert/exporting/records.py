@@ -5,30 +5,24 @@ Building onnx-ir's objects, or a message for each node, would cost several times
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import onnx
-import onnx_ir as ir
-
-from tensorwright._graph.graph import NamePool
-from tensorwright._onnx.protos import LARGE_BYTES
-from tensorwright._tensor.incoming import Array
 
 Names: TypeAlias = tuple[str, ...]
 Pairs: TypeAlias = tuple[tuple[str, Any], ...]
 Node: TypeAlias = tuple[str, str, str, Names, Names, Pairs, Pairs]
 """Name, domain, operator, inputs, outputs, attributes and metadata.
 
-An attribute is a Python value, an `AttributeProto` or a `DraftGraph`. These are plain tuples
+An attribute is a Python value, an `AttributeProto` or a `GraphRecord`. These are plain tuples
 because the garbage collector stops visiting those, which keeps a large export linear.
 """
 
 
 @dataclass
-class DraftGraph:
+class GraphRecord:
     """A graph, whose value names are unique in the whole model."""
 
     name: str
@@ -50,7 +44,7 @@ class DraftGraph:
                 kept.append(node)
                 used.update(filter(None, inputs))
                 for _, attribute in attributes:
-                    if isinstance(attribute, DraftGraph):
+                    if isinstance(attribute, GraphRecord):
                         attribute.prune(used)
         self.nodes = kept[::-1]
 
@@ -72,7 +66,7 @@ class DraftGraph:
                 node.domain = domain
                 domains.add(domain)
             for key, value in attributes:
-                if isinstance(value, DraftGraph):
+                if isinstance(value, GraphRecord):
                     holder = node.attribute.add(name=key, type=onnx.AttributeProto.GRAPH)
                     value.write(holder.g, renamed, domains)
                 elif isinstance(value, int):
@@ -83,51 +77,3 @@ class DraftGraph:
                     node.attribute.append(onnx.helper.make_attribute(key, value))
             for key, text in metadata:
                 node.metadata_props.add(key=key, value=text)
-
-
-class Initializers:
-    """The model's constants, each stored once: small ones by content, large ones by identity."""
-
-    def __init__(self, names: NamePool) -> None:
-        self._names = names
-        self._found: dict[object, str] = {}
-        self._kept_alive: list[object] = []
-        self.small: dict[str, onnx.TensorProto] = {}
-        self.large: dict[str, ir.TensorProtocol] = {}
-
-    def of_array(self, array: Array) -> str:
-        """The name of a constant with this content."""
-        if array.dtype.hasobject:
-            return self.of_proto(onnx.numpy_helper.from_array(array), "constant", {})
-        if array.nbytes >= LARGE_BYTES:
-            self._kept_alive.append(array)
-            place = array.ctypes.data, array.dtype, array.shape, array.strides
-            return self._add(place, "constant", self.large, ir.Tensor(array))
-        content = array.dtype, array.shape, array.tobytes()
-        return self._found.get(content) or self._add(
-            content, "constant", self.small, onnx.numpy_helper.from_array(array)
-        )
-
-    def of_proto(self, tensor: onnx.TensorProto, name: str, hoisted: dict[bytes, Any]) -> str:
-        """The name of a constant with this content. A large one becomes a weight in `hoisted`."""
-        nameless = onnx.TensorProto()
-        nameless.CopyFrom(tensor)
-        nameless.ClearField("name")
-        content = nameless.SerializeToString()
-        if len(content) < LARGE_BYTES or tensor.data_type == onnx.TensorProto.STRING:
-            return self._add(content, name, self.small, nameless)
-        digest = hashlib.sha256(content).digest()
-        return self.of_weight(
-            hoisted.setdefault(digest, ir.serde.deserialize_tensor(nameless)), name
-        )
-
-    def of_weight(self, tensor: ir.TensorProtocol, name: str) -> str:
-        """The name of this very tensor, which is not read."""
-        return self._add(id(tensor), name, self.large, tensor)
-
-    def _add(self, key: object, name: str, store: dict[str, Any], tensor: object) -> str:
-        if key not in self._found:
-            # Only the results of nodes have a colon, so these can never take one's name.
-            self._found[key] = self._names.claim(name.replace(":", "_"))
-            store[self._found[key]] = tensor
-        return self._found[key]

@@ -70,7 +70,7 @@ class Batcher:
         watch_forks(self)
 
     def after_fork(self) -> None:
-        """The thread that held the lock is not in the child to release it."""
+        """Replace the lock, which a thread of the parent may have held."""
         self._check_lock = threading.Lock()
 
     def explain(self) -> str:
@@ -92,7 +92,7 @@ class Batcher:
         `packer.row_fields`. The outcomes cover every row once, ordered by block and by row.
         """
         batches = self.packer.plan(_whole(blocks), divisible=True)
-        return self._start(batches, _Job(self, outputs, cancellation, divisible=True))
+        return self._start(batches, _Submission(self, outputs, cancellation, divisible=True))
 
     def run_requests(
         self,
@@ -108,7 +108,9 @@ class Batcher:
         shareable = [index for index, arrays in enumerate(requests) if self._can_share(arrays)]
         if len(shareable) > 1:
             batches = self.packer.plan(_whole([requests[i] for i in shareable]), divisible=False)
-            outcomes = self._start(batches, _Job(self, outputs, cancellation, divisible=False))()
+            outcomes = self._start(
+                batches, _Submission(self, outputs, cancellation, divisible=False)
+            )()
             results = {shareable[outcome.block]: outcome.result for outcome in outcomes}
         return [
             results[index]
@@ -123,7 +125,9 @@ class Batcher:
         counts = {array.shape[:1] for array in request.values()}
         return len(counts) == 1 and counts.isdisjoint([(), (0,)])
 
-    def _start(self, batches: list[list[BlockSlice]], job: _Job) -> Callable[[], list[Outcome]]:
+    def _start(
+        self, batches: list[list[BlockSlice]], submission: _Submission
+    ) -> Callable[[], list[Outcome]]:
         streams = self.streams
         run = (
             streams.together
@@ -132,10 +136,10 @@ class Batcher:
         )
         if 1 < streams.count <= len(batches) and streams.together:
             pool = thread_pools.streams(streams.count)
-            futures = [pool.submit(job.run, run, batch) for batch in batches]
+            futures = [pool.submit(submission.run, run, batch) for batch in batches]
             done = (future.result() for future in futures)
         else:
-            done = (job.run(run, batch) for batch in batches)
+            done = (submission.run(run, batch) for batch in batches)
         return lambda: sorted((one for outcomes in done for one in outcomes), key=lambda o: o[:2])
 
     def _spot_check(self, padded: bool, check: Callable[[], str | None]) -> None:
@@ -150,8 +154,8 @@ class Batcher:
 
 
 @dataclass(frozen=True)
-class _Job:
-    """The batches of one caller."""
+class _Submission:
+    """The batches that one caller handed over, and how to run each."""
 
     batcher: Batcher
     outputs: Sequence[str]
@@ -183,7 +187,7 @@ class _Job:
         if self.cancellation:
             self.cancellation.check()
         results = run(packer.join(batch), self.outputs, self.cancellation)
-        return packer.part(batch, self.outputs, results)
+        return packer.split(batch, self.outputs, results)
 
     def _alone(self, run: Run, unit: BlockSlice) -> list[Array] | Error:
         if self.divisible:
@@ -206,7 +210,7 @@ class _Job:
         for unit, batched in samples:
             alone = self._alone(run, unit)
             if isinstance(alone, Error):
-                # Padding hid a fault of this row, such as being empty. That is the row's own.
+                # The row fails only without padding, as an empty one may. Batching is not at fault.
                 continue
             if difference := first_disagreement(
                 self.outputs, alone, batched, self.batcher.tolerance

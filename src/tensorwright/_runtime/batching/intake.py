@@ -38,7 +38,7 @@ class Group:
             else:
                 self._copies[name].append(array.tobytes())
 
-    def absorb(self, rows: Iterator[Any], position: int) -> list[Any]:
+    def add_matching(self, rows: Iterator[Any], position: int) -> list[Any]:
         """Take rows while they are laid out as the first was, and return the one that is not.
 
         Such rows need no other check, and this loop is most of what a small model's row costs.
@@ -105,7 +105,7 @@ class Intake:
             group.add(arrays)
             group.positions.append(size)
             more = max(min(MOST_WINDOW_ROWS - size, int(room / group.work)) - 1, 0)
-            waiting = group.absorb(itertools.islice(self._rows, more), size + 1)
+            waiting = group.add_matching(itertools.islice(self._rows, more), size + 1)
             size += len(group.positions) - before
             room -= (len(group.positions) - before) * group.work
 

@@ -46,7 +46,7 @@ class BlockSlice(NamedTuple):
 
 
 class Packer:
-    """Knows which rows of a signature fit together, and how to join and part them."""
+    """Knows which rows of a signature fit together, and how to join and split them."""
 
     def __init__(
         self, signature: Signature, axis: RowAxis, pad: Mapping[str, object], work: WorkModel
@@ -164,7 +164,7 @@ class Packer:
             joined = np.concatenate([joined, joined[-1:].repeat(self._axis.size - rows, axis=0)])
         return joined
 
-    def part(
+    def split(
         self, batch: Sequence[BlockSlice], names: Sequence[str], results: Sequence[Array]
     ) -> list[list[Array]]:
         """Each piece's rows of the results, without padding."""

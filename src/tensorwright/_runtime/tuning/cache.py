@@ -76,7 +76,8 @@ class TuningCache:
         return _hash([digest(target.model._ir), session, _machine()])[:32]
 
     def _path(self, goal: Goal, *, lossy: bool) -> Path:
-        return self._folder / f"{self._key}.{goal}{'.lossy' * lossy}.json"
+        suffix = "lossy.json" if lossy else "json"
+        return self._folder / f"{self._key}.{goal}.{suffix}"
 
     def recall(self, tolerance: float | None) -> dict[Goal, Entry]:
         """The choice for each goal. One of lower precision needs a tolerance that covers it."""

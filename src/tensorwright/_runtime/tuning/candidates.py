@@ -10,7 +10,7 @@ from tensorwright._runtime.compiled import Target
 BATCH_SCALES = (0.5, 2.0, 4.0)
 
 
-def candidates(target: Target, goal: Goal, *, lossy: bool) -> list[Choice]:
+def candidate_choices(target: Target, goal: Goal, *, lossy: bool) -> list[Choice]:
     """The untuned choice, then the others. Lower precision is among them only if `lossy`."""
     default = target.default(goal)
     engines = native_engines() if target.engine == "auto" else [target.engine]
@@ -21,7 +21,8 @@ def candidates(target: Target, goal: Goal, *, lossy: bool) -> list[Choice]:
     has_attention = bool(operators["Softmax"]) and operators["MatMul"] >= 4
     if default.engine == "onnxruntime":
         fusions = [True, False] if has_attention else [False]
-        choices += [dataclasses.replace(default, fuse_attention=True)] * has_attention
+        if has_attention:
+            choices.append(dataclasses.replace(default, fuse_attention=True))
         if lossy and products:
             choices += [
                 dataclasses.replace(default, fuse_attention=fuse, precision="int8")

@@ -31,7 +31,7 @@ class Workload:
     ) -> None:
         if isinstance(examples, Mapping):
             raise InputError("Expected several examples; for one, write tune([example]).")
-        self._goal, self._batcher, self._pad = goal, batcher, pad
+        self.goal, self._batcher, self._pad = goal, batcher, pad
         self._call_checker = InputChecker(batcher.signature.inputs)
         self._row_checker = InputChecker(batcher.packer.row_fields)
         self.calls: list[Arrays] = []
@@ -73,7 +73,7 @@ class Workload:
         """Run examples just as `Session.run` or `Session.map` would with this program."""
         base = self._batcher
         names = tuple(base.signature.outputs)
-        if self._goal == "latency":
+        if self.goal == "latency":
             return lambda calls: [compiled.run(call, names, None) for call in calls]
         streams = Streams(compiled.run, compiled.choice.streams, compiled.run)
         work = WorkModel(base.work.width, batch_scale)

@@ -1,0 +1,46 @@
+"""`PreparedModel`: what is worked out about a model once, for everything in a session to share."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import onnx_ir as ir
+
+from tensorwright._base.forks import watch_forks
+from tensorwright._onnx.preparation import prepare
+
+R = TypeVar("R")
+
+
+class PreparedModel:
+    """A model and the forms of it that planning needs, each made on first use and then kept."""
+
+    def __init__(self, original: ir.Model) -> None:
+        self.original = original
+        """The model as the user gave it. It is never changed."""
+        self._kept: dict[Hashable, Any] = {}
+        self._lock = threading.RLock()
+        watch_forks(self)
+
+    @property
+    def prepared(self) -> ir.Model:
+        """The model with no functions, and every node named and typed. Clone it to edit it."""
+        return self.shared("prepared", lambda: prepare(self.original))
+
+    def shared(self, key: Hashable, make: Callable[[], R]) -> R:
+        """The result of `make`, which is called only the first time that `key` is asked for."""
+        with self._lock:
+            if key not in self._kept:
+                self._kept[key] = make()
+            kept: R = self._kept[key]
+            return kept
+
+    def close(self) -> None:
+        """Let go of everything that was kept."""
+        self._kept.clear()
+
+    def after_fork(self) -> None:
+        """Replace the lock, which a thread of the parent may have held."""
+        self._lock = threading.RLock()
