@@ -19,8 +19,7 @@ import numpy as np
 import tensorwright as tw
 from benchmarks.harness import Row, save
 from tensorwright._runtime.cpus import default_threads
-from tensorwright.serving._codecs import kserve
-from tensorwright.serving._codecs.messages import message
+from tensorwright.serving._protocols.kserve import codec as kserve
 from tests.support import hub
 from tests.support.models import DIGITS
 from tests.support.serving import (
@@ -63,7 +62,7 @@ class Load:
         self.bodies = [kserve.write_body({}, "inputs", inputs, ())[0] for inputs in records]
         (folder / "bodies").write_bytes(b"\n".join(self.bodies))
         (folder / "wrk.lua").write_text(WRK_SCRIPT)
-        request = message("inference.ModelInferRequest")(model_name="m")
+        request = kserve.MESSAGES.message_class("ModelInferRequest")(model_name="m")
         kserve.write_protos(records[0], request.inputs, request.raw_input_contents, typed=True)
         self.message = request.SerializeToString()
         (folder / "frame").write_bytes(b"\0" + len(self.message).to_bytes(4) + self.message)
@@ -84,7 +83,7 @@ class Load:
 
     def grpc(self, server):
         method = f"{kserve.INFERENCE_SERVICE}ModelInfer"
-        reply = message("inference.ModelInferResponse").FromString(
+        reply = kserve.MESSAGES.message_class("ModelInferResponse").FromString(
             server.call(method, self.message)[1]
         )
         values = reply.outputs[0].contents.fp32_contents

@@ -12,10 +12,11 @@ import pytest
 import tensorwright as tw
 from tensorwright._wire import FORMATS
 from tensorwright.serving import Function
-from tensorwright.serving._codecs.hydrosphere import GATEWAY_SERVICE
-from tensorwright.serving._codecs.kserve import HEADER_LENGTH, INFERENCE_SERVICE
-from tensorwright.serving._codecs.messages import message, write_message
-from tensorwright.serving._codecs.tensorflow import PREDICTION_SERVICE
+from tensorwright.serving._protocols.hydrosphere.codec import GATEWAY_SERVICE
+from tensorwright.serving._protocols.kserve.codec import HEADER_LENGTH, INFERENCE_SERVICE
+from tensorwright.serving._protocols.kserve.codec import MESSAGES as KSERVE_MESSAGES
+from tensorwright.serving._protocols.tensorflow.codec import MESSAGES as TENSORFLOW_MESSAGES
+from tensorwright.serving._protocols.tensorflow.codec import PREDICTION_SERVICE
 from tests.support.serving import mirror, serving
 from tests.support.wire import content, stated_content, vectors
 
@@ -125,16 +126,16 @@ def test_headers_are_limited(digits):
 
 def model_infer(raw=(bytes(256),), **changes):
     tensor = {"name": "pixels", "datatype": "FP32", "shape": [1, 64]} | changes
-    request = write_message(
-        "inference.ModelInferRequest", model_name="m", inputs=[tensor], raw_input_contents=raw
+    request = KSERVE_MESSAGES.write(
+        "ModelInferRequest", model_name="m", inputs=[tensor], raw_input_contents=raw
     )
     return f"{INFERENCE_SERVICE}ModelInfer", request
 
 
 def predict(tensor=None, outputs=(), **spec):
     entry = {"name": "pixels", "tensor": tensor or tw.tensor([ROW]).to_bytes()}
-    return f"{PREDICTION_SERVICE}Predict", write_message(
-        "tensorflow.serving.PredictRequest",
+    return f"{PREDICTION_SERVICE}Predict", TENSORFLOW_MESSAGES.write(
+        "PredictRequest",
         model_spec={"name": "m"} | spec,
         inputs=[entry],
         output_filter=outputs,
@@ -210,7 +211,9 @@ def test_every_vector(format, method):
 
     function = mirror(list(FORMATS[format].type_codes()))
     # Both kinds of request keep their tensors in field 2, and one model needs no name.
-    request, reply = (message(f"tensorflow.serving.Predict{x}") for x in ("Request", "Response"))
+    request, reply = (
+        TENSORFLOW_MESSAGES.message_class(f"Predict{x}") for x in ("Request", "Response")
+    )
     with serving(function) as server, server.channel() as channel:
         call = channel.unary_unary(method, request.SerializeToString, reply.FromString)
         for vector in vectors(format):

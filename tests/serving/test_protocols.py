@@ -8,9 +8,10 @@ import pytest
 import tensorwright as tw
 from tensorwright._wire import FORMATS
 from tensorwright.serving import Function
-from tensorwright.serving._codecs.hydrosphere import GATEWAY_SERVICE
-from tensorwright.serving._codecs.messages import message, write_message
-from tensorwright.serving._codecs.tensorflow import PREDICTION_SERVICE
+from tensorwright.serving._protocols.hydrosphere.codec import GATEWAY_SERVICE
+from tensorwright.serving._protocols.hydrosphere.codec import MESSAGES as HYDROSPHERE_MESSAGES
+from tensorwright.serving._protocols.tensorflow.codec import MESSAGES as TENSORFLOW_MESSAGES
+from tensorwright.serving._protocols.tensorflow.codec import PREDICTION_SERVICE
 from tests.support.models import DIGITS
 from tests.support.pipelines import iris_classifier
 from tests.support.serving import WAYS, mirror, serving
@@ -67,10 +68,10 @@ def test_scalars_get_a_reply_that_both_hydrosphere_versions_read():
     signature = tw.Signature([tw.Field("n", tw.Int64, [])], [tw.Field("y", tw.Map)])
     nested = tw.tensor([{"grid": np.ones((2, 3), np.int8)}] * 2, tw.Map)
     entry = {"name": "n", "tensor": tw.tensor(1).to_bytes("hydrosphere3")}
-    request = write_message("hydrosphere.serving.GatewayPredictRequest", name="m", inputs=[entry])
+    request = HYDROSPHERE_MESSAGES.write("GatewayPredictRequest", name="m", inputs=[entry])
     with serving(Function(lambda inputs: {"y": nested}, signature)) as server:
         _, data = server.call(f"{GATEWAY_SERVICE}ShadowlessPredictServable", request)
-    (output,) = message("tensorflow.serving.PredictResponse").FromString(data).outputs
+    (output,) = TENSORFLOW_MESSAGES.message_class("PredictResponse").FromString(data).outputs
     for format in ("hydrosphere2", "hydrosphere3"):
         assert tw.Tensor.from_bytes(output.tensor, format) == nested
 
@@ -82,9 +83,9 @@ def test_type_27_is_what_the_signature_says():
     }
     entries = [{"name": name, "tensor": t.to_bytes(format)} for name, (t, format) in sent.items()]
     with serving(mirror([tw.Map, tw.Float8E4M3B11FNUZ])) as server:
-        request = write_message("tensorflow.serving.PredictRequest", inputs=entries)
+        request = TENSORFLOW_MESSAGES.write("PredictRequest", inputs=entries)
         _, data = server.call(f"{PREDICTION_SERVICE}Predict", request)
-    outputs = message("tensorflow.serving.PredictResponse").FromString(data).outputs
+    outputs = TENSORFLOW_MESSAGES.message_class("PredictResponse").FromString(data).outputs
     assert [output.name for output in outputs] == list(sent)
     for output in outputs:
         tensor, format = sent[output.name]

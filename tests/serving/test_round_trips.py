@@ -8,8 +8,7 @@ import pytest
 
 import tensorwright as tw
 from tensorwright._wire import FORMATS
-from tensorwright.serving._codecs import kserve
-from tensorwright.serving._codecs.messages import message
+from tensorwright.serving._protocols.kserve import codec as kserve
 from tests.support.serving import WAYS, edge_values, mirror, serving
 from tests.support.wire import content
 
@@ -75,10 +74,12 @@ def test_kserve_json(server):
 def test_a_typed_request_gets_a_typed_reply(server, datatype, field, values):
     name = kserve.TYPES[datatype].name
     tensor = {"name": name, "datatype": datatype, "shape": [2], "contents": {field: values}}
-    request = message("inference.ModelInferRequest")(
+    request = kserve.MESSAGES.message_class("ModelInferRequest")(
         model_name="m", inputs=[tensor], outputs=[{"name": name}]
     )
-    reply = message("inference.ModelInferResponse").FromString(server.call(INFER, request)[1])
+    reply = kserve.MESSAGES.message_class("ModelInferResponse").FromString(
+        server.call(INFER, request)[1]
+    )
     assert getattr(reply.outputs[0].contents, field) == values
     assert not reply.raw_output_contents
 

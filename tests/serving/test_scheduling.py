@@ -163,9 +163,9 @@ def test_only_a_quick_call_skips_the_queue(digits, monkeypatch):
 
     with digits.client() as client:
         # The threshold is set either side of any real call, so that the machine's speed is moot.
-        monkeypatch.setattr(servable, "_QUICK_SECONDS", 0)
+        monkeypatch.setattr(servable, "_INLINE_SECONDS", 0)
         assert is_queued(2) and is_queued(2)
-        monkeypatch.setattr(servable, "_QUICK_SECONDS", 60)
+        monkeypatch.setattr(servable, "_INLINE_SECONDS", 60)
         assert is_queued(2) and not is_queued(2)
         assert is_queued(3)
 

@@ -19,7 +19,7 @@ import tensorwright as tw
 from tensorwright.serving import Client, Function, serve
 from tensorwright.serving._options import DEFAULT_LIMITS, Options
 from tensorwright.serving._server.ports import Ports
-from tensorwright.serving._server.worker import Worker
+from tensorwright.serving._server.server import Server
 from tests.support.models import parse
 
 ROOT = Path(__file__).parents[2]
@@ -104,20 +104,20 @@ def serving(source, **settings):
 
     def run():
         try:
-            worker.run(ready.set)
+            server.run(ready.set)
         except BaseException as error:
             failures.append(error)
             ready.set()
 
     with Ports(chosen) as ports:
-        worker, thread = Worker(source, chosen, ports), threading.Thread(target=run, daemon=True)
+        server, thread = Server(source, chosen, ports), threading.Thread(target=run, daemon=True)
         thread.start()
         try:
             assert ready.wait(120)
             if not failures:
                 yield Running(ports.http_url, ports.grpc_url)
         finally:
-            worker.stop()
+            server.stop()
             thread.join(60)
     if failures:
         raise failures[0]

@@ -10,8 +10,8 @@ import typer.main
 
 import tensorwright as tw
 from tensorwright._cli.app import _build
-from tensorwright.serving._adapters import METHODS, ROUTES
 from tensorwright.serving._core.metrics import Metrics
+from tensorwright.serving._protocols.registry import METHODS, ROUTES
 
 MODULES = (tw, tw.dtypes, tw.linalg, tw.nn, tw.image, tw.onnx, tw.serving, tw.batch)
 

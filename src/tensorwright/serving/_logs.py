@@ -11,6 +11,7 @@ class _JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         entry = {"time": time, "level": record.levelname.lower(), "pid": record.process}
+        # Only uvicorn's records lack fields.
         entry |= getattr(record, "fields", None) or {"event": "http", "error": record.getMessage()}
         if record.exc_info:
             entry["traceback"] = self.formatException(record.exc_info)

@@ -81,6 +81,15 @@ def serve(
     options = Options(**settings)
     for module in ("grpc", "httptools", "prometheus_client", "uvicorn"):
         require(module, "serve")
-    from tensorwright.serving._server import run
+    from tensorwright.serving._logs import log, start_logging
+    from tensorwright.serving._server.ports import Ports
+    from tensorwright.serving._server.server import Server
+    from tensorwright.serving._server.supervisor import supervise
 
-    run(source, options)
+    start_logging()
+    with Ports(options) as ports:
+        if options.workers > 1:
+            supervise(source, options, ports)
+        else:
+            Server(source, options, ports).run(ports.announce)
+    log("stopped")

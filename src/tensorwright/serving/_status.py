@@ -1,10 +1,10 @@
-"""How a request ended, in words that every protocol has."""
+"""How a request ended, as a status that both HTTP and gRPC can report."""
 
 from enum import Enum
 
 from tensorwright._base.errors import CALLER_ERRORS, Error, TimeoutError
 
-_MOST_MESSAGE_BYTES = 2000  # gRPC triples what is not ASCII, and drops trailers of over 8 kB.
+_MAX_MESSAGE_BYTES = 2000  # Percent-encoding can triple it, and gRPC drops trailers over 8 kB.
 
 
 class Status(Enum):
@@ -27,7 +27,7 @@ class Status(Enum):
         self.http, self.grpc = http, grpc
 
 
-class Refusal(Error):
+class StatusError(Error):
     """The server will not answer a request, for a reason that has a status of its own."""
 
     def __init__(self, status: Status, message: str) -> None:
@@ -37,7 +37,7 @@ class Refusal(Error):
 
 def status_of(error: BaseException) -> Status:
     """The status that tells a client about `error`."""
-    if isinstance(error, Refusal):
+    if isinstance(error, StatusError):
         return error.status
     if isinstance(error, CALLER_ERRORS):
         return Status.INVALID_ARGUMENT
@@ -49,10 +49,10 @@ def status_of(error: BaseException) -> Status:
 def message_of(error: BaseException) -> str:
     """What to tell a client about `error`: valid Unicode, and short enough for any protocol."""
     text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-    encoded = text[:_MOST_MESSAGE_BYTES].encode(errors="backslashreplace")
-    return encoded[:_MOST_MESSAGE_BYTES].decode(errors="ignore")
+    encoded = text[:_MAX_MESSAGE_BYTES].encode(errors="backslashreplace")
+    return encoded[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
 
 
-def not_offered(feature: str, instead: str) -> Refusal:
+def not_offered(feature: str, instead: str) -> StatusError:
     """The refusal of a protocol's feature that this server lacks."""
-    return Refusal(Status.UNIMPLEMENTED, f"This server does not offer {feature}. {instead}")
+    return StatusError(Status.UNIMPLEMENTED, f"This server does not offer {feature}. {instead}")

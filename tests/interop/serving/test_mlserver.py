@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensorwright as tw
-from tensorwright.serving._codecs.kserve import DATATYPES
+from tensorwright.serving._protocols.kserve.codec import DATATYPES
 from tests.support.models import DIGITS
 from tests.support.serving import edge_values, mlserver
 

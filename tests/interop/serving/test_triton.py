@@ -9,7 +9,7 @@ import tritonclient.http
 from tritonclient.utils import InferenceServerException
 
 import tensorwright as tw
-from tensorwright.serving._codecs.kserve import DATATYPES
+from tensorwright.serving._protocols.kserve.codec import DATATYPES
 from tests.support.models import DIGITS
 from tests.support.serving import edge_values, mirror, serve_command, serving
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tensorwright as tw
-from tensorwright.serving._codecs.kserve import DATATYPES
+from tensorwright.serving._protocols.kserve.codec import DATATYPES
 from tests.support import triton
 from tests.support.serving import edge_values
 

@@ -22,21 +22,21 @@ from tensorwright._tensor import Inputs, Signature, Tensor, tensor
 from tensorwright._tensor.tensor import from_record, to_record
 from tensorwright._wire import DecodeLimits, Record
 from tensorwright.dtypes import Variant
-from tensorwright.serving._client.transport import NotOfferedError, NotRunError
 from tensorwright.serving._options import FilePath, check_seconds
+from tensorwright.serving._transport.errors import NotOfferedError, NotRunError
 
 if TYPE_CHECKING:
-    from tensorwright.serving._client.dialect import Dialect
+    from tensorwright.serving._protocols.stub import Stub
 
 R = TypeVar("R")
 
 _FIRST_RETRY_SECONDS = 0.1
-_MOST_RETRY_SECONDS = 5.0
-_MOST_AWAITED_CALLS = 64
+_MAX_RETRY_SECONDS = 5.0
+_MAX_AWAITED_CALLS = 64
 _UNDESCRIBED = Signature([], [])
 
 
-class _Waiters:
+class _WaitingThreads:
     """The threads of awaited calls. They only wait, so there are far more than a session has."""
 
     def __init__(self) -> None:
@@ -46,7 +46,7 @@ class _Waiters:
     def after_fork(self) -> None:
         from concurrent.futures import ThreadPoolExecutor
 
-        self.threads = ThreadPoolExecutor(_MOST_AWAITED_CALLS, "tensorwright-client")
+        self.threads = ThreadPoolExecutor(_MAX_AWAITED_CALLS, "tensorwright-client")
 
 
 class Client:
@@ -91,12 +91,12 @@ class Client:
             raise InputError(f"Expected retries to be 0 or more; got {retries!r}.")
         if timeout is not None:
             check_seconds("timeout", timeout)
-        self._dialect: Dialect[Any] = connect(
+        self._stub: Stub[Any] = connect(
             url, protocol, model, version, signature_name, token, ca_cert, limits
         )
         self._scope = Scope()
-        self._scope.own(self._dialect.transport)
-        self._waiters = _Waiters()
+        self._scope.own(self._stub.transport)
+        self._waiting = _WaitingThreads()
         self._declared, self._known = signature, signature
         self._timeout, self._retries = timeout, retries
 
@@ -105,7 +105,7 @@ class Client:
         """The model's inputs and outputs, as the server describes them."""
         if self._known and self._known is not _UNDESCRIBED:
             return self._known
-        self._known = self._task(self._dialect.describe, None).run()
+        self._known = self._task(self._stub.describe, None).run()
         return self._known
 
     def run(
@@ -128,7 +128,7 @@ class Client:
     def close(self) -> None:
         """Disconnect once calls in flight have finished. Later calls raise `ClosedError`."""
         self._scope.close()
-        self._waiters.threads.shutdown(wait=False)
+        self._waiting.threads.shutdown(wait=False)
 
     def __enter__(self) -> Self:
         return self
@@ -140,11 +140,11 @@ class Client:
         def blocking(cancellation: Cancellation | None) -> R:
             self._check_open()
             with self._scope._in_use():
-                return self._persist(attempt, cancellation or Cancellation())
+                return self._with_retries(attempt, cancellation or Cancellation())
 
         async def awaitable() -> R:
             self._check_open()
-            return await in_worker(blocking, self._waiters.threads)
+            return await in_worker(blocking, self._waiting.threads)
 
         self._check_open()
         seconds = self._timeout if timeout is None else timeout
@@ -155,15 +155,15 @@ class Client:
         if self._scope.closed:
             raise ClosedError("The client is closed. Make a new one.")
 
-    def _persist(self, attempt: Callable[[Cancellation], R], cancellation: Cancellation) -> R:
+    def _with_retries(self, attempt: Callable[[Cancellation], R], cancellation: Cancellation) -> R:
         pause = _FIRST_RETRY_SECONDS
         for _ in range(self._retries):
             try:
                 return attempt(cancellation)
             except NotRunError:
-                # Uneven, so that clients that were refused together do not return together.
+                # Jitter, so that clients that were refused together do not return together.
                 cancellation.sleep(pause * random.uniform(0.5, 1.5))
-                pause = min(2 * pause, _MOST_RETRY_SECONDS)
+                pause = min(2 * pause, _MAX_RETRY_SECONDS)
         return attempt(cancellation)
 
     def _predict(
@@ -172,7 +172,7 @@ class Client:
         signature = self._known or self._describe(cancellation)
         try:
             records = self._records(inputs, signature)
-            results = self._dialect.predict(records, outputs or (), signature, cancellation)
+            results = self._stub.predict(records, outputs or (), signature, cancellation)
         except (InputError, DecodeError):
             self._known = self._declared  # A new version may have a new signature.
             raise
@@ -183,18 +183,18 @@ class Client:
 
     def _describe(self, cancellation: Cancellation) -> Signature:
         try:
-            self._known = self._dialect.describe(cancellation)
+            self._known = self._stub.describe(cancellation)
         except NotOfferedError:
-            if self._dialect.needs_signature:
+            if self._stub.needs_signature:
                 raise
             self._known = _UNDESCRIBED
         return self._known
 
     def _records(self, inputs: Inputs, signature: Signature) -> dict[str, Record]:
-        """Give each input its field's type. The server checks the rest, and knows more."""
+        """Give each input its field's type. The server checks everything else."""
         fields = signature.inputs
         if isinstance(inputs, tuple):
-            is_ordered = self._declared or self._dialect.keeps_order or len(fields) == 1
+            is_ordered = self._declared or self._stub.keeps_order or len(fields) == 1
             if not is_ordered or len(inputs) > len(fields):
                 raise InputError(
                     f"The server does not say which inputs {len(inputs)} positions stand for. "

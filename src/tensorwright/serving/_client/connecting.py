@@ -1,23 +1,25 @@
-"""From a client's arguments to its transport and dialect."""
+"""From a client's arguments to its transport and stub."""
 
 from typing import Any
 from urllib.parse import urlsplit
 
 from tensorwright._base.errors import InputError, no_such
 from tensorwright._wire import DecodeLimits
-from tensorwright.serving._client import kserve, tensorflow
-from tensorwright.serving._client.dialect import Dialect
-from tensorwright.serving._client.grpc import GrpcTransport
-from tensorwright.serving._client.http import HttpTransport
-from tensorwright.serving._client.transport import Address
 from tensorwright.serving._options import FilePath, check_token
+from tensorwright.serving._protocols.hydrosphere import stubs as hydrosphere
+from tensorwright.serving._protocols.kserve import stubs as kserve
+from tensorwright.serving._protocols.stub import Stub
+from tensorwright.serving._protocols.tensorflow import stubs as tensorflow
+from tensorwright.serving._transport.address import Address
+from tensorwright.serving._transport.grpc import GrpcTransport
+from tensorwright.serving._transport.http import HttpTransport
 
-_DIALECTS: dict[str, dict[str, type[Dialect[Any]]]] = {
+_STUBS: dict[str, dict[str, type[Stub[Any]]]] = {
     "kserve": {"http": kserve.KServeHttp, "grpc": kserve.KServeGrpc},
     "tensorflow": {"http": tensorflow.TensorFlowHttp, "grpc": tensorflow.TensorFlowGrpc},
-    "hydrosphere2": {"grpc": tensorflow.Hydrosphere2},
-    "hydrosphere3": {"grpc": tensorflow.Hydrosphere3},
-    "hydrosphere3-application": {"grpc": tensorflow.Hydrosphere3Application},
+    "hydrosphere2": {"grpc": hydrosphere.Hydrosphere2},
+    "hydrosphere3": {"grpc": hydrosphere.Hydrosphere3},
+    "hydrosphere3-application": {"grpc": hydrosphere.Hydrosphere3Application},
 }
 _DEFAULT_PORTS = {"http": 80, "https": 443, "grpc": 80, "grpcs": 443}
 
@@ -31,13 +33,13 @@ def connect(
     token: str | None,
     ca_cert: FilePath | None,
     limits: DecodeLimits | None,
-) -> Dialect[Any]:
-    """The dialect for a protocol at a URL. It connects when it is first used."""
-    if protocol not in _DIALECTS:
-        raise InputError(no_such("protocol", protocol, _DIALECTS))
+) -> Stub[Any]:
+    """The stub for a protocol at a URL. It connects when it is first used."""
+    if protocol not in _STUBS:
+        raise InputError(no_such("protocol", protocol, _STUBS))
     check_token(token)
     scheme, address = _parse(url, token, ca_cert)
-    if scheme not in _DIALECTS[protocol]:
+    if scheme not in _STUBS[protocol]:
         raise InputError(f"Hydrosphere is called over gRPC; start the URL with grpc://, not {url}.")
     if not model and protocol not in ("hydrosphere2", "hydrosphere3"):
         raise InputError(f"The {protocol} protocol needs the model's name; pass model=...")
@@ -51,7 +53,7 @@ def connect(
         transport = HttpTransport(address) if scheme == "http" else GrpcTransport(address)
     except OSError as error:
         raise InputError(f"Cannot read certificates from {ca_cert}: {error}.") from None
-    return _DIALECTS[protocol][scheme](transport, model or "", number, signature_name or "", limits)
+    return _STUBS[protocol][scheme](transport, model or "", number, signature_name or "", limits)
 
 
 def _parse(url: str, token: str | None, ca_cert: FilePath | None) -> tuple[str, Address]:

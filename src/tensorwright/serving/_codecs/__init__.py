@@ -1,1 +1,9 @@
-"""The protocols' messages, as both the server and the client read and write them."""
+"""What the protocols' codecs share: JSON `documents`, protobuf `messages` and named `tensors`.
+
+The server and the client both read with these, so that a malformed message gives a `DecodeError`:
+
+>>> from tensorwright.serving._codecs.documents import member, read_document
+>>> member(read_document(b'{"id": 7}'), "id", str)
+Traceback (most recent call last):
+tensorwright.DecodeError: Expected 'id' to be a string, got 7.
+"""

@@ -1,4 +1,4 @@
-"""Which version of each model takes traffic, and how a new one comes to."""
+"""Which version of each model takes traffic, and the switch to a new one."""
 
 import contextlib
 import logging
@@ -20,14 +20,14 @@ from tensorwright._sources import load
 from tensorwright._tensor import Inputs, Signature
 from tensorwright._tensor.json_reader import JsonReader, parse_json
 from tensorwright._tensor.tensor import from_record
-from tensorwright.serving._core.layout import WARM_UP_FILE, Candidate, scan
+from tensorwright.serving._core.discovery import WARM_UP_FILE, StoredVersion, scan
 from tensorwright.serving._core.metrics import Metrics
 from tensorwright.serving._core.servable import Servable
-from tensorwright.serving._core.sources import Target, resolve
+from tensorwright.serving._core.targets import Target, resolve
 from tensorwright.serving._function import Function
 from tensorwright.serving._logs import log
 from tensorwright.serving._options import Options
-from tensorwright.serving._status import Refusal, Status, message_of
+from tensorwright.serving._status import Status, StatusError, message_of
 
 
 class VersionState(NamedTuple):
@@ -39,24 +39,27 @@ class VersionState(NamedTuple):
 
 
 @dataclass(eq=False)
-class Loaded:
+class LoadedVersion:
     """A servable, with what must be freed after it."""
 
     servable: Servable
     resources: contextlib.ExitStack
-    origin: Candidate | None
-    cold: str | None
+    origin: StoredVersion | None
+    warm_up_error: str | None
     """Why generated inputs could not warm it up. That may be their fault and not the model's."""
 
 
 class Repository:
-    """The served models. One thread refreshes them; any may read, since tables are replaced."""
+    """The served models.
+
+    One thread refreshes them. Others read without a lock, so its dicts are replaced, never changed.
+    """
 
     def __init__(self, source: object, options: Options, metrics: Metrics) -> None:
         self._options, self._metrics = options, metrics
-        self._live: dict[str, Loaded] = {}
-        self._broken: dict[Candidate, str] = {}
-        self._seen: set[Candidate] | None = None
+        self._live: dict[str, LoadedVersion] = {}
+        self._broken: dict[StoredVersion, str] = {}
+        self._seen: set[StoredVersion] | None = None
         self._scan_error = ""
         resolved = resolve(source)
         self.root = resolved if isinstance(resolved, Path) else None
@@ -80,7 +83,7 @@ class Repository:
         if loaded and (not version or version == loaded.servable.version):
             return loaded.servable
         state = self.states(loaded.servable.name if loaded else name, version)[0]
-        raise Refusal(
+        raise StatusError(
             Status.UNAVAILABLE,
             f"Version {state.version} of model {state.name!r} is not ready. {state.error}",
         )
@@ -88,21 +91,21 @@ class Repository:
     def states(self, name: str | None = None, version: str = "") -> list[VersionState]:
         """The served and the broken versions of every model, or of one that must exist."""
         states = [VersionState(s.name, s.version, None) for s in self.servables()]
-        states += [VersionState(c.name, str(c.version), why) for c, why in self._broken.items()]
+        states += [VersionState(v.name, str(v.version), why) for v, why in self._broken.items()]
         if name is None:
             return states
         named = [state for state in states if state.name == name]
         if not named:
-            raise Refusal(Status.NOT_FOUND, no_such("model", name, self._live))
+            raise StatusError(Status.NOT_FOUND, no_such("model", name, self._live))
         if matching := [state for state in named if version in ("", state.version)]:
             return matching
         served = listing(state.version for state in named if state.error is None)
-        raise Refusal(
+        raise StatusError(
             Status.NOT_FOUND,
             f"Model {name!r} has no version {version[:80]!r} in service; it serves {served}.",
         )
 
-    def refresh(self) -> list[Loaded]:
+    def refresh(self) -> list[LoadedVersion]:
         """Load what has changed on disk, and return what no longer takes traffic."""
         assert self.root is not None
         try:
@@ -129,15 +132,15 @@ class Repository:
                 "VERSION/model.onnx or NAME.onnx."
             )
 
-    def _apply(self, found: dict[str, list[Candidate]]) -> list[Loaded]:
+    def _apply(self, found: dict[str, list[StoredVersion]]) -> list[LoadedVersion]:
         before = self._live
-        present = {candidate for candidates in found.values() for candidate in candidates}
-        self._broken = {c: why for c, why in self._broken.items() if c in present}
-        for name, candidates in found.items():
-            if chosen := self._choose(candidates, before.get(name)):
+        present = {stored for versions in found.values() for stored in versions}
+        self._broken = {v: why for v, why in self._broken.items() if v in present}
+        for name, versions in found.items():
+            if chosen := self._choose(versions, before.get(name)):
                 self._publish(chosen)
-        # A model must be missing twice running, so that replacing its folder leaves no gap.
-        known = {candidate.name for candidate in present | (self._seen or set())}
+        # Unload only what two scans in a row have missed, so that replacing a folder leaves no gap.
+        known = {stored.name for stored in present | (self._seen or set())}
         for name in before.keys() - known:
             self._metrics.model_version.labels(name).set(-1)
             log("unloaded", model=name)
@@ -145,38 +148,46 @@ class Repository:
         self._seen = present
         return [loaded for name, loaded in before.items() if self._live.get(name) is not loaded]
 
-    def _choose(self, candidates: list[Candidate], current: Loaded | None) -> Loaded | None:
+    def _choose(
+        self, versions: list[StoredVersion], current: LoadedVersion | None
+    ) -> LoadedVersion | None:
         """The highest version that loads and warms up, if that is not the current one."""
-        chosen, cold = None, []
-        for candidate in candidates:
-            if current and current.origin == candidate:
+        chosen = None
+        cold = []  # Versions that loaded, but failed to warm up.
+        for stored in versions:
+            if current and current.origin == stored:
                 break
-            if self._seen is not None and candidate not in self._seen:
-                break  # It may still be being written.
-            loaded = None if candidate in self._broken else self._try_load(candidate)
-            if loaded and (not loaded.cold or (current and current.cold)):
+            if self._seen is not None and stored not in self._seen:
+                break  # Its files changed since the last scan, so they may be incomplete.
+            loaded = None if stored in self._broken else self._try_load(stored)
+            # A failed warm-up counts against a version only if the current one passed its own.
+            if loaded and (not loaded.warm_up_error or (current and current.warm_up_error)):
                 chosen = loaded
                 break
-            cold += [(candidate, loaded)] if loaded else []
-            if current and current.servable.version == str(candidate.version):
+            if loaded:
+                cold.append((stored, loaded))
+            if current and current.servable.version == str(stored.version):
                 break  # What is in memory is better than an older version.
         if cold and not (chosen or current):
-            chosen = cold.pop(0)[1]  # No version takes generated inputs, so blame those.
-        for candidate, loaded in cold:
+            # Every version fails on generated inputs, so the inputs are the likelier fault.
+            chosen = cold.pop(0)[1]
+        for stored, loaded in cold:
             loaded.resources.close()
-            self._report(candidate, f"{loaded.cold} If it needs real inputs, add {WARM_UP_FILE}.")
+            self._report(
+                stored, f"{loaded.warm_up_error} If it needs real inputs, add {WARM_UP_FILE}."
+            )
         return chosen
 
-    def _try_load(self, candidate: Candidate) -> Loaded | None:
+    def _try_load(self, stored: StoredVersion) -> LoadedVersion | None:
         try:
-            return self._load(
-                candidate.name, candidate.version, load(candidate.model_file()), candidate
-            )
+            return self._load(stored.name, stored.version, load(stored.model_file()), stored)
         except Exception as error:
-            self._report(candidate, message_of(error))
+            self._report(stored, message_of(error))
             return None
 
-    def _load(self, name: str, version: int, target: Target, origin: Candidate | None) -> Loaded:
+    def _load(
+        self, name: str, version: int, target: Target, origin: StoredVersion | None
+    ) -> LoadedVersion:
         options = self._options
         with contextlib.ExitStack() as resources:
             if isinstance(target, Model):
@@ -194,7 +205,7 @@ class Repository:
             pad = {key: value for key, value in options.pad.items() if key in signature.inputs}
             servable = Servable(name, version, target, pad, options, self._metrics)
             resources.callback(servable.scheduler.close)
-            cold = None
+            warm_up_error = None
             if origin and (file := origin.path / WARM_UP_FILE).is_file():
                 try:
                     servable.warm_up(_read_inputs(file, signature))
@@ -204,23 +215,23 @@ class Repository:
                 try:
                     servable.warm_up(signature.example())
                 except Error as error:
-                    cold = f"It failed on generated inputs: {error}"
-            return Loaded(servable, resources.pop_all(), origin, cold)
+                    warm_up_error = f"It failed on generated inputs: {error}"
+            return LoadedVersion(servable, resources.pop_all(), origin, warm_up_error)
 
-    def _publish(self, loaded: Loaded) -> None:
+    def _publish(self, loaded: LoadedVersion) -> None:
         servable = loaded.servable
         self._live = {**self._live, servable.name: loaded}
         self._metrics.model_version.labels(servable.name).set(int(servable.version))
         notes = {"batching": servable.batcher.explain()} if servable.batcher else {}
-        if loaded.cold:
-            log("not_warmed", logging.WARNING, model=servable.name, error=loaded.cold)
+        if loaded.warm_up_error:
+            log("not_warmed", logging.WARNING, model=servable.name, error=loaded.warm_up_error)
         log("loaded", logging.INFO, None, model=servable.name, version=servable.version, **notes)
 
-    def _report(self, candidate: Candidate, why: str) -> None:
-        self._broken = {**self._broken, candidate: why}
-        self._metrics.load_failures.labels(candidate.name).inc()
-        version = str(candidate.version)
-        log("load_failed", logging.ERROR, model=candidate.name, version=version, error=why)
+    def _report(self, stored: StoredVersion, why: str) -> None:
+        self._broken = {**self._broken, stored: why}
+        self._metrics.load_failures.labels(stored.name).inc()
+        version = str(stored.version)
+        log("load_failed", logging.ERROR, model=stored.name, version=version, error=why)
 
 
 def _read_inputs(file: Path, signature: Signature) -> Inputs:

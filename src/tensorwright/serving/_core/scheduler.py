@@ -14,7 +14,7 @@ from tensorwright._base.errors import RunError
 from tensorwright._runtime.runner import Arrays
 from tensorwright._tensor.incoming import Array
 from tensorwright.serving._core.metrics import Metrics
-from tensorwright.serving._status import Refusal, Status
+from tensorwright.serving._status import Status, StatusError
 
 Result: TypeAlias = list[Array] | Exception
 RunRequests: TypeAlias = Callable[[list[Arrays], tuple[str, ...], Cancellation], Sequence[Result]]
@@ -23,31 +23,32 @@ _STOP_SECONDS = 2.0
 
 
 @dataclass(eq=False, slots=True)
-class Job:
+class QueuedRequest:
     """One request, from when it is queued until its future has a result."""
 
     arrays: Arrays
     outputs: tuple[str, ...]
     future: asyncio.Future[Result]
-    queued: float = field(default_factory=time.perf_counter)
-    turn: "_Turn | None" = None
+    queued_at: float = field(default_factory=time.perf_counter)
+    batch: "_Batch | None" = None
 
-    def settle(self, result: Result) -> None:
-        """Give the job its result, unless it has one. Call this on the event loop."""
+    def complete(self, result: Result) -> None:
+        """Give the request its result, unless it has one. Call this on the event loop."""
         if not self.future.done():
             self.future.set_result(result)
 
 
 @dataclass(slots=True)
-class _Turn:
-    """Jobs that run together. They are stopped only when none of them is wanted."""
+class _Batch:
+    """Requests that run together. The run is cancelled only when all have been withdrawn."""
 
-    wanted: int
+    awaited: int
+    """How many of its requests still have a caller waiting."""
     cancellation: Cancellation = field(default_factory=Cancellation)
 
 
 class Scheduler:
-    """A free thread takes whatever waits, so batches form under load and nothing waits for one."""
+    """A free thread takes whatever is queued, so batches form under load and add no delay."""
 
     def __init__(
         self,
@@ -57,14 +58,14 @@ class Scheduler:
         *,
         threads: int,
         max_queue: int,
-        most_together: int,
+        max_batch_requests: int,
     ) -> None:
         self._name, self._run = name, run
-        self._max_queue, self._most_together = max_queue, most_together
+        self._max_queue, self._max_batch_requests = max_queue, max_batch_requests
         self._length = metrics.queue_length.labels(name)
         self._waits = metrics.queue_seconds.labels(name)
         self._sizes = metrics.batch_requests.labels(name)
-        self._waiting: dict[Job, None] = {}
+        self._waiting: dict[QueuedRequest, None] = {}
         self._changed = threading.Condition()
         self._idle = threads
         self._closed = False
@@ -76,35 +77,35 @@ class Scheduler:
         for thread in self._threads:
             thread.start()
 
-    def check_room(self) -> None:
+    def check_capacity(self) -> None:
         """Refuse a request that the queue has no room for."""
         if len(self._waiting) >= self._max_queue + self._idle:
-            raise Refusal(
+            raise StatusError(
                 Status.RESOURCE_EXHAUSTED,
                 f"The queue of model {self._name!r} is full, at {self._max_queue:,} requests. "
                 "Try again later.",
             )
 
-    def submit(self, arrays: Arrays, outputs: tuple[str, ...]) -> Job:
+    def submit(self, arrays: Arrays, outputs: tuple[str, ...]) -> QueuedRequest:
         """Queue a request. Its caller must `withdraw` it when it stops waiting."""
-        job = Job(arrays, outputs, asyncio.get_running_loop().create_future())
+        request = QueuedRequest(arrays, outputs, asyncio.get_running_loop().create_future())
         with self._changed:
-            self.check_room()
-            self._waiting[job] = None
+            self.check_capacity()
+            self._waiting[request] = None
             self._length.inc()
             self._changed.notify()
-        return job
+        return request
 
-    def withdraw(self, job: Job) -> None:
-        """Forget a job: one that waits never runs, and one that runs is stopped if it can be."""
+    def withdraw(self, request: QueuedRequest) -> None:
+        """Drop a request from the queue or, if it is running, stop it where possible."""
         with self._changed:
-            if job.turn is None:
-                del self._waiting[job]
+            if request.batch is None:
+                del self._waiting[request]
                 self._length.dec()
                 return
-        job.turn.wanted -= 1
-        if not job.turn.wanted:
-            job.turn.cancellation.cancel(RunError("The call was cancelled."))
+        request.batch.awaited -= 1
+        if not request.batch.awaited:
+            request.batch.cancellation.cancel(RunError("The call was cancelled."))
 
     def close(self) -> None:
         """Let the threads finish what is queued, and wait briefly for them to end."""
@@ -116,43 +117,48 @@ class Scheduler:
             thread.join(max(deadline - time.monotonic(), 0))
 
     def _work(self) -> None:
-        while self._serve_turn():
+        while self._run_next_batch():
             pass
 
-    def _serve_turn(self) -> bool:
+    def _run_next_batch(self) -> bool:
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._closed)
             if not self._waiting:
                 return False
-            jobs, turn = self._take()
+            requests, batch = self._take()
         now = time.perf_counter()
-        self._sizes.observe(len(jobs))
-        for job in jobs:
-            self._waits.observe(now - job.queued)
+        self._sizes.observe(len(requests))
+        for request in requests:
+            self._waits.observe(now - request.queued_at)
         try:
-            results = self._run([job.arrays for job in jobs], jobs[0].outputs, turn.cancellation)
+            results = self._run(
+                [request.arrays for request in requests], requests[0].outputs, batch.cancellation
+            )
         except Exception as error:
-            results = [error] * len(jobs)
+            results = [error] * len(requests)
         with self._changed:
             self._idle += 1
         with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
-            jobs[0].future.get_loop().call_soon_threadsafe(_settle, jobs, results)
+            requests[0].future.get_loop().call_soon_threadsafe(_complete, requests, results)
         return True
 
-    def _take(self) -> tuple[list[Job], _Turn]:
-        """The oldest job, and others that want the same outputs: one that none wants may fail."""
+    def _take(self) -> tuple[list[QueuedRequest], _Batch]:
+        """Take the oldest request, and others that ask for the same outputs.
+
+        Otherwise a request could fail on an output that only its neighbour asked for.
+        """
         outputs = next(iter(self._waiting)).outputs
-        alike = (job for job in self._waiting if job.outputs == outputs)
-        jobs = list(itertools.islice(alike, self._most_together))
-        turn = _Turn(len(jobs))
-        for job in jobs:
-            del self._waiting[job]
-            job.turn = turn
-        self._length.dec(len(jobs))
+        matching = (request for request in self._waiting if request.outputs == outputs)
+        requests = list(itertools.islice(matching, self._max_batch_requests))
+        batch = _Batch(len(requests))
+        for request in requests:
+            del self._waiting[request]
+            request.batch = batch
+        self._length.dec(len(requests))
         self._idle -= 1
-        return jobs, turn
+        return requests, batch
 
 
-def _settle(jobs: list[Job], results: Sequence[Result]) -> None:
-    for job, result in zip(jobs, results, strict=True):
-        job.settle(result)
+def _complete(requests: list[QueuedRequest], results: Sequence[Result]) -> None:
+    for request, result in zip(requests, results, strict=True):
+        request.complete(result)

@@ -20,12 +20,12 @@ from tensorwright.serving._core.scheduler import Result, Scheduler
 from tensorwright.serving._function import Function
 from tensorwright.serving._options import Options
 
-_MOST_BATCHED_REQUESTS = 64
+_MAX_BATCHED_REQUESTS = 64
 _WARM_UP_CALLS = 3
-# Handing a call to a thread and back costs about this much, so a quicker one is run in place.
-_QUICK_SECONDS = 200e-6
-_NO_LONGER_QUICK_SECONDS = 2e-3
-_MOST_QUICK_SHAPES = 1024
+# A call this short runs inline, on the event loop: handing it to a thread would cost more.
+_INLINE_SECONDS = 200e-6
+_TOO_SLOW_FOR_INLINE_SECONDS = 2e-3
+_MAX_INLINE_SHAPES = 1024
 
 
 class Servable:
@@ -45,30 +45,34 @@ class Servable:
         self.inputs, self.outputs = dict(signature.inputs), dict(signature.outputs)
         self.checker = InputChecker(signature.inputs)
         self.batcher: Batcher | None = None
-        self._quick: set[Hashable] = set()
-        self._was_slow: Hashable = None
+        self._inline_shapes: set[Hashable] = set()
+        self._last_slow_shapes: Hashable = None
         self._run: Run
         if isinstance(target, Session):
             self.platform = "onnx_onnxv1"
             self._run = target._run_checked
-            self._steady = has_steady_cost(target._model._ir, target.signature)
+            self._cost_follows_shapes = has_steady_cost(target._model._ir, target.signature)
             threads = 1 if options.batch else target._programs.target.threads
             if options.batch:
                 self.batcher = target._batcher(pad, options.batchable)
         else:
             self.platform = "python"
-            self._run, self._steady, threads = partial(_call_function, target), False, 1
+            self._run, self._cost_follows_shapes, threads = (
+                partial(_call_function, target),
+                False,
+                1,
+            )
             if options.batch:
                 axis = find_row_axis(signature, options.batchable)
                 self.batcher = Batcher(signature, axis, Streams(self._run), pad)
-        shares = self.batcher and not self.batcher.obstacle
+        can_batch = self.batcher and not self.batcher.obstacle
         self.scheduler = Scheduler(
             name,
             self._run_requests,
             metrics,
             threads=options.concurrency or threads,
             max_queue=options.max_queue,
-            most_together=_MOST_BATCHED_REQUESTS if shares else 1,
+            max_batch_requests=_MAX_BATCHED_REQUESTS if can_batch else 1,
         )
 
     def warm_up(self, inputs: Inputs) -> None:
@@ -80,16 +84,16 @@ class Servable:
         if streams and streams.together and streams.count > 1:
             streams.together(arrays, outputs, None)
 
-    def run_if_quick(self, arrays: Arrays, outputs: tuple[str, ...]) -> list[Array] | None:
-        """Run here and now, if such a call is known to take microseconds."""
-        if not self._quick or (key := _key(arrays, outputs)) not in self._quick:
+    def run_inline(self, arrays: Arrays, outputs: tuple[str, ...]) -> list[Array] | None:
+        """Run on this thread if calls of these shapes are known to be short; else give `None`."""
+        if not self._inline_shapes or (key := _key(arrays, outputs)) not in self._inline_shapes:
             return None
         start = time.perf_counter()
         results = self._run(arrays, outputs, None)
-        is_slow = time.perf_counter() - start > _NO_LONGER_QUICK_SECONDS
-        if is_slow and self._was_slow == key:  # Once may be the operating system's doing.
-            self._quick.discard(key)
-        self._was_slow = key if is_slow else None
+        is_slow = time.perf_counter() - start > _TOO_SLOW_FOR_INLINE_SECONDS
+        if is_slow and self._last_slow_shapes == key:  # One slow call may be chance.
+            self._inline_shapes.discard(key)
+        self._last_slow_shapes = key if is_slow else None
         return results
 
     def _run_requests(
@@ -99,9 +103,9 @@ class Servable:
             return [self._run_timed(requests[0], outputs, cancellation)]
         start = time.perf_counter()
         results = self.batcher.run_requests(requests, outputs, cancellation)
-        # Under steady load no request runs alone, so a quick model must be noticed here as well.
-        quick = time.perf_counter() - start < _QUICK_SECONDS * len(requests)
-        if quick and self._steady:
+        # Under constant load no request runs alone, so time one here to see if it can run inline.
+        is_short = time.perf_counter() - start < _INLINE_SECONDS * len(requests)
+        if is_short and self._cost_follows_shapes:
             with contextlib.suppress(Error):
                 self._run_timed(requests[0], outputs, None)
         return results
@@ -111,10 +115,10 @@ class Servable:
     ) -> list[Array]:
         start = time.perf_counter()
         results = self._run(arrays, outputs, cancellation)
-        if self._steady and time.perf_counter() - start < _QUICK_SECONDS:
-            if len(self._quick) >= _MOST_QUICK_SHAPES:
-                self._quick.clear()
-            self._quick.add(_key(arrays, outputs))
+        if self._cost_follows_shapes and time.perf_counter() - start < _INLINE_SECONDS:
+            if len(self._inline_shapes) >= _MAX_INLINE_SHAPES:
+                self._inline_shapes.clear()
+            self._inline_shapes.add(_key(arrays, outputs))
         return results
 
 

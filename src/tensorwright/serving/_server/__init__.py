@@ -1,18 +1,7 @@
-"""Listening: the HTTP and gRPC transports, a worker's life, and the supervisor of several."""
+"""Listening: the ports, the HTTP and gRPC listeners, and the processes that run them.
 
-from tensorwright.serving._logs import log, start_logging
-from tensorwright.serving._options import Options
-from tensorwright.serving._server.ports import Ports
-from tensorwright.serving._server.supervisor import supervise
-from tensorwright.serving._server.worker import Worker
-
-
-def run(source: object, options: Options) -> None:
-    """Serve in this process, or in several, until told to stop."""
-    start_logging()
-    with Ports(options) as ports:
-        if options.workers > 1:
-            supervise(source, options, ports)
-        else:
-            Worker(source, options, ports).run(ports.announce)
-    log("stopped")
+`serve` takes the `ports`, then runs one `Server`, or has the `supervisor` run one in each worker
+process. For `POST /v2/models/digits/infer`, uvicorn (`http`, `connection`) calls the `application`.
+That finds the route (`routing`), reads the body (`bodies`), has the core answer it, and writes the
+reply or the error. `grpc` does the same for a gRPC method.
+"""

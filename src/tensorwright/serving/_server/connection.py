@@ -7,7 +7,7 @@ that offers an upgrade, as those of Java's client and of `curl --http2` do.
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-_MOST_HEAD_BYTES = 2**16
+_MAX_HEAD_BYTES = 2**16
 _INVALID = "The request is not valid HTTP/1.1."
 
 
@@ -40,8 +40,8 @@ class Connection(HttpToolsProtocol):
             return
         if was_in_head and self._head_bytes is not None:
             self._head_bytes += len(data)
-            if self._head_bytes > _MOST_HEAD_BYTES:
-                self.send_400_response(f"The headers are over {_MOST_HEAD_BYTES:,} bytes.")
+            if self._head_bytes > _MAX_HEAD_BYTES:
+                self.send_400_response(f"The headers are over {_MAX_HEAD_BYTES:,} bytes.")
 
     def _parse(self, data: bytes) -> None:
         while data:

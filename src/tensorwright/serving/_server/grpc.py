@@ -1,4 +1,4 @@
-"""The gRPC transport. Messages pass as bytes, so that the adapters can say what is wrong."""
+"""The gRPC listener. Handlers parse the messages, so that errors can say what is wrong."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -8,15 +8,15 @@ from typing import Any
 import grpc
 
 from tensorwright._base.errors import InputError
-from tensorwright.serving._adapters import METHODS
-from tensorwright.serving._adapters.endpoints import Method
-from tensorwright.serving._core import Call, Core
-from tensorwright.serving._core.calls import LARGE_BYTES
-from tensorwright.serving._status import Refusal, Status, message_of, not_offered, status_of
+from tensorwright.serving._core import Core, RequestContext, answer
+from tensorwright.serving._protocols.endpoints import Method
+from tensorwright.serving._protocols.registry import METHODS
+from tensorwright.serving._status import Status, StatusError, message_of, not_offered, status_of
 
 # Past this many calls that the event loop has not yet seen, gRPC cancels them without a reason.
-_MOST_PENDING_CALLS = 2**16
-# A channel calls this with no token, and shuns the server unless it hears UNIMPLEMENTED.
+_MAX_PENDING_CALLS = 2**16
+# Channels that watch health call this without a token. Any error but UNIMPLEMENTED makes them
+# treat the server as unhealthy.
 _WATCH_HEALTH = "/grpc.health.v1.Health/Watch"
 
 
@@ -30,8 +30,8 @@ class GrpcServer:
         settings = {
             "grpc.max_receive_message_length": options.max_message_bytes,
             "grpc.so_reuseport": int(options.workers > 1),
-            "grpc.server.max_pending_requests": _MOST_PENDING_CALLS,
-            "grpc.server.max_pending_requests_hard_limit": _MOST_PENDING_CALLS,
+            "grpc.server.max_pending_requests": _MAX_PENDING_CALLS,
+            "grpc.server.max_pending_requests_hard_limit": _MAX_PENDING_CALLS,
             "grpc.enable_channelz": 0,
         }
         self._server = grpc.aio.server(handlers=[self], options=list(settings.items()))
@@ -63,10 +63,10 @@ class GrpcServer:
                 self._core.authorize(credentials.encode())
             if method is None:
                 raise not_offered(f"the method {details.method!r:.200}", "See its documentation.")
-            if method.protocol:  # The message's size shows only when all of it is in memory.
-                self._core.check_room(self._core.options.max_message_bytes)
-        except Refusal as refusal:
-            Call(self._core, method.protocol if method else None).finish(refusal)
+            if method.protocol:  # Its size is not known until it is read, so assume the most.
+                self._core.check_capacity(self._core.options.max_message_bytes)
+        except StatusError as refusal:
+            RequestContext(self._core, method.protocol if method else None).finish(refusal)
             return _refusing(refusal.status, str(refusal))
         return handler
 
@@ -93,14 +93,14 @@ class GrpcServer:
         return grpc.unary_unary_rpc_method_handler(unary)
 
     async def _answer(self, method: Method, data: bytes) -> bytes:
-        call = Call(self._core, method.protocol)
+        request = RequestContext(self._core, method.protocol)
         try:
-            call.hold(len(data))
-            reply = await call.answer(method.adapter, data, len(data) >= LARGE_BYTES)
+            request.hold(len(data))
+            reply = await answer(request, method.handler, data, len(data))
         except BaseException as error:
-            call.finish(error)
+            request.finish(error)
             raise
-        call.finish()
+        request.finish()
         return reply
 
     async def _next_request(self, context: Any) -> Any:

@@ -24,7 +24,7 @@ class Ports:
             on_failure.enter_context(self.http)
             self._reservation = _bound(options.host, options.grpc_port, "gRPC")
             on_failure.enter_context(self._reservation)
-            self._claim = _claim(self._reservation)
+            self._port_lock = _port_lock(self._reservation)
             on_failure.pop_all()
         http_address, self.grpc_address = _address(self.http), _address(self._reservation)
         secure = "s" if options.tls_cert else ""
@@ -36,14 +36,14 @@ class Ports:
 
     def announce(self) -> None:
         """Say where the server is, now that it answers."""
-        self._release_claim()  # Listening now keeps others off the port.
+        self._release_port_lock()  # Listening now keeps others off the port.
         log("listening", http=self.http_url, grpc=self.grpc_url)
 
     def open(self) -> None:
-        """Listen for HTTP, and leave the other port to gRPC. Only Linux binds a held port again."""
+        """Listen for HTTP, and free the other port: outside Linux, gRPC cannot bind a held one."""
         self._release()
         try:
-            self.http.listen()  # Another program may have bound it too, which uvloop would hide.
+            self.http.listen()  # Fails if another program took the port; uvloop would hide that.
         except OSError as error:
             raise InputError(f"Cannot listen on {self.http_url}: {error.strerror}.") from None
 
@@ -54,12 +54,12 @@ class Ports:
 
     def _release(self) -> None:
         self._reservation.close()
-        self._release_claim()
+        self._release_port_lock()
 
-    def _release_claim(self) -> None:
-        if self._claim:
-            self._claim.close()
-            self._claim = None  # A closed socket cannot be sent to a worker that is restarted.
+    def _release_port_lock(self) -> None:
+        if self._port_lock:
+            self._port_lock.close()
+            self._port_lock = None  # A closed socket cannot be sent to a worker that is restarted.
 
     def __enter__(self) -> Self:
         return self
@@ -85,19 +85,19 @@ def _bound(host: str, port: int, purpose: str) -> socket.socket:
     return bound
 
 
-def _claim(bound: socket.socket) -> socket.socket | None:
+def _port_lock(bound: socket.socket) -> socket.socket | None:
     """Keep a second server off a gRPC port while this one loads. Linux would let them share it."""
     if sys.platform != "linux":
         return None
-    claim = socket.socket(socket.AF_UNIX)
+    lock = socket.socket(socket.AF_UNIX)
     try:
-        claim.bind(f"\0tensorwright {_address(bound)}")  # A name with no file, gone when closed.
+        lock.bind(f"\0tensorwright {_address(bound)}")  # An abstract name: no file is left.
     except OSError as error:
-        claim.close()
+        lock.close()
         raise InputError(
             f"Cannot listen for gRPC on {_address(bound)}: {error.strerror}."
         ) from None
-    return claim
+    return lock
 
 
 def _address(bound: socket.socket) -> str:

@@ -20,30 +20,32 @@ from tensorwright.serving._core.metrics import SHARED_FOLDER_VARIABLE
 from tensorwright.serving._logs import log, start_logging
 from tensorwright.serving._options import Options
 from tensorwright.serving._server.ports import Ports
-from tensorwright.serving._server.worker import Worker, stopping_on_signals
+from tensorwright.serving._server.server import Server
+from tensorwright.serving._server.signals import stopping_on_signals
 
 _TICK_SECONDS = 0.05
-_MOST_RESTART_SECONDS = 30
+_MAX_RESTART_SECONDS = 30
 _EXIT_SECONDS = 5
 
 
-class _Child:
+class _WorkerProcess:
     """One worker's process, and the pipe on which it says that it is ready or why it is not."""
 
     def __init__(self, source: bytes, options: Options, ports: Ports, delay: float = 0) -> None:
         # Neither gRPC nor the engines survive a fork.
         context = multiprocessing.get_context("spawn")
-        self.news, sender = context.Pipe(duplex=False)
+        self.pipe, sender = context.Pipe(duplex=False)
         self.process = context.Process(target=_work, args=(source, options, ports, sender, delay))
         self.process.start()
         sender.close()
         self.delay, self.ready = delay, False
         self.error: Error | None = None
 
-    def listen(self) -> None:
+    def read_report(self) -> None:
+        """Note whether the worker has become ready or has failed, without waiting."""
         with contextlib.suppress(EOFError):
-            if self.news.poll():
-                self.error = self.news.recv()
+            if self.pipe.poll():
+                self.error = self.pipe.recv()
                 self.ready = self.error is None
 
 
@@ -58,47 +60,52 @@ def supervise(source: object, options: Options, ports: Ports) -> None:
         ) from None
     threads = options.threads or max(default_threads() // options.workers, 1)
     options = dataclasses.replace(options, threads=threads)
-    stops: list[None] = []
-    children: list[_Child] = []
+    stops: list[None] = []  # Not an Event, whose lock a signal handler could deadlock on.
+    workers: list[_WorkerProcess] = []
     with _shared_metrics(), stopping_on_signals(lambda: stops.append(None)):
         try:
-            children += (_Child(pickled, options, ports) for _ in range(options.workers))
+            workers += (_WorkerProcess(pickled, options, ports) for _ in range(options.workers))
             announced = False
             while not stops:
-                for position, child in enumerate(children):
-                    is_alive = child.process.is_alive()
-                    child.listen()
+                for position, worker in enumerate(workers):
+                    is_alive = worker.process.is_alive()
+                    worker.read_report()
                     if not (is_alive or stops):
-                        delay = _mourn(child, announced)
-                        children[position] = _Child(pickled, options, ports, delay)
-                if not announced and all(child.ready for child in children):
+                        _report_death(worker, announced)
+                        delay = _restart_delay(worker)
+                        workers[position] = _WorkerProcess(pickled, options, ports, delay)
+                if not announced and all(worker.ready for worker in workers):
                     ports.announce()
                     announced = True
-                wait([child.process.sentinel for child in children], _TICK_SECONDS)
+                wait([worker.process.sentinel for worker in workers], _TICK_SECONDS)
         finally:
             ports.close()
-            _stop(children, options.drain_timeout)
+            _stop(workers, options.drain_timeout)
 
 
-def _mourn(child: _Child, announced: bool) -> float:
-    """Account for a dead worker, and say how long its successor should wait."""
-    pid, status = child.process.pid, child.process.exitcode
+def _report_death(worker: _WorkerProcess, announced: bool) -> None:
+    """Log a worker's death. If the server has not yet started, raise its error instead."""
+    pid, status = worker.process.pid, worker.process.exitcode
     if not announced:
-        raise child.error or RunError(f"A worker ended with status {status} while starting.")
+        raise worker.error or RunError(f"A worker ended with status {status} while starting.")
     mark_process_dead(pid)  # type: ignore[no-untyped-call]
-    log("worker_died", logging.ERROR, worker=pid, status=status, error=str(child.error or ""))
-    child.news.close()
-    return 0 if child.ready else min(2 * child.delay + 1, _MOST_RESTART_SECONDS)
+    log("worker_died", logging.ERROR, worker=pid, status=status, error=str(worker.error or ""))
+    worker.pipe.close()
 
 
-def _stop(children: list[_Child], grace: float) -> None:
-    for child in children:
-        child.process.terminate()
+def _restart_delay(worker: _WorkerProcess) -> float:
+    """Seconds before a dead worker is replaced: they grow while it keeps failing to start."""
+    return 0 if worker.ready else min(2 * worker.delay + 1, _MAX_RESTART_SECONDS)
+
+
+def _stop(workers: list[_WorkerProcess], grace: float) -> None:
+    for worker in workers:
+        worker.process.terminate()
     deadline = time.monotonic() + grace + _EXIT_SECONDS
-    for child in children:
-        child.process.join(max(deadline - time.monotonic(), 0))
-        child.process.kill()
-        child.process.join()
+    for worker in workers:
+        worker.process.join(max(deadline - time.monotonic(), 0))
+        worker.process.kill()
+        worker.process.join()
 
 
 @contextlib.contextmanager
@@ -115,23 +122,23 @@ def _shared_metrics() -> Iterator[None]:
             del os.environ[SHARED_FOLDER_VARIABLE]
 
 
-def _work(source: bytes, options: Options, ports: Ports, news: Connection, delay: float) -> None:
+def _work(source: bytes, options: Options, ports: Ports, pipe: Connection, delay: float) -> None:
     time.sleep(delay)
     start_logging()
-    worker = Worker(pickle.loads(source), options, ports)
+    server = Server(pickle.loads(source), options, ports)
 
     def stop_if_orphaned() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
-            worker.stop()
+            server.stop()
 
     def report_ready() -> None:
         log("worker_ready")
-        news.send(None)
+        pipe.send(None)
 
     threading.Thread(target=stop_if_orphaned, daemon=True).start()
     try:
-        worker.run(report_ready)
+        server.run(report_ready)
     except Error as error:
-        news.send(error)
+        pipe.send(error)
         raise SystemExit(1) from None

@@ -1,0 +1,79 @@
+"""`RequestContext`: the accounts of one request, from its arrival to its metrics and log entry."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from time import perf_counter
+from typing import TypeVar
+
+from tensorwright.serving._core.core import Core
+from tensorwright.serving._core.servable import Servable
+from tensorwright.serving._logs import log
+from tensorwright.serving._status import message_of, status_of
+
+R = TypeVar("R")
+
+LARGE_BYTES = 2**16
+"""A message of this size is read or written on a thread, so that the event loop stays free."""
+
+
+class RequestContext:
+    """One request. Its transport makes it when the request arrives, and must `finish` it."""
+
+    __slots__ = ("_held", "_model", "_protocol", "core", "start")
+
+    def __init__(self, core: Core, protocol: str | None) -> None:
+        """`protocol` labels a prediction in metrics and logs. Other requests have none."""
+        self.core, self._protocol = core, protocol
+        self._model: Servable | None = None
+        self._held = 0
+        self.start = perf_counter()
+
+    def admit(self, name: str, version: str = "") -> Servable:
+        """Find the model to run. If its queue is full, refuse before any tensor is decoded."""
+        self._model = model = self.core.models.find(name, version)
+        model.scheduler.check_capacity()
+        return model
+
+    def hold(self, size: int) -> None:
+        """Count bytes that this request keeps in memory, and refuse it if there are too many."""
+        core = self.core
+        self._held += size
+        core.held_bytes += size
+        is_alone = self._held == core.held_bytes
+        is_small_query = not self._protocol and self._held < LARGE_BYTES  # A health check, say.
+        if not (is_alone or is_small_query):
+            core.check_capacity(0)
+
+    def hold_at_least(self, size: int) -> None:
+        """Raise this request's count of bytes to `size`, if it is lower."""
+        self.hold(max(size - self._held, 0))
+
+    def finish(self, error: BaseException | None = None) -> None:
+        """Release what the request held, and record how it ended."""
+        core, model = self.core, self._model
+        core.requests.discard(self)
+        core.held_bytes -= self._held
+        code = "OK" if error is None else status_of(error).name
+        if not (self._protocol or code == "INTERNAL"):
+            return
+        seconds = perf_counter() - self.start
+        name, version = (model.name, model.version) if model else ("", "")
+        core.metrics.request_seconds(name, version, self._protocol or "", code).observe(seconds)
+        if code == "INTERNAL" or core.options.access_log:
+            level, cause = (logging.ERROR, error) if code == "INTERNAL" else (logging.INFO, None)
+            log(
+                "request",
+                level,
+                cause,
+                model=name,
+                version=version,
+                protocol=self._protocol,
+                code=code,
+                seconds=round(seconds, 6),
+                error=error and message_of(error),
+            )
+
+    def offload(self, work: Callable[..., R], *arguments: object) -> asyncio.Future[R]:
+        """Do work on a large message, away from the event loop."""
+        return asyncio.get_running_loop().run_in_executor(self.core.codec_threads, work, *arguments)

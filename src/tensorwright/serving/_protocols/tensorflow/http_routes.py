@@ -1,0 +1,120 @@
+"""TensorFlow Serving's REST API."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tensorwright._base.errors import DecodeError, InputError, ShapeError, listing
+from tensorwright._tensor import Field
+from tensorwright._tensor.checking import name_inputs
+from tensorwright.serving._codecs.documents import member, read_document
+from tensorwright.serving._codecs.tensors import check_name
+from tensorwright.serving._core import Prediction, Records, RequestContext, Servable
+from tensorwright.serving._protocols.endpoints import (
+    HttpReply,
+    HttpRequest,
+    JsonBodies,
+    Route,
+    json_reply,
+    unimplemented,
+)
+from tensorwright.serving._protocols.schemas import STRING, array_of, example_inputs, object_of
+from tensorwright.serving._protocols.tensorflow import service
+from tensorwright.serving._protocols.tensorflow.codec import is_named, read_columns, write_value
+
+
+def predict(context: RequestContext, request: HttpRequest) -> Prediction[HttpReply]:
+    """Run a model on rows ("instances") or on columns ("inputs")."""
+    model = context.admit(request.model, request.version)
+    document, fields = read_document(request.body), model.inputs
+    service.check_signature_name(context, model, member(document, "signature_name", str, ""))
+    if ("instances" in document) == ("inputs" in document):
+        raise DecodeError("Expected either 'instances' (rows) or 'inputs' (columns), and not both.")
+    if "inputs" in document:
+        value = document["inputs"]
+        columns = value if is_named(value, fields) else {_only_input(fields): value}
+    else:
+        columns = _transposed(member(document, "instances", list), fields)
+    for name in columns:
+        check_name(name, ())
+    name_inputs(fields, columns)  # A misspelt name has no type to be read as.
+    inputs = read_columns(columns, fields, context.core.options.limits)
+    return Prediction(model, inputs, (), _columns if "inputs" in document else _rows)
+
+
+def _only_input(fields: Mapping[str, Field]) -> str:
+    required = [name for name, field in fields.items() if not field.optional]
+    if len(required) != 1:
+        raise InputError(f"Expected an object that names the inputs: {listing(fields)}.")
+    return required[0]
+
+
+def _transposed(rows: list[Any], fields: Mapping[str, Field]) -> dict[str, list[Any]]:
+    if not rows:
+        raise DecodeError("There are no instances; give at least one.")
+    if not is_named(rows[0], fields):
+        return {_only_input(fields): rows}
+    for position, row in enumerate(rows):
+        if type(row) is not dict or row.keys() != rows[0].keys():
+            raise DecodeError(f"Instance {position} does not name the same inputs as instance 0.")
+    return {name: [row[name] for row in rows] for name in rows[0]}
+
+
+def _columns(outputs: Records) -> HttpReply:
+    values = {name: write_value(name, record) for name, record in outputs.items()}
+    return json_reply({"outputs": values if len(values) > 1 else values.popitem()[1]})
+
+
+def _rows(outputs: Records) -> HttpReply:
+    if len(outputs) == 1:
+        return json_reply({"predictions": write_value(*next(iter(outputs.items())))})
+    counts = {array.shape[:1] for _, array in outputs.values()}
+    if len(counts) > 1 or () in counts:
+        shapes = {name: list(array.shape) for name, (_, array) in outputs.items()}
+        raise ShapeError(
+            f"The outputs do not have one number of rows: {shapes}. Send 'inputs' for columns."
+        )
+    rows = [
+        {name: write_value(name, (t, array[row, ...])) for name, (t, array) in outputs.items()}
+        for row in range(counts.pop()[0])
+    ]
+    return json_reply({"predictions": rows})
+
+
+def status(context: RequestContext, request: HttpRequest) -> HttpReply:
+    """The state of a model's versions."""
+    return json_reply(service.model_status(context, request.model, request.version))
+
+
+def metadata(context: RequestContext, request: HttpRequest) -> HttpReply:
+    """A model's signature."""
+    model = context.core.models.find(request.model, request.version)
+    spec = {"name": model.name, "signature_name": "", "version": model.version}
+    signatures = service.signatures(context, model)
+    return json_reply({"model_spec": spec, "metadata": {"signature_def": signatures}})
+
+
+def _example(model: Servable) -> object | None:
+    inputs = example_inputs(model)
+    if inputs is None:
+        return None
+    return {"inputs": {name: write_value(name, record) for name, record in inputs.items()}}
+
+
+_PREDICT_BODIES = JsonBodies(
+    object_of([], signature_name=STRING, instances=array_of({}), inputs={})
+    | {"oneOf": [{"required": ["instances"]}, {"required": ["inputs"]}]},
+    object_of([], predictions={}, outputs={}),
+    _example,
+)
+_no_examples = unimplemented(*service.NO_EXAMPLES)
+_no_labels = unimplemented(*service.NO_LABELS)
+
+ROUTES = [
+    Route("POST", "/v1/models/{model}:predict", predict, "tensorflow_http", bodies=_PREDICT_BODIES),
+    Route("POST", "/v1/models/{model}:classify", _no_examples),
+    Route("POST", "/v1/models/{model}:regress", _no_examples),
+    Route("GET", "/v1/models/{model}", status),
+    Route("GET", "/v1/models/{model}/metadata", metadata),
+    Route("POST", "/v1/models/{model}/labels/{rest}", _no_labels),
+    Route("GET", "/v1/models/{model}/labels/{rest}", _no_labels),
+]
