@@ -13,7 +13,6 @@ with atheris.instrument_imports(include=["tensorwright"]):
     import tensorwright as tw
 
 from fuzz.targets import TARGETS, check
-from tensorwright._wire import varints
 from tests.support.wire import vectors
 
 FOLDER = Path("build/fuzz")
@@ -42,7 +41,6 @@ def main():
     for selector, target in enumerate(TARGETS):
         for index, seed in enumerate(seeds(*target)):
             (corpus / f"seed-{selector}-{index}").write_bytes(bytes([selector]) + seed)
-    varints._BREAK_EVEN = 0  # Long runs of integers go to the compiled loops from the start.
     atheris.Setup([*sys.argv, f"-artifact_prefix={FOLDER}/", "-max_len=2048", str(corpus)], check)
     atheris.Fuzz()
 

@@ -106,7 +106,7 @@ def test_nesting(format):
     for _ in range(1000):
         for number in (2, 1, 27):
             data = framing.delimited(framing.tag(number), data)
-    with pytest.raises(tw.DecodeError, match="nested deeper than protobuf's limit"):
+    with pytest.raises(tw.DecodeError, match="Not a valid"):
         tw.Tensor.from_bytes(data, format, limits=deepest)
 
 

@@ -5,30 +5,16 @@ import pytest
 
 import tensorwright as tw
 from fuzz import targets
-from tensorwright._wire import FORMATS, varints
+from tensorwright._wire import FORMATS
 from tensorwright._wire.schema import parse
-from tensorwright._wire.varint_kernels import VarintKernels
 from tests.support.wire import content, random_tensor, types_of, vectors
 
 SHAPES = [(), (1,), (5,), (0,), (2, 0, 3), (2, 3), (3, 1, 43)]
 
 
-@pytest.fixture(scope="module")
-def kernels():
-    return VarintKernels()
-
-
-@pytest.fixture(params=["runtime", "compiled"])
-def either_varints(request, monkeypatch, kernels):
-    accelerator = varints._Accelerator()
-    accelerator._kernels = kernels if request.param == "compiled" else None
-    monkeypatch.setattr(varints, "_accelerator", accelerator)
-    monkeypatch.setattr(varints, "_BREAK_EVEN", float("inf"))
-
-
 @pytest.mark.parametrize("encoding", [None, "raw", "typed"])
 @pytest.mark.parametrize("format", FORMATS)
-def test_every_type_survives_bit_for_bit(format, encoding, either_varints):
+def test_every_type_survives_bit_for_bit(format, encoding):
     rng = np.random.default_rng(0)
     for dtype in types_of(format):
         for shape in SHAPES:
@@ -44,7 +30,7 @@ def test_every_type_survives_bit_for_bit(format, encoding, either_varints):
 
 @pytest.mark.parametrize("encoding", ["raw", "typed"])
 @pytest.mark.parametrize("dtype", [tw.Float32, tw.Int16, tw.Int64, tw.Boolean, tw.Int4, tw.String])
-def test_strides_do_not_matter(dtype, encoding, either_varints):
+def test_strides_do_not_matter(dtype, encoding):
     array = random_tensor(np.random.default_rng(1), dtype, (8, 12))._array
     views = [array.T, array[::-1, ::2], array[:, 3], np.broadcast_to(array[0, :1], (40,))]
     for view in views:
@@ -65,7 +51,7 @@ def test_damaged_messages_decode_as_the_runtime_reads_them_or_raise_decode_error
         targets.check_tensor(data + data, format)
 
 
-def test_varints_of_every_length_match_the_runtime(either_varints):
+def test_varints_of_every_length_match_the_runtime():
     edges = [2**bit + step for bit in range(64) for step in (-1, 0, 1)] + [2**64 - 1]
     rng = np.random.default_rng(3)
     for size in (32, 33, 41, len(edges)):
@@ -82,7 +68,7 @@ def test_varints_of_every_length_match_the_runtime(either_varints):
 @pytest.mark.parametrize(
     "odd", [b"\x83\x80\x00", b"\xff" * 9 + b"\x00", b"\xff" * 9 + b"\x7f", b"\x80" * 10 + b"\x01"]
 )
-def test_unusual_varints_are_the_runtimes_to_judge(odd, position, either_varints):
+def test_unusual_varints_are_the_runtimes_to_judge(odd, position):
     run = b"\x81\x01" * position + odd + b"\x01" * (40 - position)
     data = b"\x08\x29\x10\x0d\x5a" + bytes([len(run)]) + run
     try:
@@ -92,20 +78,3 @@ def test_unusual_varints_are_the_runtimes_to_judge(odd, position, either_varints
             tw.Tensor.from_bytes(data, "onnx")
     else:
         assert tw.Tensor.from_bytes(data, "onnx").tolist() == expected
-
-
-def test_loops_are_compiled_once_they_would_have_paid_off():
-    accelerator = varints._Accelerator()
-    assert accelerator.kernels_for(varints._BREAK_EVEN - 100) is None
-    assert accelerator.kernels_for(100) is accelerator.kernels_for(100) is not None
-
-
-def test_the_runtime_carries_on_where_generated_code_is_forbidden(monkeypatch):
-    def forbid():
-        raise OSError("cannot allocate executable memory")
-
-    monkeypatch.setattr("llvmlite.binding.check_jit_execution", forbid)
-    monkeypatch.setattr(varints, "_accelerator", varints._Accelerator())
-    monkeypatch.setattr(varints, "_BREAK_EVEN", 0)
-    tensor = tw.tensor(np.arange(-500, 500))
-    assert tw.Tensor.from_bytes(tensor.to_bytes(encoding="typed")) == tensor

@@ -7,6 +7,8 @@ from tensorwright._wire import FORMATS
 from tensorwright._wire.schema import parse
 from tests.support.wire import content, stated_content, vectors
 
+MALFORMED = r"Not a valid tensorflow\.TensorProto message \(.+\)"
+
 
 def from_bytes(data, format):
     return tw.Tensor.from_bytes(data, format)
@@ -50,17 +52,17 @@ def test_writes_the_bytes_that_the_real_library_wrote(format):
 @pytest.mark.parametrize(
     ("case", "cause"),
     [
-        ("float32/truncated", "cut short: field 5 needs 36 bytes"),
+        ("float32/truncated", MALFORMED),
         ("float32/too-many-values", r"\[3, 3\] needs 9 values; float_val has 10"),
         ("float32/raw-partial-element", "tensor_content ends in the middle of a value"),
-        ("float32/packed-partial-float", "float_val ends in the middle of a value"),
+        ("float32/packed-partial-float", f"float_val ends in the middle of a value|{MALFORMED}"),
         ("float32/negative-dim", "negative size"),
         ("float32/dims-overflow", "max_bytes"),
         ("int64/unterminated-varint", "cut short"),
-        ("int64/eleven-byte-varint", "longer than ten bytes"),
-        ("float32/wire-type-7", "wire type 7"),
-        ("float32/field-number-0", "0 is not a field number"),
-        ("float32/unclosed-group", "group"),
+        ("int64/eleven-byte-varint", f"longer than ten bytes|{MALFORMED}"),
+        ("float32/wire-type-7", MALFORMED),
+        ("float32/field-number-0", MALFORMED),
+        ("float32/unclosed-group", MALFORMED),
         ("message/dtype-unset", "no data type"),
         ("message/dtype-unknown", "type number 97"),
         ("int8/value-out-of-range", "200, which is out of range for int8"),

@@ -15,8 +15,7 @@ from tensorwright._tensor.merging import merge_by_name, supply
 from tensorwright._tensor.tensor import Tensor
 from tensorwright._wire import DecodeLimits
 from tensorwright._wire.decoder import frozen
-from tensorwright._wire.schema import parse
-from tensorwright._wire.signatures import (
+from tensorwright._wire.model_signature import (
     FieldRecord,
     SignatureFormat,
     SignatureRecord,
@@ -25,6 +24,7 @@ from tensorwright._wire.signatures import (
     signature_class,
     signature_format,
 )
+from tensorwright._wire.schema import parse
 
 Inputs: TypeAlias = Mapping[str, Any] | tuple[Any, ...]
 

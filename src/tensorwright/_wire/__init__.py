@@ -1,4 +1,12 @@
-"""Protobuf messages to plain records and back, one file a format."""
+"""Protobuf messages to plain records and back.
+
+A record is `(dtype, array)`. Each format's file describes its message as a `Format`; the encoder,
+the decoder and the limits on size are shared.
+
+>>> data = encode((tw.Int8, np.array([1, 2], np.int8)), FORMATS["onnx"])
+>>> Decoder(FORMATS["onnx"]).from_bytes(data)
+(Int8, array([1, 2], dtype=int8))
+"""
 
 from tensorwright._wire.decoder import Decoder
 from tensorwright._wire.encoder import encode, encode_into

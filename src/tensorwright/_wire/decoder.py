@@ -31,7 +31,7 @@ class _Header(NamedTuple):
     codecs: list[NumberCodec]
     plain_size: int
     plain_starts: list[bytes]
-    """The ways a message can start that goes on with the array's own `plain_size` bytes."""
+    """The prefixes after which a message is just the array's memory, of `plain_size` bytes."""
 
 
 class Decoder:
@@ -143,7 +143,7 @@ class Decoder:
         return np.fromiter(maps, object, size).reshape(dims)
 
     def _shape(self, dims: Dims | None, count: int, itemsize: int) -> tuple[Dims, int]:
-        """Settle a shape for `count` values, and spend its size."""
+        """The shape and size of a tensor that lists `count` values. It counts towards the limit."""
         if dims is None:
             dims = () if count == 1 else (count,)
             self._limits._check_rank(len(dims))
@@ -153,7 +153,7 @@ class Decoder:
         if not size:
             if math.prod(filter(None, dims)) * itemsize >= 2**63:
                 raise DecodeError(f"The shape {list(dims)} is too large for an array.")
-            # The rows of an empty tensor cost nothing here, but each is a list to its user.
+            # Shape [10**9, 0] takes no memory here, but `tolist` would make a list for each row.
             self._spend_on_fill((math.prod(dims[: dims.index(0)]) - 1) * _POINTER_BYTES)
         self._spend(size * itemsize)
         return dims, size
@@ -193,7 +193,7 @@ def _read_header(format: Format, data: bytes) -> _Header | None:
         code, dims = format.read_header(parse(format.message_class, data), _ANY_RANK)
         dtype = format.type_of(code)
     except DecodeError:
-        return None  # A later field may yet put it right.
+        return None  # A later field may override this one, so parse the whole message.
     if dtype._bits is None:
         return None
     codecs = [number_codec(format, dtype, "raw"), number_codec(format, dtype, "typed")]

@@ -47,10 +47,12 @@ class DecodeLimits:
         return limits
 
     def _exceeded(self, name: str, finding: str) -> DecodeError:
-        return DecodeError(
-            f"{finding}, over the limit of {getattr(self, name):,}. "
-            f"If you trust the data, raise {name} (tw.DecodeLimits, or --limit in a command)."
-        )
+        limit = getattr(self, name)
+        if limit == _CEILINGS[name]:
+            fix = f"That is as high as {name} goes."
+        else:
+            fix = f"If you trust the data, raise {name} (tw.DecodeLimits, or --limit in a command)."
+        return DecodeError(f"{finding}, over the limit of {limit:,}. {fix}")
 
     def _check_bytes(self, size: int) -> None:
         if size > self.max_bytes:

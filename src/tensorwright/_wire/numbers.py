@@ -29,7 +29,9 @@ class NumberCodec:
         # Typed fields hold an integer's value, and the bit pattern of anything else.
         signed = dtype._kind == "int" and "uint" not in dtype.name and not self.shared_bits
         self._unit = np.dtype(f"{'i' if signed else 'u'}{min(self.element.itemsize, 8)}")
-        unit_bits = 1 if dtype is Boolean else 8 if self.shared_bits else width
+        unit_bits = 8 if self.shared_bits else width
+        if dtype is Boolean:
+            unit_bits = 1
         self._lowest = -(1 << unit_bits - 1) if signed else 0
         self._highest = self._lowest + (1 << unit_bits) - 1
 

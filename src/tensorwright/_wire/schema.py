@@ -10,7 +10,6 @@ from functools import cache
 from typing import Any, TypeAlias
 
 from tensorwright._base.errors import DecodeError
-from tensorwright._wire.diagnosis import diagnose
 
 Message: TypeAlias = Any
 """A protobuf message of any pool. Its fields exist only at run time."""
@@ -29,12 +28,15 @@ def message_class(file: str, name: str) -> Any:
 
 
 def parse(cls: Any, data: bytes) -> Message:
-    """Parse `data` as a message of class `cls`, or raise a `DecodeError` that says why not."""
+    """Parse `data` as a message of class `cls`, or raise a `DecodeError`."""
     try:
         return cls.FromString(data)
-    except _parse_errors():
-        cause = diagnose(cls.DESCRIPTOR, data)
-        raise DecodeError(f"Not a valid {cls.DESCRIPTOR.full_name} message: {cause}.") from None
+    except _parse_errors() as error:
+        name = cls.DESCRIPTOR.full_name
+        cause = str(error).removeprefix(f"Error parsing message with type '{name}': ")
+        raise DecodeError(
+            f"Not a valid {name} message ({cause}). It may be cut short, or in another format."
+        ) from None
 
 
 def message_name(message: object) -> str:
@@ -44,7 +46,7 @@ def message_name(message: object) -> str:
 
 
 def has_unknown_field(message: Message, number: int) -> bool:
-    """Whether the runtime set a field of this number aside, as it does with another format's."""
+    """Whether the message has a field of this number that its own type does not define."""
     from google.protobuf.unknown_fields import UnknownFieldSet
 
     unknown = UnknownFieldSet(message)
