@@ -43,7 +43,8 @@ def name_inputs(fields: Mapping[str, Field], inputs: object, noun: str = "input"
         str(field) for name, field in fields.items() if not (name in given or field.optional)
     ]
     if missing:
-        raise InputError(f"Missing {noun}{'s' * (len(missing) > 1)}: {'; '.join(missing)}.")
+        nouns = noun if len(missing) == 1 else f"{noun}s"
+        raise InputError(f"Missing {nouns}: {'; '.join(missing)}.")
     return given
 
 
@@ -84,7 +85,7 @@ def _check_shape(field: Field, shape: tuple[int, ...], sizes: _Sizes) -> None:
     if dims is None:
         return
     if len(dims) != len(shape):
-        hint = " Add an axis, as in [value] or value[None]." * (len(dims) == len(shape) + 1)
+        hint = _missing_axis_hint(field.shape, shape)
         raise ShapeError(
             f"Expected rank {len(dims)}, shape {field.shape}; got shape {Shape(shape)}.{hint}"
         )
@@ -98,6 +99,15 @@ def _check_shape(field: Field, shape: tuple[int, ...], sizes: _Sizes) -> None:
                 )
         elif dim is not None and dim != size:
             raise ShapeError(f"Expected shape {field.shape}, got {Shape(shape)}.")
+
+
+def _missing_axis_hint(expected: Shape, shape: tuple[int, ...]) -> str:
+    """Advice to add an axis, if that would make the shape fit."""
+    if expected.is_compatible_with((1, *shape)):
+        return " Add an axis, as in [value] or value[None]."
+    if expected.is_compatible_with((*shape, 1)):
+        return " Add a last axis, as in np.expand_dims(value, -1)."
+    return ""
 
 
 def _check_nested(field: Field, value: object) -> Tensor[Any]:

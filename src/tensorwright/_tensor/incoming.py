@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorwright._base.errors import DTypeError, InputError, ShapeError
+from tensorwright._base.errors import DTypeError, Error, InputError, ShapeError
 from tensorwright.dtypes import Boolean, Complex64, DataType, Float32, Int64, String
 from tensorwright.dtypes._lookup import from_numpy
 
@@ -113,7 +113,8 @@ def convert_array(array: Array, source: type[DataType], target: type[DataType]) 
     fix = ""
     if source._bits and target._bits:
         module = "np" if target.numpy.type.__module__ == "numpy" else "ml_dtypes"
-        fix = f" If that is what you mean, write array.astype({module}.{target.numpy.name})."
+        cast = f"np.asarray(value).astype({module}.{target.numpy.name})"
+        fix = f" If that is what you mean, write {cast}."
     raise DTypeError(f"Expected {target}, got an array of {source}.{fix}")
 
 
@@ -141,10 +142,8 @@ def _convert_values(data: object, dtype: type[DataType] | None) -> tuple[type[Da
         dtype = next((t for kind, t in _DEFAULT_TYPES.items() if kind in kinds), Float32)
     if refused := kinds - _ACCEPTED_KINDS.get(dtype._kind, set()):
         value = next(value for value in values if _kind_of(type(value)) in refused)
-        raise DTypeError(
-            f"Expected {dtype}, got the {type(value).__name__} {value!r:.60}. "
-            f"If that is what you mean, write tw.{dtype!r}.cast(value)."
-        )
+        found = f"the {type(value).__name__} {value!r:.60}"
+        raise DTypeError(f"Expected {dtype}, got {found}.{_cast_hint(value, dtype)}")
     if dtype is String:
         array = objects if classes <= {bytes} else object_array(encode_strings(values))
     elif dtype._kind in ("float", "complex"):
@@ -154,6 +153,15 @@ def _convert_values(data: object, dtype: type[DataType] | None) -> tuple[type[Da
             _check_range(min(values), max(values), dtype)
         array = np.array(values, dtype.numpy)
     return dtype, array.reshape(objects.shape)
+
+
+def _cast_hint(value: object, dtype: type[DataType]) -> str:
+    """The cast that would be accepted, with its result, since a cast can lose much."""
+    try:
+        result = dtype.cast(value)
+    except Error:
+        return ""
+    return f" If you mean {_plain(result)!r:.60}, write tw.{dtype!r}.cast(value)."
 
 
 def _plain(value: Any) -> Any:

@@ -49,11 +49,15 @@ _STRUCT_CODES: dict[type[DataType], str] = {
 _EXACT_INTEGERS = 2**24
 
 
-class _Bare(float):
+class _Unquoted(float):
     """NaN or an infinity without quotes, as Python and TensorFlow Serving write them."""
 
 
-_ACCEPTED: dict[str, set[type]] = {"bool": {bool}, "int": {int}, "float": {int, float, _Bare}}
+_ACCEPTED: dict[str, set[type]] = {
+    "bool": {bool},
+    "int": {int},
+    "float": {int, float, _Unquoted},
+}
 
 
 def parse_json(text: str | bytes) -> Any:
@@ -65,7 +69,7 @@ def parse_json(text: str | bytes) -> Any:
     try:
         return json.loads(
             text.removeprefix("\ufeff") if isinstance(text, str) else text,
-            parse_constant=_Bare,
+            parse_constant=_Unquoted,
             object_pairs_hook=_unique,
         )
     except RecursionError:
@@ -93,6 +97,8 @@ class JsonReader:
             content = self._content(value, field, depth)
             return Variant, object_array([content]).reshape(())
         dims, values, classes = self._flatten(value, pairs=bool(dtype and dtype.is_complex))
+        if type(None) in classes:
+            raise _null_error(dtype, classes)
         dtype = dtype or _implied_type(values, classes)
         self._spend(len(values) * (dtype.real.byte_size or _ELEMENT_BYTES))
         if dtype is Map:
@@ -122,8 +128,6 @@ class JsonReader:
             dims.append(len(values[0]))
             self._limits._check_rank(len(dims) - (pairs and dims[-1] == 2))
             values = list(itertools.chain.from_iterable(values))
-        if type(None) in classes:
-            raise DTypeError('A tensor has no null values. Write NaN as "NaN".')
         return dims, values, classes
 
     def _maps(self, values: list[Any], fields: Iterable[Field], depth: int) -> Array:
@@ -204,6 +208,23 @@ def _implied_type(values: list[Any], classes: set[type]) -> type[DataType]:
     return Boolean if classes == {bool} else Float32
 
 
+def _null_error(dtype: type[DataType] | None, classes: set[type]) -> DTypeError:
+    """The refusal of a null, with what can stand for a missing value of this type."""
+    is_text = dtype is String if dtype else str in classes
+    has_nan = _has_nan(dtype.real) if dtype else classes <= {type(None), int, float, _Unquoted}
+    if has_nan:
+        fix = 'Write NaN as "NaN".'
+    elif is_text:
+        fix = 'Write an empty string as "".'
+    else:
+        fix = "Give each element a value."
+    return DTypeError(f"A tensor has no null values. {fix}")
+
+
+def _has_nan(dtype: type[DataType]) -> bool:
+    return dtype._kind == "float" and bool(np.isnan(dtype.cast(math.nan)))
+
+
 def _is_base64(value: Any) -> bool:
     return isinstance(value, dict) and len(value) == 1 and isinstance(value.get("b64"), str)
 
@@ -223,7 +244,7 @@ def _string(value: Any) -> str | bytes:
 
 def _numbers(values: list[Any], classes: set[type], dtype: type[DataType]) -> Array:
     if str in classes and dtype._kind == "float":
-        values = [_Bare(v) if type(v) is str and v in _SPECIAL else v for v in values]
+        values = [_Unquoted(v) if type(v) is str and v in _SPECIAL else v for v in values]
         classes = set(map(type, values))
     accepted = _ACCEPTED[dtype._kind]
     if not classes <= accepted:

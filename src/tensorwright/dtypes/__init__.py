@@ -1,4 +1,11 @@
-"""Data types and their families."""
+"""Data types and their families.
+
+A data type is a class, so that one object is both a type parameter and a run-time value. A family
+is a base class of its members.
+
+>>> Int8.max, issubclass(Int8, IntOrUInt), issubclass(Int8, DecimalDataType)
+(np.int8(127), True, False)
+"""
 
 from tensorwright.dtypes._base import DataType
 from tensorwright.dtypes._families import (

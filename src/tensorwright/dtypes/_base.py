@@ -67,9 +67,12 @@ class DataType(metaclass=_DataTypeClass):
     _bits: ClassVar[int | None] = None
 
     def __init__(self) -> None:
+        cls = type(self)
+        if "name" not in vars(cls):
+            raise DTypeError(f"{cls!r} is a family of data types, not a constructor.")
+        cast = "" if cls._kind == "object" else f"{cls!r}.cast(value) or "
         raise DTypeError(
-            f"{type(self)!r} is a data type, not a constructor. "
-            f"Write {type(self)!r}.cast(value) or tw.tensor(data, {type(self)!r})."
+            f"{cls!r} is a data type, not a constructor. Write {cast}tw.tensor(data, {cls!r})."
         )
 
     @_member

@@ -35,7 +35,7 @@ def dtype(spec: object) -> type[DataType]:
     (UInt64, Float32)
     """
     if isinstance(spec, str):
-        if f"{spec}64" in BY_NAME:  # NumPy and TensorFlow disagree on these.
+        if f"{spec}64" in BY_NAME:  # "float" is 64 bits in NumPy, and 32 in TensorFlow.
             raise DTypeError(f"{spec!r} does not say its width; add the number of bits.")
         if spec not in BY_NAME:
             raise DTypeError(f"There is no data type called {spec!r}.{suggestion(spec, BY_NAME)}")
@@ -77,4 +77,6 @@ def stored_type(dtype: type[DataType]) -> type[DataType]:
         return dtype.real
     if dtype.is_quantized:
         return from_numpy(dtype.numpy)
-    return Int64 if dtype is Resource else UInt8 if dtype._bits else dtype
+    if dtype is Resource:
+        return Int64
+    return UInt8 if dtype._bits else dtype

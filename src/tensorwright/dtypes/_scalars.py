@@ -29,7 +29,8 @@ def cast_scalar(value: object, kind: str, target: np.dtype[Any], name: str) -> A
         whole = int(real) if isinstance(real, int) or math.isfinite(real) else 0
         return np.array(whole % 2**64, np.uint64).astype(target)[()]
     if isinstance(number, int) and not -(2**63) <= number < 2**64:
-        real = number = float(number) if abs(number) < 2**1023 else math.inf * (number > 0 or -1)
+        infinity = math.inf if number > 0 else -math.inf
+        real = number = float(number) if abs(number) < 2**1023 else infinity
     with np.errstate(all="ignore"):
         return np.array(number if kind == "complex" else real).astype(target)[()]
 
