@@ -132,12 +132,12 @@ def memory(folder):
 def pace(source, target, chunk_rows, **where):
     """The seconds until a job's first chunk is written, and for each chunk after it."""
     import tensorwright as tw
-    from tensorwright.batch._job import Job, run_job
-    from tensorwright.batch._options import Scoring
+    from tensorwright.batch._job import BatchJob, run_job
+    from tensorwright.batch._options import ScoringOptions
 
     times = []
     options = {"overwrite": True, "chunk_rows": chunk_rows, "threads": 1, **where}
-    job = Job(tw.load(DIGITS), [str(source)], target, Scoring(keep=["id"]), **options)
+    job = BatchJob(tw.load(DIGITS), [str(source)], target, ScoringOptions(keep=["id"]), **options)
     run_job(job, lambda progress: times.append(time.perf_counter()))
     return times[1] - times[0], (times[-1] - times[1]) / (len(times) - 2)
 

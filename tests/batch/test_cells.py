@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 
 import tensorwright as tw
 from tensorwright.batch._cells import to_values
-from tensorwright.batch._chunk import Notation
+from tensorwright.batch._chunk import NumberFormat
 
 BAD = "bad"
 NAN = "NaN"
 
 
-def read(cells, dtype, notation=None, kind=None):
-    values, faults = to_values(pa.array(cells, kind), dtype, notation or Notation())
+def read(cells, dtype, number_format=None, kind=None):
+    values, faults = to_values(pa.array(cells, kind), dtype, number_format or NumberFormat())
     assert values.dtype == dtype.numpy
     return [BAD if at in faults else NAN if v != v else v for at, v in enumerate(values.tolist())]
 
@@ -49,9 +49,9 @@ def test_text_reads_the_same_alone_and_among_others(dtype, expected):
 
 def test_thousands_are_grouped_only_where_the_decimal_mark_is_certain():
     cells = ["1,5", "1.234,5", "1.234", "1.5", "12.34,5"]
-    assert read(cells, tw.Float64, Notation(",", True)) == [1.5, 1234.5, 1234, BAD, BAD]
-    assert read(cells, tw.Float64, Notation(",", False)) == [1.5, BAD, BAD, BAD, BAD]
-    assert read(["1,234,567", "1,23"], tw.Int64, Notation(".", True)) == [1234567, BAD]
+    assert read(cells, tw.Float64, NumberFormat(",", True)) == [1.5, 1234.5, 1234, BAD, BAD]
+    assert read(cells, tw.Float64, NumberFormat(",", False)) == [1.5, BAD, BAD, BAD, BAD]
+    assert read(["1,234,567", "1,23"], tw.Int64, NumberFormat(".", True)) == [1234567, BAD]
 
 
 def test_typed_columns():

@@ -13,9 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tensorwright.batch._writing import thrift
 from tensorwright.batch._writing.json_lines import to_json
-from tensorwright.batch._writing.parquet import ParquetEncoder
 from tests.support.batch import batch, identity, json_lines, score, write
 from tests.support.pipelines import iris_classifier
 
@@ -121,11 +119,6 @@ def test_a_pipeline_with_string_and_numeric_columns():
     assert (finished.status, "singly" in finished.out) == (0, False), finished
     scores = [float(row["output_probability_1"]) for row in csv_rows("out.csv")]
     np.testing.assert_allclose(scores, fitted.predict_proba(data)[:, 1], atol=1e-5)
-
-
-def test_a_parquet_footer_survives_being_rewritten():
-    footer = ParquetEncoder(pa.table(KEPT).schema).encode(pa.table(KEPT)).note
-    assert thrift.encode(thrift.decode(footer)) == footer
 
 
 def test_each_row_group_can_be_found_by_itself():

@@ -14,7 +14,7 @@ import pytest
 
 import tensorwright as tw
 from tensorwright.batch._checkpoint import Checkpoint
-from tensorwright.batch._job import Job, run_job
+from tensorwright.batch._job import BatchJob, run_job
 from tests.support.batch import LOOKUP, batch, identity, json_lines, save_model, write
 from tests.support.cli import tensorwright
 
@@ -48,7 +48,7 @@ def interrupt(after, output="out.parquet"):
         if next(reports) == after:
             raise KeyboardInterrupt
 
-    job = Job(
+    job = BatchJob(
         tw.load(save_model(LOOKUP)), ["in"], Path(output), errors=Path("bad.csv"), chunk_rows=6
     )
     with pytest.raises(KeyboardInterrupt):
@@ -104,9 +104,11 @@ def test_errors_may_be_added_after_a_bad_row():
     [
         ("checkpoint.json", "{", "damaged"),
         ("checkpoint.json", "[]", "damaged"),
-        ("checkpoint.json", '{"version": 2}', "version 2"),
-        ("output", "PAR1", "damaged"),
+        ("checkpoint.json", '{"version": 3}', "version 3"),
+        ("output.journal", "short", "damaged"),
+        ("output.journal", "long" * 10_000, "damaged"),
     ],
+    ids=lambda value: value[:15],
 )
 def test_an_unreadable_checkpoint(name, content, message):
     write_rows("parquet")
@@ -126,7 +128,7 @@ def test_two_jobs_cannot_write_one_output():
 
 @pytest.mark.parametrize(("path", "message"), [("in.csv", "input changed"), ("out.csv", "exists")])
 def test_what_changes_during_a_job_is_noticed(path, message):
-    job = Job(
+    job = BatchJob(
         tw.load(save_model(identity("int8[n]"))), [write("in.csv", "x\n1\n")], Path("out.csv")
     )
     with pytest.raises(tw.InputError, match=message):

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import onnxruntime  # noqa: F401
 
-from tensorwright.batch import _job
+from tensorwright.batch import _recorder
 from tests.support.cli import tensorwright
 
 KILLED = -signal.SIGKILL
@@ -141,7 +141,7 @@ def on_a_full_disk(suffix):
 
 
 if __name__ == "__main__":
-    _job.SAVE_SECONDS = 0
+    _recorder.SAVE_SECONDS = 0
     ways = {
         "random": at_random_times,
         "stepwise": stepwise,

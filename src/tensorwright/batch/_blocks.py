@@ -16,12 +16,12 @@ from tensorwright._tensor import Field
 from tensorwright._tensor.checking import check_inputs
 from tensorwright._tensor.incoming import Array
 from tensorwright.batch._arrow_types import is_list, is_text
-from tensorwright.batch._cells import Faults, to_values
-from tensorwright.batch._chunk import Chunk, Notation
+from tensorwright.batch._cells import CellErrors, to_values
+from tensorwright.batch._chunk import Chunk, NumberFormat
 from tensorwright.batch._lists import parse_lists
 from tensorwright.dtypes import String
 
-RowFaults: TypeAlias = dict[int, tuple[str | None, Error]]
+RowErrors: TypeAlias = dict[int, tuple[str | None, Error]]
 """The column and the error of each bad row, by its position in the chunk."""
 
 
@@ -34,7 +34,7 @@ class _Ragged:
     shapes: Array
     """A row of sizes for each row."""
     starts: Array | None = None
-    """Where each row's values start, unless each row is simply the next."""
+    """Where each row's values start. `None` if all rows have one size and are in order."""
 
     def take(self, rows: Array, field: Field) -> Array:
         """These rows, which have one shape, in the shape of `field` if they can fill it."""
@@ -50,24 +50,26 @@ class _Ragged:
 
 def make_blocks(
     chunk: Chunk, columns: Mapping[str, Sequence[str]], fields: Mapping[str, Field]
-) -> tuple[list[tuple[Array, Arrays]], RowFaults]:
+) -> tuple[list[tuple[Array, Arrays]], RowErrors]:
     """The checked blocks, each with the positions of its rows, and the rows that are in none."""
-    faults: RowFaults = {}
+    faults: RowErrors = {}
     inputs = {name: _gather(chunk, columns[name], fields[name], faults) for name in columns}
     good = np.ones(len(chunk.numbers), bool)
     good[list(faults)] = False
     blocks = []
-    for rows in _alike(np.flatnonzero(good), [ragged.shapes for ragged in inputs.values()]):
+    for rows in _group_by_shape(
+        np.flatnonzero(good), [ragged.shapes for ragged in inputs.values()]
+    ):
         block = {name: ragged.take(rows, fields[name]) for name, ragged in inputs.items()}
-        if misfit := _misfit(block, fields):
-            faults |= dict.fromkeys(rows.tolist(), (inputs[misfit[0]].column, misfit[1]))
+        if wrong := _first_shape_error(block, fields):
+            faults |= dict.fromkeys(rows.tolist(), (inputs[wrong[0]].column, wrong[1]))
         else:
             blocks.append((rows, block))
     return blocks, faults
 
 
 def _fitted(shape: tuple[int, ...], wanted: Shape) -> tuple[int, ...]:
-    """A value or a flat list fills any shape that its length settles."""
+    """The `wanted` shape, if a value or a flat list of `shape` fills it in only one way."""
     if wanted.dims is None or len(shape) > 1:
         return shape
     size, known = math.prod(shape), math.prod(d for d in wanted.dims if isinstance(d, int))
@@ -77,7 +79,7 @@ def _fitted(shape: tuple[int, ...], wanted: Shape) -> tuple[int, ...]:
     return fitted if math.prod(fitted) == size and (open_dims < 2 or size == 1) else shape
 
 
-def _alike(rows: Array, shapes: list[Array]) -> list[Array]:
+def _group_by_shape(rows: Array, shapes: list[Array]) -> list[Array]:
     """The rows in groups whose inputs all have the same shapes."""
     varying = [sizes for sizes in shapes if sizes.strides[0] and (sizes != sizes[:1]).any()]
     if not (varying and len(rows)):
@@ -88,8 +90,8 @@ def _alike(rows: Array, shapes: list[Array]) -> list[Array]:
     return np.split(rows[order], changes + 1)
 
 
-def _misfit(block: Arrays, fields: Mapping[str, Field]) -> tuple[str, Error] | None:
-    """The first input whose shape is wrong, alone or beside those before it."""
+def _first_shape_error(block: Arrays, fields: Mapping[str, Field]) -> tuple[str, Error] | None:
+    """The first input whose shape is wrong, by itself or given the inputs before it."""
 
     def error_in(names: list[str]) -> Error | None:
         try:
@@ -110,13 +112,13 @@ def _misfit(block: Arrays, fields: Mapping[str, Field]) -> tuple[str, Error] | N
     return None
 
 
-def _gather(chunk: Chunk, names: Sequence[str], field: Field, faults: RowFaults) -> _Ragged:
+def _gather(chunk: Chunk, names: Sequence[str], field: Field, faults: RowErrors) -> _Ragged:
     rows = len(chunk.numbers)
     cell = field if len(names) == 1 else Field(field.name, field.dtype, ())
     parts = []
     for name in names:
         try:
-            ragged, errors = _read(name, chunk.inputs[name], cell, chunk.notation)
+            ragged, errors = _read(name, chunk.inputs[name], cell, chunk.number_format)
         except DTypeError as error:
             raise with_context(f"Column {name!r} cannot feed input {field.name!r}", error) from None
         if len(names) > 1 and ragged.shapes.size:
@@ -154,22 +156,24 @@ def _starts(ragged: _Ragged) -> Array:
     return np.arange(len(ragged.shapes)) * math.prod(ragged.shapes[0].tolist())
 
 
-def _read(name: str, cells: pa.Array, field: Field, notation: Notation) -> tuple[_Ragged, Faults]:
+def _read(
+    name: str, cells: pa.Array, field: Field, number_format: NumberFormat
+) -> tuple[_Ragged, CellErrors]:
     """One column as tensors of the field's type."""
-    faults: Faults = {}
+    faults: CellErrors = {}
     if isinstance(cells, pa.FixedShapeTensorArray):
         cells = _nested_tensors(cells)
     elif isinstance(cells, pa.ExtensionArray):
         cells = cells.storage
     if is_text(cells.type) and _holds_lists(cells, field):
-        (cells, faults), notation = parse_lists(cells), Notation()
+        (cells, faults), number_format = parse_lists(cells), NumberFormat()
     if pa.types.is_null(cells.type) and field.shape.size != 1:
         cells = pa.nulls(len(cells), pa.list_(pa.null()))
     if not is_list(cells.type):
-        values, errors = to_values(cells, field.dtype, notation)
+        values, errors = to_values(cells, field.dtype, number_format)
         return _Ragged(name, values, _same_shape(len(cells))), errors | faults
     leaves, shapes, starts, uneven = _flatten(cells)
-    values, errors = to_values(leaves, field.dtype, notation)
+    values, errors = to_values(leaves, field.dtype, number_format)
     ragged = _Ragged(name, values, shapes, starts)
     if errors:
         owners = np.searchsorted(_starts(ragged), list(errors), "right") - 1
@@ -199,7 +203,7 @@ def _nested_tensors(cells: pa.Array) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(leaves, outermost, mask=cells.is_null())
 
 
-def _flatten(cells: pa.Array) -> tuple[pa.Array, Array, Array | None, Faults]:
+def _flatten(cells: pa.Array) -> tuple[pa.Array, Array, Array | None, CellErrors]:
     """The values of nested lists, each row's shape and start, and the rows that have no shape."""
     rows = len(cells)
     counts, sizes, uneven = np.ones(rows, np.int64), list[Array](), set[int]()
@@ -221,11 +225,11 @@ def _flatten(cells: pa.Array) -> tuple[pa.Array, Array, Array | None, Faults]:
     return cells, np.stack(sizes, axis=1), starts, dict.fromkeys(uneven, error)
 
 
-def _fill_absent(ragged: _Ragged, cells: pa.Array, field: Field) -> tuple[_Ragged, Faults]:
+def _fill_absent(ragged: _Ragged, cells: pa.Array, field: Field) -> tuple[_Ragged, CellErrors]:
     """Give each null in place of a list the values of as many nulls, if their number is fixed."""
     absent = np.flatnonzero(cells.is_null().to_numpy(zero_copy_only=False))
     size, depth = field.shape.size, ragged.shapes.shape[1]
-    filler, errors = to_values(pa.nulls(size or 1), field.dtype, Notation())
+    filler, errors = to_values(pa.nulls(size or 1), field.dtype, NumberFormat())
     if errors or size is None or depth not in (1, field.shape.rank):
         error = InputError(f"Expected a list of shape {field.shape}, got an empty cell.")
         return ragged, dict.fromkeys(absent.tolist(), error)

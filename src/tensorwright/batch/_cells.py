@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 from tensorwright._base.errors import DTypeError, Error, InputError
 from tensorwright._tensor.incoming import Array, convert
 from tensorwright.batch._arrow_types import is_binary, is_text
-from tensorwright.batch._chunk import Notation
+from tensorwright.batch._chunk import NumberFormat
 from tensorwright.dtypes import DataType, String
 
-Faults: TypeAlias = dict[int, Error]
+CellErrors: TypeAlias = dict[int, Error]
 """Errors by position. The value at such a position is a stand-in."""
 
 _MISSING = pa.array(["", "na", "n/a", "#n/a", "null", "\\n"])
@@ -34,15 +34,17 @@ def exact_limit(dtype: type[DataType]) -> float:
     return 256.0 if dtype.name == "bfloat16" else 0.0
 
 
-def to_values(cells: pa.Array, dtype: type[DataType], notation: Notation) -> tuple[Array, Faults]:
+def to_values(
+    cells: pa.Array, dtype: type[DataType], number_format: NumberFormat
+) -> tuple[Array, CellErrors]:
     """A vector of `dtype` for a column of single values, and the cells that are bad."""
     kind = cells.type
     if pa.types.is_dictionary(kind):
-        return to_values(cells.dictionary_decode(), dtype, notation)
+        return to_values(cells.dictionary_decode(), dtype, number_format)
     if pa.types.is_decimal(kind) and dtype is not String:
-        return to_values(cells.cast(pa.string()), dtype, Notation())
+        return to_values(cells.cast(pa.string()), dtype, NumberFormat())
     if pa.types.is_null(kind) or is_text(kind):
-        return _from_text(cells.cast(pa.large_string()), dtype, notation)
+        return _from_text(cells.cast(pa.large_string()), dtype, number_format)
     if dtype is String and is_binary(kind):
         return _strings(cells), {}
     if dtype._kind == "float" and (pa.types.is_floating(kind) or pa.types.is_integer(kind)):
@@ -60,24 +62,28 @@ def to_values(cells: pa.Array, dtype: type[DataType], notation: Notation) -> tup
     raise DTypeError(f"Expected {dtype}, got a column of {kind}. Cast it first.{why}")
 
 
-def _from_text(text: pa.Array, dtype: type[DataType], notation: Notation) -> tuple[Array, Faults]:
+def _from_text(
+    text: pa.Array, dtype: type[DataType], number_format: NumberFormat
+) -> tuple[Array, CellErrors]:
     if dtype is String:
         return _strings(text), {}
-    if (plain := _parse_plain(text, dtype, notation)) is not None:
+    if (plain := _parse_plain(text, dtype, number_format)) is not None:
         return plain, {}
     tidy = pc.utf8_lower(pc.utf8_trim_whitespace(text.fill_null("")))
     if dtype._kind == "bool":
-        values, faults = _mask(pc.is_in(tidy, _TRUE)), Faults()
+        values, faults = _mask(pc.is_in(tidy, _TRUE)), CellErrors()
         valid = values | _mask(pc.is_in(tidy, _FALSE))
     else:
         parse = _parse_floats if dtype._kind == "float" else _parse_integers
-        values, valid, faults = parse(_with_point(tidy, notation), dtype)
+        values, valid, faults = parse(_with_point(tidy, number_format), dtype)
     for position in np.flatnonzero(~valid).tolist():
-        faults[position] = _unreadable(text[position].as_py(), dtype)
+        faults[position] = _unreadable(text[position].as_py(), dtype, number_format)
     return values, faults
 
 
-def _parse_plain(text: pa.Array, dtype: type[DataType], notation: Notation) -> Array | None:
+def _parse_plain(
+    text: pa.Array, dtype: type[DataType], number_format: NumberFormat
+) -> Array | None:
     """The numbers, if every cell is spelt as Arrow spells them and is plainly in range."""
     try:
         if dtype._kind == "int" and not text.null_count:
@@ -85,7 +91,7 @@ def _parse_plain(text: pa.Array, dtype: type[DataType], notation: Notation) -> A
             if pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))).as_py():
                 values, faults = _integers(text.cast(pa.int64()).to_numpy(), dtype)
                 return None if faults else values
-        elif dtype._kind == "float" and notation.decimal == ".":
+        elif dtype._kind == "float" and number_format.decimal == ".":
             numbers: Array = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
             if not (np.abs(numbers) >= exact_limit(dtype)).any():
                 return numbers.astype(dtype.numpy)
@@ -94,20 +100,21 @@ def _parse_plain(text: pa.Array, dtype: type[DataType], notation: Notation) -> A
     return None
 
 
-def _with_point(text: pa.Array, notation: Notation) -> pa.Array:
+def _with_point(text: pa.Array, number_format: NumberFormat) -> pa.Array:
     """Numbers with a decimal point and no grouping. A misplaced mark leaves a cell unreadable."""
-    other = "," if notation.decimal == "." else "."
-    marks = rf"[ '\x{{a0}}\x{{202f}}\x{{2019}}{other * notation.certain}]"
-    grouped = rf"^[+-]?[1-9]\d{{0,2}}({marks}\d{{3}})+([{notation.decimal}]\d*)?$"
+    other = "," if number_format.decimal == "." else "."
+    thousands = other if number_format.certain else ""
+    marks = rf"[ '\x{{a0}}\x{{202f}}\x{{2019}}{thousands}]"
+    grouped = rf"^[+-]?[1-9]\d{{0,2}}({marks}\d{{3}})+([{number_format.decimal}]\d*)?$"
     text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
     if pc.any(is_grouped := pc.match_substring_regex(text, grouped)).as_py():
         text = pc.if_else(is_grouped, pc.replace_substring_regex(text, marks, ""), text)
-    if notation.decimal == ",":
+    if number_format.decimal == ",":
         text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
     return text
 
 
-def _parse_floats(text: pa.Array, dtype: type[DataType]) -> tuple[Array, Array, Faults]:
+def _parse_floats(text: pa.Array, dtype: type[DataType]) -> tuple[Array, Array, CellErrors]:
     readable = pc.match_substring_regex(text, _FLOAT)
     numbers = pc.if_else(readable, text, "nan").cast(pa.float64()).to_numpy()
     values, faults = _floats(numbers, dtype)
@@ -120,7 +127,7 @@ def _parse_floats(text: pa.Array, dtype: type[DataType]) -> tuple[Array, Array, 
     return values, _mask(readable) | _mask(pc.is_in(text, _MISSING)), faults
 
 
-def _parse_integers(text: pa.Array, dtype: type[DataType]) -> tuple[Array, Array, Faults]:
+def _parse_integers(text: pa.Array, dtype: type[DataType]) -> tuple[Array, Array, CellErrors]:
     text = pc.replace_substring_regex(text, r"^(?:\+|(-))?(\d+)(?:\.0*)?$", r"\1\2")
     short = pc.match_substring_regex(text, _SHORT_INTEGER)
     values, faults = _integers(pc.if_else(short, text, "0").cast(pa.int64()).to_numpy(), dtype)
@@ -132,7 +139,7 @@ def _parse_integers(text: pa.Array, dtype: type[DataType]) -> tuple[Array, Array
     return values, valid, faults | {int(long[at]): error for at, error in beyond.items()}
 
 
-def _floats(numbers: Array, dtype: type[DataType]) -> tuple[Array, Faults]:
+def _floats(numbers: Array, dtype: type[DataType]) -> tuple[Array, CellErrors]:
     if numbers.dtype == dtype.numpy:
         return numbers, {}
     with np.errstate(all="ignore"):
@@ -144,7 +151,7 @@ def _floats(numbers: Array, dtype: type[DataType]) -> tuple[Array, Faults]:
     return values, _refusals(positions, numbers[positions].tolist(), dtype)
 
 
-def _floats_from_integers(cells: pa.Array, dtype: type[DataType]) -> tuple[Array, Faults]:
+def _floats_from_integers(cells: pa.Array, dtype: type[DataType]) -> tuple[Array, CellErrors]:
     whole = _filled(cells, 0)
     numbers = whole.astype(np.float64)
     large = np.flatnonzero(np.abs(numbers) >= exact_limit(dtype))
@@ -154,7 +161,7 @@ def _floats_from_integers(cells: pa.Array, dtype: type[DataType]) -> tuple[Array
     return values, faults | _refusals(large, whole[large].tolist(), dtype)
 
 
-def _integers(numbers: Array, dtype: type[DataType]) -> tuple[Array, Faults]:
+def _integers(numbers: Array, dtype: type[DataType]) -> tuple[Array, CellErrors]:
     if numbers.dtype == dtype.numpy:
         return numbers, {}
     low, high = int(dtype.min), int(dtype.max)
@@ -164,8 +171,8 @@ def _integers(numbers: Array, dtype: type[DataType]) -> tuple[Array, Faults]:
     return (np.where(beyond, 0, numbers) if faults else numbers).astype(dtype.numpy), faults
 
 
-def _refusals(positions: Array, numbers: Sequence[float], dtype: type[DataType]) -> Faults:
-    """What the rule for incoming data says of these numbers: of all at once, or else of each."""
+def _refusals(positions: Array, numbers: Sequence[float], dtype: type[DataType]) -> CellErrors:
+    """The numbers that the rule for incoming data refuses, found by bisection."""
     try:
         convert(numbers, dtype)
     except Error as error:
@@ -191,14 +198,16 @@ def _mask(booleans: pa.Array) -> Array:
     return _filled(booleans, False)
 
 
-def _empty(cells: pa.Array, dtype: type[DataType]) -> Faults:
+def _empty(cells: pa.Array, dtype: type[DataType]) -> CellErrors:
     positions = np.flatnonzero(_mask(cells.is_null())).tolist() if cells.null_count else []
-    return dict.fromkeys(positions, _unreadable(None, dtype))
+    return dict.fromkeys(positions, _unreadable(None, dtype, NumberFormat()))
 
 
-def _unreadable(cell: str | None, dtype: type[DataType]) -> Error:
+def _unreadable(cell: str | None, dtype: type[DataType], number_format: NumberFormat) -> Error:
     if not (cell and cell.strip()):
         return InputError(f"Expected {dtype}, got an empty cell. Only floats and strings may be.")
     marked = dtype._kind == "float" and re.fullmatch(r"\s*[+-]?\d*[.,][\d.,]+\s*", cell)
-    fix = " If the decimal mark was misjudged, pass --decimal." if marked else ""
+    fix = ""
+    if marked and number_format.detected:
+        fix = " If the decimal mark was misjudged, pass --decimal."
     return DTypeError(f"Expected {dtype}, got {cell[:60]!r}.{fix}")

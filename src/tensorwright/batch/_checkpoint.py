@@ -1,29 +1,37 @@
 """The folder beside the output in which a job's work survives its process.
 
-Its drafts only grow. `checkpoint.json` says how much of each is good and where reading goes on,
-and is replaced only after those bytes are on disk. Resuming cuts off whatever came after.
+Its partial files only grow. `checkpoint.json` says how much of each is good and where reading goes
+on, and is replaced only after those bytes are on disk. Resuming cuts off whatever came after.
+
+For each target, `output` and `errors`, the folder may have:
+
+- `output`: the rows so far, if the format is text.
+- `output.journal`: the rows so far, if it is Parquet.
+- `output.parquet`: the Parquet file, which each run writes from its start.
+- `output.notes`: from version 1 only, the footers of the Parquet row groups that are in `output`.
 """
 
 import dataclasses
 import json
 import os
 import shutil
-import struct
-import sys
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
+
+import filelock
 
 from tensorwright._base.errors import DecodeError, InputError
 from tensorwright._base.files import atomic_write
 from tensorwright.batch._writing.encoder import Encoded
 
-VERSION = 1
+VERSION = 2
 _STATE, _LOCK = "checkpoint.json", "lock"
-_FILES = ("output", "output.notes", "errors", "errors.notes")
-_NOTE_HEADER = struct.Struct("<QI")  # The offset of the data, and the length of its note.
+_TARGETS = ("output", "errors")
+_GROWING = [target + suffix for target in _TARGETS for suffix in ("", ".journal", ".notes")]
+_FILES = [*_GROWING, *(f"{target}.parquet" for target in _TARGETS)]
 _RESTART = "Pass --restart to discard it and start again."
 
 
@@ -39,9 +47,10 @@ class Progress:
     bad: int = 0
     blank: int = 0
     finished: bool = False
-    """Whether the drafts are whole, and only have to be put in place."""
+    """Whether the partial files are whole, and only have to be put in place."""
     errors_format: str | None = None
     sizes: dict[str, int] = field(default_factory=dict)
+    """The good length of each partial file."""
 
 
 class Checkpoint:
@@ -50,15 +59,17 @@ class Checkpoint:
     def __init__(self, output: Path) -> None:
         self.folder = output.with_name(f"{output.name}.partial")
         self.folder.mkdir(exist_ok=True)
-        self._open = ExitStack()
         self._files: dict[str, BinaryIO] = {}
         self._identity: Mapping[str, Any] = {}
-        strangers = [path.name for path in self.folder.iterdir() if not _is_ours(path)]
-        if strangers:
-            raise InputError(f"{self.folder} is in the way, and holds {strangers[0]!r}. Move it.")
-        if not _lock(self._open.enter_context((self.folder / _LOCK).open("ab"))):
-            self._open.close()
-            raise InputError(f"Another job is writing {output}. Wait for it, or stop it.")
+        foreign = [path.name for path in self.folder.iterdir() if not _is_ours(path)]
+        if foreign:
+            raise InputError(f"{self.folder} is in the way, and holds {foreign[0]!r}. Move it.")
+        self._lock = filelock.FileLock(self.folder / _LOCK)
+        try:
+            self._lock.acquire(blocking=False)
+        except filelock.Timeout:
+            message = f"Another job is writing {output}. Wait for it, or stop it."
+            raise InputError(message) from None
 
     def load(self, identity: Mapping[str, Any], *, restart: bool) -> Progress:
         """The saved progress, if it is that of this model, input and options, or else raise."""
@@ -70,10 +81,10 @@ class Checkpoint:
             return Progress()
         try:
             saved = json.loads(path.read_bytes())
-            if saved["version"] != VERSION:
+            if saved["version"] not in (1, VERSION):
                 raise InputError(
                     f"{self.folder} has checkpoint version {saved['version']!r:.20}, and this "
-                    f"release reads version {VERSION}. Upgrade. Or: {_RESTART}"
+                    f"release reads up to version {VERSION}. Upgrade. Or: {_RESTART}"
                 )
             changed = [
                 key for key, value in self._identity.items() if saved["job"].get(key) != value
@@ -95,42 +106,29 @@ class Checkpoint:
 
     def _is_sound(self, progress: Progress) -> bool:
         counts = [progress.file, progress.offset, progress.scored, progress.bad, progress.blank]
-        sizes = [progress.sizes[name] for name in _FILES]
-        if not all(type(count) is int and count >= 0 for count in counts + sizes):
+        sizes = progress.sizes
+        if not {*_TARGETS} <= {*sizes} <= {*_FILES}:
             return False
-        paths = [self.folder / name for name in _FILES]
+        if not all(type(count) is int and count >= 0 for count in [*counts, *sizes.values()]):
+            return False
         return all(
-            path.stat().st_size >= size if path.exists() else progress.finished
-            for path, size in zip(paths, sizes, strict=True)
+            path.stat().st_size >= sizes[path.name] if path.exists() else progress.finished
+            for path in map(self.folder.joinpath, sizes)
         )
 
     def rewind(self, progress: Progress) -> None:
-        """Open the drafts, without what was written after `progress` was saved."""
-        for name in _FILES:
+        """Open the partial files, without what was written after `progress` was saved."""
+        for name in _GROWING:
             # Unbuffered, so that nothing is left to be written later if the disk fills.
-            file = self._open.enter_context((self.folder / name).open("ab", buffering=0))
-            file.truncate(progress.sizes.setdefault(name, 0))
-            self._files[name] = file
+            self._files[name] = (self.folder / name).open("ab", buffering=0)
+            self._files[name].truncate(progress.sizes.setdefault(name, 0))
 
-    def append(self, progress: Progress, draft: str, encoded: Encoded) -> None:
-        """Add rows to the draft of the `output` or the `errors`."""
-        if encoded.note:
-            header = _NOTE_HEADER.pack(progress.sizes[draft], len(encoded.note))
-            self._write(progress, f"{draft}.notes", header + encoded.note)
-        self._write(progress, draft, encoded.data)
-
-    def _write(self, progress: Progress, name: str, data: bytes) -> None:
+    def append(self, progress: Progress, name: str, data: Encoded) -> None:
+        """Add to a partial file."""
         rest = memoryview(data)
         while rest:
             rest = rest[self._files[name].write(rest) :]
         progress.sizes[name] += len(data)
-
-    def notes(self, draft: str) -> Iterator[tuple[int, bytes]]:
-        """Each note on a draft, with the offset of its data."""
-        with (self.folder / f"{draft}.notes").open("rb") as file:
-            while header := file.read(_NOTE_HEADER.size):
-                offset, size = _NOTE_HEADER.unpack(header)
-                yield offset, file.read(size)
 
     def save(self, progress: Progress) -> None:
         """Make `progress` the point to resume from."""
@@ -144,15 +142,18 @@ class Checkpoint:
         with atomic_write(self.folder / _STATE) as file:
             file.write(json.dumps(state, indent=1).encode() + b"\n")
 
-    def is_published(self, draft: str) -> bool:
-        """Whether a finished draft has been put in its place."""
-        return not (self.folder / draft).exists()
+    def _finished_file(self, progress: Progress, target: str) -> Path:
+        parquet = f"{target}.parquet"
+        return self.folder / (parquet if parquet in progress.sizes else target)
 
-    def publish(self, draft: str, path: Path) -> None:
-        """Put a finished draft in its place, at once."""
-        while self._files:
-            self._files.popitem()[1].close()
-        source = self.folder / draft
+    def is_published(self, progress: Progress, target: str) -> bool:
+        """Whether a finished file has been put in its place."""
+        return not self._finished_file(progress, target).exists()
+
+    def publish(self, progress: Progress, target: str, path: Path) -> None:
+        """Put a finished file in its place, at once."""
+        self._close_files()
+        source = self._finished_file(progress, target)
         if source.stat().st_dev == path.absolute().parent.stat().st_dev:
             source.replace(path)
         else:
@@ -166,35 +167,22 @@ class Checkpoint:
 
     def close(self) -> None:
         """Unlock the folder, and remove it unless it has progress."""
+        self._close_files()
         if (self.folder / _STATE).exists():
-            self._open.close()
+            self._lock.release()
             return
-        while self._files:
-            self._files.popitem()[1].close()
         for path in self.folder.iterdir():
             if path.name != _LOCK and _is_ours(path):
                 path.unlink()
-        self._open.close()
-        with suppress(OSError):  # The next job may have moved in already.
-            (self.folder / _LOCK).unlink()
+        self._lock.release()
+        with suppress(OSError):  # Another job may be using the folder already.
+            (self.folder / _LOCK).unlink(missing_ok=True)
             self.folder.rmdir()
+
+    def _close_files(self) -> None:
+        while self._files:
+            self._files.popitem()[1].close()
 
 
 def _is_ours(path: Path) -> bool:
     return path.name in (*_FILES, _STATE, _LOCK) or path.name.startswith(".")
-
-
-def _lock(file: BinaryIO) -> bool:
-    """Take a lock that ends with the process, however that ends."""
-    try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        return False
-    return True

@@ -26,12 +26,14 @@ class BadRow(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Notation:
+class NumberFormat:
     """How a file spells numbers."""
 
     decimal: str = "."
     certain: bool = False
     """Whether the decimal mark is beyond doubt, so that the other one can group thousands."""
+    detected: bool = False
+    """Whether the mark was judged from a CSV file, so that `--decimal` could correct it."""
 
 
 @dataclass(frozen=True)
@@ -43,4 +45,4 @@ class Chunk:
     inputs: Mapping[str, pa.Array]
     kept: Mapping[str, pa.Array]
     bad: Sequence[BadRow] = ()
-    notation: Notation = Notation()
+    number_format: NumberFormat = NumberFormat()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tensorwright._base.errors import DTypeError, InputError, listing, no_such, suggestion
 from tensorwright._tensor import Field, Signature
-from tensorwright.batch._options import Scoring
+from tensorwright.batch._options import ScoringOptions
 from tensorwright.dtypes import DataType
 
 _SEPARATORS = re.compile(r"[\s_\-.,:/()\[\]]+")
@@ -22,7 +22,7 @@ def check_tabular(field: Field, fix: str = "") -> None:
         )
 
 
-def fold(name: str) -> str:
+def normalize_name(name: str) -> str:
     """What is left of a name without its case, and with one separator between its words."""
     plain = unicodedata.normalize("NFKC", name).casefold()
     return _SEPARATORS.sub("_", plain).strip("_") or plain.strip()
@@ -35,16 +35,16 @@ class Header:
         self.names = list(names)
         self._folded: dict[str, list[int]] = defaultdict(list)
         for position, name in enumerate(self.names):
-            self._folded[fold(name)].append(position)
+            self._folded[normalize_name(name)].append(position)
 
     def matches(self, wanted: str) -> list[int]:
         """The positions of the columns that a name, or a pattern with `*`, could mean."""
-        alike = self._folded.get(fold(wanted), [])
+        similar = self._folded.get(normalize_name(wanted), [])
         for tidy in (str, str.strip):
-            if exact := [position for position in alike if tidy(self.names[position]) == wanted]:
+            if exact := [position for position in similar if tidy(self.names[position]) == wanted]:
                 return exact
         if "*" not in wanted:
-            return alike
+            return similar
         pattern = re.compile(".*".join(map(re.escape, wanted.split("*"))), re.IGNORECASE)
         stripped = enumerate(name.strip() for name in self.names)
         return [position for position, name in stripped if name and pattern.fullmatch(name)]
@@ -94,7 +94,7 @@ class Columns:
         return list(dict.fromkeys([*self.dtypes, *self.kept.values()]))
 
 
-def wanted_columns(signature: Signature, scoring: Scoring) -> list[str]:
+def wanted_columns(signature: Signature, scoring: ScoringOptions) -> list[str]:
     """The names and patterns that a table's header should have."""
     for name in scoring.inputs:
         if name not in signature.inputs:
@@ -103,7 +103,7 @@ def wanted_columns(signature: Signature, scoring: Scoring) -> list[str]:
     return [*fed, *(item.split("=", 1)[-1] for item in scoring.keep)]
 
 
-def bind(signature: Signature, scoring: Scoring, header: Header, gather: str) -> Columns:
+def bind(signature: Signature, scoring: ScoringOptions, header: Header, gather: str) -> Columns:
     """Choose columns from a header. `gather` shows, for the input `{}`, how to name its columns."""
     inputs: dict[str, list[str]] = {}
     for name, field in signature.inputs.items():
@@ -132,7 +132,7 @@ def _kept(items: Sequence[str], header: Header) -> dict[str, str]:
         if "=" in item and item not in header.names:
             pairs = [item.split("=", 1)]
         else:
-            # A pattern leaves out what is kept under another name, to get round a clash.
+            # `*,truth=label` keeps `label` only as `truth`, since an output may have its name.
             found = header.expand(item)
             pairs = [[c, c] for c in found if c == item or header.position(c) not in taken]
         for name, column in pairs:

@@ -1,51 +1,43 @@
 """A whole job: from files to a file, by way of a checkpoint."""
 
-import copy
 import dataclasses
 import math
-import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
-from tensorwright._base.errors import Error, InputError
+from tensorwright._base.errors import InputError
 from tensorwright._model import Model
 from tensorwright._onnx.digest import digest
 from tensorwright._onnx.writing import Serialization
 from tensorwright.batch._checkpoint import Checkpoint, Progress
 from tensorwright.batch._local import LocalRunner
-from tensorwright.batch._options import Reading, Scoring
+from tensorwright.batch._options import ReadOptions, ScoringOptions
+from tensorwright.batch._processor import ProcessorSpec
 from tensorwright.batch._ray import RayRunner
 from tensorwright.batch._reading.files import find_files, fingerprint
 from tensorwright.batch._reading.reader import CHUNK_BYTES
-from tensorwright.batch._reading.source import Remainder, Source
-from tensorwright.batch._worker import Plan, Scored
-from tensorwright.batch._writing.encoder import Encoded, Encoder
+from tensorwright.batch._reading.source import RemainingChunks, TableSource
+from tensorwright.batch._recorder import ERROR_SCHEMA, Recorder
 from tensorwright.batch._writing.formats import encoder_for
 
-SAVE_SECONDS = 1.0
-_ERROR_SCHEMA = pa.schema(
-    {"file": pa.string(), "row": pa.int64(), "column": pa.string(), "error": pa.string()}
-)
 _FEWEST_ROWS, _MOST_ROWS = 256, 65536
-# Rows times the model's bytes: some seconds of work, so that little is ever done twice.
+# A chunk's rows times the model's bytes. This bounds the work that an interruption loses.
 _CHUNK_WORK = 1 << 36
-_ASSUMED_OPEN_SIZE = 32
+_ASSUMED_OPEN_SIZE = 32  # For an output axis whose size the signature leaves open.
 
 
 @dataclass(frozen=True)
-class Job:
+class BatchJob:
     """What to score, and where the results go."""
 
     model: Model
     sources: Sequence[str]
     output: Path
-    scoring: Scoring = field(default_factory=Scoring)
-    reading: Reading = field(default_factory=Reading)
+    scoring: ScoringOptions = field(default_factory=ScoringOptions)
+    reading: ReadOptions = field(default_factory=ReadOptions)
     errors: Path | None = None
     raw_text: bool = False
     overwrite: bool = False
@@ -68,7 +60,7 @@ class Summary:
     obstacle: str | None
 
 
-def run_job(job: Job, report: Callable[[Progress], None] = lambda progress: None) -> Summary:
+def run_job(job: BatchJob, report: Callable[[Progress], None] = lambda progress: None) -> Summary:
     """Run a job, or what is left of it, calling `report` after each chunk."""
     files = find_files(job.sources, job.reading.format)
     targets = {"errors": job.errors, "output": job.output} if job.errors else {"output": job.output}
@@ -79,103 +71,41 @@ def run_job(job: Job, report: Callable[[Progress], None] = lambda progress: None
         checkpoint = stack.enter_context(closing(Checkpoint(job.output)))
         progress = checkpoint.load(identity, restart=job.restart)
         _check_errors_file(job, progress)
-        _check_free(job, targets, checkpoint, progress)
-        source = Source(files, job.model.signature, job.scoring, job.reading)
+        _check_not_overwriting(job, targets, checkpoint, progress)
+        source = TableSource(files, job.model.signature, job.scoring, job.reading)
         resumed, obstacle = progress.scored, None
         report(progress)
         if not progress.finished:
-            plan = Plan(job.scoring, source.columns, source.empty_chunk(), makers["output"])
-            runner = stack.enter_context(closing(_runner(job, plan)))
+            spec = ProcessorSpec(
+                job.scoring, source.columns, source.empty_chunk(), makers["output"]
+            )
+            runner = stack.enter_context(closing(_runner(job, spec)))
             encoders = {"output": runner.encoder}
             if job.errors:
-                encoders["errors"] = makers["errors"](_ERROR_SCHEMA)
+                encoders["errors"] = makers["errors"](ERROR_SCHEMA)
             rows = job.chunk_rows or _chunk_rows(job, Serialization(job.model._ir).size)
-            results = runner.run(Remainder(source, progress.file, progress.offset, rows))
-            recorder = _Recorder(checkpoint, progress, encoders)
+            results = runner.run(RemainingChunks(source, progress.file, progress.offset, rows))
+            recorder = Recorder(checkpoint, progress, encoders, stack)
             obstacle = recorder.record(stack.enter_context(closing(results)), report)
             if fingerprint(files.paths) != identity["input"]:
                 checkpoint.forget()
                 raise InputError("The input changed while the job ran. Run it again.")
             progress = recorder.finish()
-            _check_free(job, targets, checkpoint, progress)
+            _check_not_overwriting(job, targets, checkpoint, progress)
         for name, path in targets.items():
-            if not checkpoint.is_published(name):
-                checkpoint.publish(name, path)
+            if not checkpoint.is_published(progress, name):
+                checkpoint.publish(progress, name, path)
         checkpoint.forget()
     return Summary(progress, resumed, source.titles, files.ignored, obstacle)
 
 
-class _Recorder:
-    """Appends results to the drafts, and saves the progress every so often."""
-
-    def __init__(
-        self, checkpoint: Checkpoint, progress: Progress, encoders: dict[str, Encoder]
-    ) -> None:
-        self._checkpoint, self._progress, self._encoders = checkpoint, progress, encoders
-        checkpoint.rewind(progress)
-        for name, encoder in encoders.items():
-            if not progress.sizes[name]:
-                checkpoint.append(progress, name, Encoded(encoder.head()))
-
-    def record(self, results: Iterable[Scored], report: Callable[[Progress], None]) -> str | None:
-        """Take every result. Returns why rows ran singly, if they did."""
-        saved, obstacle = time.monotonic(), None
-        try:
-            for result in results:
-                self._progress, obstacle = self._add(result), obstacle or result.obstacle
-                if time.monotonic() - saved >= SAVE_SECONDS:
-                    self._checkpoint.save(self._progress)
-                    saved = time.monotonic()
-                report(self._progress)
-        except (Error, KeyboardInterrupt):
-            # After a failed write nothing is saved: the disk may have lost more than it said.
-            if self._progress.offset:
-                with suppress(OSError):
-                    self._checkpoint.save(self._progress)
-            raise
-        return obstacle
-
-    def _add(self, result: Scored) -> Progress:
-        """The progress with this result. The present one stays true if this is interrupted."""
-        mark, progress = result.mark, copy.deepcopy(self._progress)
-        if result.bad:
-            if "errors" not in self._encoders:
-                error = result.bad[0].located(mark.label)
-                raise type(error)(f"{error}\nTo record bad rows and go on, pass --errors FILE.")
-            rows = [(mark.label, bad.row, bad.column, str(bad.error)) for bad in result.bad]
-            columns = [[*map(_storable, column)] for column in zip(*rows, strict=True)]
-            table = pa.table(columns, schema=_ERROR_SCHEMA)
-            self._checkpoint.append(progress, "errors", self._encoders["errors"].encode(table))
-        self._checkpoint.append(progress, "output", result.encoded)
-        progress.file, progress.offset, progress.fraction = mark.file, mark.offset, mark.fraction
-        progress.scored += result.rows
-        progress.bad += len(result.bad)
-        progress.blank += mark.blank
-        return progress
-
-    def finish(self) -> Progress:
-        """End the drafts, so that they are whole files."""
-        progress = self._progress
-        for name, encoder in self._encoders.items():
-            tail = encoder.tail(self._checkpoint.notes(name))
-            self._checkpoint.append(progress, name, Encoded(tail))
-        progress.finished, progress.fraction = True, 1.0
-        self._checkpoint.save(progress)
-        return progress
-
-
-def _storable(value: object) -> object:
-    """A file's name need not be valid Unicode."""
-    return value.encode(errors="backslashreplace") if isinstance(value, str) else value
-
-
-def _runner(job: Job, plan: Plan) -> LocalRunner | RayRunner:
+def _runner(job: BatchJob, spec: ProcessorSpec) -> LocalRunner | RayRunner:
     if job.ray is None:
-        return LocalRunner(job.model, plan, job.threads)
-    return RayRunner(job.model, plan, job.threads, job.ray, job.actors)
+        return LocalRunner(job.model, spec, job.threads)
+    return RayRunner(job.model, spec, job.threads, job.ray, job.actors)
 
 
-def _flags(job: Job) -> dict[str, Any]:
+def _flags(job: BatchJob) -> dict[str, Any]:
     """The options that decide the output, under the names that checkpoints store them by."""
     options = dataclasses.asdict(job.scoring) | dataclasses.asdict(job.reading)
     options |= {"input": options.pop("inputs"), "from": options.pop("format")}
@@ -183,7 +113,7 @@ def _flags(job: Job) -> dict[str, Any]:
     return {f"--{name.replace('_', '-')}": value for name, value in options.items()}
 
 
-def _chunk_rows(job: Job, model_bytes: int) -> int:
+def _chunk_rows(job: BatchJob, model_bytes: int) -> int:
     """Fewer rows for a larger model, and for one whose results are large."""
     values = sum(
         math.prod(dim if isinstance(dim, int) else _ASSUMED_OPEN_SIZE for dim in dims[1:])
@@ -206,7 +136,7 @@ def _check_targets(targets: list[Path], inputs: list[Path]) -> None:
             raise InputError(f"{target} is part of the input, which is never overwritten.")
 
 
-def _check_errors_file(job: Job, progress: Progress) -> None:
+def _check_errors_file(job: BatchJob, progress: Progress) -> None:
     """`--errors` may be added to a job that a bad row stopped, but not dropped once it has rows."""
     format = job.errors.suffix.lower() if job.errors else None
     if format != progress.errors_format:
@@ -221,11 +151,11 @@ def _check_errors_file(job: Job, progress: Progress) -> None:
         progress.sizes.pop("errors", None)
 
 
-def _check_free(
-    job: Job, targets: dict[str, Path], checkpoint: Checkpoint, progress: Progress
+def _check_not_overwriting(
+    job: BatchJob, targets: dict[str, Path], checkpoint: Checkpoint, progress: Progress
 ) -> None:
     for name, path in targets.items():
-        if progress.finished and checkpoint.is_published(name):
+        if progress.finished and checkpoint.is_published(progress, name):
             if not path.exists():
                 raise InputError(f"The job finished, but {path} is gone. Pass --restart.")
         elif path.exists() and not job.overwrite:

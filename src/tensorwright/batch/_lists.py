@@ -8,17 +8,17 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from tensorwright._base.errors import DTypeError, Error, InputError, ShapeError
-from tensorwright.batch._cells import Faults
+from tensorwright.batch._cells import CellErrors
 
 _MOST_DEPTH = 32
 # Numbers keep their spelling until the type of their input is known.
 _SPELLINGS = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 
 
-def parse_lists(text: pa.Array) -> tuple[pa.Array, Faults]:
+def parse_lists(text: pa.Array) -> tuple[pa.Array, CellErrors]:
     """Cells of text such as `[1, 2]`, as lists of text."""
     values: list[object] = []
-    faults: Faults = {}
+    faults: CellErrors = {}
     for position, cell in enumerate(text.to_pylist()):
         try:
             values.append(_SPELLINGS.decode(cell) if cell and cell.strip() else None)
@@ -29,7 +29,7 @@ def parse_lists(text: pa.Array) -> tuple[pa.Array, Faults]:
     return lists, faults | odd
 
 
-def text_lists(values: Sequence[object]) -> tuple[pa.Array, Faults]:
+def text_lists(values: Sequence[object]) -> tuple[pa.Array, CellErrors]:
     """JSON values whose numbers are text, as a column as deep as most of them are."""
     depths = Counter(_depth(value) for value in values if value not in (None, []))
     depth = max(depths, key=depths.__getitem__, default=int([] in values))
@@ -37,7 +37,7 @@ def text_lists(values: Sequence[object]) -> tuple[pa.Array, Faults]:
     for _ in range(depth):
         kind = pa.list_(kind)
     cells: list[object] = []
-    faults: Faults = {}
+    faults: CellErrors = {}
     for position, value in enumerate(values):
         try:
             cells.append(_spelt(value, depth))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
-class Scoring:
+class ScoringOptions:
     """Which columns feed the model, how it runs, and what comes out."""
 
     inputs: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -22,7 +22,7 @@ class Scoring:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """Overrides for what would be detected in the input files."""
 
     format: str | None = None

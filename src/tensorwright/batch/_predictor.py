@@ -43,7 +43,7 @@ class Predictor:
     ) -> None:
         require("pyarrow", "batch")
         from tensorwright.batch._columns import wanted_columns
-        from tensorwright.batch._options import Scoring
+        from tensorwright.batch._options import ScoringOptions
         from tensorwright.batch._scorer import Scorer
 
         if isinstance(keep, str | Mapping):
@@ -53,7 +53,7 @@ class Predictor:
         loaded = resolve_model(model)
         gathered = {name: _names(columns) for name, columns in (inputs or {}).items()}
         chosen = outputs if outputs is None or isinstance(outputs, str) else list(outputs)
-        self._scoring = Scoring(
+        self._scoring = ScoringOptions(
             gathered,
             list(keep),
             chosen,

@@ -20,8 +20,8 @@ from tensorwright._base.extras import require
 from tensorwright._model import Model
 from tensorwright.batch._chunk import Chunk
 from tensorwright.batch._predictor import actor_threads, resolve_model
-from tensorwright.batch._reading.source import Mark
-from tensorwright.batch._worker import Plan, Scored, Worker
+from tensorwright.batch._processor import ChunkProcessor, ChunkResult, ProcessorSpec
+from tensorwright.batch._reading.source import Position
 
 _CONNECT_SECONDS = 5
 _RETRIES = 3  # By default Ray repeats a chunk for ever, even one that crashes its process.
@@ -32,24 +32,29 @@ class RayRunner:
     """One session in each of `actors` actors, which get `threads` CPUs each."""
 
     def __init__(
-        self, model: Model, plan: Plan, threads: int | None, address: str, actors: int | None
+        self,
+        model: Model,
+        spec: ProcessorSpec,
+        threads: int | None,
+        address: str,
+        actors: int | None,
     ) -> None:
         _check_address(address)
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         self._ray = ray = require("ray", "ray")
         require("ray.data", "ray")
         data = model.to_bytes()
-        self._plan = plan
-        self._needs = {"CPU": threads or 1, "GPU": int(plan.scoring.device.startswith("gpu"))}
+        self._spec = spec
+        self._needs = {"CPU": threads or 1, "GPU": int(spec.scoring.device.startswith("gpu"))}
         with _failures("Cannot join the Ray cluster"):
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         try:
             self._actors = self._count_actors(actors)
             with _failures("The Ray cluster cannot run the model"):
                 self._model = ray.put(data)
-                # This node may lack the device, so one that has it checks the plan.
+                # This node may lack the device, so one that has it checks the spec.
                 remote = ray.remote(_probe).options(**self._resources())
-                self.encoder = _raise_errors(ray.get(remote.remote([self._model], plan)))
+                self.encoder = _raise_errors(ray.get(remote.remote([self._model], spec)))
         except BaseException:
             self.close()
             raise
@@ -74,7 +79,7 @@ class RayRunner:
             logging.getLogger("tensorwright").warning("Waiting for a node with %s.", wanted)
         return asked or room
 
-    def run(self, chunks: Iterable[tuple[Chunk, Mark]]) -> Generator[Scored]:
+    def run(self, chunks: Iterable[tuple[Chunk, Position]]) -> Generator[ChunkResult]:
         """Each chunk's result, in order. `chunks` is iterated in another process."""
         ray = self._ray
         _configure(ray.data.DataContext.get_current())
@@ -84,7 +89,7 @@ class RayRunner:
             .map_batches(_read, num_cpus=0, label_selector=here, max_retries=_RETRIES, **_BY_BLOCK)
             .map_batches(
                 _Actor,
-                fn_constructor_args=(self._model, self._plan),
+                fn_constructor_args=(self._model, self._spec),
                 compute=ray.data.ActorPoolStrategy(size=self._actors),
                 max_task_retries=_RETRIES,
                 **self._resources(),
@@ -168,13 +173,13 @@ def _unwrap(block: pa.Table) -> Iterator[Any]:
     return (pickle.loads(value.as_buffer()) for value in block["value"])
 
 
-def _probe(references: list[Any], plan: Plan) -> object:
+def _probe(references: list[Any], spec: ProcessorSpec) -> object:
     try:
-        worker = Worker(resolve_model(references[0]), plan, actor_threads())
+        processor = ChunkProcessor(resolve_model(references[0]), spec, actor_threads())
     except Error as error:
         return error
-    worker.scorer.close()
-    return worker.encoder
+    processor.scorer.close()
+    return processor.encoder
 
 
 def _read(block: pa.Table) -> Iterator[pa.Table]:
@@ -191,13 +196,13 @@ def _read(block: pa.Table) -> Iterator[pa.Table]:
 
 
 class _Actor:
-    def __init__(self, model: Any, plan: Plan) -> None:
-        self._worker = Worker(resolve_model(model), plan, actor_threads())
+    def __init__(self, model: Any, spec: ProcessorSpec) -> None:
+        self._processor = ChunkProcessor(resolve_model(model), spec, actor_threads())
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
         for number, item in _unwrap(block):
             try:
-                result = self._worker.process(*item) if isinstance(item, tuple) else item
+                result = self._processor.process(*item) if isinstance(item, tuple) else item
             except Error as error:
                 result = error
             yield _wrap((number, result))

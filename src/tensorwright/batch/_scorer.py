@@ -12,14 +12,14 @@ from tensorwright._tensor.incoming import Array
 from tensorwright.batch._blocks import make_blocks
 from tensorwright.batch._chunk import BadRow, Chunk
 from tensorwright.batch._columns import Columns
-from tensorwright.batch._options import Scoring
+from tensorwright.batch._options import ScoringOptions
 from tensorwright.batch._results import ResultColumn
 
 
 class Scorer:
     """Scores chunks. Any number of threads may share one."""
 
-    def __init__(self, model: Model, scoring: Scoring, threads: int | None) -> None:
+    def __init__(self, model: Model, scoring: ScoringOptions, threads: int | None) -> None:
         self._outputs = choose_outputs(model.signature.outputs, scoring.outputs)
         self.session = Session(
             model,

@@ -15,10 +15,10 @@ from tensorwright._base.extras import require
 from tensorwright._cli import options
 from tensorwright._cli.terminal import console, say
 from tensorwright._sources import load
-from tensorwright.batch._options import Reading, Scoring
+from tensorwright.batch._options import ReadOptions, ScoringOptions
 
 if TYPE_CHECKING:
-    from tensorwright.batch._job import Job, Summary
+    from tensorwright.batch._job import BatchJob, Summary
 
 
 def _option(panel: str, help: str, *names: str, **settings: Any) -> Any:
@@ -84,15 +84,15 @@ def command(
 ) -> None:
     """Score a table, on this machine or on a Ray cluster. Run it again to resume."""
     require("pyarrow", "batch" if ray is None else "ray")
-    from tensorwright.batch._job import Job
+    from tensorwright.batch._job import BatchJob
 
     if actors and ray is None:
         raise InputError("--actors needs --ray.")
     if decimal not in (None, ".", ","):
         raise InputError(f"Expected . or , for --decimal; got {decimal!r}.")
-    reading = Reading(format, encoding, _delimiter(delimiter), decimal, skip_rows)
+    reading = ReadOptions(format, encoding, _delimiter(delimiter), decimal, skip_rows)
     loaded = load(model)
-    scoring = Scoring(
+    scoring = ScoringOptions(
         {
             name: options.parse_names([text])
             for name, text in options.assignments("--input", inputs).items()
@@ -106,7 +106,7 @@ def command(
         exact,
         tolerance,
     )
-    job = Job(
+    job = BatchJob(
         loaded,
         sources,
         output,
@@ -137,7 +137,7 @@ def _delimiter(text: str | None) -> str | None:
     return delimiter
 
 
-def _run(job: Job) -> Summary:
+def _run(job: BatchJob) -> Summary:
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
     from tensorwright.batch._job import run_job
@@ -166,7 +166,7 @@ def _run(job: Job) -> Summary:
             raise Error(message) from None
 
 
-def _print_summary(job: Job, summary: Summary, seconds: float) -> None:
+def _print_summary(job: BatchJob, summary: Summary, seconds: float) -> None:
     done = summary.progress
     total = _count(done.scored + done.bad + done.blank, "row")
     say(f"Read {total}: {done.scored:,} scored, {done.bad:,} bad, {done.blank:,} blank.")
@@ -185,4 +185,4 @@ def _print_summary(job: Job, summary: Summary, seconds: float) -> None:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

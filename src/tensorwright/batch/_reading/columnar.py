@@ -13,7 +13,7 @@ from tensorwright._base.errors import DTypeError
 from tensorwright.batch._arrow_types import is_binary, is_text
 from tensorwright.batch._chunk import Chunk
 from tensorwright.batch._columns import Header
-from tensorwright.batch._reading.reader import CHUNK_BYTES, Reader, Stretch
+from tensorwright.batch._reading.reader import CHUNK_BYTES, FileChunk, Reader
 
 # Pages are read through a buffer of this size, so a row group of any size takes little memory.
 _COLUMN_BUFFER = 64 << 10
@@ -36,7 +36,7 @@ class _Columnar(Reader):
                 types[name] = common
         return types
 
-    def read(self, start: int, rows: int, kept: Mapping[str, pa.DataType]) -> Iterator[Stretch]:
+    def read(self, start: int, rows: int, kept: Mapping[str, pa.DataType]) -> Iterator[FileChunk]:
         names = [self.header.names[position] for position in self._positions.values()]
         with pa.OSFile(str(self.path)) as file:
             for batch, fraction in self._batches(file, list(dict.fromkeys(names)), start, rows):
@@ -47,7 +47,7 @@ class _Columnar(Reader):
                     {name: cells[name].cast(kind) for name, kind in kept.items()},
                 )
                 start += len(batch)
-                yield Stretch(chunk, start, fraction)
+                yield FileChunk(chunk, start, fraction)
 
     @abstractmethod
     def _batches(

@@ -1,30 +1,26 @@
 """CSV files. Every cell is read as text, and gets its type from the input that it feeds."""
 
-import csv
+import io
 import itertools
 import re
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Self, TypeAlias
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from tensorwright._base.errors import DecodeError, Error, with_context
+from tensorwright._base.errors import DecodeError, with_context
 from tensorwright._tensor.incoming import Array
-from tensorwright.batch._chunk import BadRow, Chunk, Notation
+from tensorwright.batch._chunk import BadRow, Chunk, NumberFormat
 from tensorwright.batch._columns import Columns, Header
 from tensorwright.batch._reading import lines as text
-from tensorwright.batch._reading.dialect import find_dialect, find_notation, records
-from tensorwright.batch._reading.reader import Reader, Stretch
-from tensorwright.batch._text import content
-
-_Parsed: TypeAlias = tuple[Array, dict[int, pa.Array], list[BadRow], int]
-"""The rows' line numbers, their cells by position, the bad rows, and how many were blank."""
+from tensorwright.batch._reading.csv_dialect import find_dialect, find_number_format, records
+from tensorwright.batch._reading.csv_rows import split_rows
+from tensorwright.batch._reading.reader import FileChunk, Reader
 
 _MOST_SAMPLED_CELLS = 20_000
+_EMPTY_CELL = re.compile(r'\s*|"\s*"')
 
 
 class CsvReader(Reader):
@@ -42,10 +38,10 @@ class CsvReader(Reader):
     def prepare(self, columns: Columns) -> None:
         super().prepare(columns)
         if self._reading.decimal:
-            self._notation = Notation(self._reading.decimal, certain=True)
+            self._number_format = NumberFormat(self._reading.decimal, certain=True)
         else:
             cells = itertools.islice(self._numeric_cells(), _MOST_SAMPLED_CELLS)
-            self._notation = find_notation(cells, self._dialect.delimiter)
+            self._number_format = find_number_format(cells, self._dialect.delimiter)
 
     def _numeric_cells(self) -> Iterator[tuple[int, str]]:
         positions = [
@@ -63,97 +59,71 @@ class CsvReader(Reader):
     def kept_types(cls, readers: Sequence[Self], names: Sequence[str]) -> dict[str, pa.DataType]:
         return dict.fromkeys(names, pa.string())
 
-    def read(self, start: int, rows: int, kept: Mapping[str, pa.DataType]) -> Iterator[Stretch]:
+    def read(self, start: int, rows: int, kept: Mapping[str, pa.DataType]) -> Iterator[FileChunk]:
         with text.open_lines(self.path, self._reading.encoding) as lines:
             lines.skip(max(start, self._data_line))
             while taken := lines.take(rows):
-                first = lines.count - len(taken) + 1
-                parsed = self._parse_regular(taken, first) or self._parse_any(taken, first, lines)
-                numbers, cells, bad, blank = parsed
-                named = {name: cells[position] for name, position in self._positions.items()}
+                found, bad, blank = split_rows(taken, lines, self._dialect)
+                table, numbers = self._parse(found, bad)
+                named = {
+                    name: table[str(position)].combine_chunks()
+                    for name, position in self._positions.items()
+                }
                 inputs = {name: named[name] for name in self._columns.dtypes}
-                chunk = Chunk(numbers, inputs, {n: named[n] for n in kept}, bad, self._notation)
-                yield Stretch(chunk, lines.count, lines.fraction, blank)
+                carried = {name: named[name] for name in kept}
+                chunk = Chunk(numbers, inputs, carried, bad, self._number_format)
+                yield FileChunk(chunk, lines.count, lines.fraction, blank)
 
-    def _parse_regular(self, taken: list[str], first: int) -> _Parsed | None:
-        """Parse with Arrow, if each line is one whole row. Arrow would not notice a lost quote."""
-        lines = text.to_arrow(taken)
-        if lines is None or self._dialect.spaced or taken[0].startswith("\ufeff"):
-            return None
-        delimiter = rf"\x{ord(self._dialect.delimiter):02x}"
-        filled = pc.match_substring_regex(lines, rf"[^ \t\r\n{delimiter}]")
-        numbers = np.flatnonzero(filled.to_numpy(zero_copy_only=False)) + first
-        lines = lines if len(numbers) == len(lines) else lines.filter(filled)
-        if (np.frombuffer(content(lines), np.uint8) == ord('"')).any():
-            cell = rf'("([^"\r\n]|"")*"|[^"\r\n{delimiter}]*)'
-            whole = pc.match_substring_regex(lines, rf"^{cell}({delimiter}{cell})*\r?\n?$")
-            if not pc.all(whole).as_py():
-                return None
-        names = [str(position) for position in range(len(self.header.names))]
-        types = {names[position]: pa.string() for position in self._positions.values()}
-        data = content(lines)
-        try:
-            table = arrow_csv.read_csv(
-                pa.BufferReader(data),
-                arrow_csv.ReadOptions(
-                    use_threads=False, block_size=data.size + 1, column_names=names
-                ),
-                arrow_csv.ParseOptions(delimiter=self._dialect.delimiter),
-                arrow_csv.ConvertOptions(
-                    check_utf8=False, column_types=types, include_columns=list(types)
-                ),
-            )
-        except pa.ArrowInvalid:
-            return None
-        cells = {int(name): table[name].combine_chunks() for name in types}
-        return (numbers, cells, [], len(taken) - len(lines)) if len(table) == len(lines) else None
+    def _parse(self, rows: dict[int, str], bad: list[BadRow]) -> tuple[pa.Table, Array]:
+        """The cells and line numbers of `rows`. Those of the wrong width are moved to `bad`."""
+        table, widths = self._read_cells(rows.values())
+        if widths:
+            numbers = list(rows)
+            for index, width in widths.items():
+                number = numbers[index]
+                try:
+                    rows[number] = self._fit_to_header(rows[number], width)
+                except DecodeError as error:
+                    bad.append(BadRow(number, None, error.with_traceback(None)))
+                    del rows[number]
+            if len(rows) > len(table):
+                table, _ = self._read_cells(rows.values())
+        return table, np.fromiter(rows, np.int64, len(rows))
 
-    def _parse_any(self, taken: list[str], first: int, lines: text.Lines) -> _Parsed:
-        """Parse a row at a time, reading on if the last one has more lines."""
-        delimiter, spaced = self._dialect.delimiter, self._dialect.spaced
-        filled = re.compile(rf"[^ \t\r\n{re.escape(delimiter)}]").search
-        pending, used = deque(taken), list[str]()
+    def _read_cells(self, rows: Collection[str]) -> tuple[pa.Table, dict[int, int]]:
+        """The rows that have as many cells as the header, and how many each other row has."""
+        widths: dict[int, int] = {}
 
-        def next_line() -> str:
-            pending.extend(() if pending else lines.take(1))
-            used.append(pending.popleft() if pending else "")
-            return used[-1]
+        def skip(row: arrow_csv.InvalidRow) -> str:
+            widths[row.number - 2] = row.actual_columns  # Arrow counts from 1, at the header.
+            return "skip"
 
-        reader = records(iter(next_line, ""), delimiter, spaced=spaced, strict=True)
-        numbers, rows, bad, blank = [], [], [], 0
-        while pending:
-            used.clear()
-            try:
-                cells = next(reader)
-            except csv.Error:
-                # The quote that opened here never closed properly, so the next lines are rows.
-                pending.extendleft(line for line in reversed(used[1:]) if line)
-                del used[1:]
-                reader = records(iter(next_line, ""), delimiter, spaced=spaced, strict=True)
-                message = 'A quoted cell does not end properly. Write a quote inside one as "".'
-                bad.append(BadRow(first, None, DecodeError(message)))
-            else:
-                if not filled(used[0]):
-                    blank += 1
-                elif error := self._row_error(cells, used):
-                    bad.append(BadRow(first, None, error))
-                else:
-                    numbers.append(first)
-                    rows.append(cells)
-            first += len(used)
-        columns = {
-            at: pa.array([row[at] if at < len(row) else "" for row in rows], pa.string())
-            for at in self._positions.values()
-        }
-        return np.array(numbers, np.int64), columns, bad, blank
+        delimiter = self._dialect.delimiter
+        # Columns are named by position, because a header can repeat a name or leave one out.
+        header = delimiter.join(f'"{position}"' for position in range(len(self.header.names)))
+        data = "".join([header, "\n", *rows]).encode()
+        types = {str(position): pa.string() for position in self._positions.values()}
+        table = arrow_csv.read_csv(
+            pa.BufferReader(data),
+            arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            arrow_csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=skip),
+            arrow_csv.ConvertOptions(
+                check_utf8=False, column_types=types, include_columns=list(types)
+            ),
+        )
+        return table, widths
 
-    def _row_error(self, cells: list[str], lines: list[str]) -> Error | None:
-        names = self.header.names
-        # Spreadsheets add and omit empty cells at the end, where no column has a name.
-        if any(extra.strip() for extra in cells[len(names) :] or names[len(cells) :]):
-            span = f" in {len(lines)} lines" if len(lines) > 1 else ""
-            return DecodeError(
-                f"Expected {len(names)} cells, as the header has, separated by "
-                f"{self._dialect.delimiter!r}; got {len(cells)}{span}: {lines[0].strip()[:60]!r}."
-            )
-        return text.undecoded("".join(lines))
+    def _fit_to_header(self, row: str, width: int) -> str:
+        """Add or drop empty cells at a row's end, as spreadsheets do where no column has a name."""
+        names, delimiter = self.header.names, self._dialect.delimiter
+        start, *extra = row.rstrip("\r\n").rsplit(delimiter, max(width - len(names), 0))
+        missing = names[width:]
+        if all(map(_EMPTY_CELL.fullmatch, extra)) and not "".join(missing).strip():
+            # Arrow skips an empty line, so a lone empty cell needs its quotes.
+            return (start + delimiter * len(missing) or '""') + "\n"
+        lines = io.StringIO(row, newline="").readlines()
+        span = f" in {len(lines)} lines" if len(lines) > 1 else ""
+        raise DecodeError(
+            f"Expected {len(names)} cells, as the header has, separated by {delimiter!r}; "
+            f"got {width}{span}: {lines[0].strip()[:60]!r}."
+        )

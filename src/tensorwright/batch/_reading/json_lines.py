@@ -1,4 +1,9 @@
-"""JSON Lines files: an object on each line."""
+"""JSON Lines files: an object on each line.
+
+Python's `json` decides what a line means, because only it keeps a number's spelling and reports a
+repeated key and the line at fault. Arrow parses the chunks on which the two must agree: without it
+a whole job is far slower (docs/performance/batch.md).
+"""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,11 +19,10 @@ from tensorwright._base.errors import DecodeError, Error, listing
 from tensorwright.batch._arrow_types import is_list
 from tensorwright.batch._cells import exact_limit
 from tensorwright.batch._chunk import BadRow, Chunk
-from tensorwright.batch._columns import Columns, Header, fold
+from tensorwright.batch._columns import Columns, Header, normalize_name
 from tensorwright.batch._lists import text_lists
 from tensorwright.batch._reading import lines as text
-from tensorwright.batch._reading.reader import Reader, Stretch
-from tensorwright.batch._text import content
+from tensorwright.batch._reading.reader import FileChunk, Reader
 
 _SCAN_LINES = 8192
 _SCALARS = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
@@ -69,7 +73,8 @@ class JsonLinesReader(Reader):
             try:
                 for key, value in _parse(line).items():
                     examples = self._examples.setdefault(key, [])
-                    examples += [value] if value and not examples else []
+                    if value and not examples:
+                        examples.append(value)
             except Error as error:
                 failure = failure or error
         first = next(filter(str.strip, sample), "").strip()
@@ -97,22 +102,24 @@ class JsonLinesReader(Reader):
         if key in row:
             return row[key]
         others = (other for other in row if other not in self._keys.values())
-        return next((row[other] for other in others if fold(other) == fold(key)), None)
+        return next(
+            (row[other] for other in others if normalize_name(other) == normalize_name(key)), None
+        )
 
     @classmethod
     def kept_types(cls, readers: Sequence[Self], names: Sequence[str]) -> dict[str, pa.DataType]:
         """JSON declares no types, so every value is looked at first."""
-        seen = {name: _Seen() for name in names}
+        seen = {name: _TypeInference() for name in names}
         for reader in readers if names else ():
             with text.open_lines(reader.path, reader._reading.encoding) as lines:
                 lines.skip(reader.titles)
                 while taken := lines.take(_SCAN_LINES):
-                    rows = [row for row in map(_parse_quickly, taken) if isinstance(row, dict)]
+                    rows = [row for row in map(_parse_for_types, taken) if isinstance(row, dict)]
                     for name in names:
                         seen[name].add([reader._value(row, name) for row in rows])
         return {name: seen[name].type() for name in names}
 
-    def read(self, start: int, rows: int, kept: Mapping[str, pa.DataType]) -> Iterator[Stretch]:
+    def read(self, start: int, rows: int, kept: Mapping[str, pa.DataType]) -> Iterator[FileChunk]:
         with text.open_lines(self.path, self._reading.encoding) as lines:
             lines.skip(max(start, self.titles))
             while taken := lines.take(rows):
@@ -120,10 +127,10 @@ class JsonLinesReader(Reader):
                 numbers = np.flatnonzero(filled) + lines.count - len(taken) + 1
                 blank = len(taken) - len(numbers)
                 taken = [*filter(str.strip, taken)] if blank else taken
-                chunk = self._parse_regular(taken, numbers, kept) or self._parse_any(
+                chunk = self._parse_chunk(taken, numbers, kept) or self._parse_each_line(
                     taken, numbers.tolist(), kept
                 )
-                yield Stretch(chunk, lines.count, lines.fraction, blank)
+                yield FileChunk(chunk, lines.count, lines.fraction, blank)
 
     def _expected_type(self, name: str) -> pa.DataType:
         """The type that Arrow should find in an input's column, going by the first rows."""
@@ -137,37 +144,42 @@ class JsonLinesReader(Reader):
             kind = pa.list_(kind)
         return kind
 
-    def _parse_regular(
+    def _parse_chunk(
         self, taken: list[str], numbers: Any, kept: Mapping[str, pa.DataType]
     ) -> Chunk | None:
         """Parse with Arrow, if that surely gives what parsing each line would."""
         types = {name: self._expected_type(name) for name in self._columns.dtypes}
-        lines = text.to_arrow(taken)
-        if lines is None or any(types.setdefault(n, kind) != kind for n, kind in kept.items()):
+        data = "".join(taken)
+        if text.undecoded(data) or any(
+            types.setdefault(n, kind) != kind for n, kind in kept.items()
+        ):
             return None
         if pa.json_() in kept.values() or len(set(self._keys.values())) < len(self._keys):
             return None
+        lines = pa.array(taken, pa.large_string())
         trimmed = pc.ascii_trim_whitespace(lines)
         if not pc.all(pc.and_(pc.starts_with(trimmed, "{"), pc.ends_with(trimmed, "}"))).as_py():
             return None
         schema = pa.schema({self._keys[name]: kind for name, kind in types.items()})
-        data = content(lines)
+        encoded = data.encode()
         try:
             table = arrow_json.read_json(
-                pa.BufferReader(data),
-                arrow_json.ReadOptions(use_threads=False, block_size=data.size + 1),
+                pa.BufferReader(encoded),
+                arrow_json.ReadOptions(use_threads=False, block_size=len(encoded) + 1),
                 arrow_json.ParseOptions(schema, unexpected_field_behavior="ignore"),
             )
             table.validate(full=True)
         except pa.ArrowException:
             return None
         cells = {name: table[self._keys[name]].combine_chunks() for name in types}
-        if len(table) != len(lines) or any(self._in_doubt(n, cells[n], lines) for n in cells):
+        if len(table) != len(lines) or any(
+            self._needs_exact_parse(n, cells[n], lines) for n in cells
+        ):
             return None
         inputs = {name: cells[name] for name in self._columns.dtypes}
         return Chunk(numbers, inputs, {name: cells[name] for name in kept})
 
-    def _in_doubt(self, name: str, cells: pa.Array, lines: pa.Array) -> bool:
+    def _needs_exact_parse(self, name: str, cells: pa.Array, lines: pa.Array) -> bool:
         """Whether a key may be spelt otherwise, or an integer may have been rounded."""
         if cells.null_count:
             key = orjson.dumps(self._keys[name]).decode()
@@ -180,14 +192,14 @@ class JsonLinesReader(Reader):
             return False
         return bool((np.abs(cells.to_numpy(zero_copy_only=False)) >= min(limits)).any())
 
-    def _parse_any(
+    def _parse_each_line(
         self, taken: list[str], numbers: list[int], kept: Mapping[str, pa.DataType]
     ) -> Chunk:
         rows, bad = {}, []
         for number, line in zip(numbers, taken, strict=True):
             try:
                 row = _parse(line)
-                carried = [_carried(self._value(row, name), kind) for name, kind in kept.items()]
+                carried = [_kept_value(self._value(row, name), kind) for name, kind in kept.items()]
                 rows[number] = row, carried
             except Error as error:
                 bad.append(BadRow(number, None, error.with_traceback(None)))
@@ -210,7 +222,8 @@ class JsonLinesReader(Reader):
         )
 
 
-def _parse_quickly(line: str) -> Any:
+def _parse_for_types(line: str) -> Any:
+    """A line's values as plain Python objects, or `None` if it is not JSON."""
     try:
         return orjson.loads(line)
     except orjson.JSONDecodeError:
@@ -220,8 +233,8 @@ def _parse_quickly(line: str) -> Any:
             return None
 
 
-class _Seen:
-    """The kinds of value in a kept column."""
+class _TypeInference:
+    """Finds the type of a kept column from all its values."""
 
     def __init__(self) -> None:
         self._classes: set[type] = set()
@@ -247,7 +260,7 @@ class _Seen:
         return pa.float64() if exact else pa.json_()
 
 
-def _carried(value: Any, kind: pa.DataType) -> Any:
+def _kept_value(value: Any, kind: pa.DataType) -> Any:
     """A kept value as its column holds it."""
     if value is None or kind == pa.bool_():
         return value

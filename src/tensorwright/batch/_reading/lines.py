@@ -26,7 +26,7 @@ _MARKS = (
 )
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _SAMPLE_LINES = 2000
-_STEP = 64
+_STEP = 64  # The most lines to read before checking their size.
 
 
 class Lines:
@@ -96,11 +96,3 @@ def undecoded(line: str) -> DecodeError | None:
         return None
     byte = ord(found.group()) - 0xDC00
     return DecodeError(f"The byte {byte:#x} is not text in this encoding. {ENCODING_FIX}")
-
-
-def to_arrow(lines: list[str]) -> pa.Array | None:
-    """The lines as a column, unless one of them has bytes that did not decode."""
-    try:
-        return pa.array(lines, pa.large_string())
-    except UnicodeEncodeError:
-        return None

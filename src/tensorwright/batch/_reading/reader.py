@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from tensorwright.batch._chunk import Chunk
 from tensorwright.batch._columns import Columns, Header
-from tensorwright.batch._options import Reading
+from tensorwright.batch._options import ReadOptions
 
 CHUNK_BYTES = 8 << 20
 
 
-class Stretch(NamedTuple):
+class FileChunk(NamedTuple):
     """A chunk, and how far into its file it reaches."""
 
     chunk: Chunk
@@ -32,7 +32,7 @@ class Reader(ABC):
     titles = 0
     """The lines above the header."""
 
-    def __init__(self, path: Path, reading: Reading, wanted: Sequence[str]) -> None:
+    def __init__(self, path: Path, reading: ReadOptions, wanted: Sequence[str]) -> None:
         """Read the header, which should have the names and patterns in `wanted`."""
         self.path, self.label = path.absolute(), str(path)
         self._reading = reading
@@ -52,5 +52,5 @@ class Reader(ABC):
         """One type for each of these columns, which holds its values in all the files."""
 
     @abstractmethod
-    def read(self, start: int, rows: int, kept: Mapping[str, pa.DataType]) -> Iterator[Stretch]:
+    def read(self, start: int, rows: int, kept: Mapping[str, pa.DataType]) -> Iterator[FileChunk]:
         """Chunks of up to `rows` rows. Starting at a chunk's end gives the chunks that follow."""

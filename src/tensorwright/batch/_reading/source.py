@@ -12,7 +12,7 @@ from tensorwright._base.errors import DecodeError, Error, with_context
 from tensorwright._tensor import Signature
 from tensorwright.batch._chunk import Chunk
 from tensorwright.batch._columns import bind, wanted_columns
-from tensorwright.batch._options import Reading, Scoring
+from tensorwright.batch._options import ReadOptions, ScoringOptions
 from tensorwright.batch._reading.columnar import ArrowReader, ParquetReader
 from tensorwright.batch._reading.delimited import CsvReader
 from tensorwright.batch._reading.files import Files
@@ -27,7 +27,7 @@ _READERS: dict[str, type[Reader]] = {
 }
 
 
-class Mark(NamedTuple):
+class Position(NamedTuple):
     """Where a chunk ends."""
 
     label: str = ""
@@ -38,11 +38,11 @@ class Mark(NamedTuple):
     blank: int = 0
 
 
-class Source:
-    """Checks every file's header at once, so that a job does not fail hours in for lack of one."""
+class TableSource:
+    """Checks every file's header first, so that a missing column cannot fail a job hours in."""
 
     def __init__(
-        self, files: Files, signature: Signature, scoring: Scoring, reading: Reading
+        self, files: Files, signature: Signature, scoring: ScoringOptions, reading: ReadOptions
     ) -> None:
         wanted, kind = wanted_columns(signature, scoring), _READERS[files.format]
         self._format = files.format
@@ -66,16 +66,15 @@ class Source:
         kept = {name: pa.nulls(0, kind) for name, kind in self._kept.items()}
         return Chunk(np.empty(0, np.int64), {}, kept)
 
-    def chunks(self, file: int, offset: int, rows: int) -> Iterator[tuple[Chunk, Mark]]:
+    def chunks(self, file: int, offset: int, rows: int) -> Iterator[tuple[Chunk, Position]]:
         """The chunks from `offset` in the file at position `file`, to the end of the last file."""
         for at, reader in enumerate(self._readers[file:], file):
             before, after = self._sizes[at : at + 2]
+            start = offset if at == file else 0
             with self._naming(reader.label):
-                for chunk, end, share, blank in reader.read(
-                    offset * (at == file), rows, self._kept
-                ):
+                for chunk, end, share, blank in reader.read(start, rows, self._kept):
                     fraction = (before + share * (after - before)) / self._sizes[-1]
-                    yield chunk, Mark(reader.label, at, end, fraction, blank)
+                    yield chunk, Position(reader.label, at, end, fraction, blank)
 
     @contextmanager
     def _naming(self, label: str) -> Iterator[None]:
@@ -88,13 +87,13 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Remainder:
+class RemainingChunks:
     """The chunks that a job has yet to do. Unlike a generator, this can be pickled."""
 
-    source: Source
+    source: TableSource
     file: int
     offset: int
     rows: int
 
-    def __iter__(self) -> Iterator[tuple[Chunk, Mark]]:
+    def __iter__(self) -> Iterator[tuple[Chunk, Position]]:
         return self.source.chunks(self.file, self.offset, self.rows)

@@ -11,9 +11,8 @@ import pyarrow.csv as arrow_csv
 
 from tensorwright._base.errors import InputError
 from tensorwright.batch._results import LABELS
-from tensorwright.batch._text import TEXT, join
 from tensorwright.batch._writing.encoder import Encoded, Encoder
-from tensorwright.batch._writing.json_lines import to_json, to_text
+from tensorwright.batch._writing.json_lines import TEXT, to_json, to_text
 
 MOST_SPREAD_COLUMNS = 4096
 _FORMULA = r"^([\t\r\n]|[\s\p{Z}]*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}])"
@@ -38,10 +37,10 @@ class CsvEncoder(Encoder):
     def encode(self, table: pa.Table) -> Encoded:
         columns = [
             self._cells(part)
-            for field, column in zip(self._schema, table.columns, strict=True)
+            for field, column in zip(self.schema, table.columns, strict=True)
             for part in _spread(column.combine_chunks(), _spread_shape(field))
         ]
-        return Encoded(self._lines(columns))
+        return self._lines(columns)
 
     def _lines(self, columns: list[pa.Array]) -> pa.Buffer:
         sink = pa.BufferOutputStream()
@@ -61,7 +60,7 @@ class CsvEncoder(Encoder):
         if self._raw_text or not pc.any(risky := pc.match_substring_regex(text, _FORMULA)).as_py():
             return text
         risky = pc.and_not(risky, pc.match_substring_regex(text, _NUMBER))
-        return pc.if_else(risky, join("'", text), text)
+        return pc.if_else(risky, pc.utf8_replace_slice(text, 0, 0, "'"), text)
 
 
 def _spread_shape(field: pa.Field) -> tuple[int, ...]:

@@ -1,18 +1,11 @@
-"""What every format's writer does."""
+"""What every format's encoder does."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TypeAlias
 
 import pyarrow as pa
 
-
-class Encoded(NamedTuple):
-    """Some rows, ready to be appended anywhere in a file."""
-
-    data: bytes | pa.Buffer = b""
-    note: bytes = b""
-    """What the end of the file must say of them."""
+Encoded: TypeAlias = bytes | pa.Buffer
 
 
 class Encoder(ABC):
@@ -22,7 +15,7 @@ class Encoder(ABC):
     """
 
     def __init__(self, schema: pa.Schema) -> None:
-        self._schema = schema
+        self.schema = schema
 
     def head(self) -> bytes:
         """What comes before the first row."""
@@ -31,7 +24,3 @@ class Encoder(ABC):
     @abstractmethod
     def encode(self, table: pa.Table) -> Encoded:
         """The bytes of a table that has at least one row."""
-
-    def tail(self, notes: Iterable[tuple[int, bytes]]) -> bytes:
-        """What comes after the last row, given each note with the offset of its data."""
-        return b""

@@ -10,13 +10,13 @@ from tensorwright._base.errors import InputError, listing
 from tensorwright.batch._writing.delimited import CsvEncoder
 from tensorwright.batch._writing.encoder import Encoder
 from tensorwright.batch._writing.json_lines import JsonLinesEncoder
-from tensorwright.batch._writing.parquet import ParquetEncoder
+from tensorwright.batch._writing.parquet import JournalEncoder
 
 
 def encoder_for(path: Path, *, raw_text: bool) -> Callable[[pa.Schema], Encoder]:
     """What makes the encoder that a file's name calls for, once the schema is known."""
     encoders: dict[str, Callable[[pa.Schema], Encoder]] = {
-        ".parquet": ParquetEncoder,
+        ".parquet": JournalEncoder,
         ".csv": partial(CsvEncoder, delimiter=",", raw_text=raw_text),
         ".tsv": partial(CsvEncoder, delimiter="\t", raw_text=raw_text),
         ".jsonl": JsonLinesEncoder,

@@ -1,51 +1,35 @@
-"""JSON Lines, spelt a column at a time."""
+"""JSON Lines, and the JSON and text forms of cells, which CSV shares."""
 
 import base64
+import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import orjson
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tensorwright._base.errors import DTypeError
 from tensorwright.batch._arrow_types import is_binary, is_list
-from tensorwright.batch._text import TEXT, content, join
 from tensorwright.batch._writing.encoder import Encoded, Encoder
 
-# As everywhere in this library, JSON's missing numbers are strings.
-_SPECIAL_NUMBERS = {"nan": '"NaN"', "-nan": '"NaN"', "inf": '"Infinity"', "-inf": '"-Infinity"'}
+TEXT = pa.large_string()
+# As everywhere in this library, the numbers that JSON lacks are strings.
+_SPECIAL_NUMBERS = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
 class JsonLinesEncoder(Encoder):
     def encode(self, table: pa.Table) -> Encoded:
         columns = [column.combine_chunks() for column in table.columns]
-        return Encoded(content(_objects(table.column_names, columns, "}\n")))
+        options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
+        rows = _objects(table.column_names, columns)
+        return b"".join([orjson.dumps(row, option=options) for row in rows])
 
 
 def to_json(cells: pa.Array) -> pa.Array:
     """Each cell as JSON text. A null stays null."""
-    kind = cells.type
-    if pa.types.is_dictionary(kind):
-        return to_json(cells.dictionary_decode())
-    if isinstance(kind, pa.JsonType):
-        return cells.storage.cast(TEXT)
-    if isinstance(kind, pa.FixedShapeTensorType):
-        return to_json(cells.storage)
-    if pa.types.is_map(kind):
-        return to_json(cells.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
-    if is_list(kind):
-        offsets = np.append(0, np.cumsum(cells.value_lengths().fill_null(0), dtype=np.int64))
-        items = to_json(cells.flatten()).fill_null("null")
-        lists = pa.LargeListArray.from_arrays(offsets, items, mask=cells.is_null())
-        return join("[", pc.binary_join(lists, pa.scalar(",", TEXT)), "]")
-    if pa.types.is_struct(kind):
-        objects = _objects([field.name for field in kind], cells.flatten(), "}")
-        return pc.if_else(cells.is_valid(), objects, None)
-    if pa.types.is_floating(kind):
-        return _floats(cells)
-    bare = pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null
-    return cells.cast(TEXT) if any(test(kind) for test in bare) else _quoted(to_text(cells))
+    texts = [orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY) for value in _values(cells)]
+    return pa.array(texts, TEXT, mask=cells.is_null())
 
 
 def to_text(cells: pa.Array) -> pa.Array:
@@ -62,30 +46,44 @@ def to_text(cells: pa.Array) -> pa.Array:
         raise DTypeError(f"A column of {cells.type} has no text form. Write Parquet.") from None
 
 
-def _objects(names: Sequence[str], columns: Sequence[pa.Array], end: str) -> pa.Array:
-    parts: list[pa.Array | str] = []
-    for name, column in zip(names, columns, strict=True):
-        key = f"{',' if parts else ''}{orjson.dumps(name).decode()}:"
-        parts += [key, to_json(column).fill_null("null")]
-    return join("{", *parts, end)
+def _values(cells: pa.Array) -> Any:
+    """A sequence of what orjson should write for each cell."""
+    kind = cells.type
+    if pa.types.is_dictionary(kind):
+        return _values(cells.dictionary_decode())
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return _values(cells.storage)
+    if pa.types.is_map(kind):
+        return _values(cells.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
+    if cells.null_count:
+        present = iter(_values(cells.drop_null()))
+        return [next(present) if valid else None for valid in cells.is_valid().to_pylist()]
+    if is_list(kind):
+        items = _values(cells.flatten())
+        ends = itertools.accumulate(cells.value_lengths().to_pylist(), initial=0)
+        return [items[start:end] for start, end in itertools.pairwise(ends)]
+    if pa.types.is_struct(kind):
+        return _objects([field.name for field in kind], cells.flatten()) or [{}] * len(cells)
+    if pa.types.is_floating(kind):
+        return _floats(cells)
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        return cells.to_pylist()
+    texts = to_text(cells).to_pylist()
+    is_json = isinstance(kind, pa.JsonType) or pa.types.is_decimal(kind)
+    return [*map(orjson.Fragment, texts)] if is_json else texts
 
 
-def _floats(cells: pa.Array) -> pa.Array:
-    cells = cells.cast(pa.float32()) if cells.type == pa.float16() else cells
-    text = cells.cast(TEXT)
-    # Without its point, a whole float would be read back as an integer.
-    if pc.any(pc.equal(pc.floor(cells), cells)).as_py():
-        whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
-        text = pc.if_else(whole, join(text, ".0"), text)
-    if pc.any(pc.invert(pc.is_finite(cells))).as_py():
-        for spelt, standard in _SPECIAL_NUMBERS.items():
-            text = pc.if_else(pc.equal(text, spelt), standard, text)
-    return text
+def _objects(names: Sequence[str], columns: Sequence[pa.Array]) -> list[dict[str, Any]]:
+    return [dict(zip(names, row, strict=True)) for row in zip(*map(_values, columns), strict=True)]
 
 
-def _quoted(text: pa.Array) -> pa.Array:
-    text = pc.replace_substring(pc.replace_substring(text, "\\", "\\\\"), '"', '\\"')
-    data = np.frombuffer(content(text), np.uint8)
-    for control in np.unique(data[data < 0x20]).tolist():
-        text = pc.replace_substring(text, chr(control), orjson.dumps(chr(control))[1:-1])
-    return join('"', text, '"')
+def _floats(cells: pa.Array) -> Any:
+    """NumPy's floats, since Python's would turn a float32 0.1 into 0.10000000149011612."""
+    numbers = cells.to_numpy()
+    finite = np.isfinite(numbers)
+    if finite.all():
+        return numbers
+    values = list(numbers)
+    for position in np.flatnonzero(~finite):
+        values[position] = _SPECIAL_NUMBERS[str(values[position])]
+    return values

@@ -1,65 +1,107 @@
-"""One Parquet file from row groups that were written apart.
+"""Parquet, by way of a journal.
 
-Arrow writes each table as a whole file, and cannot append to one. Row groups hold no offsets, so
-they are moved as they are, and only the footer that lists them is rewritten.
+A Parquet file is unreadable until its footer is written, and Arrow cannot reopen one. So a job also
+appends its rows to a journal of Arrow streams, from which a resumed job writes the file again.
 """
 
-from collections.abc import Iterable
+import itertools
+import os
+import struct
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tensorwright.batch._writing import thrift
+from tensorwright._base.errors import DecodeError, DTypeError
 from tensorwright.batch._writing.encoder import Encoded, Encoder
 
-_MAGIC = b"PAR1"
-# Field numbers in parquet.thrift.
-_FILE_ROWS, _FILE_ROW_GROUPS = 3, 4
-_GROUP_COLUMNS, _GROUP_OFFSETS, _GROUP_ORDINAL = 1, (5,), 7
-_COLUMN_OFFSETS, _COLUMN_METADATA = (2,), 3
-_METADATA_OFFSETS = (9, 10, 11)
 
-
-class ParquetEncoder(Encoder):
-    def __init__(self, schema: pa.Schema) -> None:
-        super().__init__(schema)
-        # Scores and ids seldom repeat, and trying a dictionary on them triples the time to write.
-        self._repetitive = [field.name for field in schema if field.type == pa.string()]
-
-    def head(self) -> bytes:
-        return _MAGIC
-
+class JournalEncoder(Encoder):
     def encode(self, table: pa.Table) -> Encoded:
         sink = pa.BufferOutputStream()
-        pq.write_table(table, sink, use_dictionary=self._repetitive, write_page_checksum=True)
-        file = sink.getvalue()
-        footer_end = file.size - 4 - len(_MAGIC)
-        footer_start = footer_end - int.from_bytes(file[footer_end : footer_end + 4], "little")
-        return Encoded(file[len(_MAGIC) : footer_start], file[footer_start:footer_end].to_pybytes())
-
-    def tail(self, notes: Iterable[tuple[int, bytes]]) -> bytes:
-        footer = thrift.decode(self.encode(self._schema.empty_table()).note)
-        rows, groups = 0, []
-        for offset, note in notes:
-            part = thrift.decode(note)
-            rows += part[_FILE_ROWS].content
-            for group in part[_FILE_ROW_GROUPS].content.content:
-                groups.append(_moved(group, offset - len(_MAGIC)))
-        footer[_FILE_ROWS].content = rows
-        footer[_FILE_ROW_GROUPS].content.content = groups
-        encoded = thrift.encode(footer)
-        return encoded + len(encoded).to_bytes(4, "little") + _MAGIC
+        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        with pa.ipc.new_stream(sink, self.schema, options=options) as stream:
+            stream.write_table(table)
+        return sink.getvalue()
 
 
-def _moved(group: thrift.Struct, distance: int) -> bytes:
-    def shift(struct: thrift.Struct, numbers: tuple[int, ...]) -> None:
-        for number in numbers:
-            if number in struct and struct[number].content:  # Zero stands for no offset.
-                struct[number].content += distance
+class BackgroundWriter:
+    """Writes each table as a row group, on a thread of its own so that the job can read on."""
 
-    shift(group, _GROUP_OFFSETS)
-    group.pop(_GROUP_ORDINAL, None)
-    for column in group[_GROUP_COLUMNS].content.content:
-        shift(column, _COLUMN_OFFSETS)
-        shift(column[_COLUMN_METADATA].content, _METADATA_OFFSETS)
-    return thrift.encode(group)
+    def __init__(self, path: Path, schema: pa.Schema) -> None:
+        self._path, self._schema = path, schema
+        # Scores and ids seldom repeat, and trying a dictionary on them is slow.
+        texts = [field.name for field in schema if field.type == pa.string()]
+        try:
+            self._writer = pq.ParquetWriter(
+                str(path), schema, use_dictionary=texts, write_page_checksum=True
+            )
+        except pa.ArrowNotImplementedError as error:
+            raise DTypeError(f"Parquet cannot hold one of the columns: {error}") from None
+        self._thread = ThreadPoolExecutor(1, "tensorwright-parquet")
+        self._last = self._thread.submit(lambda: None)
+
+    def write(self, table: pa.Table) -> None:
+        self._last.result()
+        self._last = self._thread.submit(self._writer.write_table, table)
+
+    def replay(self, tables: Iterable[pa.Table]) -> None:
+        """Write the rows that earlier runs scored."""
+        try:
+            for table in tables:
+                self.write(table.cast(self._schema))
+        except (pa.ArrowException, struct.error, OSError) as error:
+            if getattr(error, "errno", None):  # Arrow also raises `OSError` for bad data.
+                raise
+            raise DecodeError(
+                f"The checkpoint in {self._path.parent} is damaged ({error}). Pass --restart."
+            ) from None
+
+    def finish(self) -> int:
+        """End the file, put it on disk, and return its size."""
+        self._last.result()
+        self._writer.close()
+        with self._path.open("ab") as file:
+            os.fsync(file.fileno())
+            return file.tell()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        with suppress(OSError, pa.ArrowException):  # Whatever stopped the job is reported instead.
+            self._writer.close()
+
+
+def read_entry(source: Encoded | pa.NativeFile) -> pa.Table:
+    """The table that `JournalEncoder` encoded."""
+    options = pa.ipc.IpcReadOptions(use_threads=False)
+    return pa.ipc.open_stream(source, options=options).read_all()
+
+
+def read_journal(path: Path) -> Iterator[pa.Table]:
+    with pa.OSFile(str(path)) as file:
+        while file.tell() < file.size():
+            yield read_entry(file)
+
+
+def read_version_1(data_path: Path, notes_path: Path) -> Iterator[pa.Table]:
+    """The tables in a version 1 checkpoint, which wrote each as a Parquet file and split that.
+
+    The row groups are end to end in one file. The other has, for each, its offset and its footer.
+    """
+    header, magic = struct.Struct("<QI"), b"PAR1"
+
+    def notes() -> Iterator[tuple[int, bytes]]:
+        with notes_path.open("rb") as file:
+            while packed := file.read(header.size):
+                offset, size = header.unpack(packed)
+                yield offset, file.read(size)
+        yield data_path.stat().st_size, b""
+
+    with data_path.open("rb") as data:
+        for (start, footer), (end, _) in itertools.pairwise(notes()):
+            data.seek(start)
+            whole = magic + data.read(end - start) + footer + struct.pack("<I", len(footer)) + magic
+            yield pq.ParquetFile(pa.BufferReader(whole)).read()

@@ -8,15 +8,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tensorwright._base.errors import DecodeError, InputError
-from tensorwright.batch._chunk import Notation
+from tensorwright.batch._chunk import NumberFormat
 from tensorwright.batch._columns import Header
 from tensorwright.batch._reading.lines import MOST_ROW_CHARACTERS
 
 _DELIMITERS = ",;\t|"
 _MOST_ROWS = 100
-"""Of titles above the header, and of the rows that show whether delimiters have spaces."""
+"""How many rows are searched for the header, and for spaces after delimiters."""
 _NUMBER = re.compile(r"[+-]?[\d.,]*\d[\d.,]*(e[+-]?\d+)?", re.IGNORECASE)
-_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+_AMBIGUOUS_NUMBER = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 
 
 class Dialect(NamedTuple):
@@ -74,7 +74,7 @@ def _has_spaces(lines: list[str], dialect: Dialect, given: str | None) -> bool:
     spaced = [row.header[1:] for row in rows if _is_spaced(row)]
     if 2 * len(spaced) <= len(rows):
         return False
-    # Texts can all start with a space by themselves, but numbers and several columns hardly do.
+    # One column of text may really start with spaces. A header, numbers or several columns do not.
     if _is_spaced(dialect) or any(cells[1:] or _is_not_text(cells[0]) for cells in spaced):
         return True
     if given:
@@ -101,7 +101,7 @@ def _best_header(
     best, chosen = (-1, False), 0
     for at, row in enumerate(rows if titled else rows[:1]):
         header = Header(row.header)
-        # A title fills few cells, though a pattern may match it.
+        # A pattern can match a title too, so prefer a row that fills most of the cells.
         score = sum(bool(header.matches(name)) for name in wanted), 2 * _filled(row) > widest
         if score > best:
             best, chosen = score, at
@@ -137,23 +137,23 @@ def _filled(row: Dialect) -> int:
     return sum(bool(cell.strip()) for cell in row.header)
 
 
-def find_notation(cells: Iterable[tuple[int, str]], delimiter: str) -> Notation:
+def find_number_format(cells: Iterable[tuple[int, str]], delimiter: str) -> NumberFormat:
     """The decimal mark that most of these numeric cells, each with its line, must be using."""
     votes: Counter[str] = Counter()
     doubtful: dict[str, tuple[int, str]] = {}
     for line, cell in cells:
         number = "".join(cell.split()).replace("'", "")
-        if either := _EITHER_WAY.fullmatch(number):
+        if either := _AMBIGUOUS_NUMBER.fullmatch(number):
             doubtful.setdefault(either.group(1), (line, cell))
         elif _NUMBER.fullmatch(number) and (marks := re.findall("[.,]", number)):
             # A mark that comes twice groups thousands, which leaves the other for decimals.
             repeated = marks.count(marks[-1]) > 1
             votes[".,".replace(marks[-1], "") if repeated else marks[-1]] += 1
     if votes:
-        return Notation(votes.most_common(1)[0][0], certain=len(votes) == 1)
+        return NumberFormat(votes.most_common(1)[0][0], certain=len(votes) == 1, detected=True)
     if doubt := doubtful.get(",") or (delimiter == ";" and doubtful.get(".")):
         raise InputError(
             f"Line {doubt[0]} has {doubt[1]!r}, whose mark could start decimals or group "
             "thousands. Pass --decimal . or --decimal , to say which mark starts decimals."
         )
-    return Notation("," if delimiter == ";" else ".")
+    return NumberFormat("," if delimiter == ";" else ".", detected=True)
