@@ -12,7 +12,7 @@ demo: .venv/.ready
 	$(BIN)/python examples/digits/demo.py
 
 test: .venv/.ready
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
 test-slow: .venv/.ready
 	$(BIN)/python -m pytest -m slow --timeout 1200

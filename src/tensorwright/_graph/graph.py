@@ -102,7 +102,7 @@ class Graph:
         self._frozen = False
 
     def __repr__(self) -> str:
-        return f"<Graph of {len(self._ops)} ops{', frozen' * self._frozen}>"
+        return f"<Graph of {len(self._ops)} ops{', frozen' if self._frozen else ''}>"
 
     def _add(self, op: Op, name: str) -> None:
         with _changing:

@@ -85,6 +85,7 @@ def parameter_types(
             continue
         has_default, annotation = parameter.default is not parameter.empty, parameter.annotation
         try:
+            # `signature(eval_str=True)` would fail on any annotation, even one that is not needed.
             while isinstance(annotation, str):
                 annotation = eval(annotation, {**nearby, **_globals_of(fn)})
         except (NameError, AttributeError) as error:

@@ -7,8 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from tensorwright._base.errors import InputError, ShapeError
 from tensorwright._graph.kinds import FloatT, NumPyData, ShortFloatT
-from tensorwright._graph.operators import Same
-from tensorwright._graph.output import Output, apply, as_operands
+from tensorwright._graph.output import Output, Same, apply, as_operands
 from tensorwright._ops.arguments import arguments_of, combine, dims_of
 from tensorwright._ops.creation import shape
 from tensorwright._ops.manipulation import broadcast_to

@@ -10,8 +10,7 @@ from typing import Any
 
 from tensorwright._base.errors import InputError, ShapeError
 from tensorwright._graph.kinds import FloatT, NumberT, NumPyData
-from tensorwright._graph.operators import Same
-from tensorwright._graph.output import Output, apply, as_operands
+from tensorwright._graph.output import Output, Same, apply, as_operands
 from tensorwright._ops import statistics
 from tensorwright._ops.arguments import (
     Axes,

@@ -8,8 +8,7 @@ from __future__ import annotations
 from typing import Any, overload
 
 from tensorwright._graph.kinds import FloatData, FloatT, IntData, QuantizedT
-from tensorwright._graph.operators import Same
-from tensorwright._graph.output import Output, as_operands
+from tensorwright._graph.output import Output, Same, as_operands
 from tensorwright._ops.arguments import arguments_of, as_output
 from tensorwright._ops.statistics import widened
 from tensorwright._ops.unary import clip, round

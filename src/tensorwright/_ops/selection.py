@@ -22,8 +22,7 @@ from tensorwright._graph.kinds import (
     TextData,
     TruthT,
 )
-from tensorwright._graph.operators import Same
-from tensorwright._graph.output import Output, apply, as_operand, as_operands
+from tensorwright._graph.output import Output, Same, apply, as_operand, as_operands
 from tensorwright._ops.arguments import (
     Size,
     arguments_of,

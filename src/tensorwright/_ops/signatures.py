@@ -27,8 +27,7 @@ from tensorwright._graph.kinds import (
     RealT,
     TextData,
 )
-from tensorwright._graph.operators import Same
-from tensorwright._graph.output import Output
+from tensorwright._graph.output import Output, Same
 from tensorwright._tensor import Tensor
 from tensorwright.dtypes import Boolean
 

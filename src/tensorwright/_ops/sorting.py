@@ -17,7 +17,7 @@ from tensorwright._primitives.spec import SORTABLE, axis_of, one_of
 from tensorwright.dtypes import Boolean, Int64, IntOrUInt
 
 if TYPE_CHECKING:
-    from tensorwright._graph.operators import Same
+    from tensorwright._graph.output import Same
 
 
 class TopK(NamedTuple, Generic[T]):

@@ -14,8 +14,7 @@ from tensorwright._graph.kinds import (
     OrderedT,
     RealT,
 )
-from tensorwright._graph.operators import Same
-from tensorwright._graph.output import Output
+from tensorwright._graph.output import Output, Same
 from tensorwright._ops.arguments import combine
 from tensorwright._primitives import elementwise
 from tensorwright.dtypes import Boolean, Complex64, Complex128, Float32, Float64

@@ -145,7 +145,8 @@ class Index(Primitive):
             for axis in sorted(picks, key=abs, reverse=True):
                 x = x.op("Gather", picks[axis], axis=axis)
         from_end = sources.index("rest") if "rest" in sources else len(sources)
-        new = [at - len(sources) * (at > from_end) for at, s in enumerate(sources) if s == "new"]
+        new = [at for at, source in enumerate(sources) if source == "new"]
+        new = [at - len(sources) if at > from_end else at for at in new]
         return x.op("Unsqueeze", new) if new else x
 
 

@@ -17,7 +17,7 @@ class Stream(NamedTuple):
     """How many elements at the start of each record may be touched."""
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """One field of a stream's records."""
 
     stream: int
@@ -33,7 +33,7 @@ class Instruction(NamedTuple):
     op: str = ""
     operands: tuple[int, ...] = ()
     bits: bytes = b""
-    place: Place = Place(0, 0)
+    place: Location = Location(0, 0)
 
 
 class KernelSpec(NamedTuple):
@@ -42,7 +42,7 @@ class KernelSpec(NamedTuple):
     lanes: int
     streams: tuple[Stream, ...]
     instructions: tuple[Instruction, ...]
-    stores: tuple[tuple[Place, int], ...]
+    stores: tuple[tuple[Location, int], ...]
     reduces_in_depth: bool
     """Reductions run along a third axis, for many columns at once, instead of along the columns."""
 

@@ -24,7 +24,7 @@ from tensorwright._compiler.loops.kernel_spec import (
     Extent,
     Instruction,
     KernelSpec,
-    Place,
+    Location,
     Stream,
     Walk,
 )
@@ -200,7 +200,7 @@ def _extent(outer: Sequence[_Axis], rows: _Axis, columns: _Axis, depth: _Axis, t
     )
 
 
-def _streams(loop: Loop, columns: _Axis) -> tuple[list[Stream], list[Load], dict[Load, Place]]:
+def _streams(loop: Loop, columns: _Axis) -> tuple[list[Stream], list[Load], dict[Load, Location]]:
     """Group accesses to the fields of the same records, to move them as whole vectors.
 
     Returns the streams, the access at the start of each, and where every access belongs.
@@ -210,7 +210,7 @@ def _streams(loop: Loop, columns: _Axis) -> tuple[list[Stream], list[Load], dict
         families.setdefault((access.buffer, access.strides), []).append(access)
     streams: list[Stream] = []
     heads: list[Load] = []
-    places: dict[Load, Place] = {}
+    places: dict[Load, Location] = {}
     for family in families.values():
         dtype, stride = family[0].dtype, columns.stride(family[0])
         step = 1 if columns is _NO_AXIS else stride // dtype.itemsize
@@ -223,7 +223,7 @@ def _streams(loop: Loop, columns: _Axis) -> tuple[list[Stream], list[Load], dict
                 groups = [(Stream(dtype, None, 1), {0: same}) for same in record.values()]
             for stream, fields in groups:
                 for field, same in fields.items():
-                    places.update(dict.fromkeys(same, Place(len(streams), field)))
+                    places.update(dict.fromkeys(same, Location(len(streams), field)))
                 streams.append(stream)
                 heads.append(fields[0][0])
     return streams, heads, places
@@ -243,7 +243,7 @@ def _records(family: Sequence[Load], step: int) -> list[dict[int, list[Load]]]:
 
 
 def _instructions(
-    formulas: Sequence[Expression], places: dict[Load, Place]
+    formulas: Sequence[Expression], places: dict[Load, Location]
 ) -> tuple[tuple[Instruction, ...], list[int], dict[int, str]]:
     """List the distinct steps, which of them are the results, and whom to blame for each."""
     numbered: dict[Instruction, int] = {}

@@ -1,8 +1,8 @@
-"""The engine that compiles the arithmetic around a model to single vectorised loops.
+"""The engine that compiles a model, or the arithmetic around one, to machine code.
 
-For each new set of input shapes, `operators` turn the graph into `lazy` tensors, whose formulas
-become loops; `layout` fits each loop to its memory; and `codegen` compiles the layouts that it has
-not seen. A layout holds no sizes, so new shapes seldom need new code.
+For `mean(x * w, axis=1)` and each new set of input shapes, `tracing` applies the `operators` to
+lazy tensors, whose elements are expressions. That leaves one loop, which multiplies and sums
+without storing `x * w`, and `_compiler.loops` compiles it. `support` says which nodes it takes.
 """
 
 from tensorwright._compiler.loops.lazy import SHORT_AXIS

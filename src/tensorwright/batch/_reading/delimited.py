@@ -106,7 +106,9 @@ class CsvReader(Reader):
         table = arrow_csv.read_csv(
             pa.BufferReader(data),
             arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 1),
-            arrow_csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=skip),
+            arrow_csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values=True, invalid_row_handler=skip
+            ),
             arrow_csv.ConvertOptions(
                 check_utf8=False, column_types=types, include_columns=list(types)
             ),

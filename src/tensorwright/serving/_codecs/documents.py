@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-import orjson
+import jiter
 
 from tensorwright._base.errors import DecodeError
 from tensorwright._tensor.json_reader import parse_json
@@ -22,12 +22,10 @@ _KINDS = {
 def read_document(body: bytes) -> Document:
     """Parse a JSON object."""
     try:
-        document = orjson.loads(body)
-        # orjson is several times faster, but lets a repeated key win. Each key has a colon.
-        is_sound = type(document) is dict and _count_keys(document) == body.count(b":")
-    except (orjson.JSONDecodeError, RecursionError):
-        is_sound = False
-    if not is_sound:
+        document = jiter.from_json(body, allow_inf_nan=False, catch_duplicate_keys=True)
+    except ValueError:
+        # The standard library is several times slower on numbers. But it tells TensorFlow
+        # Serving's bare `Infinity` from a number that overflows, and it words our errors.
         document = parse_json(body)
     if type(document) is not dict:
         raise DecodeError(f"Expected a JSON object, got {_shown(document)}.")
@@ -44,18 +42,6 @@ def member(document: object, key: str, kind: type[T], default: T | None = None) 
     if value is None and default is not None:
         return default
     raise DecodeError(f"Expected {key!r} to be {_KINDS[kind]}, got {_shown(value)}.")
-
-
-def _count_keys(document: Document) -> int:
-    """The keys in an object and in the objects within it; never too many, seldom too few."""
-    count = len(document)
-    for value in document.values():
-        if type(value) is dict:
-            count += _count_keys(value)
-        elif type(value) is list and value and type(value[0]) is dict:
-            for element in value:
-                count += _count_keys(element) if type(element) is dict else 0
-    return count
 
 
 def _shown(value: object) -> str:
