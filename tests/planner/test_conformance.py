@@ -2,15 +2,16 @@
 
 import re
 import warnings
+from collections import Counter
 
 import numpy as np
 import pytest
 
-from tests.support import conformance
+from tests.support import conformance, refusals
 from tests.support.conformance import PASS, ROUNDING, WRONG, check_suite, compare, run_suite
-from tests.support.engines import needs_openvino
+from tests.support.engines import NATIVE_ENGINES
+from tests.support.isolation import CRASH
 
-ANY = [".*"]
 LEFT_ON_AUTO = {
     conformance.RANDOM: "random",
     r"test_attention_.*(bf16|fp16).*": "16-bit intermediates are kept wider",
@@ -33,12 +34,12 @@ def test_auto_gets_every_case_right():
 
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
-@pytest.mark.parametrize(
-    ("engine", "at_least"),
-    [("onnxruntime", 1800), pytest.param("openvino", 1100, marks=needs_openvino)],
-)
-def test_a_named_engine_is_right_or_refuses(engine, at_least):
-    check_suite(run_suite(f"tests.support.conformance:{engine}"), at_least, may_refuse=ANY)
+@pytest.mark.parametrize("engine", NATIVE_ENGINES)
+def test_a_named_engine_is_right_or_refuses(engine):
+    outcomes = run_suite(f"tests.support.conformance:{engine}")
+    print(dict(Counter(outcome.verdict for outcome in outcomes.values())))
+    assert not {name: found for name, found in outcomes.items() if found.verdict in (WRONG, CRASH)}
+    refusals.check(f"conformance-{engine}", outcomes)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 
+from tests.support import refusals
 from tests.support.engines import NATIVE_ENGINES, needs_openvino
 from tests.support.isolation import run_isolated
 
@@ -75,12 +76,17 @@ def test_each_hazard_is_the_right_answer_or_an_error(settings):
         for name, (graph, inputs, _) in HAZARDS.items()
     }
     results = run_isolated("tests.support.hazards:answer", jobs, workers=1)
-    refusals = {"openvino": [ERROR, "ModelError"], "onnxruntime": ["ModelError"]}
-    assert not {
-        (setting, name): result
-        for (setting, name), result in results.items()
-        if result != HAZARDS[name][2] and result not in refusals.get(setting, ())
+    automatic, named = settings
+    assert {name: results[automatic, name] for name in HAZARDS} == {
+        name: wanted for name, (_, _, wanted) in HAZARDS.items()
     }
+    verdicts = {}
+    for name, (_, _, wanted) in HAZARDS.items():
+        result = results[named, name]
+        assert result in (wanted, ERROR, "ModelError"), name
+        verdict = "refused" if result == "ModelError" else "guarded"
+        verdicts[name] = "right" if result == wanted else verdict, result
+    refusals.check(f"hazards-{named}", verdicts)
 
 
 @pytest.mark.slow

@@ -29,7 +29,7 @@ def jobs(make_session, per_operator):
         if len(nodes) == 1 and plain and nodes[0].op_type not in _RANDOM:
             chosen.setdefault(nodes[0].op_type, []).append((name, case.model, inputs))
     return {
-        (name, fixed): (make_session, name, model, inputs, fixed)
+        f"{name} with constants" if fixed else name: (make_session, name, model, inputs, fixed)
         for found in chosen.values()
         for name, model, inputs in found[:: -(-len(found) // per_operator)]
         for fixed in (False, True)[: len(inputs)]
@@ -47,10 +47,11 @@ def run_variations(make_session, name, model, inputs, fixed):
     maker = pkgutil.resolve_name(make_session)
     try:
         session = maker(model)
-    except tw.ModelError:
-        return "refused", ""
+    except tw.ModelError as error:
+        return "refused", str(error)
     judge = None if maker is auto else auto(model)
     sizing = model.graph.node[0].op_type in _SIZING
+    verdict = "right", ""
     for label, varied in _variations(
         feeds, np.random.default_rng(zlib.crc32(name.encode())), sizing
     ):
@@ -58,13 +59,15 @@ def run_variations(make_session, name, model, inputs, fixed):
             got = session.run(varied)
             # Beside 1e10, a last bit of another value can be most of the result.
             wanted = judge.run(varied) if judge and not label.startswith(str(1e10)) else {}
-        except tw.Error:
+        except tw.Error as error:
+            if varied is feeds:
+                verdict = "guarded", str(error)
             continue
         for key, tensor in wanted.items():
             outcome = compare(got[key].numpy(), tensor.numpy(), 1e-3, 1e-5)
             if outcome.verdict == WRONG:
                 return WRONG, f"with {label}: {outcome.detail}"
-    return "right", ""
+    return verdict
 
 
 def _opened(original, feeds, fixed):
@@ -98,9 +101,9 @@ def _variations(feeds, random, sizing):
         for axis in range(array.ndim):
             yield f"{name} empty along {axis}", {**feeds, name: array.take([], axis)}
         kind = array.dtype.kind
-        for value in (_FLOATS if kind == "f" else _INTEGERS if kind in "iu" else []) * bool(
-            array.size
-        ):
+        if not array.size or kind not in "fiu":
+            continue
+        for value in _FLOATS if kind == "f" else _INTEGERS:
             with np.errstate(all="ignore"):
                 element = np.array(value).astype(array.dtype)
             if (
