@@ -43,7 +43,7 @@ from tensorwright._primitives.indexing import OPERAND, Bound, Index, Item, Span
 from tensorwright._primitives.kernels import MatMul
 from tensorwright._primitives.movement import Transpose
 from tensorwright._primitives.primitive import Constant, Primitive
-from tensorwright._primitives.spec import Spec, whole
+from tensorwright._primitives.spec import Spec, public_shape, whole
 from tensorwright._tensor import Tensor, tensor
 from tensorwright.dtypes import (
     Boolean,
@@ -120,7 +120,7 @@ class Output(OutputLike[T]):
     @property
     def shape(self) -> Shape:
         """What is known of the shape before the graph runs. `tw.shape` gives the run-time shape."""
-        return Shape(self._spec.dims)
+        return self._spec.shape
 
     @property
     def rank(self) -> int | None:
@@ -144,10 +144,14 @@ class Output(OutputLike[T]):
     def set_shape(self, shape: ShapeLike) -> None:
         """Add to what is known of the shape. This is a promise, which no run checks."""
         try:
-            merged = self.shape.merge(shape)
+            merged = self.shape.merge(public_shape(shape) if isinstance(shape, list) else shape)
         except ShapeError as error:
             raise with_context(f"Cannot set the shape of {self.name}", error) from None
-        self._spec = self._spec._replace(dims=merged.dims)
+        dims: Any = merged.dims
+        if self._spec.dims is not None:  # A `Shape` cannot hold the expressions among them.
+            pairs = zip(self._spec.dims, merged, strict=True)
+            dims = tuple(old if new is None else new for old, new in pairs)
+        self._spec = self._spec._replace(dims=dims)
         note_dim_names(self.graph, self._spec)
 
     def expect(self, dtype: type[U]) -> Output[U]:

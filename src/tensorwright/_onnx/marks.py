@@ -14,3 +14,6 @@ EXACT = "tensorwright.exact"
 
 LOADED = "tensorwright.loaded"
 """The node came from someone else's model, and means only what ONNX says."""
+
+PRIMITIVE = "tensorwright.primitive"
+"""This node and some before it are one primitive. The value says which, and is only a hint."""

@@ -6,8 +6,8 @@ import onnx
 import onnx.version_converter
 
 from tensorwright._base.errors import ModelError
-from tensorwright._onnx.fragment import Fragment
-from tensorwright._onnx.protos import Skeleton, graphs_of
+from tensorwright._onnx.protos import graphs_of
+from tensorwright._onnx.skeleton import Skeleton
 
 _OLDEST = 7
 
@@ -22,7 +22,7 @@ def nodes_of(proto: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     return (node for graph in graphs_of(proto) for node in graph.node)
 
 
-def at_opset(fragment: Fragment, opset: int) -> onnx.ModelProto:
+def at_opset(fragment: Skeleton, opset: int) -> onnx.ModelProto:
     """The fragment's message at `opset`."""
     if opset not in fragment.at_opset:
         try:
@@ -36,8 +36,8 @@ def at_opset(fragment: Fragment, opset: int) -> onnx.ModelProto:
     return converted
 
 
-def _converted(fragment: Fragment, opset: int) -> onnx.ModelProto:
-    proto = Skeleton(fragment.proto, dict(fragment.weights)).with_weights_as_inputs()
+def _converted(fragment: Skeleton, opset: int) -> onnx.ModelProto:
+    proto = fragment.with_weights_as_inputs()
     imports = imports_of(proto)
     source = imports.get("", opset)
     if source < _OLDEST:

@@ -1,20 +1,11 @@
 """Between ONNX's messages and onnx-ir. That has no map type, so maps cross as opaque types."""
 
-import importlib
 from collections.abc import Collection, Iterator
-from typing import Any
 
 import onnx
 import onnx_ir as ir
 
 _MAP_DOMAIN = "tensorwright.map"
-
-
-def __getattr__(name: str) -> Any:
-    """`Skeleton` has moved to its own module."""
-    if name != "Skeleton":
-        raise AttributeError(name)
-    return importlib.import_module("tensorwright._onnx.skeleton").Skeleton
 
 
 def from_proto(proto: onnx.ModelProto) -> ir.Model:

@@ -11,6 +11,7 @@ import numpy as np
 from tensorwright._base.errors import DTypeError, Error, ShapeError, with_context
 from tensorwright._base.shape import Shape
 from tensorwright._graph.output import Output, apply, as_operands, build, call_text, constant_of
+from tensorwright._primitives.constraints import at_least
 from tensorwright._primitives.movement import Check, Concat, ShapeOf
 from tensorwright._primitives.primitive import Primitive
 from tensorwright._primitives.spec import ELEMENTS, Accepts, Dims, agree, axes_of, whole
@@ -107,8 +108,6 @@ def equal_sizes(size: Output[Int64], other: Output[Int64], what: str) -> Output[
 def not_negative(sizes: Output[Int64], what: str) -> Output[Int64]:
     """`sizes`, checked unless they are known to come from a shape."""
     known = sizes._spec.sizes
-    if sizes._spec.symbols is not None and all(
-        isinstance(size, str) or (size is not None and size >= 0) for size in known or ()
-    ):
+    if sizes._spec.symbols is not None and all(at_least(size, 0) for size in known or ()):
         return sizes
     return checked(sizes, sizes < 0, f"{what} must not be negative")

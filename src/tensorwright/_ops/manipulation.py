@@ -43,6 +43,7 @@ from tensorwright._primitives.spec import (
     axes_of,
     axis_of,
     broadcast,
+    check_stretches,
     one_of,
 )
 from tensorwright.dtypes import Int64, String
@@ -114,7 +115,7 @@ def broadcast_to(x: Output[ElementT], /, shape: Sizes) -> Output[ElementT]:
                 raise ShapeError(f"the shape has {len(target)} axes, which is too few.")
             pairs = list(zip(reversed(dims), reversed(target), strict=False))
             for dim, size in pairs:
-                agree([None if dim == 1 else dim, size], "a size other than 1 and its target")
+                check_stretches(dim, size, "a size other than 1 and its target")
             if all(dim == 1 or (dim == size and dim is not None) for dim, size in pairs):
                 return apply(Expand(), x, sizes)
         # Expand would also stretch the shape to fit x, which Reshape then refuses.
@@ -249,7 +250,7 @@ def pad(
         padded = [a for a in range(rank) if (given._spec.sizes or ())[a::rank] != (0, 0)]
         if padded and mode == "constant" and x.dtype is not String:
             result = apply(Pad(), x, sizes, fill)
-            result.set_shape([None if a in padded else dims_of(x)[a] for a in range(rank)])
+            result.set_shape([None if a in padded else x.shape[a] for a in range(rank)])
             return result
         for axis in padded:
             x = _pad_axis(x, axis, sizes[axis], sizes[rank + axis], mode, fill)

@@ -8,7 +8,6 @@ import numpy as np
 
 from tensorwright._base.errors import DTypeError, InputError, ShapeError, suggestion
 from tensorwright._graph.output import Output, build, call_text
-from tensorwright._onnx.fragment import Fragment
 from tensorwright._onnx.marks import OPSET
 from tensorwright._ops.arguments import as_output
 from tensorwright._primitives.opaque import Call
@@ -45,6 +44,7 @@ def op(
     import onnx
 
     from tensorwright._onnx import type_protos
+    from tensorwright._onnx.skeleton import Skeleton
     from tensorwright._primitives import declarations
 
     domain = "" if domain == "ai.onnx" else domain
@@ -88,7 +88,7 @@ def op(
         ],
     )
     imports = [onnx.helper.make_opsetid(domain, version)]
-    fragment = Fragment(onnx.helper.make_model(graph, opset_imports=imports), is_loaded=True)
+    fragment = Skeleton(onnx.helper.make_model(graph, opset_imports=imports), is_loaded=True)
     return build(Call(tuple(results), op_type, fragment, tuple(operands)), list(operands.values()))
 
 

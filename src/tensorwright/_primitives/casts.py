@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorwright import dtypes
 from tensorwright._base.errors import DTypeError, ShapeError
-from tensorwright._primitives import complexes
+from tensorwright._primitives import complexes, size_values
 from tensorwright._primitives.lowering import (
     Builder,
     Lowered,
@@ -22,7 +22,7 @@ from tensorwright._primitives.lowering import (
     stack_last,
     unpacked,
 )
-from tensorwright._primitives.primitive import Primitive
+from tensorwright._primitives.primitive import Primitive, follow_each, symbols_of
 from tensorwright._primitives.spec import Accepts, Spec
 from tensorwright._tensor.incoming import Array, encode_strings, object_array
 from tensorwright.dtypes import Boolean, DataType, Float32, Float64, Int64, String, UInt8, UInt64
@@ -75,6 +75,11 @@ class Cast(Primitive):
         if _is_storage(self.dtype):
             x = x.astype(np.int64 if self.dtype._kind == "int" else np.float32)
         return x.astype(self.dtype.numpy)
+
+    def follow(self, operands: Sequence[Spec]) -> Any:
+        if self.dtype is Boolean:
+            return follow_each(size_values.is_true, operands)
+        return symbols_of(operands[0])
 
     def _dropped_bits(self) -> int:
         source, target = (_MANTISSA_BITS.get(t.real) for t in (self._source, self.dtype))

@@ -2,6 +2,7 @@
 
 import onnx
 
+from tensorwright._base.shape import Shape
 from tensorwright._primitives.spec import Spec
 from tensorwright._tensor import Field
 from tensorwright._tensor.field import Container
@@ -19,7 +20,7 @@ def spec_of(field: Field) -> Spec:
 def declare(spec: Spec) -> onnx.TypeProto:
     """The ONNX type that stands for a value."""
     if spec.dtype is not Variant:
-        dims = (*spec.dims, 2) if spec.dtype.is_complex and spec.dims is not None else spec.dims
+        dims = (spec.shape + Shape([2]) if spec.dtype.is_complex else spec.shape).dims
         return onnx.helper.make_tensor_type_proto(stored_type(spec.dtype).onnx_type or 0, dims)
     container = spec.container or _USUAL_VARIANT
     element = declare(spec_of(container.element))

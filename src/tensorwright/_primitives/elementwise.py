@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, TypeAlias
@@ -12,9 +12,10 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from tensorwright._base.errors import InputError
-from tensorwright._primitives import complexes, floats, integers
+from tensorwright._primitives import complexes, floats, integers, size_values
+from tensorwright._primitives.arrays import erf, erfc, widened
 from tensorwright._primitives.lowering import HALVES, Lowered, Pair, Value
-from tensorwright._primitives.primitive import Primitive
+from tensorwright._primitives.primitive import Primitive, follow_each
 from tensorwright._primitives.spec import (
     BITS,
     BOOLEANS,
@@ -71,9 +72,16 @@ class Elementwise(Primitive):
         return Spec(dtype, dims)
 
     def compute(self, *arrays: Array) -> Any:
-        if arrays[0].dtype.name in ("float16", "bfloat16") and not self._reads_bits:
-            arrays = tuple(array.astype(np.float32) for array in arrays)
+        if self._check_integers and arrays[-1].dtype.kind in "iu":
+            self._check_integers(arrays[-1])
+        if arrays[0].itemsize == 2 and not self._reads_bits:
+            arrays = tuple(map(widened, arrays))
         return self._numpy(*arrays)
+
+    def follow(self, operands: Sequence[Spec]) -> Any:
+        is_truth = operands[0].dtype is Boolean
+        rules = size_values.ON_TRUTHS if is_truth else size_values.ON_INTEGERS
+        return follow_each(rules[self._name], operands) if self._name in rules else None
 
     def lower(self, *operands: Value) -> Value:
         dtype = operands[0].dtype
@@ -106,6 +114,9 @@ class Where(Primitive):
 
     def compute(self, condition: Array, x: Array, y: Array) -> Array:
         return np.where(condition, x, y)
+
+    def follow(self, operands: Sequence[Spec]) -> Any:
+        return follow_each(size_values.select, operands)
 
     def lower(self, condition: Value, x: Value, y: Value) -> Value:
         return condition.where(x, y)
@@ -149,7 +160,7 @@ def _truncate_divide(a: Array, b: Array) -> Any:
 
 
 def _gelu(x: Array) -> Any:
-    return x * np.vectorize(math.erfc, otypes=[float])(-x / math.sqrt(2)) / 2
+    return x * erfc(-x / math.sqrt(2)) / 2
 
 
 def _gelu_tanh(x: Array) -> Any:
@@ -273,6 +284,7 @@ NEXTAFTER = Elementwise("NextAfter", FLOATS, np.nextafter, floats.nextafter, _re
 
 RELU = Elementwise("Relu", FLOATS, lambda x: np.maximum(x, 0), "Relu")
 SIGMOID = Elementwise("Sigmoid", FLOATS, lambda x: np.exp(-np.logaddexp(0, -x)), "Sigmoid")
+ERF = Elementwise("Erf", SHORT_FLOATS, erf, "Erf")
 GELU = Elementwise("Gelu", SHORT_FLOATS, _gelu, "Gelu")
 GELU_TANH = Elementwise(
     "GeluTanh", SHORT_FLOATS, _gelu_tanh, lambda x: x.op("Gelu", approximate="tanh")

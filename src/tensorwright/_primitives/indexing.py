@@ -10,9 +10,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from tensorwright._base.errors import InputError, ShapeError
-from tensorwright._base.shape import Dim
+from tensorwright._primitives.constraints import assume, at_least, larger, smaller
 from tensorwright._primitives.lowering import HALVES, NARROW, Value, pick, stack_last
 from tensorwright._primitives.primitive import Primitive
+from tensorwright._primitives.sizes import Dim, add, floor_divide, multiply, subtract
 from tensorwright._primitives.spec import (
     BITS,
     ELEMENTS,
@@ -24,6 +25,7 @@ from tensorwright._primitives.spec import (
     agree,
     axis_of,
     broadcast,
+    check_stretches,
 )
 from tensorwright._tensor.incoming import Array
 from tensorwright.dtypes import Boolean, Int64, String, UInt8
@@ -177,11 +179,32 @@ def _check_range(index: Spec, size: Dim, axis: int) -> None:
 
 
 def _sliced_dim(dim: Dim, start: Any, stop: Any, step: int) -> Dim:
-    if start is None and stop is None and step == -1:
-        return dim
-    if isinstance(dim, int) and not isinstance(start, Spec) and not isinstance(stop, Spec):
-        return len(range(dim)[start:stop:step])
-    return None
+    bounds: list[Dim] = []
+    for bound, default in ((start, 0), (stop, dim)):
+        if bound is None:
+            bounds.append(default)
+        else:
+            [size] = bound.sizes or [None] if isinstance(bound, Spec) else [bound]
+            # Going backward is going forward over the reversed axis.
+            bounds.append(_position(size if step > 0 else subtract(-1, size), dim))
+    length = larger(subtract(bounds[1], bounds[0]), 0)
+    return floor_divide(add(length, abs(step) - 1), abs(step))
+
+
+def _position(bound: Dim, dim: Dim) -> Dim:
+    """Where a forward slice's bound falls in an axis, once it is counted and clamped."""
+    if isinstance(bound, int) and abs(bound) >= _FAR:
+        return dim if bound > 0 else 0
+    is_computed = not isinstance(bound, int)
+    if at_least(0, bound) and not at_least(bound, 0):
+        if not assume(multiply(bound, -1), ">=", 1):
+            return None
+        return larger(add(dim, bound), 0)
+    if not assume(bound, ">=", 0):
+        return None
+    if is_computed and isinstance(dim, int):  # A slice of a table, such as one of positions.
+        assume(dim, ">=", bound)
+    return smaller(bound, dim)
 
 
 def _slice(x: Value, axis: int, start: Any, stop: Any, step: int) -> Value:
@@ -286,7 +309,7 @@ class Scatter(Primitive):
         if len(given) > len(target):
             raise ShapeError(f"the updates have rank {len(given)}, and x[indices] {len(target)}.")
         for update, dim in zip(reversed(given), reversed(target), strict=False):
-            agree([None if update == 1 else update, dim], "the sizes of updates and of x[indices]")
+            check_stretches(update, dim, "the sizes of updates and of x[indices]")
         return Spec(dtype, dims)
 
     def compute(self, x: Array, updates: Array, *indices: Array) -> Array:

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from tensorwright._base.errors import ShapeError
-from tensorwright._base.shape import Dim
+from tensorwright._primitives import arrays
+from tensorwright._primitives.constraints import require
 from tensorwright._primitives.lowering import HALVES, NARROW, Pair, Value, pick
 from tensorwright._primitives.primitive import Primitive
+from tensorwright._primitives.sizes import Dim, add, floor_divide
 from tensorwright._primitives.spec import (
     FLOATS,
     NUMBERS,
@@ -47,7 +49,7 @@ class MatMul(Primitive):
         return Spec(dtype, (*stack, *a.dims[-2:-1], *b.dims[1:][-1:]))
 
     def compute(self, a: Array, b: Array) -> Any:
-        return a @ b
+        return arrays.widened(a) @ arrays.widened(b)
 
     def lower(self, a: Value, b: Value) -> Value:
         # The unsigned kernels fail where the inner size is 0.
@@ -104,9 +106,19 @@ class LayerNorm(Primitive):
 
     axis: int
     epsilon: float
+    folds = False
 
     def infer(self, x: Spec, *parameters: Spec) -> Spec:
+        for parameter in parameters:
+            broadcast(x.dims, parameter.dims)
         return Spec(SHORT_FLOATS.check(x, *parameters), x.dims)
+
+    def compute(self, x: Array, scale: Array, bias: Array | float = 0.0) -> Any:
+        axes = tuple(range(self.axis % x.ndim, x.ndim))
+        count = math.prod(x.shape[self.axis :])
+        centred = x - arrays.widened(x).sum(axes, keepdims=True) / count
+        variance = np.square(centred).sum(axes, keepdims=True) / count
+        return centred / np.sqrt(variance + self.epsilon) * scale + bias
 
     def lower(self, *operands: Value) -> Value:
         return _kernel("LayerNormalization", *operands, axis=self.axis, epsilon=self.epsilon)
@@ -119,17 +131,17 @@ class _Sliding(Primitive):
     strides: tuple[int, ...]
     pads: tuple[int, ...]
     """All the widths before, and then all those after."""
+    folds = False
 
     def _positions(self, dims: Dims, window: Sequence[Dim]) -> Dims:
         positions: list[Dim] = []
         for axis, (dim, size, stride) in enumerate(zip(dims, window, self.strides, strict=True)):
             spare = sum(self.pads[axis :: len(dims)]) - size if isinstance(size, int) else None
-            if not isinstance(dim, int) or spare is None:
-                positions.append(dim if (spare, stride) == (-1, 1) else None)
-            elif dim + spare < 0:
+            room = add(dim, spare)
+            if isinstance(room, int) and room < 0:
                 raise ShapeError(f"a window of {size} does not fit axis {axis + 2}. Add padding.")
-            else:
-                positions.append((dim + spare) // stride + 1)
+            require(room, ">=", 0)
+            positions.append(add(floor_divide(room, stride), 1))
         return tuple(positions)
 
 
@@ -158,6 +170,12 @@ class Conv(_Sliding):
         ]
         return Spec(dtype, (batch, filters, *self._positions(tuple(space), reach)))
 
+    def compute(self, x: Array, weights: Array, *bias: Array) -> Array:
+        x, weights = arrays.widened(x), arrays.widened(weights)
+        taps = arrays.windows(x, weights.shape[2:], self.strides, self.pads, self.dilations, 0)
+        result = arrays.correlate(taps, weights, self.groups)
+        return result + bias[0].reshape(-1, *[1] * (x.ndim - 2)) if bias else result
+
     def lower(self, *operands: Value) -> Value:
         layout: dict[str, Any] = {
             "strides": self.strides,
@@ -179,6 +197,18 @@ class Pool(_Sliding):
         if any(pad >= size for pad, size in zip(self.pads, self.window * 2, strict=True)):
             raise ShapeError("the padding must be smaller than the window.")
         return Spec(SHORT_FLOATS.check(x), (*dims[:2], *self._positions(dims[2:], self.window)))
+
+    def compute(self, x: Array) -> Any:
+        def windows(values: Array, fill: float) -> Array:
+            dilations = (1,) * len(self.window)
+            return arrays.windows(values, self.window, self.strides, self.pads, dilations, fill)
+
+        x, axes = arrays.widened(x), tuple(range(-len(self.window), 0))
+        if not self.average:
+            return windows(x, -math.inf).max(axes)
+        return windows(x, 0).sum(axes) / windows(np.ones((1, 1, *x.shape[2:]), x.dtype), 0).sum(
+            axes
+        )
 
     def lower(self, x: Value) -> Value:
         layout: dict[str, Any] = {
@@ -202,9 +232,15 @@ class Resize(Primitive):
 
     method: str
     antialias: bool
+    folds = False
 
     def infer(self, x: Spec, size: Spec) -> Spec:
         return Spec(SHORT_FLOATS.check(x), (*x.known_dims[:-2], *(size.sizes or ())))
+
+    def compute(self, x: Array, size: Array) -> Any:
+        for axis, length in zip((-2, -1), size.tolist(), strict=True):
+            x = arrays.resample(x, axis, length, self.method, self.antialias)
+        return x
 
     def lower(self, x: Value, size: Value) -> Value:
         assert x.dims is not None
@@ -226,6 +262,8 @@ class Resize(Primitive):
 class NonMaxSuppression(Primitive):
     """The positions of the best boxes that do not overlap better ones."""
 
+    folds = False
+
     def infer(self, boxes: Spec, scores: Spec, count: Spec, *thresholds: Spec) -> Spec:
         SHORT_FLOATS.check(boxes, scores, *thresholds)
         if len(boxes.known_dims) != 2 or len(scores.known_dims) != 1:
@@ -235,6 +273,10 @@ class NonMaxSuppression(Primitive):
         if any(threshold.dims != () for threshold in thresholds):
             raise ShapeError("a threshold is a scalar.")
         return Spec(Int64, (None,))
+
+    def compute(self, boxes: Array, scores: Array, count: Array, *thresholds: Array) -> Array:
+        limits = [float(threshold) for threshold in thresholds]
+        return arrays.best_boxes(arrays.widened(boxes), scores, count.item(), *limits)
 
     def lower(self, boxes: Value, scores: Value, count: Value, *thresholds: Value) -> Value:
         boxes = boxes.cast(Float32).op("Unsqueeze", [0])

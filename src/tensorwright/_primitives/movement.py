@@ -5,14 +5,17 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tensorwright._base.errors import DTypeError, InputError, ShapeError
-from tensorwright._base.shape import Dim, Shape
+from tensorwright._primitives.constraints import assume, larger, require
 from tensorwright._primitives.lowering import Lowered, Pair, Value
-from tensorwright._primitives.primitive import Primitive, spec_of_sizes
+from tensorwright._primitives.primitive import Primitive, spec_of_sizes, symbols_of
+from tensorwright._primitives.sizes import Dim, add, floor_divide, multiply
 from tensorwright._primitives.spec import (
     ELEMENTS,
     Dims,
@@ -22,6 +25,7 @@ from tensorwright._primitives.spec import (
     axis_of,
     broadcast,
     product,
+    public_shape,
     replaced,
 )
 from tensorwright._tensor.incoming import Array, object_array
@@ -36,6 +40,9 @@ class ShapeOf(Primitive):
         if x.dtype is Variant:
             raise DTypeError("a variant is not a tensor, so it has no shape to read.")
         return Spec(Int64, (None,)) if x.dims is None else spec_of_sizes(object_array([*x.dims]))
+
+    def compute(self, x: Array) -> Array:
+        return np.array(x.shape, np.int64)
 
     def lower(self, x: Value) -> Value:
         return x.shape()
@@ -56,6 +63,7 @@ class Reshape(Primitive):
             return Spec(dtype, None)
         if sizes.count(-1) > 1 or any(isinstance(size, int) and size < -1 for size in sizes):
             raise ShapeError(f"a shape has one -1 at most, and nothing lower; got {list(sizes)}.")
+        sizes = tuple(size if size == -1 else _as_dim(size) for size in sizes)
         rest = _quotient(x.dims, tuple(size for size in sizes if size != -1), -1 in sizes)
         return Spec(dtype, tuple(rest if size == -1 else size for size in sizes))
 
@@ -66,26 +74,37 @@ class Reshape(Primitive):
         return x.reshape(shape)
 
 
+def _as_dim(size: Dim) -> Dim:
+    """A computed size as an axis's. One that could be negative could stand for something else."""
+    return size if isinstance(size, int | str) or assume(size, ">=", 0) else None
+
+
 def _quotient(dims: Dims | None, sizes: Dims, has_rest: bool) -> Dim:
     """What -1 stands for when `dims` is reshaped to `sizes` and a -1."""
     if dims is None:
         return None
     left, right = list(dims), []
     for size in sizes:
-        if isinstance(size, str) and size in left:
+        if size is not None and not isinstance(size, int) and size in left:
             left.remove(size)
         else:
             right.append(size)
     divisor = product(right)
-    if not isinstance(divisor, int):
-        return None
-    count = math.prod(dim for dim in left if isinstance(dim, int))
-    names = [dim for dim in left if not isinstance(dim, int)]
-    fits = divisor and (names or count % divisor == 0) if has_rest else names or count == divisor
-    if not fits:
-        wanted = f"{Shape(sizes)}{' and a -1' if has_rest else ''}"
-        raise ShapeError(f"the elements do not make the sizes {wanted}.")
-    return product([count // divisor, *names]) if has_rest and count % divisor == 0 else None
+    if isinstance(divisor, int):
+        count = math.prod(dim for dim in left if isinstance(dim, int))
+        is_open = not all(isinstance(dim, int) for dim in left)
+        if has_rest:
+            fits = divisor != 0 and (is_open or count % divisor == 0)
+        else:
+            fits = is_open or count == divisor
+        if not fits:
+            wanted = f"{public_shape(sizes)}{' and a -1' if has_rest else ''}"
+            raise ShapeError(f"the elements do not make the sizes {wanted}.")
+    rest = floor_divide(product(left), divisor) if has_rest else 1
+    if has_rest:
+        assume(product(sizes), ">=", 1)
+    require(product(dims), "==", multiply(*sizes, rest))
+    return rest
 
 
 @dataclass(frozen=True)
@@ -115,6 +134,7 @@ class Transpose(Primitive):
     """The axes in another order."""
 
     axes: tuple[int, ...]
+    moves_data = True
 
     def infer(self, x: Spec) -> Spec:
         dims = x.known_dims
@@ -133,10 +153,14 @@ class Transpose(Primitive):
 class Expand(Primitive):
     """A value broadcast against a shape, either of which may stretch."""
 
+    moves_data = True
+
     def infer(self, x: Spec, shape: Spec) -> Spec:
         sizes = shape.sizes
         if any(isinstance(size, int) and size < 0 for size in sizes or ()):
             raise ShapeError(f"a size is 0 or more; got {list(sizes or ())}.")
+        for size in sizes or ():
+            require(size, ">=", 0)
         return Spec(ELEMENTS.check(x), broadcast(x.dims, sizes))
 
     def compute(self, x: Array, shape: Array) -> Array:
@@ -151,7 +175,6 @@ class Concat(Primitive):
     """Values joined along an axis."""
 
     axis: int
-    moves_data = True
 
     def infer(self, *parts: Spec) -> Spec:
         dtype = ELEMENTS.check(*parts)
@@ -165,10 +188,10 @@ class Concat(Primitive):
             for at, column in enumerate(zip(*shapes, strict=True))
         )
         lengths = [None if part.dims is None else part.dims[axis] for part in parts]
-        return Spec(dtype, replaced(dims, axis, _total(lengths)))
+        return Spec(dtype, replaced(dims, axis, add(*lengths)))
 
-    def _is_moved(self, position: int) -> bool:
-        return True
+    def follow(self, operands: Sequence[Spec]) -> Any:
+        return self.compute(*map(symbols_of, operands))
 
     def compute(self, *parts: Array) -> Array:
         return np.concatenate(parts, self.axis)
@@ -190,21 +213,15 @@ class Concat(Primitive):
         return left == right and None not in left
 
 
-def _total(lengths: list[Dim]) -> Dim:
-    present = [length for length in lengths if length != 0]
-    sizes = [length for length in present if isinstance(length, int)]
-    return sum(sizes) if sizes == present else present[0] if len(present) == 1 else None
-
-
 @dataclass(frozen=True)
 class Pad(Primitive):
     """A constant border. The widths are all those before, and then all those after."""
 
     def infer(self, x: Spec, widths: Spec, fill: Spec) -> Spec:
-        dims, sizes = x.known_dims, widths.sizes or ()
+        dims, sizes = x.known_dims, widths.sizes or (None,) * len(x.known_dims)
         if fill.dims != ():
             raise ShapeError("the value to pad with must be a scalar.")
-        padded = (_total([dim, *sizes[axis :: len(dims)]]) for axis, dim in enumerate(dims))
+        padded = (add(dim, *sizes[axis :: len(dims)]) for axis, dim in enumerate(dims))
         return Spec(ELEMENTS.check(x, fill), tuple(padded))
 
     def compute(self, x: Array, widths: Array, fill: Array) -> Array:
@@ -224,7 +241,7 @@ class Range(Primitive):
 
     def infer(self, count: Spec) -> Spec:
         [size] = count.sizes or [None]
-        return Spec(Int64, (max(size, 0) if isinstance(size, int) else size,))
+        return Spec(Int64, (larger(size, 0),))
 
     def compute(self, count: Array) -> Array:
         return np.arange(count.item())
@@ -244,6 +261,11 @@ class Check(Primitive):
             raise InputError(f"{self.reason}.")
         # With its content known the result would be folded, and the check lost.
         return Spec(x.dtype, x.dims) if failed.value is None else x
+
+    def compute(self, x: Array, failed: Array) -> Array:
+        if failed.any():
+            raise InputError(f"{self.reason}.")
+        return x
 
     def lower(self, x: Value, failed: Value) -> Lowered:
         if failed.known is not None:

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-from tensorwright._onnx.fragment import Fragment
+from tensorwright._base.errors import ModelError
 from tensorwright._primitives.lowering import Builder, Lowered, packed, unpacked
 from tensorwright._primitives.primitive import Primitive
 from tensorwright._primitives.spec import Spec
 
+if TYPE_CHECKING:
+    from tensorwright._onnx.skeleton import Skeleton
+
 
 @dataclass(frozen=True, eq=False)
-class _Opaque(Primitive):
+class ManyResults(Primitive):
+    """An op whose results are worked out by whoever builds it."""
+
     _results: tuple[Spec, ...]
 
     def infer(self, *operands: Spec) -> list[Spec]:
@@ -24,11 +30,11 @@ class _Opaque(Primitive):
 
 
 @dataclass(frozen=True, eq=False)
-class Call(_Opaque):
+class Call(ManyResults):
     """A fragment, whose inputs of these names are the operands."""
 
     _name: str
-    _fragment: Fragment
+    _fragment: Skeleton
     _inputs: tuple[str, ...]
 
     @property
@@ -41,11 +47,29 @@ class Call(_Opaque):
 
 
 @dataclass(frozen=True, eq=False)
-class Cond(_Opaque):
+class Opaque(ManyResults):
+    """A node of an imported model that no rule covers. The operands are all that it reads."""
+
+    _node: Any
+    """An `onnx_ir.Node`."""
+    _reads: tuple[Any, ...]
+    """The `onnx_ir.Value` of each operand."""
+    reason: str
+
+    @property
+    def name(self) -> str:
+        return str(self._node.op_type)
+
+    def emit(self, builder: Builder, operands: Sequence[Lowered]) -> list[Lowered]:
+        raise ModelError(f"It was not imported: {self.reason}")
+
+
+@dataclass(frozen=True, eq=False)
+class Cond(ManyResults):
     """One of two bodies. The operands are the predicate, and then what the bodies capture."""
 
-    _if_true: object
-    _if_false: object
+    _if_true: Any
+    _if_false: Any
 
     def emit(self, builder: Builder, operands: Sequence[Lowered]) -> list[Lowered]:
         predicate = packed(operands[0]).name
@@ -59,10 +83,10 @@ class Cond(_Opaque):
 
 
 @dataclass(frozen=True, eq=False)
-class WhileLoop(_Opaque):
+class WhileLoop(ManyResults):
     """A body that repeats. The operands are the first test, the state, and what it captures."""
 
-    _body: object
+    _body: Any
 
     def emit(self, builder: Builder, operands: Sequence[Lowered]) -> list[Lowered]:
         count = len(self._results)

@@ -1,8 +1,9 @@
-"""`Primitive`, the base of every operation, and the two that have no operands."""
+"""`Primitive`, the base of every operation, and the three that have no operands."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -10,18 +11,26 @@ import numpy as np
 
 from tensorwright._base.errors import InputError, ShapeError
 from tensorwright._primitives.lowering import Builder, Lowered, Pair, lowered_constant
+from tensorwright._primitives.size_values import fits
+from tensorwright._primitives.sizes import Dim
 from tensorwright._primitives.spec import Spec, product
 from tensorwright._tensor.incoming import Array
-from tensorwright.dtypes import Int64
+from tensorwright.dtypes import Boolean, DataType, Int32, Int64
 
 _FREE_FOLD_BYTES = 4096
+_MOST_FOLLOWED = 64
+"""A value with more elements is data, and not a list of sizes."""
+_FOLLOWED_TYPES = (Int64, Int32, Boolean)
 
 
 class Primitive:
     """One operation. A subclass is a frozen dataclass whose fields are the op's attributes."""
 
     moves_data: ClassVar[bool] = False
-    """Whether results are copies of elements, so that `compute` also works on dimension names."""
+    """Whether results are copies of elements, so that `compute` also works on symbolic sizes."""
+
+    folds: ClassVar[bool] = True
+    """Whether the result for constant operands is computed at once."""
 
     @property
     def name(self) -> str:
@@ -33,8 +42,14 @@ class Primitive:
         raise NotImplementedError
 
     def compute(self, *args: Any, **kwargs: Any) -> Any:
-        """The meaning on NumPy arrays, or `None` if that is left to the engines."""
-        return None
+        """The meaning on NumPy arrays."""
+        raise NotImplementedError
+
+    def follow(self, operands: Sequence[Spec]) -> Any:
+        """The meaning on operands that were computed from shapes, or `None` if there is none."""
+        if not self.moves_data or any(x.value is None for x in operands[1:]):
+            return None
+        return self.compute(symbols_of(operands[0]), *(x.value for x in operands[1:]))
 
     def lower(self, *args: Any, **kwargs: Any) -> Lowered:
         """Write the ONNX for operands that are not complex."""
@@ -57,54 +72,70 @@ class Primitive:
         spec = self.infer(*operands)
         if isinstance(spec, list):
             return spec
+        if spec.value is not None or not operands:
+            return [spec]
         for operand in operands:
-            if operand.value is None and not (self.moves_data and operand.symbols is not None):
-                return [spec]
-        return [self._folded(spec, operands)] if operands and spec.value is None else [spec]
+            if operand.value is None:
+                return [self._followed(spec, operands) if _could_be_sizes(spec) else spec]
+        return [self._folded(spec, operands) if self.folds else spec]
 
     def _folded(self, spec: Spec, operands: Sequence[Spec]) -> Spec:
-        arrays: list[Any] = [x.symbols if x.value is None else x.value for x in operands]
+        arrays: list[Any] = [x.value for x in operands]
         size = None if spec.dims is None else product(spec.dims)
         budget = max(sum(array.nbytes for array in arrays), _FREE_FOLD_BYTES)
         if isinstance(size, int) and size * spec.dtype.numpy.itemsize > budget:
             return spec  # Storing the result would make the file larger.
-        if any(operand.value is None for operand in operands):
-            return self._with_symbols(spec, operands, arrays)
-        result = self._computed(arrays)
-        if result is None:
-            return spec
         with np.errstate(over="ignore"):
-            array = np.asarray(result, spec.dtype.numpy)
+            array = np.asarray(_guarded(self.compute, *arrays), spec.dtype.numpy)
         return Spec(spec.dtype, array.shape, array)
 
-    def _with_symbols(self, spec: Spec, operands: Sequence[Spec], arrays: list[Array]) -> Spec:
-        if spec.dtype is not Int64 or not all(map(self._is_moved, _open_positions(operands))):
+    def _followed(self, spec: Spec, operands: Sequence[Spec]) -> Spec:
+        is_known = [x.value is not None or x.symbols is not None for x in operands]
+        if not any(is_known) or not all(map(_could_be_sizes, operands)):
             return spec
-        return spec_of_sizes(np.asarray(self._computed(arrays), object))
-
-    def _is_moved(self, position: int) -> bool:
-        """Whether the operand at `position` is data, and not an index or a size."""
-        return position == 0
-
-    def _computed(self, arrays: list[Array]) -> Any:
-        try:
-            with np.errstate(all="ignore"):
-                return self.compute(*arrays)
-        except (InputError, ShapeError):
-            raise
-        except (IndexError, ValueError) as error:
-            raise InputError(f"{error}.") from None
+        symbols = _guarded(self.follow, operands)
+        return spec if symbols is None else spec_of_sizes(np.asarray(symbols, object), spec.dtype)
 
 
-def _open_positions(operands: Sequence[Spec]) -> list[int]:
-    return [position for position, operand in enumerate(operands) if operand.value is None]
+def _guarded(function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        with np.errstate(all="ignore"):
+            return function(*arguments)
+    except (InputError, ShapeError):
+        raise
+    except (IndexError, ValueError) as error:
+        raise InputError(f"{error}.") from None
 
 
-def spec_of_sizes(symbols: Array) -> Spec:
-    """The spec of Int64 sizes, given as an object array of dimensions."""
-    if all(isinstance(symbol, int) for symbol in symbols.flat):
-        return Spec(Int64, symbols.shape, symbols.astype(np.int64))
-    return Spec(Int64, symbols.shape, symbols=symbols)
+def _could_be_sizes(spec: Spec) -> bool:
+    if spec.dtype not in _FOLLOWED_TYPES or spec.dims is None:
+        return False
+    fixed = [dim for dim in spec.dims if isinstance(dim, int)]
+    return len(fixed) == len(spec.dims) and math.prod(fixed) <= _MOST_FOLLOWED
+
+
+def symbols_of(spec: Spec) -> Array:
+    """What is known of each element of a small value of integers or Booleans."""
+    if spec.value is not None:
+        return spec.value.astype(np.int64).astype(object)
+    shape: Any = spec.dims
+    return np.full(shape, None, object) if spec.symbols is None else spec.symbols
+
+
+def follow_each(function: Callable[..., Dim], operands: Sequence[Spec]) -> Any:
+    """Apply a function of sizes to each element of operands that broadcast."""
+    return np.frompyfunc(function, len(operands), 1)(*map(symbols_of, operands))
+
+
+def spec_of_sizes(symbols: Array, dtype: type[DataType] = Int64) -> Spec:
+    """The spec of a value whose elements are given as an object array of symbolic sizes."""
+    bits = 32 if dtype is Int32 else 64
+    known = [symbol if fits(symbol, bits) else None for symbol in symbols.flat]
+    if all(isinstance(symbol, int) for symbol in known):
+        return Spec(dtype, symbols.shape, symbols.astype(dtype.numpy))
+    if all(symbol is None for symbol in known):
+        return Spec(dtype, symbols.shape)
+    return Spec(dtype, symbols.shape, symbols=np.array(known, object).reshape(symbols.shape))
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,9 +147,29 @@ class Constant(Primitive):
     def infer(self) -> Spec:
         return self._spec
 
+    def compute(self) -> Any:
+        return self._spec.value
+
     def emit(self, builder: Builder, operands: Sequence[Lowered]) -> Sequence[Lowered]:
         assert self._spec.value is not None
         return [lowered_constant(builder, self._spec.dtype, self._spec.value)]
+
+
+@dataclass(frozen=True, eq=False)
+class Weight(Primitive):
+    """A large constant of an imported model. Only `compute` reads it, so nothing is folded."""
+
+    _spec: Spec
+    _read: Callable[[], Array]
+
+    def infer(self) -> Spec:
+        return self._spec
+
+    def compute(self) -> Array:
+        return self._read()
+
+    def emit(self, builder: Builder, operands: Sequence[Lowered]) -> Sequence[Lowered]:
+        return [lowered_constant(builder, self._spec.dtype, self._read())]
 
 
 @dataclass(frozen=True, eq=False)

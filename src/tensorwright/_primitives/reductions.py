@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -11,6 +11,8 @@ import numpy as np
 
 from tensorwright._base.errors import InputError, ShapeError
 from tensorwright._primitives import complexes, floats
+from tensorwright._primitives.arrays import widened
+from tensorwright._primitives.constraints import require
 from tensorwright._primitives.lowering import (
     HALVES,
     INT64_MIN,
@@ -19,7 +21,8 @@ from tensorwright._primitives.lowering import (
     Pair,
     Value,
 )
-from tensorwright._primitives.primitive import Primitive
+from tensorwright._primitives.primitive import Primitive, symbols_of
+from tensorwright._primitives.size_values import ON_INTEGERS
 from tensorwright._primitives.spec import (
     BOOLEANS,
     FLOATS,
@@ -61,14 +64,22 @@ def _unordered(x: Value, dtype: type[DataType]) -> Value:
     return (x ^ INT64_MIN if dtype is UInt64 else x).cast(dtype)
 
 
-def _wide(x: Array) -> Array:
-    return x.astype(np.float32) if x.dtype.name in ("float16", "bfloat16") else x
+def _mean(x: Array, **how: Any) -> Any:
+    total = x.sum(**how)  # np.mean would warn of an empty axis.
+    return total / (x.size // max(total.size, 1))
 
 
+_COMBINERS = {
+    "Sum": "Add",
+    "Prod": "Multiply",
+    "Max": "Maximum",
+    "Min": "Minimum",
+    "Any": "Maximum",
+}
 _REDUCTIONS: dict[str, tuple[Any, Callable[..., Any]]] = {
     "Sum": (NUMBERS, np.sum),
     "Prod": (NUMBERS, np.prod),
-    "Mean": (INEXACT, lambda x, **how: x.sum(**how) / np.ones_like(x).sum(**how)),
+    "Mean": (INEXACT, _mean),
     "Norm": (FLOATS, lambda x, **how: np.sqrt(np.sum(x * x, **how))),
     "Max": (ORDERED, np.max),
     "Min": (ORDERED, np.min),
@@ -110,8 +121,15 @@ class Reduce(Primitive):
 
     def compute(self, x: Array) -> Any:
         axis = self.axes[0] if self.axes and self._kind.startswith("Arg") else self.axes
-        result = _REDUCTIONS[self._kind][1](_wide(x), axis=axis, keepdims=self.keepdims)
+        result = _REDUCTIONS[self._kind][1](widened(x), axis=axis, keepdims=self.keepdims)
         return np.asarray(result).astype(np.int64 if self._kind.startswith("Arg") else x.dtype)
+
+    def follow(self, operands: Sequence[Spec]) -> Any:
+        symbols = symbols_of(operands[0])
+        if self._kind not in _COMBINERS or symbols.ndim != 1 or not symbols.size or self.axes == ():
+            return None
+        combine = np.frompyfunc(ON_INTEGERS[_COMBINERS[self._kind]], 2, 1)
+        return combine.reduce(symbols, keepdims=self.keepdims)
 
     def lower(self, x: Value) -> Value:
         axes = self._axes(x.dims)
@@ -216,7 +234,7 @@ class Cumulative(Primitive):
 
     def compute(self, x: Array) -> Any:
         running = np.cumsum if self._kind == "Sum" else np.cumprod
-        return running(_wide(x), self.axis).astype(x.dtype)
+        return running(widened(x), self.axis).astype(x.dtype)
 
     def lower(self, x: Value) -> Value:
         wide = x.widened(*NARROW, *HALVES, UInt32, UInt64)
@@ -245,10 +263,15 @@ class ArgSort(Primitive):
             size < 0 or (isinstance(available, int) and size > available)
         ):
             raise InputError(f"k is {size}, and must be from 0 to the axis's size, {available}.")
+        require(available, ">=", size)
         return Spec(Int64, replaced(dims, axis, size))
 
     def compute(self, x: Array, count: Array) -> Array:
-        ranks = np.unique(_wide(x), return_inverse=True)[1].reshape(x.shape)
+        if not 0 <= count.item() <= x.shape[self.axis]:
+            raise InputError(
+                f"k is {count.item()}, and the axis has {x.shape[self.axis]} elements."
+            )
+        ranks = np.unique(widened(x), return_inverse=True)[1].reshape(x.shape)
         order = np.argsort(-ranks if self.descending else ranks, self.axis, stable=True)
         return order.take(range(count.item()), self.axis)
 

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tensorwright import dtypes
 from tensorwright._base.errors import DTypeError, InputError, ShapeError
-from tensorwright._base.shape import Dim, Shape
+from tensorwright._base.shape import Shape
+from tensorwright._primitives import constraints, sizes
+from tensorwright._primitives.sizes import Dim
 from tensorwright._tensor.field import Container
 from tensorwright._tensor.incoming import Array
 from tensorwright.dtypes import DataType
@@ -25,12 +27,17 @@ class Spec(NamedTuple):
     value: Array | None = None
     """The content of a constant."""
     symbols: Array | None = None
-    """The content of a piece of a run-time shape, as an object array of dimensions."""
+    """The content of a value computed from shapes, as an object array of symbolic sizes."""
     container: Container | None = None
     labels: tuple[int | str, ...] | None = None
 
     def __str__(self) -> str:
-        return f"{self.dtype}{'[...]' if self.dims is None else Shape(self.dims)}"
+        return f"{self.dtype}{'[...]' if self.dims is None else self.shape}"
+
+    @property
+    def shape(self) -> Shape:
+        """The dimensions as users see them."""
+        return public_shape(self.dims)
 
     @property
     def known_dims(self) -> Dims:
@@ -49,6 +56,13 @@ class Spec(NamedTuple):
             return tuple(content.ravel().tolist())
         length = 1 if self.dims == () else self.dims[0] if self.dims else None
         return (None,) * length if isinstance(length, int) else None
+
+
+def public_shape(dims: Iterable[Dim] | None) -> Shape:
+    """Dimensions as a `Shape`, in which an expression is unknown."""
+    if dims is None:
+        return Shape(None)
+    return Shape(None if isinstance(dim, sizes.Polynomial) else dim for dim in dims)
 
 
 class Accepts:
@@ -109,16 +123,35 @@ def _broadcast_dim(left: Dim, right: Dim) -> Dim:
         return right
     if isinstance(left, int) and isinstance(right, int):
         raise ShapeError(f"sizes {left} and {right} do not broadcast. Add an axis, or reshape.")
+    if _tie_for_broadcast(left, right):
+        return constraints.simplify(left if isinstance(left, int) else right)
     return left if isinstance(left, int) else right if isinstance(right, int) else None
+
+
+def _tie_for_broadcast(left: Dim, right: Dim) -> bool:
+    """Take two sizes to be equal. That is certain if neither can be 1 without the other."""
+    low_left, low_right = (constraints.smaller(dim, 2) for dim in (left, right))
+    record = constraints.require if low_left == low_right else constraints.assume
+    return record(left, "==", right)
+
+
+def check_stretches(dim: Dim, target: Dim, what: str) -> None:
+    """Check a size that must be 1 or equal to `target`."""
+    if isinstance(dim, int) and dim != 1:
+        agree([dim, target], what)
+    elif dim != 1:
+        constraints.assume(dim, "==", target)
 
 
 def agree(dims: Iterable[Dim], what: str) -> Dim:
     """The most that is known of dimensions that must be equal."""
     known = [dim for dim in dims if dim is not None]
-    sizes = sorted({dim for dim in known if isinstance(dim, int)})
-    if len(sizes) > 1:
-        raise ShapeError(f"{what} must be equal, got {sizes[0]} and {sizes[1]}.")
-    return sizes[0] if sizes else known[0] if known else None
+    fixed = sorted({dim for dim in known if isinstance(dim, int)})
+    if len(fixed) > 1:
+        raise ShapeError(f"{what} must be equal, got {fixed[0]} and {fixed[1]}.")
+    for dim in known[1:]:
+        constraints.require(known[0], "==", dim)
+    return fixed[0] if fixed else constraints.simplify(known[0]) if known else None
 
 
 def common(left: Dims | None, right: Dims | None) -> Dims | None:
@@ -129,16 +162,8 @@ def common(left: Dims | None, right: Dims | None) -> Dims | None:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    """The number of elements: a size, or the only name among ones."""
-    size, open_dims = 1, []
-    for dim in dims:
-        if isinstance(dim, int):
-            size *= dim
-        else:
-            open_dims.append(dim)
-    if size == 0 or not open_dims:
-        return size
-    return open_dims[0] if size == 1 and len(open_dims) == 1 else None
+    """The number of elements."""
+    return sizes.multiply(*dims)
 
 
 def whole(number: Any, what: str) -> int:

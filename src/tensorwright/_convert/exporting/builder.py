@@ -10,6 +10,7 @@ from tensorwright._base.errors import ModelError, with_context
 from tensorwright._convert.exporting.copying import ModelCopy
 from tensorwright._convert.exporting.records import GraphRecord
 from tensorwright._convert.exporting.writer import NodeWriter
+from tensorwright._convert.group_marks import write_mark
 from tensorwright._graph import Op, Output
 from tensorwright._graph.op import needed_ops, quoted
 from tensorwright._onnx import marks
@@ -19,7 +20,17 @@ from tensorwright._ops.control import Body
 from tensorwright._primitives.casts import FIRST_OPSET
 from tensorwright._primitives.declarations import declare
 from tensorwright._primitives.elementwise import Elementwise
-from tensorwright._primitives.lowering import Lowered, Value, lowered_constant, packed, unpacked
+from tensorwright._primitives.kernels import Resize
+from tensorwright._primitives.lowering import (
+    Lowered,
+    Pair,
+    Value,
+    lowered_constant,
+    packed,
+    unpacked,
+)
+from tensorwright._primitives.opaque import ManyResults
+from tensorwright._primitives.primitive import Primitive
 from tensorwright._primitives.spec import Spec
 from tensorwright._tensor.incoming import Array
 
@@ -57,15 +68,34 @@ class OnnxBuilder(NodeWriter):
         for op in needed_ops(outputs, lambda output: id(output) in values or output._is_folded):
             self.owner, self.origin = op._name, self._quote(op._origin)
             self.metadata = {marks.DEVICE: op._device} if op._device else {}
+            operands, first = [self._value(x) for x in op._inputs], len(self.graph.nodes)
             try:
-                results = op._primitive.emit(self, [self._value(x) for x in op._inputs])
+                results = op._primitive.emit(self, operands)
             except ModelError as error:
                 raise with_context(f"Cannot export {op.name}", error) from error.__cause__
+            if len(self.graph.nodes) > first + 1 or type(op._primitive) is Resize:
+                self._mark_group(op._primitive, first, operands, results)
             self._keep(op, results)
         self.metadata = {}
         for output in outputs:
             self.require(FIRST_OPSET.get(output.dtype, 0), output.dtype.name)
         return [packed(self._value(output)).name for output in outputs]
+
+    def _mark_group(
+        self, primitive: Primitive, first: int, operands: list[Any], results: Sequence[Any]
+    ) -> None:
+        """Note on the last of the nodes from `first` on that they are one primitive."""
+        nodes = self.graph.nodes
+        if Pair in map(type, [*operands, *results]) or isinstance(primitive, ManyResults):
+            return
+        paths: dict[str, list[int]] = {results[0]._name: []}
+        for _, _, _, inputs, outputs, _, _ in reversed(nodes[first:]):
+            for path in [paths[name] for name in outputs if name in paths]:
+                for position, name in enumerate(inputs):
+                    paths.setdefault(name, [*path, position])
+        found = [operand._name and paths.get(operand._name) for operand in operands]
+        if all(found) and (mark := write_mark(primitive, found)):
+            nodes[-1] = (*nodes[-1][:6], (*nodes[-1][6], (marks.PRIMITIVE, mark)))
 
     def _keep(self, op: Op, results: Iterable[Lowered]) -> None:
         for output, result in zip(op._outputs, results, strict=True):

@@ -1,0 +1,67 @@
+"""The mark on the last node of a primitive's lowering, by which importing gets the primitive back.
+
+It is JSON: `[class, fields, paths]`. Each path leads from that node to one operand, by the position
+of the input to follow at each step. It holds no names, so it survives renaming.
+"""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from tensorwright._primitives import casts, elementwise, indexing, kernels, movement, reductions
+from tensorwright._primitives.elementwise import Elementwise
+from tensorwright._primitives.indexing import Span
+from tensorwright._primitives.primitive import Primitive
+from tensorwright.dtypes._lookup import BY_NAME
+
+_MEMBERS = [
+    member
+    for module in (casts, elementwise, indexing, kernels, movement, reductions)
+    for member in vars(module).values()
+]
+_CLASSES = {x.__name__: x for x in _MEMBERS if isinstance(x, type) and issubclass(x, Primitive)}
+_ELEMENTWISE = {x.name: x for x in _MEMBERS if isinstance(x, Elementwise)}
+
+
+def write_mark(primitive: Any, paths: Sequence[Sequence[int]]) -> str | None:
+    """The mark, or `None` if the primitive has a field that JSON cannot hold."""
+    kind = type(primitive)
+    fields = [primitive.name]
+    if kind is not Elementwise:
+        fields = [_encoded(getattr(primitive, field.name)) for field in dataclasses.fields(kind)]
+    try:
+        return json.dumps([kind.__name__, fields, paths], separators=(",", ":"))
+    except TypeError:
+        return None
+
+
+def read_mark(text: str) -> tuple[Primitive, list[list[int]]]:
+    """The primitive, and the path to each of its operands."""
+    kind, fields, paths = json.loads(text)
+    if kind == Elementwise.__name__:
+        return _ELEMENTWISE[fields[0]], paths
+    return _CLASSES[kind](*map(_decoded, fields)), paths
+
+
+def _encoded(field: Any) -> Any:
+    if isinstance(field, Span):
+        return {"span": field}
+    if isinstance(field, type):
+        return {"dtype": field.name}  # type: ignore[attr-defined]
+    if isinstance(field, tuple):
+        return [_encoded(item) for item in field]
+    return {} if field is ... else field
+
+
+def _decoded(field: Any) -> Any:
+    match field:
+        case {"span": bounds}:
+            return Span(*bounds)
+        case {"dtype": name}:
+            return BY_NAME[name]
+        case {}:
+            return ...
+        case list():
+            return tuple(map(_decoded, field))
+    return field

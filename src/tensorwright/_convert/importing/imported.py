@@ -1,0 +1,65 @@
+"""`ImportedGraph`: a model as our own graph, with all that is known of its sizes."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from tensorwright._graph import Op, Output
+from tensorwright._graph.op import needed_ops
+from tensorwright._ops.control import Body
+from tensorwright._primitives import sizes
+from tensorwright._primitives.constraints import Requirement, Solver
+from tensorwright._primitives.opaque import Opaque
+from tensorwright._primitives.spec import Dims
+
+
+@dataclass(frozen=True, eq=False)
+class ImportedGraph:
+    """The graph means what the model does in any call that meets the solver's requirements."""
+
+    inputs: Mapping[str, Output[Any]]
+    outputs: Mapping[str, Output[Any]]
+    values: Mapping[str, Output[Any]]
+    """Every named value of the main graph."""
+    input_dims: Mapping[str, Dims | None]
+    """Each input's axes as they were given: a number or a symbol for each."""
+    inner_symbols: Mapping[str, tuple[str, int]]
+    """The sizes that depend on data, each with the value and the axis where it first appears."""
+    nodes: Mapping[Op, ir.Node]
+    """The node of the main graph that each op was built for."""
+    solver: Solver
+    mismatches: tuple[str, ...]
+    """Why nodes that every call reaches cannot take their operands' shapes."""
+
+    def opaque_ops(self) -> list[Op]:
+        """The ops that the outputs need and that no rule covered."""
+        return list(_opaque_ops(self.outputs.values()))
+
+    def bind(self, shapes: Iterable[tuple[str, tuple[int, ...]]]) -> dict[str, int] | None:
+        """The symbols' values for inputs of these shapes, or `None` if one would have two."""
+        bindings: dict[str, int] = {}
+        for name, shape in shapes:
+            for dim, size in zip(self.input_dims[name] or (), shape, strict=False):
+                if isinstance(dim, str) and bindings.setdefault(dim, size) != size:
+                    return None
+        return bindings
+
+    def first_unmet(self, bindings: Mapping[str, int]) -> Requirement | None:
+        """The first requirement that fails, of those whose symbols all have values."""
+        for requirement in self.solver.requirements:
+            is_bound = sizes.symbols(requirement.left, requirement.right) <= bindings.keys()
+            if is_bound and not requirement.holds(bindings):
+                return requirement
+        return None
+
+
+def _opaque_ops(outputs: Iterable[Output[Any]]) -> Iterator[Op]:
+    pending, seen = list(outputs), set[int]()
+    while pending:
+        ops = needed_ops(pending, lambda x: x._spec.value is not None or x._op._serial in seen)
+        seen.update(op._serial for op in ops)
+        yield from (op for op in ops if isinstance(op._primitive, Opaque))
+        bodies = (x for op in ops for x in vars(op._primitive).values() if isinstance(x, Body))
+        pending = [result for body in bodies for result in body.results]
