@@ -48,7 +48,7 @@ def with_dynamo(model: torch.nn.Module, path: Path, **options: object) -> None:
     """Export a text model with `torch.export`, with open batch and length."""
     inputs = {"input_ids": torch.randint(3, 40, (2, 7)), "attention_mask": torch.ones(2, 7).long()}
     inputs["attention_mask"][1, 4:] = 0
-    sizes = dict.fromkeys(inputs, {0: "batch", 1: "tokens"})
+    sizes = {name: {0: "batch", 1: "tokens"} for name in inputs}
     program = torch.onnx.export(model, (), kwargs=inputs, dynamic_shapes=sizes, **options)
     program.save(path, external_data=False)
 

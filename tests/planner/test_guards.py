@@ -99,7 +99,7 @@ def test_a_failed_call_leaves_no_shapes_behind(exact):
 @pytest.mark.parametrize("streams", [1, 2])
 def test_a_failed_call_does_not_touch_those_beside_it(streams):
     program = compile_program(
-        PreparedModel(tw.load(parse(GATHER))._ir), "openvino", Settings("cpu", 2, streams)
+        PreparedModel(tw.load(parse(GATHER))), "openvino", Settings("cpu", 2, streams)
     )
 
     def call(number):

@@ -36,7 +36,7 @@ def engines(session):
 
 def test_an_ordinary_model_is_one_part_with_no_wrapper():
     model = tw.load(parse("(float[n] x) => (float[n] y) { y = Neg(x) }"))
-    program = compile_program(PreparedModel(model._ir), "auto", Settings())
+    program = compile_program(PreparedModel(model), "auto", Settings())
     assert [part.engine for part in program.parts] == ["onnxruntime"]
     assert program.run.__self__.native is program.parts[0].native
 

@@ -12,6 +12,7 @@ from urllib.parse import quote
 from tensorwright._base.errors import DecodeError, Error, InputError, listing, with_context
 from tensorwright._base.files import atomic_write
 from tensorwright._cli import tensor_files
+from tensorwright._model import Model
 from tensorwright._tensor import Field, Signature, Tensor
 from tensorwright._tensor.json_reader import JsonReader, parse_json
 from tensorwright._tensor.tensor import from_record
@@ -42,12 +43,14 @@ def read_inputs(
 
 
 def given_or_generated(
-    arguments: Sequence[str] | None, signature: Signature, sizes: Mapping[str, int]
+    arguments: Sequence[str] | None, model: Model, sizes: Mapping[str, int]
 ) -> dict[str, Any]:
-    """The inputs that the arguments give or, without any, the signature's example."""
+    """The inputs that the arguments give or, without any, some that the model can run on."""
+    from tensorwright._model.examples import example_inputs
+
     if arguments and sizes:
         raise InputError("--size shapes generated inputs, so it cannot go with given ones.")
-    return read_inputs(arguments, signature) if arguments else signature.example(sizes)
+    return read_inputs(arguments, model.signature) if arguments else example_inputs(model, sizes)
 
 
 def outputs_as_json(outputs: Mapping[str, Tensor[Any]]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
@@ -14,13 +14,16 @@ from tensorwright._base.errors import DTypeError, InputError
 from tensorwright._model.notebook import signature_table
 from tensorwright._onnx import marks
 from tensorwright._onnx.metadata import METADATA_KEY
-from tensorwright._tensor import Inputs, Signature
+from tensorwright._tensor import Inputs, Signature, Tensor
+from tensorwright._tensor.checking import name_inputs
 from tensorwright.dtypes import DataType
 
 if TYPE_CHECKING:
     import onnx_ir as ir
 
     from tensorwright._graph import Output
+    from tensorwright._model.analysis import Analysis
+    from tensorwright._model.weights import Weights
     from tensorwright._onnx.skeleton import Skeleton
 
 
@@ -87,14 +90,63 @@ class Model:
         model._signature = signature_of(proto.graph.input, proto.graph.output, model._metadata)
         return model
 
-    def __call__(self, inputs: Inputs = ()) -> dict[str, Output[DataType]]:
+    def __call__(
+        self, inputs: Inputs = (), *, weights: Mapping[str, object] | None = None
+    ) -> dict[str, Output[DataType]]:
         """Add the model to a graph, on outputs given by name or in a tuple by position.
 
-        Narrow each result with `expect`. To compute values, use a `Session`.
+        Narrow each result with `expect`. To compute values, use a `Session`. `weights` replaces
+        some of `model.weights` by outputs of the same type and shape, such as `w + a @ b`.
         """
         from tensorwright._model.calling import call
+        from tensorwright._model.weights import check_mapping
 
-        return call(self._signature, self._callable, inputs)
+        fields = self._analysis.inputs
+        given = {name: (fields[name], x) for name, x in name_inputs(fields, inputs).items()}
+        if weights is not None:
+            check_mapping(weights)
+            if twice := given.keys() & weights.keys():
+                raise InputError(f"{min(twice)!r} is given both as an input and as a weight.")
+            given |= {name: (self._weights.field(name), x) for name, x in weights.items()}
+        return call(self._signature, self._callable, self._analysis, given.values())
+
+    @property
+    def weights(self) -> Mapping[str, Tensor[Any]]:
+        """The tensors that the model stores, by name. Each is read only when it is asked for."""
+        return self._weights
+
+    def with_weights(self, weights: Mapping[str, object]) -> Model:
+        """The same model with other values for some weights, of the same types and shapes."""
+        from tensorwright._model.weights import replace_weights
+
+        return self._edited(replace_weights(self._ir, weights))
+
+    def extract(self, outputs: Iterable[str], inputs: Iterable[str] | None = None) -> Model:
+        """The part of the model that computes the values named `outputs`.
+
+        It starts from the values named `inputs`, and from whichever of the model's own inputs it
+        still needs. `tensorwright inspect --values` lists the names.
+        """
+        from tensorwright._model.cutting import cut
+
+        return self._edited(cut(self._ir, self._analysis.imported, outputs, inputs or ()))
+
+    def _edited(self, edited: ir.Model) -> Model:
+        model = Model(edited)
+        model._origins = self._origins
+        return model
+
+    @cached_property
+    def _weights(self) -> Weights:
+        from tensorwright._model.weights import Weights
+
+        return Weights(self._ir)
+
+    @cached_property
+    def _analysis(self) -> Analysis:
+        from tensorwright._model.analysis import Analysis
+
+        return Analysis(self._ir, self._signature)
 
     @cached_property
     def _ir(self) -> ir.Model:
@@ -109,15 +161,18 @@ class Model:
     @cached_property
     def _callable(self) -> Skeleton:
         """The model as an export copies it in."""
+        from tensorwright._onnx.declarations import forget_shapes_inside
         from tensorwright._onnx.inlining import inlined_copy
         from tensorwright._onnx.skeleton import Skeleton
 
         skeleton = self._skeleton
-        if skeleton.proto.functions:
-            skeleton = Skeleton.of(inlined_copy(self._ir))
-        return dataclasses.replace(
-            skeleton, is_loaded=skeleton.proto.producer_name != marks.PRODUCER
-        )
+        is_loaded = skeleton.proto.producer_name != marks.PRODUCER
+        if skeleton.proto.functions or (is_loaded and any(self._ir.graph.subgraphs())):
+            copy = inlined_copy(self._ir)
+            for node in copy.graph:
+                forget_shapes_inside(node)
+            skeleton = Skeleton.of(copy)
+        return dataclasses.replace(skeleton, is_loaded=is_loaded)
 
     @property
     def signature(self) -> Signature:

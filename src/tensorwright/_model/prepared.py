@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import onnx_ir as ir
 
 from tensorwright._base.forks import watch_forks
+from tensorwright._model.model import Model
 from tensorwright._onnx.preparation import prepare
 
 R = TypeVar("R")
@@ -17,8 +18,9 @@ R = TypeVar("R")
 class PreparedModel:
     """A model and the forms of it that planning needs, each made on first use and then kept."""
 
-    def __init__(self, original: ir.Model) -> None:
-        self.original = original
+    def __init__(self, model: Model) -> None:
+        self.analysis = model._analysis
+        self.original = model._ir
         """The model as the user gave it. It is never changed."""
         self._kept: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
@@ -27,7 +29,9 @@ class PreparedModel:
     @property
     def prepared(self) -> ir.Model:
         """The model with no functions, and every node named and typed. Clone it to edit it."""
-        return self.shared("prepared", lambda: prepare(self.original))
+        return self.shared(
+            "prepared", lambda: prepare(self.original, self.analysis.renamed_input_dims())
+        )
 
     def shared(self, key: Hashable, make: Callable[[], R]) -> R:
         """The result of `make`, which is called only the first time that `key` is asked for."""

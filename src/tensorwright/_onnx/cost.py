@@ -1,17 +1,17 @@
-"""Whether a model's running time follows from the shapes of its inputs alone.
-
-Only then does one quick call show that the next of the same shapes will be quick too.
-"""
+"""What a model's graph says about the cost of a call."""
 
 import onnx_ir as ir
 
 from tensorwright._onnx.nodes import subgraphs
-from tensorwright._onnx.operators import SHAPE_READERS, SIZING_OPERANDS
+from tensorwright._onnx.operators import MATRIX_PRODUCTS, SHAPE_READERS, SIZING_OPERANDS
 from tensorwright._tensor import Signature
 
 
 def has_steady_cost(model: ir.Model, signature: Signature) -> bool:
-    """Whether no input's values can change how much work the model does."""
+    """Whether no input's values can change how much work the model does.
+
+    Only then does one quick call show that the next of the same shapes will be quick too.
+    """
     if not all(field.dtype._bits for field in signature.inputs.values()):
         return False
     graph = model.graph
@@ -26,3 +26,15 @@ def has_steady_cost(model: ir.Model, signature: Signature) -> bool:
         if reads_elements or kind.startswith("Random"):
             varying.update(node.outputs)
     return True
+
+
+def widest_product(model: ir.Model) -> int:
+    """The longest side of any weight matrix, which is how wide the model's activations get."""
+    weights = (
+        value.const_value
+        for node in model.graph
+        if node.op_type in MATRIX_PRODUCTS
+        for value in node.inputs
+        if value is not None
+    )
+    return max((max(w.shape.numpy(), default=1) for w in weights if w is not None), default=1)

@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from tensorwright._onnx.skeleton import Skeleton
-from tensorwright._onnx.weights import to_buffer
+from tensorwright._onnx.weights import stream
 
 _INCIDENTAL = frozenset({"doc_string", "producer_version", "value_info"})
 
@@ -27,7 +27,8 @@ def digest(model: ir.Model) -> str:
             if weight.dtype == ir.DataType.STRING:
                 hashed.update(ascii([*weight.string_data()]).encode())  # type: ignore[attr-defined]
             else:
-                hashed.update(to_buffer(weight))
+                for piece in stream(weight):
+                    hashed.update(piece)
     return hashed.hexdigest()
 
 

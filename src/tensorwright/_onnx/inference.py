@@ -5,7 +5,7 @@ from contextlib import suppress
 import onnx
 import onnx_ir as ir
 
-from tensorwright._onnx.nodes import subgraphs, walk
+from tensorwright._onnx.nodes import subgraphs
 from tensorwright._onnx.protos import hide_maps
 from tensorwright._onnx.skeleton import Skeleton
 
@@ -34,15 +34,15 @@ def infer_types(model: ir.Model) -> None:
     _adopt(model.graph, _inferred(outline(model)))
 
 
-def forget_stale_shapes(model: ir.Model) -> None:
-    """Drop the declared sizes of computed values, if one fixes a size that an input leaves open.
+def has_stale_shapes(model: ir.Model) -> bool:
+    """Whether a computed value is declared to fix a size that an input leaves open.
 
-    That is what remains when a model's inputs are made dynamic by hand, and engines believe it.
+    That is what remains when a model's inputs are made dynamic by hand.
     """
     declared = {v.name: v.shape for node in model.graph for v in node.outputs if v.uses()}
     has_open_size = any(value.shape and value.shape.is_dynamic() for value in model.graph.inputs)
     if not (has_open_size and any(declared.values())):
-        return
+        return False
     proto = outline(model)
     dims = (dim for info in proto.graph.input for dim in info.type.tensor_type.shape.dim)
     open_dims = [dim for dim in dims if not dim.HasField("dim_value")]
@@ -52,15 +52,13 @@ def forget_stale_shapes(model: ir.Model) -> None:
         if info.type.HasField("tensor_type"):
             info.type.tensor_type.ClearField("shape")
     names, graph = {dim.dim_param for dim in open_dims}, _inferred(proto)
-    if any(
+    return any(
         dim.dim_param in names and isinstance(size, int)
         for info in (*graph.value_info, *graph.output)
         for dim, size in zip(
             info.type.tensor_type.shape.dim, declared.get(info.name) or (), strict=False
         )
-    ):
-        for value in (value for node in walk(model.graph) for value in node.outputs):
-            value.shape = value.shape and ir.Shape([None] * len(value.shape))
+    )
 
 
 def _inferred(proto: onnx.ModelProto) -> onnx.GraphProto:

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from tensorwright._onnx.nodes import subgraphs
 from tensorwright._onnx.protos import graphs_of, types_of
 from tensorwright._onnx.weights import ExternalData
 
@@ -23,8 +24,11 @@ def normalize_message(proto: onnx.ModelProto, external: ExternalData) -> None:
 
 
 def normalize_graphs(model: ir.Model) -> None:
-    """Make each initializer of an old model a constant, and keep inner ones from hiding others."""
+    """Sort the nodes, make an old model's initializers constant, and let none hide another."""
     bodies = list(model.graph.subgraphs())
+    for graph in (model.graph, *(function.graph for function in model.functions.values())):
+        if not _is_sorted(graph, set()):
+            graph.sort()
     if model.ir_version < _FIRST_IR_WITH_DEFAULTS:
         model.ir_version = _FIRST_IR_WITH_DEFAULTS
         for graph in (model.graph, *bodies):
@@ -32,6 +36,17 @@ def normalize_graphs(model: ir.Model) -> None:
                 graph.inputs.remove(value)
     if any(body.initializers for body in bodies):
         _rename_shadowing_initializers(model.graph, bodies)
+
+
+def _is_sorted(graph: ir.Graph, done: set[ir.Node | None]) -> bool:
+    done.add(None)
+    for node in graph:
+        if any(value and value.producer() not in done for value in node.inputs):
+            return False
+        if not all(_is_sorted(body, done) for body in subgraphs(node)):
+            return False
+        done.add(node)
+    return True
 
 
 def _rename_shadowing_initializers(main: ir.Graph, bodies: list[ir.Graph]) -> None:

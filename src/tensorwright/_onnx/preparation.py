@@ -1,5 +1,6 @@
 """The private copy of a model that the planner works on."""
 
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -7,7 +8,10 @@ import onnx_ir as ir
 
 from tensorwright._base.errors import ModelError
 from tensorwright._base.extras import import_engine
-from tensorwright._onnx.inference import forget_stale_shapes, infer_types
+from tensorwright._base.shape import Dim
+from tensorwright._onnx.declarations import forget_declared_shapes, rename_input_dims
+from tensorwright._onnx.editing import fresh_name
+from tensorwright._onnx.inference import infer_types
 from tensorwright._onnx.inlining import inlined_copy
 from tensorwright._onnx.marks import OPSET
 from tensorwright._onnx.nodes import (
@@ -24,8 +28,11 @@ from tensorwright._onnx.types import pair
 _NEWEST_IR = 14
 
 
-def prepare(model: ir.Model) -> ir.Model:
-    """A copy that shares the tensors, with no functions, and every node named and typed."""
+def prepare(model: ir.Model, input_dims: Mapping[str, tuple[Dim, ...]] | None = None) -> ir.Model:
+    """A copy that shares the tensors, with no functions, and every node named and typed.
+
+    Its shapes are all inferred from the inputs', which `input_dims` may rename.
+    """
     prepared = inlined_copy(model)
     if prepared.opset_imports.setdefault("", OPSET) > NEWEST_OPSET:
         raise ModelError(
@@ -36,7 +43,10 @@ def prepare(model: ir.Model) -> ir.Model:
     _store_constants(prepared.graph)
     _drop_unused(prepared.graph)
     label(prepared)
-    forget_stale_shapes(prepared)
+    _rename_repeated_values(prepared.graph)
+    forget_declared_shapes(prepared)
+    if input_dims:
+        rename_input_dims(prepared, input_dims)
     infer_types(prepared)
     for node in walk(prepared.graph):
         if any(value.type is None for value in node.outputs):
@@ -52,6 +62,17 @@ def label(model: ir.Model) -> None:
         if not node.name or node.name in taken:
             node.name = f"{node.name or node.op_type}~{position}n"
         taken.add(node.name)
+
+
+def _rename_repeated_values(graph: ir.Graph) -> None:
+    """Bodies may reuse a name, but ONNX's inference carries what it knows of one to the other."""
+    bodies = [body for node in walk(graph) for body in subgraphs(node)]
+    taken: set[str | None] = set()
+    for part in [graph, *bodies] if bodies else []:
+        for value in (*part.inputs, *(value for node in part for value in node.outputs)):
+            if value.name and value.name in taken:
+                value.name = fresh_name(value.name)
+            taken.add(value.name)
 
 
 def _store_constants(graph: ir.Graph) -> None:

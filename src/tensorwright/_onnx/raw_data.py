@@ -14,7 +14,7 @@ def header(number: int, size: int) -> bytes:
     return framing.tag(number) + framing.varint(size)
 
 
-def split_weights(model: bytes) -> tuple[bytes, dict[int, memoryview]]:
+def split_weights(model: framing.Bytes) -> tuple[bytes, dict[int, memoryview]]:
     """Cut the large raw data out of a serialised model, keyed by its initializer's position.
 
     Raises `DecodeError` if the framing is broken.

@@ -6,6 +6,7 @@ import onnx
 import onnx_ir as ir
 
 from tensorwright._base.errors import Error, ModelError, root_cause
+from tensorwright._base.mapping import release
 from tensorwright._onnx.metadata import read_notes, write_notes
 from tensorwright._onnx.normalizing import normalize_graphs, normalize_message
 from tensorwright._onnx.protos import from_proto
@@ -21,10 +22,11 @@ _IMPOSTORS = {
 }
 
 
-def read(data: bytes, path: Path | None, fetch: Fetch | None = None) -> ir.Model:
+def read(data: bytes | memoryview, path: Path | None, fetch: Fetch | None = None) -> ir.Model:
     """Read a model as the rest of the library expects it, with its data files beside `path`."""
     external = ExternalData(path, fetch)
     model = _checked_parse(data, external)
+    release(data)
     try:
         external.attach(model)
         normalize_graphs(model)
@@ -36,12 +38,12 @@ def read(data: bytes, path: Path | None, fetch: Fetch | None = None) -> ir.Model
     return model
 
 
-def _checked_parse(data: bytes, external: ExternalData) -> ir.Model:
+def _checked_parse(data: bytes | memoryview, external: ExternalData) -> ir.Model:
     """Read a serialised model whose large weights stay views of `data`."""
     if not data:
         raise ModelError("It is empty.")
     for start, what in _IMPOSTORS.items():
-        if data[:64].lstrip().lower().startswith(start):
+        if bytes(data[:64]).lstrip().lower().startswith(start):
             raise ModelError(f"It is {what}.")
     try:
         return _parse(data, external)
@@ -51,7 +53,7 @@ def _checked_parse(data: bytes, external: ExternalData) -> ir.Model:
         raise ModelError(f"It is not a valid ONNX model: {root_cause(error)}") from error
 
 
-def _parse(data: bytes, external: ExternalData) -> ir.Model:
+def _parse(data: bytes | memoryview, external: ExternalData) -> ir.Model:
     light, weights = split_weights(data)
     proto = onnx.ModelProto.FromString(light)
     if not proto.graph.output or not proto.opset_import:

@@ -1,10 +1,8 @@
 """Weights as views of a model's bytes, or read on demand from its external data files."""
 
-import mmap
 import os
 import sys
-import weakref
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from tensorwright._base.errors import ModelError
+from tensorwright._base.mapping import LEAST_MAPPED_BYTES, mapped, release
 
 Fetch: TypeAlias = Callable[[str], object]
 """Brings the data file at a location, relative to the model, onto this machine."""
@@ -34,26 +33,29 @@ def to_buffer(tensor: ir.TensorProtocol) -> bytes | memoryview:
 
 
 class _DataFile:
-    """An open data file. Replacing or deleting it is harmless, and rewriting it is noticed."""
+    """A mapped data file. Replacing or deleting it is harmless, and rewriting it is noticed."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
-        weakref.finalize(self, os.close, self._descriptor)
-        self._first_stamp = self._stamp()
-        self.size = self._first_stamp[0]
+        self._path = path.resolve()
+        with path.open("rb") as file:
+            self._first, self._content = os.fstat(file.fileno()), mapped(file)
+        self.size = len(self._content)
 
-    def _stamp(self) -> tuple[int, int]:
-        status = os.fstat(self._descriptor)
-        return status.st_size, status.st_mtime_ns
+    def _was_rewritten(self) -> bool:
+        try:
+            now, first = self._path.stat(), self._first
+        except OSError:
+            return False
+        has_changed = (now.st_size, now.st_mtime_ns) != (first.st_size, first.st_mtime_ns)
+        return has_changed and os.path.samestat(now, first)
 
     def read(self, offset: int, size: int) -> bytes:
-        if self._stamp() != self._first_stamp:
+        if self._was_rewritten():
             raise ModelError(f"{self._path} changed after its model was loaded. Load it again.")
-        if size == 0:
-            return b""
-        with mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ) as content:
-            return content[offset : offset + size]
+        part = self._content[offset : offset + size]
+        copy = bytes(part)
+        release(part)
+        return copy
 
 
 class ExternalData:
@@ -143,3 +145,12 @@ def _data_folders(model_path: Path) -> list[Path]:
 def _leaves_folder(location: str) -> bool:
     path = Path(os.path.normpath(location))
     return bool(path.anchor) or ".." in path.parts
+
+
+def stream(tensor: ir.TensorProtocol) -> Iterator[bytes | memoryview]:
+    """The tensor's raw bytes in pieces. A mapped piece leaves memory when the next is asked for."""
+    content = memoryview(to_buffer(tensor))
+    for start in range(0, len(content), LEAST_MAPPED_BYTES):
+        piece = content[start : start + LEAST_MAPPED_BYTES]
+        yield piece
+        release(piece)

@@ -1,23 +1,28 @@
 """From a model to bytes and files, streaming the weights."""
 
 import hashlib
+import os
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import onnx
 import onnx_ir as ir
 
 from tensorwright._base.errors import ModelError
 from tensorwright._base.files import atomic_write
+from tensorwright._base.mapping import LEAST_MAPPED_BYTES
 from tensorwright._onnx.raw_data import GRAPH_INITIALIZER, MODEL_GRAPH, TENSOR_RAW_DATA, header
 from tensorwright._onnx.skeleton import Skeleton, stub
-from tensorwright._onnx.weights import to_buffer
+from tensorwright._onnx.weights import stream
 from tensorwright._wire.framing import MAX_MESSAGE_BYTES
 
 # Engines can map a weight straight from the file only if it starts on a page.
 _ALIGNMENT = 4096
+# Shape inference may need a smaller tensor, and cannot read one from a data file.
+_LEAST_STAGED_BYTES = 1 << 16
 
 
 class Serialization:
@@ -48,7 +53,7 @@ class Serialization:
         yield self._graph
         for prefix, tensor in zip(self._prefixes, self._weights.values(), strict=True):
             yield prefix
-            yield to_buffer(tensor)
+            yield from stream(tensor)
         yield self._tail
 
     def write(self, path: Path) -> None:
@@ -62,9 +67,23 @@ class Serialization:
         for chunk in self.chunks():
             content.update(chunk)
         data_path = path.with_name(f"{path.name}.{content.hexdigest()[:12]}.data")
-        graph = self._graph + _write_data(self._weights, data_path)
+        with atomic_write(data_path) as data:
+            message = self.write_apart(data, data_path.name)
         with atomic_write(path) as file:
-            file.writelines([self._head, header(MODEL_GRAPH, len(graph)), graph, self._tail])
+            file.write(message)
+
+    def write_apart(self, data: BinaryIO, location: str, least_bytes: int = 0) -> bytes:
+        """Write the weights of at least some size to a data file, and return the rest."""
+        parts: list[bytes | memoryview] = [self._graph]
+        for name, tensor in self._weights.items():
+            if tensor.nbytes < least_bytes:
+                parts += _inline_prefix(name, tensor), *stream(tensor)
+                continue
+            data.write(bytes(-data.tell() % _ALIGNMENT))
+            parts.append(_reference(name, tensor, location, data.tell()))
+            data.writelines(stream(tensor))
+        graph = b"".join(parts)
+        return b"".join([self._head, header(MODEL_GRAPH, len(graph)), graph, self._tail])
 
 
 def to_bytes(model: Skeleton | ir.Model) -> bytes:
@@ -88,17 +107,33 @@ def save(model: Skeleton, path: Path) -> None:
 
 @contextmanager
 def staged(model: ir.Model) -> Iterator[bytes | str]:
-    """A private copy of the model for an engine to load: its bytes or, if too large, a path.
+    """A private copy of the model for an engine to load: its bytes or, if it is large, a path.
 
-    Engines map external data into memory, and would see later changes to the user's own file.
+    Engines map a data file, which keeps the weights out of memory until each is needed. They would
+    see later changes to the user's own file.
     """
     serialization = Serialization(Skeleton.of(model))
-    if serialization.size <= MAX_MESSAGE_BYTES:
-        yield b"".join(serialization.chunks())
-        return
-    with tempfile.TemporaryDirectory(prefix="tensorwright-", ignore_cleanup_errors=True) as folder:
-        serialization.write(Path(folder, "model.onnx"))
-        yield str(Path(folder, "model.onnx"))
+    fits = serialization.size <= MAX_MESSAGE_BYTES
+    with ExitStack() as cleanup:
+        source: bytes | str = ""
+        # Windows cannot delete a file that an engine has mapped.
+        if not fits or (serialization.size >= LEAST_MAPPED_BYTES and os.name == "posix"):
+            try:
+                folder = tempfile.TemporaryDirectory(
+                    "", "tensorwright-", ignore_cleanup_errors=True
+                )
+                source = _stage(serialization, Path(cleanup.enter_context(folder)))
+            except OSError as error:
+                if not fits:
+                    raise ModelError(f"A model over 2 GB needs room in TMPDIR: {error}") from error
+        yield source or b"".join(serialization.chunks())
+
+
+def _stage(serialization: Serialization, folder: Path) -> str:
+    with (folder / "weights").open("wb") as data:
+        message = serialization.write_apart(data, "weights", _LEAST_STAGED_BYTES)
+    (folder / "model.onnx").write_bytes(message)
+    return str(folder / "model.onnx")
 
 
 def _inline_prefix(name: str, tensor: ir.TensorProtocol) -> bytes:
@@ -106,18 +141,11 @@ def _inline_prefix(name: str, tensor: ir.TensorProtocol) -> bytes:
     return header(GRAPH_INITIALIZER, len(start) + tensor.nbytes) + start
 
 
-def _write_data(weights: Mapping[str, ir.TensorProtocol], path: Path) -> bytes:
-    """Write the weights to a data file, and return the graph fields that refer to them."""
-    references = onnx.GraphProto()
-    with atomic_write(path) as file:
-        for name, tensor in weights.items():
-            file.write(bytes(-file.tell() % _ALIGNMENT))
-            reference = stub(name, tensor)
-            reference.data_location = onnx.TensorProto.EXTERNAL
-            place = {"location": path.name, "offset": file.tell(), "length": tensor.nbytes}
-            for key, value in place.items():
-                reference.external_data.add(key=key, value=str(value))
-            references.initializer.append(reference)
-            file.write(to_buffer(tensor))
-    encoded: bytes = references.SerializeToString()
+def _reference(name: str, tensor: ir.TensorProtocol, location: str, offset: int) -> bytes:
+    """The graph's field for a weight that lies in a data file."""
+    reference = stub(name, tensor)
+    reference.data_location = onnx.TensorProto.EXTERNAL
+    for key, value in {"location": location, "offset": offset, "length": tensor.nbytes}.items():
+        reference.external_data.add(key=key, value=str(value))
+    encoded: bytes = onnx.GraphProto(initializer=[reference]).SerializeToString()
     return encoded

@@ -92,7 +92,7 @@ def _with_plane(x: Output[Any], plane: tuple[int, ...], sizes: Output[Int64]) ->
     dims = dims_of(x)
     for axis, size in zip(plane, sizes._spec.sizes or (), strict=True):
         dims = replaced(dims, axis, size)
-    x.set_shape(dims)
+    x._spec = x._spec._replace(dims=dims)
     return x
 
 

@@ -41,7 +41,9 @@ def windows(
     reach = [(size - 1) * dilation + 1 for size, dilation in zip(window, dilations, strict=True)]
     axes: Any = tuple(range(2, x.ndim))
     every: Array = sliding_window_view(x, reach, axes)
-    return every[(..., *(slice(None, None, step) for step in (*strides, *dilations)))]
+    index: Any = (..., *(slice(None, None, step) for step in (*strides, *dilations)))
+    chosen: Array = every[index]
+    return chosen
 
 
 def correlate(taps: Array, weights: Array, groups: int) -> Array:

@@ -19,7 +19,7 @@ from tensorwright._primitives.sizes import Atom, Dim, Size
 
 @dataclass(frozen=True)
 class Requirement:
-    """A condition on the inputs' sizes, under which the imported graph means what the model does."""
+    """A condition on sizes, under which the imported graph means what the model does."""
 
     left: Size
     relation: Literal["==", ">="]

@@ -14,7 +14,7 @@ LARGEST_INT32 = 2**31 - 1
 def fits(size: Dim, bits: int) -> bool:
     """Whether a run's integer of this width holds the size, and so did not wrap."""
     if isinstance(size, int):
-        return -(2 ** (bits - 1)) <= size < 2 ** (bits - 1)
+        return -(1 << bits - 1) <= size < 1 << bits - 1
     if size is None or any(abs(count) > LARGEST_INT32 for count in sizes.terms_of(size).values()):
         return False
     return bits == 64 or (assume(LARGEST_INT32, ">=", size) and assume(size, ">=", -LARGEST_INT32))

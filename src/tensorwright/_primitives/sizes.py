@@ -58,7 +58,7 @@ class Polynomial:
 
     @functools.cached_property
     def _text(self) -> str:
-        parts = []
+        parts: list[str] = []
         for monomial, coefficient in sorted(self.terms, key=lambda term: term[1] < 0):
             factors: list[object] = [*monomial]
             if abs(coefficient) != 1 or not monomial:

@@ -50,7 +50,7 @@ class Target:
             choice.streams,
             "bfloat16" if choice.precision == "bfloat16" else "exact",
         )
-        source = self.prepared if rewritten is None else PreparedModel(rewritten)
+        source = self.prepared if rewritten is None else PreparedModel(Model(rewritten))
         prefer = choice.engine if self.engine == "auto" else "onnxruntime"
         program = compile_program(source, self.engine, settings, exact=self.exact, prefer=prefer)
         return Compiled(choice, program, runner(self.model, program))

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import Error, InputError, RunError
 from tensorwright._base.forks import watch_forks
-from tensorwright._onnx.row_inference import outputs_following, widest_product
+from tensorwright._onnx.cost import widest_product
 from tensorwright._runtime.batching import Batcher, RowAxis, Streams, WorkModel, find_row_axis
 from tensorwright._runtime.choice import Goal
 from tensorwright._runtime.compiled import Compiled, Target
@@ -92,9 +92,10 @@ class SessionPrograms:
 
     def row_axis(self, batchable: bool | None) -> RowAxis:
         """Where the model's rows are."""
-        model = self.target.model
-        infer = functools.partial(outputs_following, model._ir)
-        return find_row_axis(model.signature, batchable, infer)
+        analysis = self.target.model._analysis
+        return find_row_axis(
+            analysis.without_false_outputs(), batchable, analysis.outputs_following
+        )
 
     def batcher(self, pad: Mapping[str, object] | None, batchable: bool | None) -> Batcher:
         """The batcher for these options. It is kept, with what its spot checks have found."""
@@ -114,7 +115,7 @@ class SessionPrograms:
         together: Run = functools.partial(self._run_on, self._compiled_for_batches)
         model = self.target.model
         return Batcher(
-            model.signature,
+            model._analysis.without_false_outputs(),
             self.row_axis(batchable),
             Streams(self.run_single, choice.streams, together),
             pad,

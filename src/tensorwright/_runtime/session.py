@@ -63,11 +63,11 @@ class Session:
         _check_positive("tolerance", tolerance)
         self._model = model if isinstance(model, Model) else load(model)
         signature = self._model.signature
-        self._checker = InputChecker(signature.inputs)
+        self._checker = InputChecker(self._model._analysis.inputs)
         self._outputs = tuple(signature.outputs)
         self._classes = {name: TYPED_CLASSES[f.dtype] for name, f in signature.outputs.items()}
         self._scope = Scope()
-        prepared = self._scope.own(PreparedModel(self._model._ir))
+        prepared = self._scope.own(PreparedModel(self._model))
         target = Target(self._model, prepared, engine, device, threads or default_threads(), exact)
         self._programs = self._scope.own(SessionPrograms(target, self._scope, tolerance))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from tensorwright._base.errors import ModelError, with_context
+from tensorwright._base.mapping import mapped, snapshot
 from tensorwright._model.model import Model
 from tensorwright._sources import hub
 
@@ -28,7 +29,8 @@ def load(source: Source) -> Model:
     try:
         if hub.is_address(source):
             path, fetch = hub.download(str(source))
-            return Model(read(_read_file(path), path, fetch))
+            with path.open("rb") as file:  # The hub's cache never rewrites a file.
+                return Model(read(mapped(file), path, fetch))
         if isinstance(source, str | os.PathLike):
             path = Path(source).absolute()
             return Model(read(_read_file(path), path))
@@ -42,11 +44,11 @@ def load(source: Source) -> Model:
 copyreg.pickle(Model, lambda model: (load, (model.to_bytes(),)))
 
 
-def _read_file(path: Path) -> bytes:
+def _read_file(path: Path) -> bytes | memoryview:
     if path.is_dir():
         raise ModelError("It is a folder; name the .onnx file in it.")
     try:
-        return path.read_bytes()
+        return snapshot(path)
     except (OSError, ValueError) as error:
         raise ModelError(f"{getattr(error, 'strerror', error)}.") from error
 

@@ -30,7 +30,7 @@ def command(
     from tensorwright._runtime.measuring import measure
 
     with Session(model, engine, device, threads, exact=exact, tolerance=tolerance) as session:
-        call = call_files.given_or_generated(inputs, session.signature, options.parse_sizes(sizes))
+        call = call_files.given_or_generated(inputs, session._model, options.parse_sizes(sizes))
         found = measure(session, call, budget, options.parse_pad(pad, session.signature), batchable)
         explanation = session.explain()
     if as_json:

@@ -12,6 +12,7 @@ from tensorwright._cli.call_files import given_or_generated
 from tensorwright._cli.terminal import say
 from tensorwright._sources import load
 from tensorwright._tensor import Tensor, tensor
+from tensorwright._tensor.checking import check_inputs
 
 
 def command(
@@ -28,8 +29,10 @@ def command(
     from tensorwright._planning.engines import native_engines
     from tensorwright._runtime.engine_check import check_engine
 
-    signature = load(model).signature
-    feeds = signature.check(given_or_generated(inputs, signature, options.parse_sizes(sizes)))
+    loaded = load(model)
+    feeds = check_inputs(
+        loaded._analysis.inputs, given_or_generated(inputs, loaded, options.parse_sizes(sizes))
+    )
     if not inputs:
         random = np.random.default_rng(0)
         feeds = {name: _varied(example, random) for name, example in feeds.items()}

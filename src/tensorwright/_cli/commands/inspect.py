@@ -25,12 +25,17 @@ def command(
     plan: Annotated[
         bool, typer.Option("--plan", help="Compile it, and say which engine runs what, and why.")
     ] = False,
+    values: Annotated[
+        bool, typer.Option("--values", help="List the inner values, with their types and shapes.")
+    ] = False,
     engine: options.Engine = "auto",
     device: options.Device = "cpu",
 ) -> None:
     """Show a model's signature, opsets, operators and size."""
     loaded = load(model)
     summary = _summary(loaded)
+    if values:
+        summary["values"] = _values(loaded)
     if plan:
         with Session(loaded, engine, device) as session:
             parts = [{"engine": part.engine, "nodes": part.nodes} for part in session.backend]
@@ -66,6 +71,25 @@ def _summary(model: Model) -> dict[str, Any]:
     }
 
 
+def _values(model: Model) -> list[dict[str, Any]]:
+    from tensorwright._model.cutting import inner_values
+    from tensorwright._onnx.inlining import inlined_copy
+
+    specs = inner_values(model._analysis.imported)
+    return [
+        {
+            "name": value.name,
+            "op": node.op_type,
+            "dtype": spec.dtype.name,
+            "shape": spec.dims
+            and [d if d is None or isinstance(d, int) else str(d) for d in spec.dims],
+        }
+        for node in inlined_copy(model._ir).graph
+        for value in node.outputs
+        if node.op_type != "Constant" and (spec := specs.get(value.name or ""))
+    ]
+
+
 def _field(field: Field) -> dict[str, Any]:
     return {
         "name": field.name,
@@ -95,6 +119,12 @@ def _print(model: Model, summary: dict[str, Any]) -> None:
         say(f"Producer: {summary['producer']}")
     for key, value in summary["metadata"].items():
         say(f"Metadata {key}: {value:.200}")
+    if "values" in summary:
+        say("\nValues:")
+        for value in summary["values"]:  # A table would wrap long names, which are for copying.
+            dims = value["shape"]
+            shape = "..." if dims is None else ", ".join("?" if d is None else str(d) for d in dims)
+            print(f"{value['name']}  {value['dtype']}[{shape}]  {value['op']}")
     if "plan" in summary:
         say(f"\n{summary['plan']['explanation']}")
 

@@ -42,7 +42,7 @@ def command(
         calls = [call_files.read_inputs([example], signature) for example in examples or ()]
         if inputs or sizes or not calls:
             calls.insert(
-                0, call_files.given_or_generated(inputs, signature, options.parse_sizes(sizes))
+                0, call_files.given_or_generated(inputs, session._model, options.parse_sizes(sizes))
             )
         with console(stderr=True).status(f"Tuning for up to {budget:g} s"):
             tuning = session.tune(

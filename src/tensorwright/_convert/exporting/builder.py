@@ -93,7 +93,7 @@ class OnnxBuilder(NodeWriter):
             for path in [paths[name] for name in outputs if name in paths]:
                 for position, name in enumerate(inputs):
                     paths.setdefault(name, [*path, position])
-        found = [operand._name and paths.get(operand._name) for operand in operands]
+        found = [paths.get(operand._name, []) for operand in operands]
         if all(found) and (mark := write_mark(primitive, found)):
             nodes[-1] = (*nodes[-1][:6], (*nodes[-1][6], (marks.PRIMITIVE, mark)))
 

@@ -32,7 +32,9 @@ class ModelCopy:
         writer, graph, names = self._writer, self._proto.graph, dict(inputs)
         for name, tensor in self._model.weights.items():
             if name not in names:
-                names[name] = writer.initializers.of_weight(tensor, f"{writer.owner}/{name}")
+                names[name] = writer.initializers.of_weight(
+                    tensor, f"{writer.owner}/{name}", self._model.hoisted
+                )
         defaults = {tensor.name for tensor in graph.initializer}
         for value in graph.input:
             if value.name not in names and value.name not in defaults:

@@ -27,7 +27,7 @@ def opaque_op(
 ) -> tuple[Output[Any], ...]:
     """The op for `node`. `operands` has all that the node reads, its subgraphs' captures too."""
     specs = {value: output._spec for value, output in operands.items()}
-    results = classical_results(node, [value and specs[value] for value in node.inputs])
+    results = classical_results(node, [specs[value] if value else None for value in node.inputs])
     if results is None:
         inferred = _inferred(model, node, specs)
         results = [inferred.get(value.name or "") or _declared(value) for value in node.outputs]

@@ -15,6 +15,7 @@ from tensorwright._base.errors import (
     with_context,
 )
 from tensorwright._model import Model
+from tensorwright._model.examples import example_inputs
 from tensorwright._runtime.session import Session
 from tensorwright._sources import load
 from tensorwright._tensor import Inputs, Signature
@@ -213,7 +214,7 @@ class Repository:
                     raise with_context(f"Cannot warm up with {file}", error) from None
             elif not isinstance(target, Function):  # A function may have effects.
                 try:
-                    servable.warm_up(signature.example())
+                    servable.warm_up(example_inputs(target._model))
                 except Error as error:
                     warm_up_error = f"It failed on generated inputs: {error}"
             return LoadedVersion(servable, resources.pop_all(), origin, warm_up_error)

@@ -43,7 +43,9 @@ class Servable:
         self.name, self.version = name, str(version)
         self.signature = signature = target.signature
         self.inputs, self.outputs = dict(signature.inputs), dict(signature.outputs)
-        self.checker = InputChecker(signature.inputs)
+        self.checker = (
+            target._checker if isinstance(target, Session) else InputChecker(signature.inputs)
+        )
         self.batcher: Batcher | None = None
         self._inline_shapes: set[Hashable] = set()
         self._last_slow_shapes: Hashable = None

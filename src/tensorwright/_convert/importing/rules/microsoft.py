@@ -185,8 +185,8 @@ def grouped_attention(
     )
     query_at = checked(arange(count) + first, is_short, "each row must fill its cache")
     if node["do_rotary"]:
-        angles = [table[query_at][None] for table in (cos, sin)]
-        queries, keys = (rotated(x, *angles, node["rotary_interleaved"]) for x in (queries, keys))
+        cos, sin = cos[query_at][None], sin[query_at][None]
+        queries, keys = (rotated(x, cos, sin, node["rotary_interleaved"]) for x in (queries, keys))
     if past_keys is not None:
         keys, values = concat([past_keys, keys], axis=2), concat([past_values, values], axis=2)
     scores = soft_capped(scores_of(queries, keys, node["scale"]), node["softcap"])

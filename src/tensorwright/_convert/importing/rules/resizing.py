@@ -139,7 +139,9 @@ def _is_unchanged(mode: str, how: _Axis) -> bool:
 @rule("Resize", "Upsample")
 def resize(node: Node, x: Value, *operands: Value) -> Value:
     node.ignore("antialias", "cubic_coeff_a", "exclude_outside", "nearest_mode")
-    given = [None if one is None or one._spec.dims == (0,) else one for one in operands]
+    given: list[Value] = [
+        None if one is None or one._spec.dims == (0,) else one for one in operands
+    ]
     if node.opset < 11:
         given = [None, *(given or [as_output(node["scales"], Float32)])]
     region, scales, sizes = (*given, None, None)[:3]

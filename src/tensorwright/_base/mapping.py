@@ -1,0 +1,77 @@
+"""Files mapped into memory, so that a model's weights take none until they are read."""
+
+import ctypes
+import functools
+import mmap
+import os
+import shutil
+import tempfile
+import weakref
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+LEAST_MAPPED_BYTES = 8 << 20
+"""Anything smaller is simply held in memory."""
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    libc, pointer, size = ctypes.CDLL(None, use_errno=True), ctypes.c_void_p, ctypes.c_size_t
+    libc.mmap.restype = ctypes.c_ssize_t
+    libc.mmap.argtypes = [pointer, size, *[ctypes.c_int] * 3, ctypes.c_int64]
+    libc.munmap.argtypes = [pointer, size]
+    libc.madvise.argtypes = [pointer, size, ctypes.c_int]
+    return libc
+
+
+class _Mapping:
+    """A read-only mapping. Before Python 3.13, `mmap.mmap` keeps a descriptor open for each."""
+
+    def __init__(self, descriptor: int, size: int) -> None:
+        address = _libc().mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
+        if address == -1:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        weakref.finalize(self, _libc().munmap, address, size).atexit = False
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, True),
+            "shape": (size,),
+            "typestr": "|u1",
+        }
+
+
+def mapped(file: BinaryIO) -> memoryview:
+    """An open file's bytes. They outlive its closing and deletion, but follow any rewriting."""
+    size = os.fstat(file.fileno()).st_size
+    if not size:
+        return memoryview(b"")
+    if os.name != "posix":
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    return np.asarray(_Mapping(file.fileno(), size)).data
+
+
+def snapshot(path: Path) -> bytes | memoryview:
+    """The bytes that a file holds now. A large one is mapped from a private, nameless copy."""
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size >= LEAST_MAPPED_BYTES:
+            # A container may have no writable folder, or too little room in it.
+            with suppress(OSError), tempfile.TemporaryFile(prefix="tensorwright-") as copy:
+                shutil.copyfileobj(file, copy, 1 << 20)
+                copy.flush()
+                return mapped(copy)
+            file.seek(0)
+        return file.read()
+
+
+def release(view: Any) -> None:
+    """Give back the memory under a view of a mapping. Reading it again brings the bytes back."""
+    owner = view
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.obj if isinstance(owner, memoryview) else owner.base
+    if isinstance(owner, _Mapping):
+        start, end = np.lib.array_utils.byte_bounds(np.asarray(view))
+        start -= start % mmap.PAGESIZE
+        _libc().madvise(start, end - start, mmap.MADV_DONTNEED)

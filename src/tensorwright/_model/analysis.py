@@ -1,0 +1,147 @@
+"""What a model's graph shows about its shapes, whatever the model declares."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+
+from tensorwright._base import shape
+from tensorwright._onnx import marks
+from tensorwright._onnx.nodes import walk
+from tensorwright._primitives import sizes
+from tensorwright._primitives.spec import Dims
+from tensorwright._tensor import Field, Signature
+from tensorwright.dtypes import Variant
+
+if TYPE_CHECKING:
+    from tensorwright._convert.importing import ImportedGraph
+
+_ROWS = "the rows"
+_IMPORTS_KEPT = 4
+
+
+class Analysis:
+    """Questions about one model. It is imported when the first answer needs that."""
+
+    def __init__(self, model: ir.Model, signature: Signature) -> None:
+        self._model, self._signature = model, signature
+        self._imports: dict[object, ImportedGraph] = {}
+
+    def import_with(self, dims: Mapping[str, Dims | None], may_assume: bool) -> ImportedGraph:
+        """The graph for inputs of these shapes, as `import_model` gives it."""
+        from tensorwright._convert.importing import import_model
+
+        key = (*dims.items(), may_assume)
+        if (found := self._imports.get(key)) is None:
+            if len(self._imports) >= _IMPORTS_KEPT:
+                self._imports = {}
+            found = self._imports[key] = import_model(self._model, dims, may_assume=may_assume)
+        return found
+
+    @functools.cached_property
+    def imported(self) -> ImportedGraph:
+        """The graph for usual calls. Axes that merely share a name have symbols of their own."""
+        dims, seen = {}, set[shape.Dim]()
+        for name, field in self._signature.inputs.items():
+            own: list[shape.Dim] = []
+            for dim in _stored_dims(field):
+                is_repeat = isinstance(dim, str) and dim in seen and dim not in self._strict_names
+                own.append(None if is_repeat else dim)
+                seen.add(dim)
+            if own:
+                dims[name] = tuple(own)
+        return self.import_with(dims, may_assume=True)
+
+    @functools.cached_property
+    def _strict_names(self) -> set[shape.Dim]:
+        """The names that traced code may have relied on, as it builds each op by them."""
+        if self._model.producer_name != marks.PRODUCER:
+            return set()
+        strict: set[shape.Dim] = set()
+        for value in self._model.graph.inputs:
+            readers = list(walk(use.node for use in value.uses()))
+            if not readers or any(marks.LOADED not in node.metadata_props for node in readers):
+                strict.update(self._signature.inputs[value.name or ""].shape.dims or ())
+        return strict
+
+    @functools.cached_property
+    def inputs(self) -> Mapping[str, Field]:
+        """The inputs to check a call against. Axes share a name only if the graph ties them."""
+        fields = self._signature.inputs
+        uses = Counter(dim for field in fields.values() for dim in field.shape.dims or ())
+        shared = {dim for dim, count in uses.items() if isinstance(dim, str) and count > 1}
+        if shared <= self._strict_names:
+            return fields
+        graph, classes = self.imported, dict[shape.Dim, list[sizes.Dim]]()
+
+        def renamed(dim: shape.Dim, symbol: sizes.Dim) -> shape.Dim:
+            if dim not in shared:
+                return dim
+            members, size = classes.setdefault(dim, []), graph.solver.simplify(symbol)
+            if size not in members:
+                members.append(size)
+            return f"{dim} ({members.index(size) + 1})" if members.index(size) else dim
+
+        checked = dict(fields)
+        for name, field in fields.items():
+            if declared := field.shape.dims:
+                dims = tuple(map(renamed, declared, graph.input_dims[name] or ()))
+                checked[name] = field if dims == declared else _reshaped(field, dims)
+        return checked
+
+    def renamed_input_dims(self) -> dict[str, tuple[shape.Dim, ...]]:
+        """The stored shape of each input that `inputs` gave other names."""
+        declared = self._signature.inputs
+        return {n: _stored_dims(f) for n, f in self.inputs.items() if f is not declared[n]}
+
+    def without_false_outputs(self) -> Signature:
+        """The signature, less what the graph contradicts in an output's rank or its named axes."""
+        signature = self._signature
+        if not any(field.shape.dims for field in signature.outputs.values()):
+            return signature
+        wraps = any(marks.LOADED in node.metadata_props for node in self._model.graph)
+        if self._model.producer_name == marks.PRODUCER and not wraps:
+            return signature
+        outputs = map(self._corrected, signature.outputs.values())
+        return Signature(signature.inputs.values(), outputs)
+
+    def _corrected(self, field: Field) -> Field:
+        graph, declared = self.imported, field.shape.dims
+        derived = graph.outputs[field.name]._spec.dims
+        if derived is None or declared is None or field.dtype is Variant:
+            return field
+        if len(derived) != len(_stored_dims(field)):
+            return _reshaped(field, [dim if isinstance(dim, int) else None for dim in derived])
+        meanings: dict[shape.Dim, set[sizes.Dim]] = {}
+        for name, source in self._signature.inputs.items():
+            for dim, symbol in zip(
+                _stored_dims(source), graph.input_dims[name] or (), strict=False
+            ):
+                meanings.setdefault(dim, set()).add(graph.solver.simplify(symbol))
+
+        def is_false(dim: shape.Dim, size: sizes.Dim) -> bool:
+            is_known = size is not None and sizes.symbols(size).isdisjoint(graph.inner_symbols)
+            return isinstance(dim, str) and is_known and size not in meanings.get(dim, {size})
+
+        pairs = zip(declared[1:], derived[1:], strict=False)
+        return _reshaped(field, [*declared[:1], *(None if is_false(*p) else p[0] for p in pairs)])
+
+    def outputs_following(self, inputs: Collection[str]) -> set[str]:
+        """The outputs whose axis 0 has the size that axis 0 of `inputs` shares."""
+        fields = self._signature.inputs
+        dims = {name: (_ROWS, *_stored_dims(fields[name])[1:]) for name in inputs}
+        graph = self.import_with({n: d for n, d in dims.items() if fields[n].shape.dims}, True)
+        return {name for name, x in graph.outputs.items() if (x._spec.dims or ())[:1] == (_ROWS,)}
+
+
+def _stored_dims(field: Field) -> tuple[shape.Dim, ...]:
+    dims = field.shape.dims
+    return () if dims is None else (*dims, 2) if field.dtype.is_complex else dims
+
+
+def _reshaped(field: Field, dims: Collection[shape.Dim]) -> Field:
+    return Field(field.name, field.dtype, dims, optional=field.optional)

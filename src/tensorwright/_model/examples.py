@@ -1,0 +1,55 @@
+"""Example inputs that a model can run on."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tensorwright._convert.importing import ImportedGraph
+from tensorwright._model.model import Model
+from tensorwright._primitives import sizes
+from tensorwright._tensor import Field, Tensor
+from tensorwright._tensor.examples import example
+
+_TRIED_SIZES = (*range(1, 17), 32, 64, 128, 224, 256, 512, 1024)
+
+
+def example_inputs(model: Model, given: Mapping[str, int] | None = None) -> dict[str, Tensor[Any]]:
+    """`Signature.example`, with each size that is not `given` as small as the graph allows."""
+    inputs, fields = model.signature.example(given), model.signature.inputs
+    if all(field.shape.is_fully_defined for field in fields.values()):
+        return inputs
+    graph, fixed = model._analysis.imported, {}
+    for name in inputs:
+        for dim, symbol in zip(
+            fields[name].shape.dims or (), graph.input_dims[name] or (), strict=False
+        ):
+            if given and dim in given and isinstance(dim, str) and isinstance(symbol, str):
+                fixed[symbol] = given[dim]
+    if (bindings := _solved(graph, fixed)) is None:
+        return inputs
+    for name in inputs:
+        field = fields[name]
+        if field.shape.dims and not field.shape.is_fully_defined:
+            dims = (graph.input_dims[name] or ())[: len(field.shape)]
+            shape = [sizes.evaluate(dim or 0, bindings) for dim in dims]
+            inputs[name] = example(Field(name, field.dtype, shape), {})
+    return inputs
+
+
+def _solved(graph: ImportedGraph, fixed: Mapping[str, int]) -> dict[str, int] | None:
+    """Values for the inputs' symbols. Those in a requirement that fails grow until it holds."""
+    symbols = sizes.symbols(*(dim for dims in graph.input_dims.values() for dim in dims or ()))
+    meanings = {symbol: graph.solver.simplify(symbol) or 0 for symbol in symbols}
+    meanings = {s: m if sizes.symbols(m) <= symbols else s for s, m in meanings.items()}
+    steps = dict.fromkeys(sizes.symbols(*meanings.values()) - fixed.keys(), 0)
+    while max(steps.values(), default=0) < len(_TRIED_SIZES):
+        free = {**fixed, **{symbol: _TRIED_SIZES[step] for symbol, step in steps.items()}}
+        bindings = {s: fixed.get(s, sizes.evaluate(m, free)) for s, m in meanings.items()}
+        if unmet := graph.first_unmet(bindings):
+            blamed = sizes.symbols(unmet.left, unmet.right)
+        elif not (blamed := {symbol for symbol, size in bindings.items() if size < 0}):
+            return bindings
+        growing = steps.keys() & sizes.symbols(*(meanings[symbol] for symbol in blamed))
+        if not growing:
+            break
+        steps.update({symbol: steps[symbol] + 1 for symbol in growing})
+    return None
