@@ -11,7 +11,7 @@ from tensorwright._onnx.nodes import attribute, subgraphs, walk
 
 
 def forget_declared_shapes(model: ir.Model) -> None:
-    """Leave only the inputs' shapes, which each call checks, and those that our exporter derived."""
+    """Leave only the inputs' shapes, which each call checks, and those that we derived."""
     is_ours = model.producer_name == marks.PRODUCER and not has_stale_shapes(model)
     if not is_ours:
         for value in (value for node in model.graph for value in node.outputs):

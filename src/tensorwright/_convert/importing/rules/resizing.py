@@ -158,6 +158,8 @@ def resize(node: Node, x: Value, *operands: Value) -> Value:
     if mode == "tf_crop_and_resize":
         if sizes is None and fixed(region, "region") != [0] * len(axes) + [1] * len(axes):
             raise Unsupported("the specification gives two sizes for a region that is scaled")
+        if region is None:
+            raise Unsupported("it has no region to crop")
         ends = [(_real(region[at]), _real(region[at + len(axes)])) for at in range(len(axes))]
         axes = [how._replace(region=pair) for how, pair in zip(axes, ends, strict=True)]
     result, inside = x if is_nearest else widened(x), []
