@@ -8,6 +8,7 @@ from benchmarks.chart import draw
 AREAS = (
     "throughput",
     "latency",
+    "opening",
     "overhead",
     "graphs",
     "wire",

@@ -7,9 +7,19 @@ import numpy as np
 from tokenizers import Tokenizer, Truncation
 
 from tests.support import hub
+from tests.support.importing import feeds_for
 
 PAD = {"input_ids": 0, "attention_mask": 0, "token_type_ids": 0}
 MOST_TOKENS = 256
+REAL_MODELS = {
+    "minilm": "MiniLM",
+    "reranker": "The reranker",
+    "distilbert": "DistilBERT (optimum)",
+    "distilbert-dynamo": "DistilBERT (dynamo)",
+    "distilgpt2": "DistilGPT2",
+    "dinov2": "DINOv2-small",
+    "resnet": "ResNet-50",
+}
 
 
 def paragraphs(count=500):
@@ -42,3 +52,14 @@ def padded(rows):
         for name, values in row.items():
             batch[name][index, : len(values)] = values
     return batch
+
+
+def real_model(name):
+    """The path of a model from the hub, as an exporter wrote it."""
+    return hub.download(hub.MINILM) if name == "minilm" else hub.exported(name)
+
+
+def request_for(model, tokens=40):
+    """One request: a sentence, a 224-pixel picture, or one step after a cached sentence."""
+    is_cached = "position_ids" in model.signature.inputs
+    return feeds_for(model, 1, 1 if is_cached else tokens, past=tokens, pixels=(224, 224))

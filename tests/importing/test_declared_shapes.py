@@ -16,7 +16,9 @@ def test_a_lightgbm_label_has_as_many_rows_as_its_input():
     from onnxmltools.convert.common.data_types import FloatTensorType
 
     rows = np.random.default_rng(0).standard_normal((200, 2), np.float32)
-    fitted = lightgbm.LGBMClassifier(verbose=-1, n_jobs=1, n_estimators=5).fit(rows, rows[:, 0] > 0)
+    fitted = lightgbm.LGBMClassifier(verbose=-1, n_jobs=1, n_estimators=5).fit(
+        rows, (rows[:, 0] > 0) * 1
+    )
     proto = onnxmltools.convert_lightgbm(fitted, initial_types=[("x", FloatTensorType([None, 2]))])
     model = tw.load(proto)
     assert model.signature.outputs["label"].shape.dims == (1,)
@@ -62,7 +64,9 @@ def test_branches_may_reuse_a_name(engine):
 
 
 def test_sizes_that_only_share_a_name_may_differ():
-    model = parse("(float[n] a, float[n] b) => (int64[1] y) { c = Concat<axis=0>(a, b) y = Shape(c) }")
+    model = parse(
+        "(float[n] a, float[n] b) => (int64[1] y) { c = Concat<axis=0>(a, b) y = Shape(c) }"
+    )
     assert run(model, {"a": [1.0], "b": [1.0, 2, 3]})["y"].tolist() == [4]
 
 

@@ -42,13 +42,17 @@ def test_with_weights_copies_the_values_and_leaves_the_original():
 
 @pytest.mark.parametrize(
     ("weights", "error"),
-    [({"w": W[1:]}, tw.ShapeError), ({"w": W.astype("f8")}, tw.DTypeError), ({"W": W}, tw.InputError)],
+    [
+        ({"w": W[1:]}, tw.ShapeError),
+        ({"w": W.astype("f8")}, tw.DTypeError),
+        ({"W": W}, tw.InputError),
+    ],
 )
 def test_a_weight_keeps_its_type_and_shape(weights, error):
     x = tw.placeholder(tw.Float32, ["n", 20], "x")
     with pytest.raises(error, match="'w'"):
         layer().with_weights(weights)
-    with pytest.raises(error, match="'w'"):
+    with pytest.raises(error, match=r"'w'|weight w:"):
         layer()({"x": x}, weights={name: tw.constant(value) for name, value in weights.items()})
 
 

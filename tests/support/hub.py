@@ -1,5 +1,8 @@
 """Real models from the Hugging Face hub, for tests and benchmarks."""
 
+import subprocess
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -19,6 +22,17 @@ def download(address):
         return hf_hub_download(f"{owner}/{repo}", path)
     except LocalEntryNotFoundError as error:
         pytest.skip(f"the Hugging Face hub can't be reached: {error}")
+
+
+def exported(name, file="model.onnx"):
+    """The path of one of `scripts/export_models.py`'s real models, which is exported if need be."""
+    root = Path(__file__).parents[2]
+    if not (root / ".exports" / name).exists():
+        python = subprocess.check_output([root / "scripts/environment.sh", "exporters"], text=True)
+        subprocess.run(
+            [python.strip(), root / "scripts/export_models.py", "real", name], check=True
+        )
+    return root / ".exports" / name / file
 
 
 def piper_request(phonemes=60):

@@ -1,21 +1,21 @@
 """Running a model through the importer and the interpreter, with no engine."""
 
-from tensorwright._graph.op import needed_ops
-from tensorwright._primitives import sizes
 from pathlib import Path
 
 import numpy as np
 
-import tensorwright as tw
 from tensorwright._convert.importing import import_model
 from tensorwright._graph.interpreter import interpret
+from tensorwright._graph.op import needed_ops
+from tensorwright._primitives import sizes
+from tests.support.models import loaded
 
 TINY = Path(__file__).parents[1] / "fixtures" / "exports"
 
 
 def interpreted(model, feeds, *, float64=False, may_assume=False):
     """Each output by name. Raises `RunError` at an opaque op."""
-    graph = import_model(tw.load(model)._ir, may_assume=may_assume)
+    graph = import_model(loaded(model)._ir, may_assume=may_assume)
     shapes = {name: np.shape(value) for name, value in feeds.items()}
     assert graph.first_unmet(graph.bind(shapes.items())) is None
     given = {graph.inputs[name]: value for name, value in feeds.items()}
@@ -24,10 +24,12 @@ def interpreted(model, feeds, *, float64=False, may_assume=False):
 
 
 def feeds_for(model, batch=2, tokens=7, past=3, seed=0, pixels=(16, 16)):
-    """Valid inputs for an exported text or image model. Row 0 is full, and later rows are padded."""
-    random, fields = np.random.default_rng(seed), tw.load(model).signature.inputs
+    """Valid inputs for an exported text or image model. Rows after the first are padded."""
+    random, fields = np.random.default_rng(seed), loaded(model).signature.inputs
     if not any(name.startswith("past_key_values") for name in fields):
         past = 0
+    if str(model).endswith("llama-dynamo.onnx"):  # Its exporter wrote rotations for one row.
+        batch = 1
     lengths = [tokens, *random.integers(1, tokens + 1, batch - 1)]
     feeds = {}
     for name, field in fields.items():
@@ -54,7 +56,7 @@ def on_bare_onnxruntime(model, feeds):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 3
-    source = str(model) if isinstance(model, str | Path) else tw.load(model).to_bytes()
+    source = str(model) if isinstance(model, str | Path) else loaded(model).to_bytes()
     session = onnxruntime.InferenceSession(source, options)
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(names, feeds), strict=True))
@@ -72,7 +74,7 @@ def assert_close(got, wanted, tolerance=1e-5):
 def unnamed_product_sizes(graph):
     """The products with a size that is neither a number nor an expression of the inputs' sizes."""
     ops = needed_ops(list(graph.outputs.values()), lambda x: x._spec.value is not None)
-    products = [op for op in ops if op.type in ("MatMul", "Convolution", "Einsum")]
+    products = [op for op in ops if op.type in ("MatMul", "Conv", "Einsum")]
     assert products
 
     def is_named(x):
@@ -84,7 +86,7 @@ def unnamed_product_sizes(graph):
 
 def merged_decoder_feeds(model, cached):
     """One step of a decoder that optimum merged. The first step's cache is empty."""
-    random, fields = np.random.default_rng(0), tw.load(model).signature.inputs
+    random, fields = np.random.default_rng(0), loaded(model).signature.inputs
     feeds = {"input_ids": np.array([[3], [4]]), "use_cache_branch": np.array([cached])}
     for name, field in fields.items():
         dims = field.shape.dims

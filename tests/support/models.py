@@ -1,11 +1,12 @@
 """Small ONNX models, written in ONNX's text format."""
 
-import numpy as np
-import tensorwright as tw
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx.parser
+
+import tensorwright as tw
 
 
 def parse(graph, opset=21, imports=""):
@@ -29,9 +30,13 @@ def with_weights(model, **weights):
     return model
 
 
+def loaded(model):
+    return model if isinstance(model, tw.Model) else tw.load(model)
+
+
 def wrapped(model):
     """A model called inside another graph, saved and loaded again."""
-    model = tw.load(model)
+    model = loaded(model)
     fields = [field for field in model.signature.inputs.values() if not field.optional]
     inputs = {field.name: tw.placeholder(field.dtype, field.shape, field.name) for field in fields}
     return tw.load(tw.Model.from_outputs(model(inputs)).to_bytes())

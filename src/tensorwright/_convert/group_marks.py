@@ -1,7 +1,8 @@
 """The mark on the last node of a primitive's lowering, by which importing gets the primitive back.
 
 It is JSON: `[class, fields, paths]`. Each path leads from that node to one operand, by the position
-of the input to follow at each step. It holds no names, so it survives renaming.
+of the input to follow at each step. A scalar that the lowering folded away stands in place of its
+path. The mark holds no names, so it survives renaming.
 """
 
 import dataclasses
@@ -9,10 +10,14 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tensorwright._primitives import casts, elementwise, indexing, kernels, movement, reductions
 from tensorwright._primitives.elementwise import Elementwise
 from tensorwright._primitives.indexing import Span
+from tensorwright._primitives.lowering import Value
 from tensorwright._primitives.primitive import Primitive
+from tensorwright._primitives.spec import Spec
 from tensorwright.dtypes._lookup import BY_NAME
 
 _MEMBERS = [
@@ -24,7 +29,21 @@ _CLASSES = {x.__name__: x for x in _MEMBERS if isinstance(x, type) and issubclas
 _ELEMENTWISE = {x.name: x for x in _MEMBERS if isinstance(x, Elementwise)}
 
 
-def write_mark(primitive: Any, paths: Sequence[Sequence[int]]) -> str | None:
+def literal(operand: Value) -> dict[str, Any] | None:
+    """A constant scalar as a mark holds it, or `None` for any other operand."""
+    known = operand.known
+    if known is None or known.ndim or known.dtype.kind not in "biuf":
+        return None
+    return {"dtype": operand.dtype.name, "bytes": known.tobytes().hex()}
+
+
+def read_literal(written: dict[str, str]) -> Spec:
+    """The constant that `literal` wrote."""
+    dtype = BY_NAME[written["dtype"]]
+    return Spec(dtype, (), np.frombuffer(bytes.fromhex(written["bytes"]), dtype.numpy).reshape(()))
+
+
+def write_mark(primitive: Any, paths: Sequence[object]) -> str | None:
     """The mark, or `None` if the primitive has a field that JSON cannot hold."""
     kind = type(primitive)
     fields = [primitive.name]
@@ -36,7 +55,7 @@ def write_mark(primitive: Any, paths: Sequence[Sequence[int]]) -> str | None:
         return None
 
 
-def read_mark(text: str) -> tuple[Primitive, list[list[int]]]:
+def read_mark(text: str) -> tuple[Primitive, list[Any]]:
     """The primitive, and the path to each of its operands."""
     kind, fields, paths = json.loads(text)
     if kind == Elementwise.__name__:

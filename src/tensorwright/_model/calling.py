@@ -16,7 +16,7 @@ from tensorwright._ops.creation import shape
 from tensorwright._ops.manipulation import reshape, stack
 from tensorwright._primitives import sizes
 from tensorwright._primitives.declarations import spec_of
-from tensorwright._primitives.opaque import Call
+from tensorwright._primitives.opaque import Call, Cond
 from tensorwright._primitives.sizes import Dim
 from tensorwright._primitives.spec import Dims, Spec, agree
 from tensorwright._tensor import Field, Signature
@@ -102,6 +102,9 @@ class _ResultShapes:
         """`x` with the declared sizes that nothing contradicts. A run checks them."""
         declared, known = field.shape.dims, x._spec.dims
         if declared is None or (known is not None and all(map(self._is_known, known))):
+            return x
+        made_by = self._analysis.import_with(self._dims, True).outputs[field.name]._op._primitive
+        if isinstance(made_by, Cond):  # The declaration is one branch's, and theirs differ.
             return x
         usual = self._inferred(field, may_assume=True)
         if any(dims is not None and len(dims) != len(declared) for dims in (known, usual)):

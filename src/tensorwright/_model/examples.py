@@ -38,7 +38,7 @@ def example_inputs(model: Model, given: Mapping[str, int] | None = None) -> dict
 def _solved(graph: ImportedGraph, fixed: Mapping[str, int]) -> dict[str, int] | None:
     """Values for the inputs' symbols. Those in a requirement that fails grow until it holds."""
     symbols = sizes.symbols(*(dim for dims in graph.input_dims.values() for dim in dims or ()))
-    meanings = {symbol: graph.solver.simplify(symbol) or 0 for symbol in symbols}
+    meanings = {s: graph.solver.simplify(_spelled_sum(s, symbols)) or 0 for s in symbols}
     meanings = {s: m if sizes.symbols(m) <= symbols else s for s, m in meanings.items()}
     steps = dict.fromkeys(sizes.symbols(*meanings.values()) - fixed.keys(), 0)
     while max(steps.values(), default=0) < len(_TRIED_SIZES):
@@ -53,3 +53,11 @@ def _solved(graph: ImportedGraph, fixed: Mapping[str, int]) -> dict[str, int] | 
             break
         steps.update({symbol: steps[symbol] + 1 for symbol in growing})
     return None
+
+
+def _spelled_sum(symbol: str, symbols: set[str]) -> sizes.Dim:
+    """The sum that a name such as `past + tokens` spells, which is how exporters tell of one."""
+    terms = [term.strip() for term in symbol.split("+")]
+    if not all(term in symbols or term.isdecimal() for term in terms):
+        return symbol
+    return sizes.add(*(term if term in symbols else int(term) for term in terms))

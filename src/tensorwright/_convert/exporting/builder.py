@@ -10,7 +10,7 @@ from tensorwright._base.errors import ModelError, with_context
 from tensorwright._convert.exporting.copying import ModelCopy
 from tensorwright._convert.exporting.records import GraphRecord
 from tensorwright._convert.exporting.writer import NodeWriter
-from tensorwright._convert.group_marks import write_mark
+from tensorwright._convert.group_marks import literal, write_mark
 from tensorwright._graph import Op, Output
 from tensorwright._graph.op import needed_ops, quoted
 from tensorwright._onnx import marks
@@ -93,7 +93,7 @@ class OnnxBuilder(NodeWriter):
             for path in [paths[name] for name in outputs if name in paths]:
                 for position, name in enumerate(inputs):
                     paths.setdefault(name, [*path, position])
-        found = [paths.get(operand._name, []) for operand in operands]
+        found = [paths.get(operand._name) or literal(operand) for operand in operands]
         if all(found) and (mark := write_mark(primitive, found)):
             nodes[-1] = (*nodes[-1][:6], (*nodes[-1][6], (marks.PRIMITIVE, mark)))
 

@@ -9,12 +9,14 @@ import numpy as np
 import onnx_ir as ir
 
 from tensorwright._base.errors import Error
-from tensorwright._convert.group_marks import read_mark
+from tensorwright._convert.group_marks import read_literal, read_mark
 from tensorwright._graph import Output
 from tensorwright._graph.output import build
 from tensorwright._onnx import marks
 from tensorwright._onnx.nodes import constant, operator
 from tensorwright._primitives.lowering import Value, lowered_constant, packed
+from tensorwright._primitives.primitive import Constant
+from tensorwright._primitives.spec import Spec
 from tensorwright._tensor.incoming import Array
 from tensorwright.dtypes._lookup import stored_type
 
@@ -29,8 +31,8 @@ def marked_op(node: ir.Node, read: Callable[[ir.Value], Output[Any]]) -> dict[ir
         return {}
     try:
         primitive, paths = read_mark(text)
-        sources = [_follow(node, path) for path in paths]
-        operands = [read(source) for source in sources]
+        sources = [read_literal(p) if isinstance(p, dict) else _follow(node, p) for p in paths]
+        operands = [build(Constant(x))[0] if isinstance(x, Spec) else read(x) for x in sources]
         lowering = _Lowering()
         values = [lowering.operand(*pair) for pair in zip(sources, operands, strict=True)]
         [result] = primitive.emit(lowering, values)
@@ -62,7 +64,7 @@ class _Lowering:
         self._made[name] = thing
         return name
 
-    def operand(self, source: ir.Value, output: Output[Any]) -> Any:
+    def operand(self, source: ir.Value | Spec, output: Output[Any]) -> Any:
         spec = output._spec
         if spec.value is not None:
             return lowered_constant(self, spec.dtype, spec.value)
