@@ -4,7 +4,10 @@ from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
+from tensorwright._onnx import marks
 from tensorwright._onnx.nodes import is_constant, opsets, reads, walk
+
+_IR_VERSION = 10
 
 
 def extract(
@@ -56,3 +59,12 @@ def _main_opset(nodes: Iterable[ir.Node]) -> dict[str, int]:
     span = opsets(standard)
     written = max(node.version or 1 for node in standard)
     return {"": max(span.start, min(written, span.stop - 1))}
+
+
+def alone(node: ir.Node) -> ir.Model:
+    """A model of one node, with the results that it names as its outputs."""
+    imports = {inner.domain: inner.version or 1 for inner in walk([node])}
+    holder = ir.Graph([], [], nodes=[], opset_imports={"": marks.OPSET, **imports})
+    return extract(
+        ir.Model(holder, ir_version=_IR_VERSION), [node], [v for v in node.outputs if v.name]
+    )

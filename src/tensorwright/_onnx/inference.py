@@ -5,9 +5,10 @@ from contextlib import suppress
 import onnx
 import onnx_ir as ir
 
-from tensorwright._onnx.nodes import subgraphs
+from tensorwright._onnx.nodes import reads, subgraphs, walk
 from tensorwright._onnx.protos import hide_maps
 from tensorwright._onnx.skeleton import Skeleton
+from tensorwright._onnx.windows import misleads_inference
 
 
 def is_well_typed(model: ir.Model) -> bool:
@@ -32,6 +33,19 @@ def outline(model: ir.Model) -> onnx.ModelProto:
 def infer_types(model: ir.Model) -> None:
     """Set the type and the shape of every value for which they can be known."""
     _adopt(model.graph, _inferred(outline(model)))
+    _forget_miscounted_sizes(model.graph)
+
+
+def _forget_miscounted_sizes(graph: ir.Graph) -> None:
+    """Leave only a rank to the values that follow from a node whose shape rule is wrong."""
+    doubted: set[ir.Value] = set()
+    for node in graph:
+        for body in subgraphs(node):
+            _forget_miscounted_sizes(body)
+        if any(map(misleads_inference, walk([node]))) or (doubted and doubted & {*reads(node)}):
+            for value in (value for inner in walk([node]) for value in inner.outputs):
+                value.shape = value.shape and ir.Shape([None] * len(value.shape))
+                doubted.add(value)
 
 
 def has_stale_shapes(model: ir.Model) -> bool:

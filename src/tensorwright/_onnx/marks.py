@@ -17,3 +17,9 @@ LOADED = "tensorwright.loaded"
 
 PRIMITIVE = "tensorwright.primitive"
 """This node and some before it are one primitive. The value says which, and is only a hint."""
+
+EXTREME = "tensorwright.extreme"
+"""Set while planning, and never saved: why native kernels go wrong at this node's sizes."""
+
+LONG_SUM = "its float32 sum drifts over so many terms"
+"""The reason under `EXTREME` that float64 mends."""

@@ -7,6 +7,7 @@ import onnx
 import onnx.inliner
 import onnx_ir as ir
 
+from tensorwright._onnx import marks
 from tensorwright._onnx.editing import Editor
 from tensorwright._onnx.extraction import extract
 from tensorwright._onnx.inference import infer_types, outline
@@ -66,6 +67,9 @@ def rewrites(model: ir.Model, node: ir.Node) -> Iterator[Rewrite]:
 def converted(model: ir.Model, node: ir.Node, opset: int) -> ir.Model | None:
     """The node in another opset, if ONNX's converter can keep its meaning."""
     if node.domain or subgraphs(node):
+        return None
+    is_even_split = node.op_type == "Split" and not (operand(node, 1) or "split" in node.attributes)
+    if is_even_split and (node.version or 1) < 18 <= opset:  # Uneven parts would become legal.
         return None
     return _through(model, node, lambda proto: convert(proto, opset))
 
@@ -143,9 +147,21 @@ def _widened(model: ir.Model, node: ir.Node) -> ir.Model | None:
         wide = T.INT32 if narrow.bitwidth < 32 else T.INT64
     else:
         return None
-    if wide == narrow:
-        return None
-    fragment = _alone(model, node)
+    return None if wide == narrow else _between_casts(model, node, narrow, wide)
+
+
+def in_float64(model: ir.Model, node: ir.Node) -> ir.Model | None:
+    """A node on floats between casts, and free of the limit on its sizes."""
+    fragment = _between_casts(model, node, node.outputs[0].dtype, T.DOUBLE)
+    for inner in fragment.graph if fragment else ():
+        inner.metadata_props.pop(marks.EXTREME, None)
+    return fragment
+
+
+def _between_casts(
+    model: ir.Model, node: ir.Node, narrow: ir.DataType | None, wide: ir.DataType
+) -> ir.Model | None:
+    fragment, name = _alone(model, node), operator(node)
     op = Editor(fragment.graph[-1])
     inputs = [
         op.cast(value, wide)

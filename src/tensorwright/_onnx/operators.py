@@ -43,3 +43,10 @@ SIZING_OPERANDS: dict[str, slice] = {
     "OneHot": slice(1, 2),
 }
 """For each operator, the operands whose elements set the size of a result."""
+
+SUMS = words("""ReduceSum ReduceMean ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum ReduceLogSumExp
+    GlobalAveragePool GlobalLpPool CumSum""")
+"""Operators that are a sum over some axes."""
+
+NORMALIZATIONS = words("""BatchNormalization GroupNormalization InstanceNormalization LRN
+    LayerNormalization LpNormalization MeanVarianceNormalization RMSNormalization""")

@@ -1,14 +1,24 @@
 """Rewriting the nodes that an engine refuses into ones that it takes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
 from tensorwright._engines.protocol import CheckedEngine
+from tensorwright._onnx import marks
 from tensorwright._onnx.editing import Editor
-from tensorwright._onnx.node_rewrites import Rewrite, conversions, converted, expanded, rewrites
+from tensorwright._onnx.node_rewrites import (
+    Rewrite,
+    conversions,
+    converted,
+    expanded,
+    in_float64,
+    rewrites,
+)
 from tensorwright._onnx.nodes import dims, is_constant, operator, opsets, subgraphs, walk
+from tensorwright._onnx.types import is_legal
 from tensorwright._planning.control_flow import is_control_flow
+from tensorwright._planning.decomposition import decomposed, summed_in_blocks
 
 REWRITE = "tensorwright.rewrite"
 """The key in a node's `meta` that says how it came to be."""
@@ -54,16 +64,29 @@ def _rewrite(model: ir.Model, node: ir.Node, engine: CheckedEngine, depth: int) 
         if succeeds(conversion, 0):
             return True
         tried.append(conversion)
-    if any(succeeds(rewrite, depth - 1) for rewrite in rewrites(model, node)):
+    if any(succeeds(rewrite, depth - 1) for rewrite in _rewrites(model, node)):
         return True
     # The other nodes follow a converted one to its opset, so a conversion that helps only together
     # with a further rewrite is the last resort.
     return depth > 1 and any(succeeds(conversion, 1) for conversion in tried)
 
 
+def _rewrites(model: ir.Model, node: ir.Node) -> Iterator[Rewrite]:
+    if node.metadata_props.get(marks.EXTREME) == marks.LONG_SUM:
+        if fragment := in_float64(model, node):
+            yield Rewrite("computed in float64", fragment)
+        if fragment := summed_in_blocks(node):
+            yield Rewrite("summed in blocks", fragment)
+        return
+    yield from rewrites(model, node)
+    if is_legal(node) and (fragment := decomposed(node)):
+        yield Rewrite("decomposed into simpler operators", fragment)
+
+
 def _splice(node: ir.Node, how: str, fragment: ir.Model) -> None:
     for added in fragment.graph:
         added.meta[REWRITE] = node.meta.get(REWRITE) or f"{operator(node)} {how}"
+    node.metadata_props.pop(marks.EXTREME, None)  # The new nodes inherit the rest.
     Editor(node).splice(fragment.graph)
 
 

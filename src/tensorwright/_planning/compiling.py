@@ -11,6 +11,7 @@ from tensorwright._onnx.nodes import describe, operator, walk
 from tensorwright._planning import fusion
 from tensorwright._planning.devices import canonical, pinned_device
 from tensorwright._planning.engines import automatic_engines, load_engine
+from tensorwright._planning.extreme_sizes import Marks, SizeLimits, SizeSwitch, marked
 from tensorwright._planning.planner import Planner, adapted
 from tensorwright._planning.program import Pipeline, Program, Step
 
@@ -32,14 +33,22 @@ def compile_program(
             )
         return _as_it_is(model.original, load_engine(engine), settings)
     engines = automatic_engines(prefer) if engine == "auto" else [load_engine(engine)]
-    prepared = model.shared(
-        ("adapted", engine, prefer), lambda: adapted(model.prepared.clone(), engines)
-    )
-    if engine != "auto":
-        return Planner(prepared, engines, settings).build()
-    return fusion.compile_with_regions(
-        prepared, settings, lambda part, how: Planner(part, engines, how).build
-    )
+
+    def plan(passed: Marks) -> Program:
+        prepared = model.shared(
+            ("adapted", engine, prefer, passed),
+            lambda: adapted(marked(model.prepared, passed), engines),
+        )
+        if engine != "auto":
+            return Planner(prepared, engines, settings).build()
+        return fusion.compile_with_regions(
+            prepared, settings, lambda part, how: Planner(part, engines, how).build
+        )
+
+    if engine in ("fused", "reference"):  # They are right at any size.
+        return plan(frozenset())
+    limits = model.shared("size limits", lambda: SizeLimits(model.prepared))
+    return SizeSwitch(limits, plan) if limits.depends_on_call else plan(limits.always)
 
 
 def _as_it_is(model: ir.Model, engine: Engine, settings: Settings) -> Program:

@@ -32,6 +32,24 @@ class ImportedGraph:
     solver: Solver
     mismatches: tuple[str, ...]
     """Why nodes that every call reaches cannot take their operands' shapes."""
+    everywhere: Mapping[ir.Value, Output[Any]]
+    """The output for each of the model's values, those in branches included."""
+
+    def dims_of(self, value: ir.Value | None) -> Dims | None:
+        """A value's sizes, with `None` for those that do not follow from the inputs'."""
+        output = None if value is None else self.everywhere.get(value)
+        dims = None if output is None else output._spec.dims
+        return dims and tuple(
+            None if sizes.symbols(dim) & self.inner_symbols.keys() else dim for dim in dims
+        )
+
+    def largest_equals(self, bindings: Mapping[str, int]) -> dict[str, int]:
+        """`bindings`, with each symbol raised to the largest of those that it stands for."""
+        largest = dict(bindings)
+        for symbol, size in bindings.items():
+            if isinstance(kept := self.solver.simplify(symbol), str):
+                largest[kept] = max(size, largest.get(kept, 0))
+        return largest
 
     def opaque_ops(self) -> list[Op]:
         """The ops that the outputs need and that no rule covered."""

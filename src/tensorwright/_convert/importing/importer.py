@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import contextvars
 import itertools
 from collections import ChainMap
@@ -23,7 +24,7 @@ from tensorwright._graph import Graph, Op, Output
 from tensorwright._graph.graph import NamePool
 from tensorwright._graph.output import build
 from tensorwright._onnx.inlining import inlined_copy
-from tensorwright._onnx.nodes import describe, operator, reads
+from tensorwright._onnx.nodes import describe, find_schema, operator, reads
 from tensorwright._onnx.protos import declaration_of
 from tensorwright._onnx.type_protos import field_of
 from tensorwright._primitives.constraints import Solver
@@ -60,6 +61,7 @@ class _Importer:
         self._values: ChainMap[ir.Value, Output[Any]] = ChainMap()
         self._inner_symbols: dict[str, tuple[str, int]] = {}
         self._mismatches: list[str] = []
+        self._in_bodies: dict[ir.Value, Output[Any]] = {}
 
     def run(self) -> ImportedGraph:
         source, needed = self._model.graph, _needed_nodes(self._model.graph)
@@ -87,6 +89,7 @@ class _Importer:
             nodes,
             self._solver,
             tuple(self._mismatches),
+            {**self._in_bodies, **self._values},
         )
 
     def _read(self, value: ir.Value) -> Output[Any]:
@@ -121,7 +124,7 @@ class _Importer:
                 self._mismatches.append(f"{describe(node)}: {error}")
             solver.rewind(count)
             captured = {value: self._read(value) for value in reads(node)}
-            results = opaque_op(self._model, node, captured, str(error))
+            results = opaque_op(self._model, node, captured, _cause(error))
         self._values.update(zip(node.outputs, results, strict=False))
         self._values.update(marked_op(node, self._read))
 
@@ -130,7 +133,8 @@ class _Importer:
         if (rule := RULES.get(operator(source))) is None:
             raise Unsupported("the operator has no import rule")
         is_newer = node.schema is not None and node.schema.since_version > NEWEST_KNOWN_OPSET
-        if not source.domain and (opset < _OLDEST_OPSET or is_newer):
+        is_older = opset < _OLDEST_OPSET and not _lasted(source.op_type, opset)
+        if not source.domain and (is_older or is_newer):
             raise Unsupported(f"its rule does not cover opset {opset}")
         while operands and operands[-1] is None:
             operands = operands[:-1]
@@ -157,6 +161,7 @@ class _Importer:
                     self._import_node(node)
                 return [self._read(value) for value in body.outputs]
         finally:
+            self._in_bodies.update(self._values.maps[0])
             self._values, self._solver.where = outer, where
 
     def _name_unknown_sizes(self, node: ir.Node) -> None:
@@ -205,3 +210,14 @@ def _needed_nodes(graph: ir.Graph) -> set[ir.Node]:
 
 def _have_ranks(operands: list[Any]) -> bool:
     return all(x is None or x._spec.dims is not None for x in operands)
+
+
+def _lasted(op_type: str, opset: int) -> bool:
+    """Whether the operator of an early opset was still the same in the oldest that rules cover."""
+    later = find_schema("", op_type, _OLDEST_OPSET)
+    return later is not None and later.since_version <= opset
+
+
+def _cause(error: Exception) -> str:
+    """An error's text, without the op of ours that it names."""
+    return re.sub(r"^\w+\(.*?\): ", "", str(error)).rstrip(".")

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from tensorwright._engines.onnxruntime.kernels import has_kernel, has_operator
 from tensorwright._engines.onnxruntime.repairs import FIRST_OPSET, holds_sizes, repair_for
+from tensorwright._onnx import marks
 from tensorwright._onnx.nodes import (
     attribute,
     constant,
@@ -139,6 +140,8 @@ def refusal(node: ir.Node) -> str | None:
     """Why ONNX Runtime must not be given `node`, if it must not."""
     if operator(node) == "Constant":
         return None
+    if reason := node.metadata_props.get(marks.EXTREME):
+        return reason
     opset = node.version or 1
     definition = find_schema(node.domain, node.op_type, opset)
     if definition is None:  # One of its own operators, whose types it checks as it compiles.

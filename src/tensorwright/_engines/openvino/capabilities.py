@@ -12,6 +12,7 @@ import onnx
 import onnx_ir as ir
 
 from tensorwright._engines.openvino.ranges import INT32_MAX, stored_range
+from tensorwright._onnx import marks
 from tensorwright._onnx.nodes import (
     attribute,
     constant,
@@ -25,6 +26,7 @@ from tensorwright._onnx.nodes import (
     words,
 )
 from tensorwright._onnx.types import INTEGERS, T, is_legal, tensor_type
+from tensorwright._onnx.windows import has_same_padding
 
 FLOAT = frozenset({T.FLOAT, T.FLOAT16, T.BFLOAT16})
 NUMBER = FLOAT | INTEGERS
@@ -57,10 +59,6 @@ def _crops(node: ir.Node) -> bool:
     return pads is not None and min(pads, default=0) < 0
 
 
-def _same_padding(node: ir.Node) -> bool:
-    return bool(attribute(node, "auto_pad", "").startswith("SAME"))
-
-
 def _uses(*positions: int) -> Callable[[ir.Node], bool]:
     return lambda node: any(operand(node, position) is not None for position in positions)
 
@@ -81,7 +79,7 @@ _OPEN_AXES = (
     "it needs to know how many axes there are",
 )
 _DILATED_SAME = (
-    lambda node: is_dilated(node) and _same_padding(node),
+    lambda node: is_dilated(node) and has_same_padding(node),
     "it misplaces dilated windows under SAME padding",
 )
 
@@ -183,7 +181,8 @@ def refusal(node: ir.Node) -> str | None:
     if not is_legal(node):
         return "the standard does not define the node"
     return (
-        _type_refusal(node, rule)
+        node.metadata_props.get(marks.EXTREME)
+        or _type_refusal(node, rule)
         or _attribute_refusal(node, rule, definition)
         or _operand_refusal(node, rule)
         or next((reason for applies, reason in rule.unless if applies(node)), None)

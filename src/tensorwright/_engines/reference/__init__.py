@@ -1,7 +1,7 @@
-"""ONNX's own evaluator, in NumPy: the slow engine of last resort.
+"""NumPy, one node at a time: the slow engine of last resort.
 
-`capabilities` says which nodes it is given, `corrections` replaces the kernels that it gets wrong,
-and `engine` runs it one node at a time.
+`capabilities` gives each node to ONNX's own evaluator, where tests have shown that to be right, or
+else to our interpreter (`interpreting`). `corrections` replaces a few of the evaluator's kernels.
 
 For example, no native engine computes `Pow` on int64 exactly, so `"auto"` gives that node to this
 engine, and logs a warning.

@@ -58,4 +58,74 @@ class Softplus(OpRun):
         return (np.logaddexp(x, np.zeros_like(x)),)
 
 
-CORRECTIONS: list[Any] = [Div, Mod, GatherElements, Erf, Softplus]
+def _position(given: Any, count: int, last: int) -> int:
+    position = last if given is None else int(given.item())
+    if not -count <= position <= last:
+        raise IndexError(f"position {position} is out of range for a sequence of {count}")
+    return position + count if position < 0 else position
+
+
+class SequenceInsert(OpRun):
+    """The original wraps the position, so that the end becomes the start."""
+
+    op_domain = ""
+
+    def _run(self, tensors: Any, tensor: Any, position: Any = None) -> Any:
+        at = _position(position, len(tensors), len(tensors))
+        return ([*tensors[:at], tensor, *tensors[at:]],)
+
+
+class SequenceErase(OpRun):
+    """The original wraps a position that is out of range."""
+
+    op_domain = ""
+
+    def _run(self, tensors: Any, position: Any = None) -> Any:
+        at = _position(position, len(tensors), len(tensors) - 1)
+        return ([*tensors[:at], *tensors[at + 1 :]],)
+
+
+class ConcatFromSequence(OpRun):
+    """The original misplaces a new axis that is counted from the end."""
+
+    op_domain = ""
+
+    def _run(self, tensors: Any, axis: Any = None, new_axis: Any = None) -> Any:
+        return (np.stack(tensors, axis) if new_axis else np.concatenate(tensors, axis),)
+
+
+class StringNormalizer(OpRun):
+    """The original drops empty strings, strips accents, and removes stop words inside a string."""
+
+    op_domain = ""
+
+    def _run(self, x: Any, **settings: Any) -> Any:
+        key = str if settings["is_case_sensitive"] else _lower
+        stopwords = set(map(key, settings["stopwords"] or ()))
+        change = {"LOWER": _lower, "UPPER": _upper}.get(settings["case_change_action"], lambda x: x)
+        if x.ndim != 1 and x.shape[:-1] != (1,):
+            raise ValueError(f"it takes a vector or one row of strings; got the shape {x.shape}")
+        kept = [change(text) for text in x.flat if key(text) not in stopwords]
+        return (np.array(kept or [""], object).reshape(*x.shape[:-1], -1),)
+
+
+def _lower(text: str) -> str:
+    """Each character changes by itself, as under a C library's locale."""
+    return "".join(character.lower()[0] for character in text)
+
+
+def _upper(text: str) -> str:
+    return "".join(upper if len(upper := one.upper()) == 1 else one for one in text)
+
+
+CORRECTIONS: list[Any] = [
+    Div,
+    Mod,
+    GatherElements,
+    Erf,
+    Softplus,
+    SequenceInsert,
+    SequenceErase,
+    ConcatFromSequence,
+    StringNormalizer,
+]

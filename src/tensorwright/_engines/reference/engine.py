@@ -1,6 +1,7 @@
-"""Running a model on ONNX's reference evaluator, one node at a time."""
+"""Running a model on NumPy, one node at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ import onnx_ir as ir
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import Error, ModelError, RunError
 from tensorwright._engines.protocol import Executable, Feeds, Safeguarded, Settings
-from tensorwright._engines.reference.capabilities import refusal
+from tensorwright._engines.reference.capabilities import is_evaluated, refusal
+from tensorwright._engines.reference.interpreting import Interpreted
 from tensorwright._engines.values import detached
 from tensorwright._onnx.nodes import describe
 from tensorwright._onnx.types import tensor_type
@@ -28,37 +30,49 @@ class Reference:
     def safeguarded(self, model: ir.Model, settings: Settings) -> Safeguarded:
         from tensorwright._engines.reference.corrections import CORRECTIONS
 
-        return Safeguarded(_Evaluation(model, settings, CORRECTIONS))
+        interpreted = {node for node in model.graph if not is_evaluated(node)}
+        return Safeguarded(_Evaluation(model, settings, CORRECTIONS, interpreted))
 
     def compile(self, model: ir.Model, settings: Settings) -> Executable:
-        return _Evaluation(model, settings, [])
+        return _Evaluation(model, settings, [], set())
 
 
 class _Evaluation:
-    def __init__(self, model: ir.Model, settings: Settings, corrections: list[Any]) -> None:
+    def __init__(
+        self, model: ir.Model, settings: Settings, corrections: list[Any], interpreted: set[ir.Node]
+    ) -> None:
         from onnx.reference import ReferenceEvaluator
 
         if settings.device != "cpu":
             raise ModelError(f"The reference engine runs on the CPU, not on {settings.device!r}.")
         try:
             proto = onnx.ModelProto.FromString(to_bytes(model))
+            for position, node in reversed(list(enumerate(model.graph))):
+                if node in interpreted:
+                    del proto.graph.node[position]
             self.native: Any = ReferenceEvaluator(proto, new_ops=corrections)
         except Error:
             raise
         except Exception as error:
             raise ModelError(f"The reference engine cannot load the model: {error}") from error
-        self._nodes = list(model.graph)
+        kernels = iter(self.native.rt_nodes_)
+        self._steps: dict[ir.Node, Callable[[dict[str, Any]], None]] = {
+            node: Interpreted(node)
+            if node in interpreted
+            else partial(_evaluate, node, next(kernels))
+            for node in model.graph
+        }
 
     def run(
         self, feeds: Feeds, outputs: Sequence[str], cancellation: Cancellation | None
     ) -> list[Any]:
         values = {"": None, **self.native.rt_inits_, **feeds}
-        for node, kernel in zip(self._nodes, self.native.rt_nodes_, strict=True):
+        for node, step in self._steps.items():
             if cancellation is not None:
                 cancellation.check()
             try:
                 with np.errstate(all="ignore"):
-                    _evaluate(node, kernel, values)
+                    step(values)
             except Exception as error:
                 cause = error.__cause__ or error
                 raise RunError(
@@ -67,7 +81,7 @@ class _Evaluation:
         return [detached(values[name]) for name in outputs]
 
     def close(self) -> None:
-        self.native = None
+        self.native, self._steps = None, {}
 
 
 def _evaluate(node: ir.Node, kernel: Any, values: dict[str, Any]) -> None:

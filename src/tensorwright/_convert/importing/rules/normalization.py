@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tensorwright._convert.importing.node import Node, Unsupported, Value, rule
+from tensorwright._convert.importing.node import Node, Value, rule
 from tensorwright._convert.importing.operands import (
     cut,
     on_axis,
@@ -76,13 +76,22 @@ def rms_normalization(node: Node, x: Value, scale: Value) -> Value:
 def batch_normalization(
     node: Node, x: Value, scale: Value, bias: Value, mean: Value, variance: Value
 ) -> Value:
-    node.ignore("momentum")
-    if node["training_mode"] or not node.get("spatial", 1):
-        raise Unsupported("it is in training mode, or has statistics for each position")
-    wide = widened(x) if rank(x) > 1 else widened(x)[:, None]
-    mean, variance = (on_axis(one.cast(wide.dtype), 1, rank(wide)) for one in (mean, variance))
-    result = _by_channel(x, (wide - mean) / sqrt(variance + node["epsilon"]), scale, bias)
-    return result if rank(x) > 1 else result[:, 0]
+    wide, momentum = widened(x) if rank(x) > 1 else widened(x)[:, None], node["momentum"]
+    stored = [one.cast(wide.dtype) for one in (scale, bias, mean, variance)]
+    if node.get("spatial", 1):  # Otherwise each position has statistics of its own.
+        stored = [on_axis(one, 1, rank(wide)) for one in stored]
+    scale, bias, centre, spread = stored
+    running = []
+    if node["training_mode"]:
+        others = [0, *range(2, rank(wide))]
+        centre = reduce("Mean", wide, others)
+        spread = reduce("Mean", (wide - centre) ** 2, others)
+        running = [
+            (old * momentum + reshape(new, [-1]).cast(old.dtype) * (1 - momentum))
+            for old, new in ((mean, centre), (variance, spread))
+        ]
+    result = ((wide - centre) / sqrt(spread + node["epsilon"]) * scale + bias).cast(x.dtype)
+    return result if rank(x) > 1 else result[:, 0], *running
 
 
 @rule("InstanceNormalization")

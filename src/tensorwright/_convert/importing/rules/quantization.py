@@ -10,6 +10,7 @@ from tensorwright._convert.importing.operands import (
     size,
     widened,
 )
+from tensorwright._convert.importing.rules.windows import convolution
 from tensorwright._ops import unary
 from tensorwright._ops.binary import maximum, minimum
 from tensorwright._ops.creation import arange
@@ -68,3 +69,32 @@ def integer_product(
     if a_zero is not None:
         a = a - (a_zero[:, None] if a_zero.rank == 1 < rank(a) else a_zero).cast(Int32)
     return a @ (b if b_zero is None else b - b_zero.cast(Int32))
+
+
+@rule("ConvInteger")
+def integer_convolution(
+    node: Node, x: Value, weights: Value, x_zero: Value = None, zero: Value = None, *bias: Value
+) -> Value:
+    x, weights = x.cast(Int32), weights.cast(Int32)
+    if x_zero is not None:
+        x = x - scalar(x_zero).cast(Int32)
+    if zero is not None:
+        weights = weights - _by_filter(zero, 0, weights).cast(Int32)
+    return convolution(node, x, weights, *bias)
+
+
+def _by_filter(parameter: Value, axis: int, x: Value) -> Value:
+    return parameter if parameter.rank == 0 else on_axis(parameter, axis, rank(x))
+
+
+@rule("QLinearConv", "QLinearMatMul")
+def quantized_product(node: Node, *operands: Value) -> Value:
+    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero, *bias = operands
+    if node.op_type == "QLinearConv":
+        sums = integer_convolution(node, a, b, a_zero, b_zero, *bias)
+        b_scale = _by_filter(b_scale, 1, sums)
+    else:
+        sums = integer_product(node, a, b, a_zero, b_zero)
+        a_scale = a_scale[:, None] if a_scale.rank == 1 < rank(a) else a_scale
+    factor = a_scale.cast(Float32) * b_scale.cast(Float32) / scale.cast(Float32)
+    return _rounded(sums.cast(Float32) * factor, zero.cast(Float32), zero.dtype)

@@ -8,7 +8,6 @@ from tensorwright._convert.importing.node import Node, Unsupported, Value, rule
 from tensorwright._convert.importing.operands import (
     dim_of,
     elements,
-    fixed,
     integer,
     on_axis,
     rank,
@@ -75,7 +74,7 @@ def _coordinates(mode: str, how: _Axis) -> Value:
         case "asymmetric":
             return at / how.scale
         case "tf_half_pixel_for_nn":
-            return (at + 0.5) / how.scale
+            return where(how.scale == 1, at, (at + 0.5) / how.scale)
         case "half_pixel":
             return (at + 0.5) / how.scale - 0.5
         case "pytorch_half_pixel":
@@ -129,8 +128,8 @@ def _interpolated(node: Node, x: Value, at: Value, how: _Axis) -> Value:
     return reduce("Sum", weighted, [how.axis + 1], keepdims=False)
 
 
-def _is_unchanged(mode: str, how: _Axis) -> bool:
-    if how.region or mode == "tf_half_pixel_for_nn" or dim_of(how.old) is None:
+def _is_unchanged(how: _Axis) -> bool:
+    if how.region or dim_of(how.old) is None:
         return False
     scale = how.scale._spec.value
     return dim_of(how.old) == dim_of(how.new) and (scale is None or scale == 1)
@@ -156,14 +155,12 @@ def resize(node: Node, x: Value, *operands: Value) -> Value:
         raise Unsupported(f"the specification does not say how to round {x.dtype} in this mode")
     axes = _axes(node, x, scales, sizes)
     if mode == "tf_crop_and_resize":
-        if sizes is None and fixed(region, "region") != [0] * len(axes) + [1] * len(axes):
-            raise Unsupported("the specification gives two sizes for a region that is scaled")
         if region is None:
             raise Unsupported("it has no region to crop")
         ends = [(_real(region[at]), _real(region[at + len(axes)])) for at in range(len(axes))]
         axes = [how._replace(region=pair) for how, pair in zip(axes, ends, strict=True)]
     result, inside = x if is_nearest else widened(x), []
-    for how in (how for how in axes if not _is_unchanged(mode, how)):
+    for how in (how for how in axes if not _is_unchanged(how)):
         at = _coordinates(mode, how)
         if is_nearest:
             positions = clip(_nearest(node, at, how).cast(Int64), 0, integer(how.old) - 1)

@@ -1,8 +1,9 @@
 """Convolutions and pools."""
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensorwright._convert.importing.node import Node, Unsupported, Value, rule
@@ -16,15 +17,20 @@ from tensorwright._convert.importing.operands import (
     reduce,
     size,
     sizes,
+    transposed,
     widened,
 )
 from tensorwright._graph.output import apply
-from tensorwright._ops.binary import add, maximum, minimum
+from tensorwright._ops.arguments import checked
+from tensorwright._ops.binary import add, maximum
 from tensorwright._ops.creation import arange
-from tensorwright._ops.manipulation import flip, moveaxis, pad, reshape
+from tensorwright._ops.manipulation import flip, moveaxis, pad, reshape, stack
+from tensorwright._ops.selection import where
 from tensorwright._primitives.constraints import assume
 from tensorwright._primitives.kernels import Conv, Pool
-from tensorwright.dtypes import Float32
+from tensorwright.dtypes import Float32, Float64, Int64
+
+_ONLY_PADDING = "a window must hold more than padding"
 
 
 class _Window(NamedTuple):
@@ -93,14 +99,51 @@ def _kernel_shape(node: Node, weights: Value) -> Sequence[int]:
     ]
 
 
+def _fitting(x: Value, windows: Sequence[_Window]) -> Value:
+    """`x`, in a run that fails unless each window fits. A kernel may count one that does not."""
+    for window in windows:
+        if not assume(dim_of(window.room), ">=", 0):
+            reason = f"a window of {window.reach} must fit axis {window.axis}"
+            first, *rest = sizes(x)
+            x = reshape(x, [checked(integer(first), integer(window.room) < 0, reason), *rest])
+    return x
+
+
+def _padded(x: Value, windows: Sequence[_Window]) -> Value:
+    return pad(x, [(0, 0), (0, 0), *((window.before, window.after) for window in windows)])
+
+
+def _correlated(x: Value, weights: Value, windows: Sequence[_Window], groups: int) -> Value:
+    """A convolution of any type, as one product with the slices that its taps read."""
+    counts = [window.room // window.stride + 1 for window in windows]
+    padded, slices = _padded(x, windows), []
+    for tap in itertools.product(*(range(0, w.reach, w.dilation) for w in windows)):
+        spans = zip(tap, counts, windows, strict=True)
+        key = (slice(at, at + count * w.stride, w.stride) for at, count, w in spans)
+        slices.append(padded[(..., *key)])
+    (batch, *_), (filters, channels, *_) = sizes(x), sizes(weights)
+    taps = channels * len(slices)
+    columns = reshape(stack(slices, axis=2), [batch, groups, taps, math.prod(counts)])
+    product = reshape(weights, [groups, filters // groups, taps]) @ columns
+    return reshape(product, [batch, filters, *counts])
+
+
+def _convolved(
+    x: Value, weights: Value, bias: Sequence[Value], windows: Sequence[_Window], groups: int
+) -> Value:
+    if x.dtype.is_integer or x.dtype is Float64:
+        result = _correlated(x, weights, windows, groups)
+        return result + on_axis(bias[0], 1, rank(x)) if bias else result
+    if (pads := _fixed_pads(windows)) is None:
+        x, pads = _padded(x, windows), (0,) * 2 * len(windows)
+    strides, dilations = zip(*((w.stride, w.dilation) for w in windows), strict=True)
+    return apply(Conv(strides, pads, dilations, groups), x, weights, *bias)
+
+
 @rule("Conv")
 def convolution(node: Node, x: Value, weights: Value, *bias: Value) -> Value:
     windows = _windows(node, x, _kernel_shape(node, weights))
-    if (pads := _fixed_pads(windows)) is None:
-        x = pad(x, [(0, 0), (0, 0), *((window.before, window.after) for window in windows)])
-        pads = (0,) * 2 * len(windows)
-    strides, dilations = zip(*((w.stride, w.dilation) for w in windows), strict=True)
-    return apply(Conv(strides, pads, dilations, node["group"]), x, weights, *bias)
+    return _convolved(_fitting(x, windows), weights, bias, windows, node["group"])
 
 
 @rule("ConvTranspose")
@@ -126,8 +169,8 @@ def transposed_convolution(node: Node, x: Value, weights: Value, *bias: Value) -
     mirrored = flip(weights, axis=range(2, count + 2))
     grouped = moveaxis(reshape(mirrored, [groups, inputs // groups, per_group, *kernel]), 1, 2)
     filters = reshape(grouped, [groups * per_group, inputs // groups, *kernel])
-    dilations = tuple(window.dilation for window in windows)
-    result = apply(Conv((1,) * count, (0,) * 2 * count, dilations, groups), x, filters, *bias)
+    steps = [w._replace(stride=1, length=size(x, w.axis), before=0, after=0) for w in windows]
+    result = _convolved(x, filters, bias, steps, groups)
     for span in spans:
         result = cut(result, *span)
     return result
@@ -150,23 +193,40 @@ def _position_count(node: Node, window: _Window) -> Value:
     count = window.room // window.stride + 1
     if node["ceil_mode"] and node["auto_pad"] == "NOTSET":
         # A window may hang over the end, but may not start in the padding there.
-        overhanging = (window.room + window.stride - 1) // window.stride + 1
-        count = minimum(
-            integer(overhanging), (window.length + window.before - 1) // window.stride + 1
-        )
-    return _at_least_zero(count)
+        count = (window.room + window.stride - 1) // window.stride + 1
+        starts_outside = integer((count - 1) * window.stride) >= window.length + window.before
+        count = count - starts_outside.cast(Int64)
+    if assume(dim_of(count), ">=", 0):
+        return _known(count)
+    return checked(integer(count), integer(count) < 0, f"axis {window.axis} is too short to pool")
 
 
-def _pooled(node: Node, x: Value, combine: Callable[..., Value], fill: Value) -> Value:
-    """Any pool, one axis at a time, as a combination of strided slices."""
+def _tap_positions(node: Node, window: _Window) -> Value:
+    """Where each window reads, as [windows, taps]. Positions in the padding are out of range."""
+    starts = arange(_position_count(node, window)) * window.stride - window.before
+    return starts[:, None] + arange(window.taps) * window.dilation
+
+
+def _real_taps(node: Node, window: _Window) -> Value:
+    """How many elements each window holds."""
+    taps = _tap_positions(node, window)
+    return reduce("Sum", ((taps >= 0) & (taps < window.length)).cast(Int64), [1], keepdims=False)
+
+
+def _slices(x: Value, window: _Window, count: Value, fill: Value) -> list[Value]:
+    """For each tap, the elements that it reads."""
+    after = window.reach + window.after + window.stride
+    padded = _pad_axis(x, window.axis, window.before, after, fill)
+    starts = range(0, window.reach, window.dilation)
+    return [
+        cut(padded, window.axis, at, at + count * window.stride, window.stride) for at in starts
+    ]
+
+
+def _summed(node: Node, x: Value) -> Value:
+    """The sum of each window, one axis at a time."""
     for window in _windows(node, x, node["kernel_shape"]):
-        span = _position_count(node, window) * window.stride
-        padded = _pad_axis(
-            x, window.axis, window.before, window.reach + window.after + window.stride, fill
-        )
-        starts = range(0, window.reach, window.dilation)
-        taps = (cut(padded, window.axis, at, at + span, window.stride) for at in starts)
-        x = functools.reduce(combine, taps)
+        x = functools.reduce(add, _slices(x, window, _position_count(node, window), 0))
     return x
 
 
@@ -188,9 +248,34 @@ def _plain_pool(node: Node, x: Value, average: bool) -> Pool | None:
 @rule("MaxPool")
 def max_pool(node: Node, x: Value) -> Value:
     node.ignore("storage_order", "ceil_mode")
-    if plain := _plain_pool(node, x, average=False):
+    if not node.wants(1) and (plain := _plain_pool(node, x, average=False)):
         return apply(plain, x)
-    return _pooled(node, x, maximum, x.dtype.min if x.dtype.is_integer else -math.inf)
+    lowest = x.dtype.min if x.dtype.is_integer else -math.inf
+    places = _places(x, node["storage_order"]) if node.wants(1) else None
+    # From the last axis back, so that the first of equal elements wins.
+    for window in reversed(_windows(node, x, node["kernel_shape"])):
+        count = _position_count(node, window)
+        if node["auto_pad"].startswith("SAME") or any(node["pads"] or ()):
+            is_empty = _real_taps(node, window) == 0
+            count = checked(integer(count), is_empty, _ONLY_PADDING)
+        x, *others = _slices(x, window, count, lowest)
+        if places is None:
+            x = functools.reduce(maximum, others, x)
+            continue
+        places, *other_places = _slices(places, window, count, -1)
+        for other, place in zip(others, other_places, strict=True):
+            places = where((other > x) | (places < 0), place, places)
+            x = maximum(x, other)
+    return x if places is None else (x, places)
+
+
+def _places(x: Value, is_column_major: bool) -> Value:
+    """Each element's flat index."""
+    batch, channels, *space = sizes(x)
+    flat = arange(batch * channels * math.prod(space))
+    if not is_column_major:
+        return reshape(flat, sizes(x))
+    return transposed(reshape(flat, [batch, channels, *space[::-1]]), 0, 1, *range(rank(x))[:1:-1])
 
 
 @rule("AveragePool")
@@ -198,25 +283,25 @@ def average_pool(node: Node, x: Value) -> Value:
     node.ignore("count_include_pad", "ceil_mode")
     if plain := _plain_pool(node, x, average=True):
         return apply(plain, x)
-    result = _pooled(node, widened(x), add, 0)
+    result = _summed(node, widened(x))
     for window in _windows(node, x, node["kernel_shape"]):
-        starts = arange(_position_count(node, window)) * window.stride - window.before
-        taps = starts[:, None] + arange(window.taps) * window.dilation
         if node["count_include_pad"]:
             # The specification is silent on taps past the padding. ONNX's own tests count them only
             # in a dilated window.
-            counted = (taps < window.length + window.after) | (max(node["dilations"] or [1]) > 1)
+            counted = _tap_positions(node, window) < window.length + window.after
+            counted = counted | (max(node["dilations"] or [1]) > 1)
+            counts = reduce("Sum", counted.cast(Int64), [1], keepdims=False)
         else:
-            counted = (taps >= 0) & (taps < window.length)
-        counts = reduce("Sum", counted.cast(result.dtype), [1], keepdims=False)
-        result = result / on_axis(counts, window.axis, rank(x))
+            counts = _real_taps(node, window)
+            counts = checked(counts, counts == 0, _ONLY_PADDING)
+        result = result / on_axis(counts.cast(result.dtype), window.axis, rank(x))
     return result.cast(x.dtype)
 
 
 @rule("LpPool")
 def norm_pool(node: Node, x: Value) -> Value:
     power = node["p"]
-    return (_pooled(node, abs(widened(x)) ** power, add, 0) ** (1 / power)).cast(x.dtype)
+    return (_summed(node, abs(widened(x)) ** power) ** (1 / power)).cast(x.dtype)
 
 
 @rule("GlobalAveragePool", "GlobalMaxPool")

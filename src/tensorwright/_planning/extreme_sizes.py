@@ -1,0 +1,220 @@
+"""Nodes that the native engines get wrong only at extreme sizes, and the calls that have those.
+
+A float32 sum of millions of values drifts, a window that is wider than its input is counted once,
+and a `Scan` of no steps fails. Allowing for these in every call would slow all the ordinary ones.
+So each such node gets a `Limit` in terms of the inputs' sizes, and the model is planned as if all
+limits held. A call that passes one gets another plan, in which the engines refuse that node.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import onnx_ir as ir
+
+from tensorwright._base.cancellation import Cancellation
+from tensorwright._base.errors import ModelError, RunError
+from tensorwright._base.forks import watch_forks
+from tensorwright._engines.protocol import Feeds
+from tensorwright._onnx import marks
+from tensorwright._onnx.nodes import attribute, constant, dims, operand, operator, walk, words
+from tensorwright._onnx.operators import SUMS
+from tensorwright._onnx.types import T
+from tensorwright._onnx.windows import CONVOLUTIONS, POOLS, has_same_padding, windows
+from tensorwright._planning.part import Part
+from tensorwright._planning.program import Program
+from tensorwright._primitives import sizes
+from tensorwright._primitives.sizes import Dim, Size
+
+if TYPE_CHECKING:
+    from tensorwright._convert.importing import ImportedGraph
+
+_SHORT_AXIS = "it miscounts a window that does not fit"
+_NO_STEPS = "it fails on a scan of no steps"
+
+# One running total is off by 1e-4 at the first length. These layers keep at least 16 totals.
+_MOST_TERMS, _MOST_TERMS_IN_LAYERS = 1 << 16, 1 << 20
+_LAYERS = words("""MatMul Gemm Softmax LogSoftmax LayerNormalization RMSNormalization
+    InstanceNormalization GroupNormalization LpNormalization""")
+_MOST_SHAPES_KEPT = 4096
+
+Marks: TypeAlias = frozenset[tuple[str, str]]
+"""The names of the nodes to refuse, each with the reason."""
+_Dims: TypeAlias = Sequence[Dim] | None
+
+
+class Limit(NamedTuple):
+    """A node is computed correctly while `slack` is not negative."""
+
+    node: str
+    reason: str
+    slack: Dim
+
+
+def _summed_axes(node: ir.Node, rank: int) -> Sequence[int]:
+    name = operator(node)
+    if name.startswith("Reduce") or name == "CumSum":
+        given = constant(operand(node, 1))
+        axes = attribute(node, "axes") if given is None else given.ravel().tolist()
+        return axes or range(rank)
+    if name in ("LayerNormalization", "RMSNormalization"):
+        return range(attribute(node, "axis", -1) % rank, rank)
+    if "Global" in name or "Normalization" in name.removeprefix("LpNormalization"):
+        return range(1 if name == "GroupNormalization" else 2, rank)
+    return [0 if attribute(node, "transA") else attribute(node, "axis", -1)]
+
+
+def _slacks(node: ir.Node, shape_of: Callable[[int], _Dims]) -> Iterator[tuple[str, Dim]]:
+    name = operator(node)
+    if name in SUMS | _LAYERS and node.outputs[0].dtype in (T.FLOAT, T.FLOAT16, T.BFLOAT16):
+        terms: Dim = None
+        if (shape := shape_of(0)) is not None:
+            axes = _summed_axes(node, len(shape)) if shape else ()
+            terms = sizes.multiply(*(shape[axis % len(shape)] for axis in axes))
+        yield (
+            marks.LONG_SUM,
+            sizes.subtract(_MOST_TERMS if name in SUMS else _MOST_TERMS_IN_LAYERS, terms),
+        )
+    elif name in POOLS | CONVOLUTIONS and not has_same_padding(node):
+        lengths = dict(enumerate(shape_of(0) or ()))
+        for window in windows(node):
+            if window.least_length > 1:
+                yield _SHORT_AXIS, sizes.subtract(lengths.get(window.axis), window.least_length)
+    elif name == "Scan" and (node.version or 1) > 8:
+        shape = shape_of(len(node.inputs) - attribute(node, "num_scan_inputs", 1))
+        axis = (attribute(node, "scan_input_axes") or [0])[0]
+        yield _NO_STEPS, sizes.subtract(shape[axis % len(shape)], 1) if shape else None
+
+
+def _is_common(node: ir.Node, reason: str) -> bool:
+    """Whether it is worth avoiding the fault in every call, where its sizes cannot be foreseen."""
+    if reason == _SHORT_AXIS:  # With a stride of 1 the engines raise, and do not miscount.
+        return operator(node) in POOLS and any(window.stride > 1 for window in windows(node))
+    return operator(node) in SUMS
+
+
+class SizeLimits:
+    """The limits of one prepared model."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._graph: ImportedGraph | None = None
+        self._nodes = {node.name or "": node for node in walk(model.graph)}
+        inferred = list(self._limits(dims))
+        settled = {limit.node for limit in inferred} - {x.node for x in inferred if x.slack is None}
+        limits = [limit for limit in inferred if limit.node in settled]
+        if len(limits) < len(inferred):
+            from tensorwright._convert.importing import import_model
+
+            self._graph = import_model(model)
+            limits += (x for x in self._limits(self._graph.dims_of) if x.node not in settled)
+        self.always = self._passed(limits)
+        self._open: dict[Size, set[tuple[str, str]]] = {}
+        for node, reason, slack in limits:
+            if slack is not None and not sizes.is_nonnegative(slack) and not isinstance(slack, int):
+                self._open.setdefault(slack, set()).add((node, reason))
+
+    @property
+    def depends_on_call(self) -> bool:
+        return bool(self._open)
+
+    def _limits(self, dims_of: Callable[[ir.Value | None], _Dims]) -> Iterator[Limit]:
+        for name, node in self._nodes.items():
+            for reason, slack in _slacks(node, lambda at: dims_of(operand(node, at))):  # noqa: B023
+                yield Limit(name, reason, slack)
+
+    def _passed(self, limits: Sequence[Limit]) -> Marks:
+        return frozenset(
+            (node, reason)
+            for node, reason, slack in limits
+            if (isinstance(slack, int) and slack < 0)
+            or (slack is None and _is_common(self._nodes[node], reason))
+        )
+
+    def passed_by(self, shapes: Mapping[str, tuple[int, ...]]) -> Marks:
+        """The nodes whose limits a call of these shapes passes."""
+        assert self._graph is not None
+        bindings = self._graph.bind(shapes.items()) or {}
+        passed = set(self.always)
+        for slack, nodes in self._open.items():
+            # Sizes that were taken to be equal may broadcast, so the largest of them counts too.
+            readings = [bindings, self._graph.largest_equals(bindings)]
+            if sizes.symbols(slack) <= bindings.keys() and any(
+                _is_negative(slack, x) for x in readings
+            ):
+                passed |= nodes
+        return frozenset(passed)
+
+
+def _is_negative(size: Size, bindings: Mapping[str, int]) -> bool:
+    try:
+        return sizes.evaluate(size, bindings) < 0
+    except ZeroDivisionError:
+        return False
+
+
+class SizeSwitch:
+    """The plan for ordinary sizes, and others that are made when a call needs them."""
+
+    def __init__(self, limits: SizeLimits, plan: Callable[[Marks], Program]) -> None:
+        self._limits, self._plan = limits, plan
+        self._ordinary = plan(limits.always)
+        self._programs = {limits.always: self._ordinary}
+        self._by_shapes: dict[tuple[object, ...], Program] = {}
+        self.after_fork()
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+
+    @property
+    def native(self) -> object:
+        return self._ordinary.native
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return self._ordinary.parts
+
+    def explain(self) -> str:
+        others = [p.explain() for p in list(self._programs.values()) if p is not self._ordinary]
+        return "\nSome calls, by their sizes, take another plan. ".join(
+            [self._ordinary.explain(), *others]
+        )
+
+    def run(
+        self, feeds: Feeds, outputs: Sequence[str], cancellation: Cancellation | None
+    ) -> list[Any]:
+        key: tuple[object, ...] = ()
+        for name, value in feeds.items():
+            key += (name, getattr(value, "shape", ()))
+        program = self._by_shapes.get(key) or self._choose(key, feeds)
+        return program.run(feeds, outputs, cancellation)
+
+    def _choose(self, key: tuple[object, ...], feeds: Feeds) -> Program:
+        passed = self._limits.passed_by({n: getattr(x, "shape", ()) for n, x in feeds.items()})
+        if passed not in self._programs:
+            with self._lock:
+                try:
+                    self._programs[passed] = self._programs.get(passed) or self._plan(passed)
+                except ModelError as error:
+                    raise RunError(
+                        f"The model cannot run on inputs of these sizes. {error}"
+                    ) from error
+        if len(self._by_shapes) >= _MOST_SHAPES_KEPT:
+            self._by_shapes = {}
+        program = self._by_shapes[key] = self._programs[passed]
+        return program
+
+    def close(self) -> None:
+        for program in self._programs.values():
+            program.close()
+
+
+def marked(model: ir.Model, passed: Marks) -> ir.Model:
+    """A copy of the model in which the native engines refuse these nodes."""
+    copy, reasons = model.clone(), dict(passed)
+    for node in walk(copy.graph) if reasons else ():
+        if node.name in reasons:
+            node.metadata_props[marks.EXTREME] = reasons[node.name]
+    return copy
