@@ -48,6 +48,16 @@ class Editor:
         assert dtype is not None
         return self("Constant", value=ir.Tensor(np.array(content, dtype.numpy())))
 
+    def stored(self, array: Any) -> ir.Value:
+        """Add a weight. Unlike a constant, it is not written into the graph's message."""
+        value = ir.val(fresh_name("weight"), const_value=ir.Tensor(array))
+        value.type, value.shape = (
+            ir.TensorType(ir.DataType.from_numpy(array.dtype)),
+            ir.Shape(array.shape),
+        )
+        self._graph.register_initializer(value)
+        return value
+
     def cast(self, value: ir.Value, dtype: ir.DataType | None) -> ir.Value:
         """Add a cast, unless `value` is known to have that type."""
         assert dtype is not None

@@ -37,14 +37,18 @@ def infer_types(model: ir.Model) -> None:
 
 
 def _forget_miscounted_sizes(graph: ir.Graph) -> None:
-    """Leave only a rank to the values that follow from a node whose shape rule is wrong."""
+    """Take the sizes from the values that follow from a node whose shape rule is wrong."""
     doubted: set[ir.Value] = set()
+    keeps_rank = True
     for node in graph:
         for body in subgraphs(node):
             _forget_miscounted_sizes(body)
         if any(map(misleads_inference, walk([node]))) or (doubted and doubted & {*reads(node)}):
+            keeps_rank &= not (node.op_type == "ConvTranspose" and misleads_inference(node))
             for value in (value for inner in walk([node]) for value in inner.outputs):
-                value.shape = value.shape and ir.Shape([None] * len(value.shape))
+                value.shape = (
+                    ir.Shape([None] * len(value.shape)) if value.shape and keeps_rank else None
+                )
                 doubted.add(value)
 
 

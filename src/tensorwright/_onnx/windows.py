@@ -73,9 +73,15 @@ def may_hold_only_padding(node: ir.Node) -> bool:
 
 def misleads_inference(node: ir.Node) -> bool:
     """Whether ONNX's shape inference may count the node's windows wrongly."""
-    if operator(node) not in POOLS | CONVOLUTIONS:
+    if operator(node) not in POOLS | CONVOLUTIONS | {"ConvTranspose"}:
         return False
     sizes = dict(enumerate(dims(node.inputs[0]) or ()))
+    if node.op_type == "ConvTranspose":
+        stated = enumerate(attribute(node, "output_shape", ()), 2)
+        leaves_gaps = any(window.reach < window.stride for window in windows(node))
+        is_uneven = leaves_gaps or any(attribute(node, "output_padding", ()))
+        shrinks = any(size < (sizes.get(axis) or 0) for axis, size in stated)
+        return shrinks or (has_same_padding(node) and is_uneven)
     is_too_short = any(
         (length := sizes.get(window.axis)) is not None and length < window.least_length
         for window in windows(node)

@@ -8,6 +8,7 @@ limits held. A call that passes one gets another plan, in which the engines refu
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -21,6 +22,7 @@ from tensorwright._engines.protocol import Feeds
 from tensorwright._onnx import marks
 from tensorwright._onnx.nodes import attribute, constant, dims, operand, operator, walk, words
 from tensorwright._onnx.operators import SUMS
+from tensorwright._onnx.resizing import RESIZES, known_scales, scales_operand
 from tensorwright._onnx.types import T
 from tensorwright._onnx.windows import CONVOLUTIONS, POOLS, has_same_padding, windows
 from tensorwright._planning.part import Part
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from tensorwright._convert.importing import ImportedGraph
 
 _SHORT_AXIS = "it miscounts a window that does not fit"
+_SAME_SIZE = "it ignores a scale that leaves the size as it is"
 _NO_STEPS = "it fails on a scan of no steps"
 
 # One running total is off by 1e-4 at the first length. These layers keep at least 16 totals.
@@ -82,6 +85,11 @@ def _slacks(node: ir.Node, shape_of: Callable[[int], _Dims]) -> Iterator[tuple[s
         for window in windows(node):
             if window.least_length > 1:
                 yield _SHORT_AXIS, sizes.subtract(lengths.get(window.axis), window.least_length)
+    elif name in RESIZES and (scales_operand(node) or "scales" in node.attributes):
+        scales = known_scales(node)
+        if scales and min(scales.values()) >= 1 and 1 < (most := max(scales.values())) < 2:
+            length = dict(enumerate(shape_of(0) or ())).get(max(scales, key=scales.__getitem__))
+            yield _SAME_SIZE, sizes.subtract(length, math.floor(1 / (most - 1)) + 1)
     elif name == "Scan" and (node.version or 1) > 8:
         shape = shape_of(len(node.inputs) - attribute(node, "num_scan_inputs", 1))
         axis = (attribute(node, "scan_input_axes") or [0])[0]
@@ -92,7 +100,7 @@ def _is_common(node: ir.Node, reason: str) -> bool:
     """Whether it is worth avoiding the fault in every call, where its sizes cannot be foreseen."""
     if reason == _SHORT_AXIS:  # With a stride of 1 the engines raise, and do not miscount.
         return operator(node) in POOLS and any(window.stride > 1 for window in windows(node))
-    return operator(node) in SUMS
+    return operator(node) in SUMS | RESIZES
 
 
 class SizeLimits:

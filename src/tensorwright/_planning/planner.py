@@ -102,7 +102,8 @@ class Planner:
 
     def _step(self, place: Place, nodes: list[ir.Node], *, whole: bool) -> Step:
         runner, device = place
-        settings = replace(self._settings, device=device)
+        shares = self._settings.shares_threads or not whole
+        settings = replace(self._settings, device=device, shares_threads=shares)
         read = dict.fromkeys(value for node in nodes for value in reads(node))
         made = {value for node in nodes for value in node.outputs}
         inputs = tuple(v.name or "" for v in read if v not in made and not is_constant(v))

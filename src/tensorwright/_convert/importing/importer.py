@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
 import contextvars
 import itertools
+import re
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext

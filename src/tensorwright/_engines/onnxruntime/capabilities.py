@@ -9,19 +9,28 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from tensorwright._engines.onnxruntime.kernels import has_kernel, has_operator
-from tensorwright._engines.onnxruntime.repairs import FIRST_OPSET, holds_sizes, repair_for
+from tensorwright._engines.onnxruntime.probes import locale_for
+from tensorwright._engines.onnxruntime.repairs import holds_sizes, repair_for
 from tensorwright._onnx import marks
 from tensorwright._onnx.nodes import (
     attribute,
     constant,
     dims,
     find_schema,
+    is_constant,
     is_dilated,
     operand,
     operator,
     words,
 )
-from tensorwright._onnx.types import INTEGERS, T, bindings, type_names
+from tensorwright._onnx.resizing import RESIZES, known_scales, scales_operand
+from tensorwright._onnx.types import INTEGERS, T, bindings, tensor_type, type_names
+from tensorwright._onnx.windows import (
+    has_same_padding,
+    may_hold_only_padding,
+    misleads_inference,
+    windows,
+)
 
 
 class Fault(NamedTuple):
@@ -66,6 +75,62 @@ def _may_sum_no_unsigned(node: ir.Node) -> bool:
     return unsigned and not (dims(node.inputs[0]) or (None,))[-1]
 
 
+def _has_odd_padding(node: ir.Node) -> bool:
+    """A pad as wide as the kernel is refused, and SAME padding below zero is not cut off there."""
+    found = windows(node)
+    if has_same_padding(node) and any(window.reach < window.stride for window in found):
+        return True
+    return may_hold_only_padding(node) or any(max(w.before, w.after) >= w.taps for w in found)
+
+
+def _resizes_unusually(node: ir.Node) -> bool:
+    mapping = attribute(node, "coordinate_transformation_mode", "")
+    if mapping.startswith("tf_") and (mapping, attribute(node, "mode", "nearest")) != _PLAIN_FOR_NN:
+        return True
+    if attribute(node, "keep_aspect_ratio_policy", "stretch") != "stretch":
+        return True
+    scales = scales_operand(node)
+    if "axes" in node.attributes and scales is not None and not is_constant(scales):
+        return True
+    if attribute(node, "mode", "nearest") == "nearest":
+        return False
+    rank, is_cubic = len(dims(node.inputs[0]) or "NCHW"), attribute(node, "mode") == "cubic"
+    scaled = {axis for axis, scale in known_scales(node).items() if scale != 1}
+    layouts = {2: [{0, 1}], 3: [{0, 1, 2}], 4: [{2, 3}, {1, 2}], 5: [{2, 3, 4}]}.get(rank, [])
+    if is_cubic or attribute(node, "antialias"):
+        layouts = layouts[:1] if rank == 4 else []
+    return not any(scaled <= layout for layout in layouts)
+
+
+def _reflects_too_far(node: ir.Node) -> bool:
+    if attribute(node, "mode") != "reflect":
+        return False
+    given, shape = constant(operand(node, 1)), dims(node.inputs[0]) or ()
+    pads = attribute(node, "pads") or ([] if given is None else given.tolist())
+    chosen = constant(operand(node, 3))
+    lengths = shape if chosen is None or not shape else [shape[axis] for axis in chosen]
+    pairs = zip(lengths, pads, pads[len(pads) // 2 :], strict=False)
+    return any(
+        length is not None and max(ends) >= max(length + sum(min(end, 0) for end in ends), 1)
+        for length, *ends in pairs
+    )
+
+
+def may_raise(node: ir.Node) -> bool:
+    """Whether its kernel fails on some valid calls, which only their sizes or values show."""
+    if operator(node) in RESIZES:
+        scales = scales_operand(node)
+        is_open = scales is not None and not is_constant(scales)
+        is_settled = len(known_scales(node)) == len(dims(node.inputs[0]) or "?")
+        return is_open or not (is_settled or attribute(node, "mode", "nearest") == "nearest")
+    if operator(node) == "Pad" and attribute(node, "mode") == "reflect":
+        pads = operand(node, 1)
+        return None in (dims(node.inputs[0]) or [None]) or not (pads is None or is_constant(pads))
+    return False
+
+
+_PLAIN_FOR_NN = ("tf_half_pixel_for_nn", "nearest")
+
 FAULTS = (
     Fault("Gather", _gathers_rows_of_strings, "it copies only the first string of each row"),
     Fault("MatMul", _may_sum_no_unsigned, "it fails on unsigned operands of inner size 0"),
@@ -85,9 +150,34 @@ FAULTS = (
         "it miscounts a dilated window that overhangs the padding",
     ),
     Fault(
-        "AveragePool LpPool MaxPool",
-        lambda node: is_dilated(node) and attribute(node, "auto_pad", "").startswith("SAME"),
+        "AveragePool LpPool MaxPool Conv ConvInteger QLinearConv",
+        lambda node: is_dilated(node) and has_same_padding(node),
         "it ignores dilations when it works out SAME padding",
+    ),
+    Fault(
+        "AveragePool LpPool MaxPool ConvTranspose",
+        misleads_inference,
+        "it may miscount the result's size",
+    ),
+    Fault("AveragePool LpPool MaxPool", _has_odd_padding, "it mishandles padding of this width"),
+    Fault(
+        "Resize Upsample", _resizes_unusually, "it takes only the usual ways to resize a picture"
+    ),
+    Fault("Pad", _reflects_too_far, "it reflects an axis only once"),
+    Fault(
+        "LRN",
+        lambda node: len(dims(node.inputs[0]) or "NCHW") != 4 or attribute(node, "size") % 2 == 0,
+        "it takes only pictures, and windows of an odd size",
+    ),
+    Fault(
+        "LSTM GRU RNN",
+        lambda node: tensor_type(node.inputs[0]) == T.DOUBLE,
+        "its float64 kernel only raises",
+    ),
+    Fault(
+        "StringNormalizer",
+        lambda node: locale_for(node) is None,
+        "this machine has no locale that it can use",
     ),
     Fault(
         "Attention",
@@ -154,6 +244,6 @@ def refusal(node: ir.Node) -> str | None:
     for fault in _FAULTS_BY_OPERATOR.get(operator(node), ()):
         if fault.applies(node):
             return fault.reason
-    if opset < FIRST_OPSET and (repair := repair_for(node)):
-        return f"{repair.fault}, which can be mended from opset {FIRST_OPSET} on"
+    if not node.domain and (repair := repair_for(node)) and opset < repair.first_opset:
+        return f"{repair.fault}, which can be mended from opset {repair.first_opset} on"
     return None

@@ -8,17 +8,17 @@ import onnx_ir as ir
 from tensorwright._base.errors import Error, ModelError
 from tensorwright._base.extras import import_engine
 from tensorwright._engines.error_text import engine_message
-from tensorwright._engines.onnxruntime.capabilities import refusal
+from tensorwright._engines.onnxruntime.capabilities import may_raise, refusal
 from tensorwright._engines.onnxruntime.executable import executable_for, widen_unfetchable_outputs
 from tensorwright._engines.onnxruntime.kernels import newest_opset
-from tensorwright._engines.onnxruntime.optimizers import unsound_optimizers
+from tensorwright._engines.onnxruntime.optimizers import disabled_optimizers
 from tensorwright._engines.onnxruntime.providers import check_placement, providers_for
 from tensorwright._engines.onnxruntime.repairs import repaired
 from tensorwright._engines.onnxruntime.weights import load_session
 from tensorwright._engines.protocol import Executable, Safeguarded, Settings
+from tensorwright._onnx.nodes import walk
 
 _FAITHFUL_QUANTIZATION = {
-    "session.x64quantprecision": "1",
     "session.qdq_matmulnbits_accuracy_level": "1",
     "session.disable_double_qdq_remover": "1",
 }
@@ -34,12 +34,13 @@ class OnnxRuntime:
         return {node: reason for node in nodes if (reason := refusal(node))}
 
     def safeguarded(self, model: ir.Model, settings: Settings) -> Safeguarded:
+        guarded = any(map(may_raise, walk(model.graph)))
         model, notes = repaired(model)
         if model.opset_imports[""] > newest_opset():
             # It has a kernel for each node, so none has changed its meaning since.
             model = model.clone()
             model.opset_imports[""] = newest_opset()
-        return Safeguarded(_compile(model, settings, unsound_optimizers(model)), notes)
+        return Safeguarded(_compile(model, settings, disabled_optimizers(model)), notes, guarded)
 
     def compile(self, model: ir.Model, settings: Settings) -> Executable:
         return _compile(model, settings, [])
@@ -79,6 +80,8 @@ def _options(ort: Any, settings: Settings) -> Any:
     options.log_severity_level = _FATAL_ONLY  # Errors are raised, so logging them says it twice.
     for key, value in _FAITHFUL_QUANTIZATION.items():
         options.add_session_config_entry(key, value)
+    if settings.shares_threads:
+        options.add_session_config_entry("session.force_spinning_stop", "1")
     if settings.device != "cpu":
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     return options

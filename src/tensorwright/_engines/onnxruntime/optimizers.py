@@ -1,18 +1,97 @@
-"""Which of ONNX Runtime's graph optimisers may run."""
+"""Which of ONNX Runtime's graph optimisers may run: only those that a test has shown to be right.
+
+`tests/onnxruntime/test_optimizers.py` generates each trusted optimiser's pattern in its odd forms.
+Some are right only on the usual forms, and are off for a model that has another.
+"""
+
+import re
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import cache
 
 import onnx_ir as ir
 
-from tensorwright._onnx.nodes import dims, is_constant, walk
+from tensorwright._base.errors import ModelError
+from tensorwright._base.extras import import_engine
+from tensorwright._engines.onnxruntime.probes import probe_model
+from tensorwright._onnx.nodes import dims, is_constant, walk, words
+
+KNOWN_RELEASE = (1, 32)
+"""The last release whose optimisers are all listed here."""
+
+RULE_SETS = words("Level1_RuleBasedTransformer Level2_RuleBasedTransformer")
+"""Each runs many small rules, which ONNX Runtime does not list."""
+
+REQUIRED = words("""EnsureUniqueDQForNodeUnit RemoveDuplicateCastTransformer CastFloat16Transformer
+    MemcpyTransformer""")
+"""These run whatever is asked, since the kernels need them."""
+
+UNTRUSTED = words("""
+    AttentionFusion Avx2WeightS8ToU8Transformer BiasDropoutFusion BiasSkipLayerNormFusion
+    BiasSoftmaxFusion CastChainElimination ClipQuantRewrite DQMatMulNBitsFusion DivMulFusion
+    DoubleQDQPairsRemover EliminateSlice EmbedLayerNormFusion ExpandElimination
+    FreeDimensionOverrideTransformer FuseReluClip GatherSliceToSplitFusion GatherToSliceFusion
+    GemmSumFusion GemmTransposeFusion GqaValueLayoutTransformer GroupQueryAttentionFusion
+    GroupQueryAttentionPreNormFusion LabelEncoderFusion MatMulActivationFusion MatMulNBitsFusion
+    MatMulNBitsMlpFusion MatMulNBitsQLoRAFusion MatMulNBitsQkvFusion
+    MatMul_BatchNormalization_Fusion NoopElimination NotWhereFusion PreShapeNodeElimination
+    QDQFinalCleanupTransformer QDQPropagationTransformer ReluQuantRewrite
+    SliceConcatToSpaceToDepthFusion SwiGluFusion UnsqueezeElimination WeightBiasQuantization
+    WhereDummyDq""")
+
+Test = Callable[[ir.Node], object]
 
 
-def unsound_optimizers(model: ir.Model) -> list[str]:
-    """The graph optimisers that could change this model's results."""
-    unsound = [
-        "DivMulFusion",  # It rewrites (1 / x) * y as y / x, which is wrong for integers.
-        "WeightBiasQuantization",  # It rounds float weights between quantised values to int8.
-    ]
-    values = (value for node in walk(model.graph) for value in (*node.inputs, *node.outputs))
-    if any(value and not is_constant(value) and 0 in (dims(value) or ()) for value in values):
-        # One drops allowzero as it merges reshapes, and the other an Expand from 1 to 0.
-        unsound += ["ReshapeFusion", "ExpandElimination"]
-    return unsound
+def _never(node: ir.Node) -> bool:
+    return False
+
+
+def _has_empty_operand(node: ir.Node) -> bool:
+    values = (*node.inputs, *node.outputs)
+    return any(value and not is_constant(value) and 0 in (dims(value) or ()) for value in values)
+
+
+TRUSTED: dict[str, Test] = {
+    **dict.fromkeys(
+        words("""BiasGeluFusion CastElimination CommonSubexpressionElimination ConstantFolding
+            ConstantSharing ConvActivationFusion ConvAddActivationFusion ConvAddFusion ConvBNFusion
+            ConvMulFusion DynamicQuantizeMatMulFusion EliminateDropout EliminateIdentity
+            FastGeluFusion FuseFp16InitializerToFp32NodeTransformer GeluFusionL1 GeluFusionL2
+            GemmActivationFusion LayerNormFusionL1 LayerNormFusionL2 MatMulAddFusion
+            MatMulIntegerToFloatFusion MatMulScaleFusion MatmulTransposeFusion NchwcTransformer
+            NhwcTransformer Pad_Fusion QDQS8ToU8Transformer QDQSelectorActionTransformer
+            QuickGeluFusion SimplifiedLayerNormFusion SkipLayerNormFusion TransposeOptimizer
+            TransposeOptimizer_CPUExecutionProvider"""),
+        _never,
+    ),
+    "ReshapeFusion": _has_empty_operand,
+}
+"""Each optimiser, with a test for the nodes that it must not meet."""
+
+
+def disabled_optimizers(model: ir.Model) -> list[str]:
+    """The optimisers to turn off for this model."""
+    nodes = list(walk(model.graph))
+    failed = {test for test in {*TRUSTED.values()} - {_never} if any(map(test, nodes))}
+    return sorted({*UNTRUSTED, *_unknown(), *(name for name in TRUSTED if TRUSTED[name] in failed)})
+
+
+def _unknown() -> frozenset[str]:
+    release = tuple(map(int, import_engine("onnxruntime").__version__.split(".")[:2]))
+    return frozenset() if release <= KNOWN_RELEASE else RULE_SETS | (installed() - TRUSTED.keys())
+
+
+@cache
+def installed() -> frozenset[str]:
+    """The installed release's optimisers. It names them only in its log, so a child reads that."""
+    script = """import sys, onnxruntime as ort
+options = ort.SessionOptions()
+options.log_severity_level = 0
+ort.InferenceSession(sys.stdin.buffer.read(), options, ["CPUExecutionProvider"])"""
+    model = probe_model("(float[1] x) => (float[1] y) { y = Neg(x) }")
+    child = subprocess.run([sys.executable, "-c", script], input=model, capture_output=True)
+    log = child.stderr.decode(errors="ignore").replace("\0", "")  # Windows writes it as UTF-16.
+    if not (names := frozenset(re.findall(r"GraphTransformer (\w+)", log))):
+        raise ModelError("This release of ONNX Runtime does not list its optimisers. Install 1.32.")
+    return names

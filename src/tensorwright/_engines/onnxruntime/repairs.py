@@ -7,6 +7,8 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from tensorwright._engines.onnxruntime.hazards import defuse, hazards
+from tensorwright._engines.onnxruntime.probes import locale_for
+from tensorwright._engines.onnxruntime.unsigned import OPERANDS, may_saturate, on_unsigned
 from tensorwright._onnx import marks
 from tensorwright._onnx.editing import Editor
 from tensorwright._onnx.nodes import (
@@ -19,9 +21,6 @@ from tensorwright._onnx.nodes import (
     words,
 )
 from tensorwright._onnx.types import FLOATS, T
-
-FIRST_OPSET = 11
-"""The repairs are written with the operators of this opset."""
 
 _LIMB = 2**22
 """Sums of up to 2**31 numbers below this are exact in float64."""
@@ -39,6 +38,8 @@ class Repair(NamedTuple):
     applies: Callable[[ir.Node], bool]
     fault: str
     rewrite: Callable[[Editor], ir.Value]
+    first_opset: int = 11
+    """The earliest whose operators the rewrite can be written in."""
 
 
 def holds_sizes(value: ir.Value | None) -> bool:
@@ -165,7 +166,28 @@ def _has_odd_length(node: ir.Node) -> bool:
     return odd and node.outputs[0].dtype == T.FLOAT
 
 
+def _with_attribute(op: Editor, attribute: ir.Attr) -> ir.Value:
+    op.node.attributes.add(attribute)
+    return op.again()[0]
+
+
 REPAIRS = (
+    Repair(
+        frozenset(OPERANDS), may_saturate, "its int8 sums saturate on this CPU", on_unsigned, 10
+    ),
+    Repair(
+        words("StringNormalizer"),
+        lambda node: attribute(node, "locale") != locale_for(node),
+        "its default locale is often missing",
+        lambda op: _with_attribute(op, ir.AttrString("locale", locale_for(op.node) or "")),
+        10,
+    ),
+    Repair(
+        words("SplitToSequence"),
+        lambda node: operand(node, 1) is not None and attribute(node, "keepdims") == 0,
+        "it heeds keepdims beside a split",
+        lambda op: _with_attribute(op, ir.AttrInt64("keepdims", 1)),
+    ),
     Repair(words("Where"), _shows_sign_of_zero, "it turns -0.0 into 0.0", _select_with_sign),
     Repair(
         words("DFT STFT"),
@@ -191,7 +213,8 @@ def repair_for(node: ir.Node) -> Repair | None:
     repair = _BY_OPERATOR.get(operator(node))
     if repair is None or marks.EXACT in node.metadata_props:
         return None
-    return repair if repair.applies(node) else None
+    has_one_result = sum(bool(value.name) for value in node.outputs) == 1
+    return repair if has_one_result and repair.applies(node) else None
 
 
 def repaired(model: ir.Model) -> tuple[ir.Model, list[str]]:
@@ -206,4 +229,8 @@ def repaired(model: ir.Model) -> tuple[ir.Model, list[str]]:
             notes.append((node.op_type, f"mended: {repair.fault}"))
             op = Editor(node)
             op.replace(repair.rewrite(op))
+    for graph in (model.graph, *model.graph.subgraphs()):  # The weights that were replaced.
+        for name, value in list(graph.initializers.items()):
+            if not (value.uses() or value.is_graph_input() or value.is_graph_output()):
+                del graph.initializers[name]
     return model, [f"{name} x{count} {what}" for (name, what), count in Counter(notes).items()]

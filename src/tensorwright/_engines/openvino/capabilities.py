@@ -25,8 +25,9 @@ from tensorwright._onnx.nodes import (
     schema,
     words,
 )
+from tensorwright._onnx.resizing import scales_operand
 from tensorwright._onnx.types import INTEGERS, T, is_legal, tensor_type
-from tensorwright._onnx.windows import has_same_padding
+from tensorwright._onnx.windows import has_same_padding, may_hold_only_padding, misleads_inference
 
 FLOAT = frozenset({T.FLOAT, T.FLOAT16, T.BFLOAT16})
 NUMBER = FLOAT | INTEGERS
@@ -69,6 +70,12 @@ def _counts_in_fractions(node: ir.Node) -> bool:
     return node.outputs[0].dtype == T.FLOAT and not whole
 
 
+def _may_split_unevenly(node: ir.Node) -> bool:
+    shape = dims(node.inputs[0])
+    length = shape[attribute(node, "axis", 0)] if shape else None
+    return "num_outputs" in node.attributes and (length is None or length % len(node.outputs) > 0)
+
+
 _WINDOW = "auto_pad kernel_shape pads strides"
 _REDUCTION = "axes keepdims noop_with_empty_axes"
 _RECURRENT = "direction hidden_size"
@@ -77,6 +84,15 @@ _SELECTS_BOOLEANS = (lambda node: node.outputs[0].dtype == T.BOOL, "it cannot se
 _OPEN_AXES = (
     lambda node: operand(node, 1) and None in (dims(node.inputs[1]) or (None,)),
     "it needs to know how many axes there are",
+)
+_UNEVEN_SPLIT = (_may_split_unevenly, "it splits only into equal parts")
+_ODD_WINDOWS = (
+    lambda node: misleads_inference(node) or may_hold_only_padding(node),
+    "it miscounts windows at the edges",
+)
+_OPEN_SCALES = (
+    lambda node: (scales := scales_operand(node)) is not None and not is_constant(scales),
+    "it ignores a scale that leaves the size as it is",
 )
 _DILATED_SAME = (
     lambda node: is_dilated(node) and has_same_padding(node),
@@ -93,7 +109,7 @@ RULES = (
     Rule("Reshape Flatten Transpose Concat", ANY_TYPE, "allowzero axis perm", keeps_nan=True),
     Rule("Squeeze Unsqueeze Tile", ANY_TYPE, "axes", fixed=(1,), keeps_nan=True),
     Rule("Slice", ANY_TYPE, "axes starts ends", keeps_nan=True),
-    Rule("Split", ANY_TYPE, "axis split num_outputs", keeps_nan=True),
+    Rule("Split", ANY_TYPE, "axis split num_outputs", keeps_nan=True, unless=(_UNEVEN_SPLIT,)),
     Rule("Gather GatherElements GatherND", ANY_TYPE, "axis batch_dims", keeps_nan=True),
     Rule("ScatterND ScatterElements", ANY_TYPE, "axis", keeps_nan=True),
     Rule(
@@ -141,8 +157,8 @@ RULES = (
     Rule("Einsum", FLOAT, "equation"),
     Rule("Conv", FLOAT, f"{_WINDOW} dilations group"),
     Rule("ConvTranspose", FLOAT, "kernel_shape pads strides dilations group output_padding"),
-    Rule("MaxPool", FLOAT, f"{_WINDOW} dilations", outputs=1, unless=(_DILATED_SAME,)),
-    Rule("AveragePool", FLOAT, f"{_WINDOW} count_include_pad"),
+    Rule("MaxPool", FLOAT, f"{_WINDOW} dilations", outputs=1, unless=(_DILATED_SAME, _ODD_WINDOWS)),
+    Rule("AveragePool", FLOAT, f"{_WINDOW} count_include_pad", unless=(_ODD_WINDOWS,)),
     Rule("GlobalAveragePool GlobalMaxPool", FLOAT),
     Rule("BatchNormalization", FLOAT, "epsilon momentum", outputs=1),
     Rule("InstanceNormalization", FLOAT, "epsilon"),
@@ -162,6 +178,7 @@ RULES = (
         FLOAT,
         "mode nearest_mode cubic_coeff_a",
         {"coordinate_transformation_mode": ("asymmetric", "align_corners", "pytorch_half_pixel")},
+        unless=(_OPEN_SCALES,),
     ),
     Rule("GridSample", FLOAT, "align_corners mode", {"padding_mode": ("border",)}),
     Rule("RandomNormal RandomNormalLike", FLOAT, "dtype mean scale seed shape", keeps_nan=True),
