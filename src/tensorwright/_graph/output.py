@@ -649,11 +649,21 @@ def as_operands(name: str, operands: Sequence[object]) -> list[Output[Any]]:
                 return [as_operand(first, operand, first._spec.dtype) for operand in operands]
             except (DTypeError, InputError, ShapeError) as error:
                 shown = (x._spec if isinstance(x, Output) else f"{x!r:.40}" for x in operands)
-                raise with_context(f"{name}({', '.join(map(str, shown))})", error) from None
+                call = f"{name}({', '.join(map(str, shown))})"
+                if first.dtype.is_integer and any(map(_is_fraction, operands)):
+                    raise DTypeError(
+                        f"{call}: Expected {first.dtype}, got a float with a fraction. To compute "
+                        "in floats, cast the output first, as in x.to_float32()."
+                    ) from None
+                raise with_context(call, error) from None
     got = ", ".join(type(operand).__name__ for operand in operands)
     raise DTypeError(
         f"{name} needs an Output, got {got or 'nothing'}. Use tw.constant(data) to make one."
     )
+
+
+def _is_fraction(operand: object) -> bool:
+    return isinstance(operand, float | np.floating) and not float(operand).is_integer()
 
 
 def note_dim_names(graph: Graph, spec: Spec) -> None:

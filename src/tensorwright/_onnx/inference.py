@@ -6,6 +6,7 @@ import onnx
 import onnx_ir as ir
 
 from tensorwright._onnx.nodes import reads, subgraphs, walk
+from tensorwright._onnx.opsets import check_equations
 from tensorwright._onnx.protos import hide_maps
 from tensorwright._onnx.skeleton import Skeleton
 from tensorwright._onnx.windows import misleads_inference
@@ -80,6 +81,7 @@ def has_stale_shapes(model: ir.Model) -> bool:
 
 
 def _inferred(proto: onnx.ModelProto) -> onnx.GraphProto:
+    check_equations(proto)
     with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
     return proto.graph

@@ -1,6 +1,8 @@
 """Bringing a model to another opset, such as that of the graph that calls it."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import onnx
 import onnx.version_converter
@@ -10,6 +12,9 @@ from tensorwright._onnx.protos import graphs_of
 from tensorwright._onnx.skeleton import Skeleton
 
 _OLDEST = 7
+_TERM = rb"[A-Za-z]*+(?:\.\.\.[A-Za-z]*+)?"
+_SET_ASIDE = "tensorwright.unconverted"
+"""A domain that the converter does not know, and so leaves alone."""
 
 
 def imports_of(proto: onnx.ModelProto) -> dict[str, int]:
@@ -20,6 +25,20 @@ def imports_of(proto: onnx.ModelProto) -> dict[str, int]:
 def nodes_of(proto: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     """Every node, at any depth."""
     return (node for graph in graphs_of(proto) for node in graph.node)
+
+
+def check_equations(proto: onnx.ModelProto) -> None:
+    """Refuse a malformed Einsum equation, from which ONNX's shape inference may never return."""
+    for node in nodes_of(proto):
+        if (node.domain, node.op_type) == ("", "Einsum"):
+            equation = b"".join(held.s for held in node.attribute).replace(b" ", b"")
+            if not re.fullmatch(
+                b",".join([_TERM] * len(node.input)) + b"(?:->%b)?" % _TERM, equation
+            ):
+                raise ModelError(
+                    f"Einsum node {node.name!r} has {len(node.input)} operand(s) and the equation "
+                    f"{equation.decode(errors='replace')!r:.80}. Expected one like 'ij,jk->ik'."
+                )
 
 
 def at_opset(fragment: Skeleton, opset: int) -> onnx.ModelProto:
@@ -42,6 +61,9 @@ def _converted(fragment: Skeleton, opset: int) -> onnx.ModelProto:
     source = imports.get("", opset)
     if source < _OLDEST:
         raise ModelError(f"It has opset {source}, and the oldest that can be called is {_OLDEST}.")
+    check_equations(proto)
+    for domain in sorted({node.domain for node in nodes_of(proto)} - {"", *imports}):
+        proto.opset_import.add(domain=domain, version=1)  # As ONNX Runtime assumes.
     for node in nodes_of(proto):
         if (node.domain, node.op_type, imports.get(node.domain)) == (
             "ai.onnx.ml",
@@ -56,26 +78,95 @@ def convert(proto: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     """ONNX's converter, with the meanings and the marks that it loses put back."""
     source = imports_of(proto)[""]
     originals = {node.output[0]: node for node in nodes_of(proto) if node.output}
-    converted = onnx.version_converter.convert_version(proto, opset)
+    converted = onnx.version_converter.convert_version(_ready(proto, opset), opset)
+    imports = [entry for entry in converted.opset_import if entry.domain != _SET_ASIDE]
+    del converted.opset_import[:]
+    converted.opset_import.extend(imports)
     for graph in list(graphs_of(converted))[::-1]:  # Inner ones first, since nodes are copied.
         for node in graph.node:
             if original := originals.get(node.output[0] if node.output else ""):
                 del node.metadata_props[:]
                 node.metadata_props.extend(original.metadata_props)
-        if source < 11:
-            nodes = [part for node in graph.node for part in _repaired(node, source)]
-            del graph.node[:]
-            graph.node.extend(nodes)
+        if source < 11 or any(node.domain == _SET_ASIDE for node in graph.node):
+            _replace_nodes(graph, lambda node: _repaired(node, source))
     return converted
+
+
+def _replace_nodes(graph: Any, replace: Callable[[onnx.NodeProto], list[onnx.NodeProto]]) -> None:
+    nodes = [part for node in graph.node for part in replace(node)]
+    del graph.node[:]
+    graph.node.extend(nodes)
+
+
+def _ready(proto: onnx.ModelProto, opset: int) -> onnx.ModelProto:
+    """A copy without the nodes that the converter refuses, or converts wrongly."""
+    source, ready = imports_of(proto)[""], onnx.ModelProto()
+    ready.CopyFrom(proto)
+    ready.opset_import.add(domain=_SET_ASIDE, version=1)
+    for graph in list(graphs_of(ready))[::-1]:
+        for node in graph.node:
+            regroups = node.op_type == "GroupNormalization" and source < 21 <= opset
+            # ONNX Runtime has operators of its own in the main domain, and some before their time.
+            if not node.domain and (regroups or not onnx.defs.has(node.op_type, source, "")):
+                node.domain = _SET_ASIDE
+        if source < _OLDEST:
+            _replace_nodes(graph, _with_numpy_broadcasting)
+    return ready
+
+
+def _with_numpy_broadcasting(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """Before opset 7, `axis` said where the second operand's axes start. Now they end together."""
+    given = {held.name: held.i for held in node.attribute}
+    if node.op_type == "Gemm" or not given.get("broadcast") or "axis" not in given:
+        return [node]
+    make, (a, b), stem = onnx.helper.make_node, node.input, node.output[0]
+    return [
+        make("Transpose", [a], [f"{stem}/a"]),
+        make("Transpose", [b], [f"{stem}/b"]),
+        *(
+            make("Unsqueeze", [f"{stem}/b{'+' * at}"], [f"{stem}/b{'+' * (at + 1)}"], axes=[-1])
+            for at in range(given["axis"])
+        ),
+        make(
+            node.op_type,
+            [f"{stem}/a", f"{stem}/b{'+' * given['axis']}"],
+            [f"{stem}/y"],
+            domain=_SET_ASIDE,
+        ),
+        make("Transpose", [f"{stem}/y"], [stem], node.name),
+    ]
 
 
 def _repaired(node: onnx.NodeProto, source: int) -> list[onnx.NodeProto]:
     """The nodes that mean what `node` meant at opset `source`, where the converter changes that."""
-    if (node.domain, node.op_type) == ("", "Resize"):
+    if node.domain == _SET_ASIDE:
+        node.domain = ""
+        return _scaled_by_channel(node) if node.op_type == "GroupNormalization" else [node]
+    if (node.domain, node.op_type) == ("", "Resize") and source < 11:
         return _old_resize(node, may_shrink=source == 10)
     if (node.domain, node.op_type, source) == ("", "Scan", 8):
         return [_batched_scan(node)]
     return [node]
+
+
+def _scaled_by_channel(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """GroupNormalization had a scale and a bias for each group, and now has for each channel."""
+    make, stem = onnx.helper.make_node, f"{node.output[0]}/"
+    [groups] = [held.i for held in node.attribute if held.name == "num_groups"]
+    nodes = [
+        make("Shape", node.input[:1], [stem + "channels"], start=1, end=2),
+        make("Constant", [], [stem + "groups"], value_ints=[groups]),
+        make("Constant", [], [stem + "zero"], value_int=0),
+        make("Constant", [], [stem + "one"], value_int=1),
+        make("Div", [stem + "channels", stem + "groups"], [stem + "width"]),
+        make("Squeeze", [stem + "channels"], [stem + "count"]),
+        make("Range", [stem + "zero", stem + "count", stem + "one"], [stem + "channel"]),
+        make("Div", [stem + "channel", stem + "width"], [stem + "group"]),
+    ]
+    for position, name in ((1, "scale"), (2, "bias")):
+        nodes.append(make("Gather", [node.input[position], stem + "group"], [stem + name]))
+        node.input[position] = stem + name
+    return [*nodes, node]
 
 
 def _to_category_mapper(node: onnx.NodeProto) -> None:

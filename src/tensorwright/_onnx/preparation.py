@@ -39,6 +39,8 @@ def prepare(model: ir.Model, input_dims: Mapping[str, tuple[Dim, ...]] | None = 
             f"The model uses opset {prepared.opset_imports['']}, and the installed onnx package "
             f"defines up to {NEWEST_OPSET}. Upgrade it, or export the model for an older opset."
         )
+    for node in walk(prepared.graph):
+        prepared.opset_imports.setdefault(node.domain, 1)  # As ONNX Runtime does.
     prepared.ir_version = min(prepared.ir_version, _NEWEST_IR)
     _store_constants(prepared.graph)
     _drop_unused(prepared.graph)

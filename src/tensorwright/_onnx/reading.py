@@ -96,6 +96,9 @@ def _unzip_maps(model: ir.Model) -> None:
         labels = [label for attribute in node.attributes.values() for label in attribute.value]
         node.domain, node.op_type, node.version = "", "Identity", None
         node.attributes.clear()
+        if any(value.dtype == ir.DataType.DOUBLE for value in model.graph.inputs):
+            node.op_type = "Cast"  # skl2onnx hands ZipMap float64 scores, and declares float32.
+            node.attributes.add(ir.AttrInt64("to", int(ir.DataType.FLOAT)))
         model.graph.opset_imports.setdefault("", 13)
         output.type = ir.TensorType(ir.DataType.FLOAT)
         output.shape = ir.Shape([None, len(labels)])

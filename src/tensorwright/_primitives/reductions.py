@@ -121,7 +121,8 @@ class Reduce(Primitive):
 
     def compute(self, x: Array) -> Any:
         axis = self.axes[0] if self.axes and self._kind.startswith("Arg") else self.axes
-        result = _REDUCTIONS[self._kind][1](widened(x), axis=axis, keepdims=self.keepdims)
+        terms = _for_summing(x) if self._kind in ("Sum", "Mean", "Norm") else widened(x)
+        result = _REDUCTIONS[self._kind][1](terms, axis=axis, keepdims=self.keepdims)
         return np.asarray(result).astype(np.int64 if self._kind.startswith("Arg") else x.dtype)
 
     def follow(self, operands: Sequence[Spec]) -> Any:
@@ -234,7 +235,7 @@ class Cumulative(Primitive):
 
     def compute(self, x: Array) -> Any:
         running = np.cumsum if self._kind == "Sum" else np.cumprod
-        return running(widened(x), self.axis).astype(x.dtype)
+        return running(_for_summing(x), self.axis).astype(x.dtype)
 
     def lower(self, x: Value) -> Value:
         wide = x.widened(*NARROW, *HALVES, UInt32, UInt64)
@@ -290,3 +291,9 @@ class ArgSort(Primitive):
 
     def _top(self, key: Value, count: Value) -> Value:
         return key.ops("TopK", count, to=[Int64, Int64], axis=self.axis, largest=self.descending)[1]
+
+
+def _for_summing(x: Array) -> Array:
+    """NumPy keeps one running total along an outer axis, which drifts in float32."""
+    wide = widened(x)
+    return wide.astype(np.float64) if wide.dtype == np.float32 else wide

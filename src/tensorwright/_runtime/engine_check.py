@@ -22,7 +22,7 @@ from tensorwright._runtime.session import Session
 from tensorwright._sources import load
 from tensorwright._tensor import Tensor
 
-Verdict: TypeAlias = Literal["agrees", "refuses", "random", "differs", "crashes"]
+Verdict: TypeAlias = Literal["agrees", "refuses", "random", "unchecked", "differs", "crashes"]
 _Inputs: TypeAlias = Mapping[str, Tensor[Any]]
 _Extent: TypeAlias = Literal["model", "every value"] | int
 """What to compare. A number stands for what that many leading nodes pass on."""
@@ -106,17 +106,42 @@ def _compare(source: str, engine: str, inputs: _Inputs, extent: _Extent) -> Find
             actual = bare.run(inputs)
     except (ModelError, RunError) as error:
         return Finding(engine, "refuses", str(error))
-    with Session(model) as planned:
-        try:
+    try:
+        with Session(model) as planned:
             expected = planned.run(inputs)
-        except RunError as error:
+    except (ModelError, RunError) as error:
+        if (second := _second_opinion(model, inputs)) is None and isinstance(error, RunError):
             return Finding(engine, "differs", f"it answers a call that must fail ({error})")
+        if second is None:
+            return Finding(engine, "unchecked", f"nothing else runs the model ({error})")
+        expected = second
     for value in model._ir.graph.outputs:
         name, node = value.name or "", value.producer()
         if found := first_disagreement([name], [expected[name]._array], [actual[name]._array]):
+            if _is_confirmed(actual, name, _second_opinion(model, inputs)):
+                return Finding(
+                    engine,
+                    "agrees",
+                    f"the reference engine does too, and 'auto' is at fault: {found}",
+                )
             finding = Finding(engine, "differs", found)
             return _blame(finding, node) if extent == "every value" and node else finding
     return Finding(engine, "agrees")
+
+
+def _second_opinion(model: Model, inputs: _Inputs) -> _Inputs | None:
+    """The reference engine's answer, so that a fault in our own plan is not blamed on an engine."""
+    try:
+        with Session(model, "reference") as reference:
+            return reference.run(inputs)
+    except (ModelError, RunError):
+        return None
+
+
+def _is_confirmed(actual: _Inputs, name: str, second: _Inputs | None) -> bool:
+    return second is not None and not first_disagreement(
+        [name], [second[name]._array], [actual[name]._array]
+    )
 
 
 def _exposing(source: str, extent: _Extent) -> Model:

@@ -13,6 +13,7 @@
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import onnx
@@ -24,7 +25,7 @@ from tensorwright._graph.graph import NamePool
 from tensorwright._onnx import marks
 from tensorwright._onnx.marks import OPSET
 from tensorwright._onnx.metadata import METADATA_KEY, write_notes
-from tensorwright._onnx.opsets import shared_version
+from tensorwright._onnx.opsets import imports_of, nodes_of, shared_version
 from tensorwright._onnx.skeleton import Skeleton
 from tensorwright._primitives.declarations import declare
 from tensorwright.dtypes import Variant
@@ -40,6 +41,9 @@ def export(
     """The model that computes `outputs` from `inputs`."""
     _check_arguments(inputs, outputs, metadata, opset)
     builder, results = _lowered(inputs, outputs, opset)
+    if (opset, builder.opset) == (None, OPSET) and any(map(_fails_at_21, builder.called_models)):
+        with suppress(ModelError):  # Something else may need opset 21.
+            return export(inputs, outputs, metadata, 20)
     renamed = _name_outputs(builder, outputs, results)
     skeleton = _written(builder, renamed)
     for key, text in sorted(_metadata(builder, {**inputs, **outputs}, metadata).items()):
@@ -47,6 +51,16 @@ def export(
     if builder.opset < OPSET:
         _check_old_opset(skeleton, builder.opset)
     return skeleton
+
+
+def _fails_at_21(model: Skeleton) -> bool:
+    """ONNX Runtime's own optimisers break int8 quantisation, but only from opset 21 on."""
+    if imports_of(model.proto).get("", OPSET) >= 21:
+        return False
+    stored = (held.t for node in nodes_of(model.proto) for held in node.attribute)
+    types = {tensor.data_type for tensor in (*model.proto.graph.initializer, *stored)}
+    quantizes = any(node.op_type == "QuantizeLinear" for node in nodes_of(model.proto))
+    return quantizes and onnx.TensorProto.INT8 in types
 
 
 def _check_arguments(

@@ -175,6 +175,11 @@ FAULTS = (
         "its float64 kernel only raises",
     ),
     Fault(
+        "MeanVarianceNormalization",
+        lambda node: tensor_type(node.inputs[0]) != T.FLOAT,
+        "it expands to a function that is only valid in float32",
+    ),
+    Fault(
         "StringNormalizer",
         lambda node: locale_for(node) is None,
         "this machine has no locale that it can use",

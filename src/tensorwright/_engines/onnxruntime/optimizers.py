@@ -14,8 +14,9 @@ import onnx_ir as ir
 
 from tensorwright._base.errors import ModelError
 from tensorwright._base.extras import import_engine
+from tensorwright._engines.onnxruntime import odd_patterns
 from tensorwright._engines.onnxruntime.probes import probe_model
-from tensorwright._onnx.nodes import dims, is_constant, walk, words
+from tensorwright._onnx.nodes import walk, words
 
 KNOWN_RELEASE = (1, 32)
 """The last release whose optimisers are all listed here."""
@@ -47,25 +48,24 @@ def _never(node: ir.Node) -> bool:
     return False
 
 
-def _has_empty_operand(node: ir.Node) -> bool:
-    values = (*node.inputs, *node.outputs)
-    return any(value and not is_constant(value) and 0 in (dims(value) or ()) for value in values)
-
-
 TRUSTED: dict[str, Test] = {
     **dict.fromkeys(
         words("""BiasGeluFusion CastElimination CommonSubexpressionElimination ConstantFolding
             ConstantSharing ConvActivationFusion ConvAddActivationFusion ConvAddFusion ConvBNFusion
             ConvMulFusion DynamicQuantizeMatMulFusion EliminateDropout EliminateIdentity
             FastGeluFusion FuseFp16InitializerToFp32NodeTransformer GeluFusionL1 GeluFusionL2
-            GemmActivationFusion LayerNormFusionL1 LayerNormFusionL2 MatMulAddFusion
-            MatMulIntegerToFloatFusion MatMulScaleFusion MatmulTransposeFusion NchwcTransformer
-            NhwcTransformer Pad_Fusion QDQS8ToU8Transformer QDQSelectorActionTransformer
-            QuickGeluFusion SimplifiedLayerNormFusion SkipLayerNormFusion TransposeOptimizer
+            GemmActivationFusion MatMulAddFusion MatMulIntegerToFloatFusion MatMulScaleFusion
+            NchwcTransformer NhwcTransformer Pad_Fusion QDQS8ToU8Transformer
+            QDQSelectorActionTransformer QuickGeluFusion SkipLayerNormFusion TransposeOptimizer
             TransposeOptimizer_CPUExecutionProvider"""),
         _never,
     ),
-    "ReshapeFusion": _has_empty_operand,
+    **dict.fromkeys(
+        words("LayerNormFusionL1 LayerNormFusionL2 SimplifiedLayerNormFusion"),
+        odd_patterns.normalizes_unusually,
+    ),
+    "MatmulTransposeFusion": odd_patterns.may_multiply_a_vector,
+    "ReshapeFusion": odd_patterns.has_empty_operand,
 }
 """Each optimiser, with a test for the nodes that it must not meet."""
 

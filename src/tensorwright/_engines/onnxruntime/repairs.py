@@ -171,15 +171,30 @@ def _with_attribute(op: Editor, attribute: ir.Attr) -> ir.Value:
     return op.again()[0]
 
 
+def _has_open_rows(node: ir.Node) -> bool:
+    shape = dims(node.inputs[0]) or ()
+    return len(shape) == 2 and shape[0] is None
+
+
+def _normalize_strings(op: Editor) -> ir.Value:
+    """With a locale that exists, and on a matrix that is seen to have the one row that it must."""
+    node, [text] = op.node, op.node.inputs
+    node.attributes.add(ir.AttrString("locale", locale_for(node) or ""))
+    if _has_open_rows(node):
+        columns = op("Gather", op("Shape", text), op.constant([1]))
+        text = op("Flatten", op("Reshape", text, columns), axis=0)
+    return op.again(text)[0]
+
+
 REPAIRS = (
     Repair(
         frozenset(OPERANDS), may_saturate, "its int8 sums saturate on this CPU", on_unsigned, 10
     ),
     Repair(
         words("StringNormalizer"),
-        lambda node: attribute(node, "locale") != locale_for(node),
+        lambda node: attribute(node, "locale") != locale_for(node) or _has_open_rows(node),
         "its default locale is often missing",
-        lambda op: _with_attribute(op, ir.AttrString("locale", locale_for(op.node) or "")),
+        _normalize_strings,
         10,
     ),
     Repair(

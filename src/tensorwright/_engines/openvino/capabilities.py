@@ -25,7 +25,7 @@ from tensorwright._onnx.nodes import (
     schema,
     words,
 )
-from tensorwright._onnx.resizing import scales_operand
+from tensorwright._onnx.resizing import known_scales, scales_operand
 from tensorwright._onnx.types import INTEGERS, T, is_legal, tensor_type
 from tensorwright._onnx.windows import has_same_padding, may_hold_only_padding, misleads_inference
 
@@ -73,7 +73,18 @@ def _counts_in_fractions(node: ir.Node) -> bool:
 def _may_split_unevenly(node: ir.Node) -> bool:
     shape = dims(node.inputs[0])
     length = shape[attribute(node, "axis", 0)] if shape else None
-    return "num_outputs" in node.attributes and (length is None or length % len(node.outputs) > 0)
+    is_equal = operand(node, 1) is None and "split" not in node.attributes
+    is_open = length is None and "num_outputs" in node.attributes
+    return is_equal and (is_open or (length or 0) % len(node.outputs) > 0)
+
+
+def _keeps_a_scaled_size(node: ir.Node) -> bool:
+    lengths = dict(enumerate(dims(node.inputs[0]) or ()))
+    return any(
+        1 < scale < 1 + 1 / (lengths.get(axis) or 1)
+        for axis, scale in known_scales(node).items()
+        if lengths.get(axis) or attribute(node, "mode") == "cubic"
+    )
 
 
 _WINDOW = "auto_pad kernel_shape pads strides"
@@ -85,6 +96,8 @@ _OPEN_AXES = (
     lambda node: operand(node, 1) and None in (dims(node.inputs[1]) or (None,)),
     "it needs to know how many axes there are",
 )
+_OF_A_SCALAR = (lambda node: dims(node.inputs[0]) == (), "it returns a scalar as it is")
+_KEPT_SIZE = (_keeps_a_scaled_size, "it ignores a scale that leaves the size as it is")
 _UNEVEN_SPLIT = (_may_split_unevenly, "it splits only into equal parts")
 _ODD_WINDOWS = (
     lambda node: misleads_inference(node) or may_hold_only_padding(node),
@@ -147,7 +160,8 @@ RULES = (
     # Along axes.
     Rule("ReduceSum ReduceL1 ReduceSumSquare ReduceProd", NUMBER, _REDUCTION, unless=(_OPEN_AXES,)),
     Rule("ReduceMax ReduceMin", NUMBER, _REDUCTION, unless=(_OPEN_AXES,)),
-    Rule("ReduceMean ReduceL2 ReduceLogSum", FLOAT, _REDUCTION, unless=(_OPEN_AXES,)),
+    Rule("ReduceMean", FLOAT, _REDUCTION, unless=(_OPEN_AXES,)),
+    Rule("ReduceL2 ReduceLogSum", FLOAT, "axes keepdims", unless=(_OPEN_AXES, _OF_A_SCALAR)),
     Rule("ArgMax ArgMin", NUMBER, "axis keepdims select_last_index"),
     Rule("CumSum", NUMBER, "exclusive reverse", fixed=(1,)),
     Rule("Softmax LogSoftmax", FLOAT, "axis"),
@@ -178,7 +192,7 @@ RULES = (
         FLOAT,
         "mode nearest_mode cubic_coeff_a",
         {"coordinate_transformation_mode": ("asymmetric", "align_corners", "pytorch_half_pixel")},
-        unless=(_OPEN_SCALES,),
+        unless=(_OPEN_SCALES, _KEPT_SIZE),
     ),
     Rule("GridSample", FLOAT, "align_corners mode", {"padding_mode": ("border",)}),
     Rule("RandomNormal RandomNormalLike", FLOAT, "dtype mean scale seed shape", keeps_nan=True),

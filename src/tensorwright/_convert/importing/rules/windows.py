@@ -213,10 +213,16 @@ def _real_taps(node: Node, window: _Window) -> Value:
     return reduce("Sum", ((taps >= 0) & (taps < window.length)).cast(Int64), [1], keepdims=False)
 
 
-def _slices(x: Value, window: _Window, count: Value, fill: Value) -> list[Value]:
+def _is_padded(node: Node) -> bool:
+    return bool(node["auto_pad"].startswith("SAME") or any(node["pads"] or ()))
+
+
+def _slices(node: Node, x: Value, window: _Window, count: Value, fill: Value) -> list[Value]:
     """For each tap, the elements that it reads."""
-    after = window.reach + window.after + window.stride
-    padded = _pad_axis(x, window.axis, window.before, after, fill)
+    padded = x
+    if node["ceil_mode"] or _is_padded(node):
+        after = window.reach + window.after + window.stride
+        padded = _pad_axis(x, window.axis, window.before, after, fill)
     starts = range(0, window.reach, window.dilation)
     return [
         cut(padded, window.axis, at, at + count * window.stride, window.stride) for at in starts
@@ -226,7 +232,7 @@ def _slices(x: Value, window: _Window, count: Value, fill: Value) -> list[Value]
 def _summed(node: Node, x: Value) -> Value:
     """The sum of each window, one axis at a time."""
     for window in _windows(node, x, node["kernel_shape"]):
-        x = functools.reduce(add, _slices(x, window, _position_count(node, window), 0))
+        x = functools.reduce(add, _slices(node, x, window, _position_count(node, window), 0))
     return x
 
 
@@ -255,14 +261,14 @@ def max_pool(node: Node, x: Value) -> Value:
     # From the last axis back, so that the first of equal elements wins.
     for window in reversed(_windows(node, x, node["kernel_shape"])):
         count = _position_count(node, window)
-        if node["auto_pad"].startswith("SAME") or any(node["pads"] or ()):
+        if _is_padded(node):
             is_empty = _real_taps(node, window) == 0
             count = checked(integer(count), is_empty, _ONLY_PADDING)
-        x, *others = _slices(x, window, count, lowest)
+        x, *others = _slices(node, x, window, count, lowest)
         if places is None:
             x = functools.reduce(maximum, others, x)
             continue
-        places, *other_places = _slices(places, window, count, -1)
+        places, *other_places = _slices(node, places, window, count, -1)
         for other, place in zip(others, other_places, strict=True):
             places = where((other > x) | (places < 0), place, places)
             x = maximum(x, other)
