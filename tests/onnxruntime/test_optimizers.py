@@ -1,4 +1,4 @@
-"""Each optimiser that may run gives what the unoptimised engine gives, on odd forms of its pattern."""
+"""Each optimiser that may run leaves the results alone, on odd forms of its pattern."""
 
 import numpy as np
 import onnxruntime as ort

@@ -108,7 +108,7 @@ def _compare(source: str, engine: str, inputs: _Inputs, extent: _Extent) -> Find
         return Finding(engine, "refuses", str(error))
     try:
         with Session(model) as planned:
-            expected = planned.run(inputs)
+            expected: _Inputs = planned.run(inputs)
     except (ModelError, RunError) as error:
         if (second := _second_opinion(model, inputs)) is None and isinstance(error, RunError):
             return Finding(engine, "differs", f"it answers a call that must fail ({error})")

@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from tensorwright._base.errors import ModelError
 from tensorwright._base.extras import import_engine
-from tensorwright._engines.onnxruntime import odd_patterns
+from tensorwright._onnx import odd_patterns
 from tensorwright._engines.onnxruntime.probes import probe_model
 from tensorwright._onnx.nodes import walk, words
 
@@ -50,13 +50,11 @@ def _never(node: ir.Node) -> bool:
 
 TRUSTED: dict[str, Test] = {
     **dict.fromkeys(
-        words("""BiasGeluFusion CastElimination CommonSubexpressionElimination ConstantFolding
-            ConstantSharing ConvActivationFusion ConvAddActivationFusion ConvAddFusion ConvBNFusion
-            ConvMulFusion DynamicQuantizeMatMulFusion EliminateDropout EliminateIdentity
-            FastGeluFusion FuseFp16InitializerToFp32NodeTransformer GeluFusionL1 GeluFusionL2
-            GemmActivationFusion MatMulAddFusion MatMulIntegerToFloatFusion MatMulScaleFusion
-            NchwcTransformer NhwcTransformer Pad_Fusion QDQS8ToU8Transformer
-            QDQSelectorActionTransformer QuickGeluFusion SkipLayerNormFusion TransposeOptimizer
+        words("""CastElimination CommonSubexpressionElimination ConstantFolding ConstantSharing
+            ConvActivationFusion ConvAddActivationFusion ConvAddFusion ConvBNFusion ConvMulFusion
+            EliminateDropout EliminateIdentity FuseFp16InitializerToFp32NodeTransformer
+            GemmActivationFusion MatMulAddFusion MatMulScaleFusion NchwcTransformer NhwcTransformer
+            Pad_Fusion QDQS8ToU8Transformer QDQSelectorActionTransformer TransposeOptimizer
             TransposeOptimizer_CPUExecutionProvider"""),
         _never,
     ),
@@ -64,6 +62,15 @@ TRUSTED: dict[str, Test] = {
         words("LayerNormFusionL1 LayerNormFusionL2 SimplifiedLayerNormFusion"),
         odd_patterns.normalizes_unusually,
     ),
+    **dict.fromkeys(
+        words("BiasGeluFusion FastGeluFusion GeluFusionL1 GeluFusionL2 QuickGeluFusion"),
+        odd_patterns.activates_a_scalar,
+    ),
+    **dict.fromkeys(
+        words("DynamicQuantizeMatMulFusion MatMulIntegerToFloatFusion"),
+        odd_patterns.dequantizes_unusually,
+    ),
+    "SkipLayerNormFusion": odd_patterns.is_unusual_layer_norm,
     "MatmulTransposeFusion": odd_patterns.may_multiply_a_vector,
     "ReshapeFusion": odd_patterns.has_empty_operand,
 }

@@ -4,6 +4,7 @@ It holds integers in 32 bits and mishandles some values. The rules say where, an
 every call inside those limits.
 """
 
+from tensorwright._onnx.odd_patterns import widens_a_norm
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -96,6 +97,7 @@ _OPEN_AXES = (
     lambda node: operand(node, 1) and None in (dims(node.inputs[1]) or (None,)),
     "it needs to know how many axes there are",
 )
+_WIDENED_NORM = (widens_a_norm, "it fuses a norm with a scale that is wider than its input")
 _OF_A_SCALAR = (lambda node: dims(node.inputs[0]) == (), "it returns a scalar as it is")
 _KEPT_SIZE = (_keeps_a_scaled_size, "it ignores a scale that leaves the size as it is")
 _UNEVEN_SPLIT = (_may_split_unevenly, "it splits only into equal parts")
@@ -160,7 +162,7 @@ RULES = (
     # Along axes.
     Rule("ReduceSum ReduceL1 ReduceSumSquare ReduceProd", NUMBER, _REDUCTION, unless=(_OPEN_AXES,)),
     Rule("ReduceMax ReduceMin", NUMBER, _REDUCTION, unless=(_OPEN_AXES,)),
-    Rule("ReduceMean", FLOAT, _REDUCTION, unless=(_OPEN_AXES,)),
+    Rule("ReduceMean", FLOAT, _REDUCTION, unless=(_OPEN_AXES, _WIDENED_NORM)),
     Rule("ReduceL2 ReduceLogSum", FLOAT, "axes keepdims", unless=(_OPEN_AXES, _OF_A_SCALAR)),
     Rule("ArgMax ArgMin", NUMBER, "axis keepdims select_last_index"),
     Rule("CumSum", NUMBER, "exclusive reverse", fixed=(1,)),
