@@ -4,8 +4,10 @@ import numpy as np
 import onnxruntime as ort
 import pytest
 
+import tensorwright as tw
 from tensorwright._engines.onnxruntime import optimizers
 from tests.onnxruntime.patterns import PATTERNS, Draft
+from tests.support.importing import interpreted
 from tests.support.models import run
 
 each_pattern = pytest.mark.parametrize("generator", PATTERNS, ids=lambda found: found.__name__)
@@ -32,6 +34,8 @@ def faults(generator, seeds):
             [expected] = bare(model, "DISABLE").run(["z"], feeds)
         except Exception:  # Some odd forms are not valid models.
             continue
+        if generator.__name__ == "dynamic_quantization":  # The bare kernel saturates without VNNI.
+            expected = interpreted(tw.load(model), feeds)["z"]
         compared += 1
         try:
             actual = run(model, feeds, "onnxruntime")["z"]

@@ -121,18 +121,12 @@ def _with_numpy_broadcasting(node: onnx.NodeProto) -> list[onnx.NodeProto]:
         return [node]
     make, (a, b), stem = onnx.helper.make_node, node.input, node.output[0]
     return [
+        make("Unsqueeze", [b], [f"{stem}/wide"], axes=list(range(given["axis"])))
+        if given["axis"]
+        else make("Identity", [b], [f"{stem}/wide"]),
         make("Transpose", [a], [f"{stem}/a"]),
-        make("Transpose", [b], [f"{stem}/b"]),
-        *(
-            make("Unsqueeze", [f"{stem}/b{'+' * at}"], [f"{stem}/b{'+' * (at + 1)}"], axes=[-1])
-            for at in range(given["axis"])
-        ),
-        make(
-            node.op_type,
-            [f"{stem}/a", f"{stem}/b{'+' * given['axis']}"],
-            [f"{stem}/y"],
-            domain=_SET_ASIDE,
-        ),
+        make("Transpose", [f"{stem}/wide"], [f"{stem}/b"]),
+        make(node.op_type, [f"{stem}/a", f"{stem}/b"], [f"{stem}/y"], domain=_SET_ASIDE),
         make("Transpose", [f"{stem}/y"], [stem], node.name),
     ]
 

@@ -4,6 +4,7 @@ The rules cover each corner of an operator's attributes with plain operations. A
 becomes a loop of products, and a pool with unusual padding the maximum of some slices.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -54,7 +55,7 @@ def _in_blocks(y: Any) -> Any:
     x = y.op.inputs[0]
     axes = range(x.rank) if reduction.axes is None else reduction.axes
     terms = moveaxis(x, tuple(axes), tuple(range(len(axes))))
-    count = statistics.prod(shape(terms)[: len(axes)])
+    count = math.prod((shape(terms)[at] for at in range(1, len(axes))), start=shape(terms)[0])
     total = reshape(terms, [count, -1])
     for _ in range(2):
         padded = pad(total, [(0, _BLOCK - shape(total)[0] % _BLOCK), (0, 0)])

@@ -14,8 +14,8 @@ import onnx_ir as ir
 
 from tensorwright._base.errors import ModelError
 from tensorwright._base.extras import import_engine
-from tensorwright._onnx import odd_patterns
 from tensorwright._engines.onnxruntime.probes import probe_model
+from tensorwright._onnx import odd_patterns
 from tensorwright._onnx.nodes import walk, words
 
 KNOWN_RELEASE = (1, 32)

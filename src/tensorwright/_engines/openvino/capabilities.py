@@ -4,7 +4,6 @@ It holds integers in 32 bits and mishandles some values. The rules say where, an
 every call inside those limits.
 """
 
-from tensorwright._onnx.odd_patterns import widens_a_norm
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -26,6 +25,7 @@ from tensorwright._onnx.nodes import (
     schema,
     words,
 )
+from tensorwright._onnx.odd_patterns import widens_a_norm
 from tensorwright._onnx.resizing import known_scales, scales_operand
 from tensorwright._onnx.types import INTEGERS, T, is_legal, tensor_type
 from tensorwright._onnx.windows import has_same_padding, may_hold_only_padding, misleads_inference
