@@ -58,7 +58,8 @@ def _in_blocks(y: Any) -> Any:
     count = math.prod((shape(terms)[at] for at in range(1, len(axes))), start=shape(terms)[0])
     total = reshape(terms, [count, -1])
     for _ in range(2):
-        padded = pad(total, [(0, _BLOCK - shape(total)[0] % _BLOCK), (0, 0)])
+        left_over = shape(total)[0] & (_BLOCK - 1)  # OpenVINO takes remainders in float32.
+        padded = pad(total, [(0, _BLOCK - left_over), (0, 0)])
         total = statistics.sum(reshape(padded, [-1, _BLOCK, shape(total)[1]]), axis=1)
     total = statistics.sum(total, axis=0)
     sizes = [1 if axis in axes else shape(x)[axis] for axis in range(x.rank)]
