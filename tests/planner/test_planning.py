@@ -74,11 +74,12 @@ def test_odd_ops_on_parallel_branches_share_a_part():
 
 @needs_openvino
 def test_light_nodes_follow_their_neighbours_to_save_parts():
-    model = parse("""(float[n] x, float[1, 1] w) => (float[n, 1] y) <int64[1] one = {1}> {
-        a = Hardmax(x)  b = Neg(a)  c = Hardmax(b)  d = Unsqueeze(c, one)  y = MatMul(d, w) }""")
+    model = parse("""(float[n] x, float[1, 1] w) => (float[1, 1] y) <int64[1] one = {1}> {
+        a, i = TopK(x, one)  b = Neg(a)  c, j = TopK(b, one)
+        d = Unsqueeze(c, one)  y = MatMul(d, w) }""")
     session = tuned_to_openvino(model)
     assert engines(session) == ["onnxruntime", "openvino"]
-    assert session.run(([1.0, 2.0], [[5.0]]))["y"].tolist() == [[5], [0]]
+    assert session.run(([1.0, 2.0], [[5.0]]))["y"].tolist() == [[-10]]
 
 
 def test_only_the_parts_that_an_output_needs_are_run():
@@ -151,9 +152,9 @@ def test_onnxruntimes_own_operators_go_to_it_and_types_carry_through():
 
 
 def test_a_node_that_fails_to_compile_moves_alone():
-    model = parse("""(string[2] x, float[2, 2] w) => (string[2] y, float[2, 2] z) {
+    model = parse("""(string[2] x, float[2, 2] w) => (bool[2] y, float[2, 2] z) {
         [heavy] z = MatMul(w, w)
-        [odd] y = StringNormalizer<case_change_action = "UPPER", locale = "no_SUCH">(x) }""")
+        [odd] y = RegexFullMatch<pattern = "(?=a)a+">(x) }""")
     session = tw.Session(model)
     assert sorted(layout(session)) == [("onnxruntime", "heavy"), ("reference", "odd")]
     assert "compiling it failed" in session.explain()

@@ -45,9 +45,11 @@ def summed_in_blocks(node: ir.Node) -> ir.Model | None:
 
 
 def _in_blocks(y: Any) -> Any:
+    from tensorwright._graph.output import build
     from tensorwright._ops import statistics
-    from tensorwright._ops.creation import shape
-    from tensorwright._ops.manipulation import moveaxis, pad, reshape
+    from tensorwright._ops.creation import constant, shape
+    from tensorwright._ops.manipulation import moveaxis, reshape
+    from tensorwright._primitives.movement import Pad
     from tensorwright._primitives.reductions import Reduce
 
     while not isinstance(reduction := y.op._primitive, Reduce):  # A rule may end with a cast.
@@ -59,7 +61,8 @@ def _in_blocks(y: Any) -> Any:
     total = reshape(terms, [count, -1])
     for _ in range(2):
         left_over = shape(total)[0] & (_BLOCK - 1)  # OpenVINO takes remainders in float32.
-        padded = pad(total, [(0, _BLOCK - left_over), (0, 0)])
+        widths = constant([0, 0, 1, 0]) * (_BLOCK - left_over)
+        [padded] = build(Pad(), [total, widths, constant(0, x.dtype)])
         total = statistics.sum(reshape(padded, [-1, _BLOCK, shape(total)[1]]), axis=1)
     total = statistics.sum(total, axis=0)
     sizes = [1 if axis in axes else shape(x)[axis] for axis in range(x.rank)]

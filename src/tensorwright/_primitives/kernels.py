@@ -52,6 +52,10 @@ class MatMul(Primitive):
         return arrays.widened(a) @ arrays.widened(b)
 
     def lower(self, a: Value, b: Value) -> Value:
+        if b.dims is not None and len(b.dims) == 1 and a.dims is not None and len(a.dims) > 1:
+            # ONNX Runtime fuses a transpose into a product with a vector wrongly.
+            last = [-1]
+            return self.lower(a, b.op("Unsqueeze", last).shaped((*b.dims, 1))).op("Squeeze", last)
         # The unsigned kernels fail where the inner size is 0.
         return _kernel("MatMul", *(x.widened(UInt32, UInt64) for x in (a, b))).cast(a.dtype)
 
