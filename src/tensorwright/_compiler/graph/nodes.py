@@ -1,0 +1,218 @@
+"""The kinds of node.
+
+Axes are counted from the end, as negative numbers, and a shape leaves out its leading ones. So
+`[1, tokens, 8]` and `[tokens, 8]` are the same shape, and every axis beyond the rank has size 1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from numpy.typing import NDArray
+
+from tensorwright._compiler.llvm.types import DType
+from tensorwright._primitives import sizes
+from tensorwright._primitives.sizes import Dim, Size
+
+Shape: TypeAlias = tuple[Size, ...]
+
+
+class Unsupported(Exception):
+    """The compiler cannot take a graph. The message says why."""
+
+
+def known(size: Dim) -> Size:
+    if size is None:
+        raise Unsupported("one of its sizes cannot be worked out")
+    return size
+
+
+def times(*factors: Size) -> Size:
+    return known(sizes.multiply(*factors))
+
+
+def plus(*terms: Size) -> Size:
+    return known(sizes.add(*terms))
+
+
+def trimmed(shape: Sequence[Size]) -> Shape:
+    """The shape without its leading ones."""
+    first = next((axis for axis, dim in enumerate(shape) if dim != 1), len(shape))
+    return tuple(shape[first:])
+
+
+def dim_of(shape: Sequence[Size], axis: int) -> Size:
+    return shape[axis] if -axis <= len(shape) else 1
+
+
+def resized(shape: Shape, axis: int, size: Size) -> Shape:
+    """The shape with another size on one axis."""
+    rank = max(len(shape), -axis)
+    return tuple(size if at == axis else dim_of(shape, at) for at in range(-rank, 0))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """A tensor. Nodes are immutable, and are compared by identity."""
+
+    operands: tuple[Node, ...]
+    shape: Shape
+    dtype: DType
+
+    def __post_init__(self) -> None:
+        if self.shape[:1] == (1,):
+            object.__setattr__(self, "shape", trimmed(self.shape))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}{list(self.attributes) or ''} {self.dtype}{list(self.shape)}"
+
+    def dim(self, axis: int) -> Size:
+        return dim_of(self.shape, axis)
+
+    @property
+    def axes(self) -> range:
+        return range(-len(self.shape), 0)
+
+    @property
+    def attributes(self) -> tuple[Any, ...]:
+        """The fields that the node's kind adds."""
+        return tuple(vars(self).values())[3:]
+
+
+_node = dataclass(frozen=True, eq=False, repr=False)
+
+
+@_node
+class Input(Node):
+    name: str
+
+
+@_node
+class Constant(Node):
+    """Weights, or something computed from them alone. Reading them may take a while."""
+
+    read: Callable[[], NDArray[Any]]
+
+
+@_node
+class Number(Node):
+    value: float
+
+
+@_node
+class SizeValue(Node):
+    """A size that only a call knows, as a scalar."""
+
+    size: Size
+
+
+@_node
+class Iota(Node):
+    """The vector 0, 1, 2 and so on."""
+
+
+@_node
+class Map(Node):
+    """An element-wise function, named as its primitive is, of operands that broadcast."""
+
+    function: str
+
+
+@_node
+class Check(Node):
+    """The first operand, but the call fails if the second, a scalar, is true."""
+
+    reason: str
+
+
+class Source(NamedTuple):
+    """A view reads position `start + step * i` of an axis, where `i` runs along its own `axis`."""
+
+    axis: int | None
+    start: Size = 0
+    step: int = 1
+
+
+@_node
+class View(Node):
+    """Elements of the operand, which need no copy. An axis that no source names is a broadcast."""
+
+    sources: tuple[Source, ...]
+    """One for each axis of the operand."""
+
+
+@_node
+class Reshape(Node):
+    """The same elements, with axes split or merged."""
+
+
+@_node
+class Gather(Node):
+    """Elements of the first operand, at the indices that the others hold."""
+
+    sources: tuple[int | None, ...]
+    """For each axis of the table, the result's axis that runs along it. `None` takes an index."""
+    origin: str
+    """The model's node, to name in an error."""
+
+
+@_node
+class Concat(Node):
+    axis: int
+
+
+@_node
+class Reduce(Node):
+    """The reduced axes remain, with size 1."""
+
+    kind: Literal["Sum", "Mean", "Max", "Min"]
+    reduced: tuple[int, ...]
+
+
+@_node
+class CumulativeSum(Node):
+    """Running sums along the last axis."""
+
+
+@_node
+class Softmax(Node):
+    """Along the last axis."""
+
+    log: bool
+
+
+@_node
+class Norm(Node):
+    """The last axis scaled to a mean square of 1: a layer norm if centred, else an RMS norm."""
+
+    is_centred: bool
+    epsilon: float
+
+
+@_node
+class MatMul(Node):
+    """The product of stacks of matrices."""
+
+
+@_node
+class Dense(Node):
+    """`x @ weights + bias`, where the weights and the bias are constants."""
+
+
+@_node
+class Scores(Node):
+    """Each query's product with each key. Both operands have their features on the last axis."""
+
+    group: int
+    """How many consecutive query heads share one head of keys."""
+
+
+@_node
+class Attention(Node):
+    """`softmax(logits) @ values`, where the logits are an element-wise function of `Scores`."""
+
+    group: int
+    zeroes_nan: bool
+    """Whether weights that are NaN, as those of a fully masked query are, count as 0."""
