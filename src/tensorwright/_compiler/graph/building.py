@@ -110,7 +110,7 @@ def _composed(inner: Source, outers: Sequence[Source]) -> Source:
 def broadcast(x: Node, shape: Sequence[Size]) -> Node:
     if x.shape == shape:
         return x
-    if broadcast_shape(x.shape, tuple(shape))[-len(shape) or None :] != tuple(shape) and shape:
+    if any(x.dim(axis) not in (1, dim_of(shape, axis)) for axis in x.axes):
         raise Unsupported("it broadcasts sizes that may differ")
     return view(x, shape, [Source(axis) for axis in x.axes])
 

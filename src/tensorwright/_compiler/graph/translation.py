@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from collections.abc import Callable, Iterator, Sequence
 from functools import singledispatchmethod
 from typing import Any
@@ -215,17 +216,18 @@ class Translation:
         for axis in range(-len(sources), 0):
             if sources[axis] is None:  # Even a wrong index is replaced by 0, and read.
                 self._require_within(0, table.dim(axis))
-        operands = (table, *(apply("Cast", x, dtype=INT64) for x in indices))
+        wide = (apply("Cast", broadcast(x, shape), dtype=INT64) for x in indices)
+        operands = (table, *map(building.unbroadcast, wide))
         return nodes.Gather(operands, shape, table.dtype, tuple(sources), self._origin)
 
     @_rule.register(indexing.Index)
     def _index(self, primitive: Any, op: Op, shape: Shape, operands: list[Node]) -> Node:
         x, dims = operands[0], self._shape(op._inputs[0])
-        layout = primitive._layout(dims, op._inputs[1:])
-        picks = {axis: index for axis, index in layout.picks.items() if not _is_fixed(index)}
+        layout = primitive._layout(dims, [_KeyPart(x, x._spec.dims, x.dtype) for x in op._inputs[1:]])
+        picks = {axis: index for axis, index in layout.picks.items() if not index.is_fixed}
         if any(index.dtype.numpy not in INTEGERS[:4] for index in layout.picks.values()):
             raise Unsupported("it indexes by a mask or an unsigned type")
-        picked_rank = max((index.rank for index in layout.picks.values()), default=0)
+        picked_rank = max((len(index.dims) for index in layout.picks.values()), default=0)
         places, axis = {}, -len(shape)
         for source in layout.result:
             places[source] = axis
@@ -237,7 +239,7 @@ class Translation:
             return building.view(x, shape, [Source(places.get(at)) for at in range(len(dims))])
         after = -places["picked"] - picked_rank
         indices = [
-            reshaped(self.node(index), (*self._shape(index), *[1] * after))
+            reshaped(self.node(index.output), (*index.dims, *[1] * after))
             if at in picks
             else building.number(0, INT64)
             for at, index in layout.picks.items()
@@ -267,9 +269,9 @@ class Translation:
             else:
                 yield Source(at - len(dims)), dim
 
-    def _position(self, bound: Output[Any] | int, dim: Size) -> Size:
+    def _position(self, bound: _KeyPart | int, dim: Size) -> Size:
         """A bound counted from the start. One of unknown sign must turn out not to be negative."""
-        [size] = [bound] if isinstance(bound, int) else self._sizes(bound)
+        [size] = [bound] if isinstance(bound, int) else self._sizes(bound.output)
         is_backward = is_nonnegative(times(size, -1)) and size != 0
         if is_backward:
             self._require(plus(times(size, -1), -1))
@@ -373,9 +375,18 @@ def _is_known(output: Output[Any]) -> bool:
     return spec.value is not None or (spec.symbols is not None and None not in spec.symbols.flat)
 
 
-def _is_fixed(index: Output[Any]) -> bool:
-    """Whether an index is one position that the shapes decide."""
-    return index._spec.dims == () and _is_known(index)
+@dataclass(frozen=True, eq=False)
+class _KeyPart:
+    """An operand of `Index`, with the members that its layout reads."""
+
+    output: Output[Any]
+    dims: Any
+    dtype: Any
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it is one position that the shapes decide."""
+        return self.dims == () and _is_known(self.output)
 
 
 def _data_operands(op: Op) -> Sequence[Output[Any]]:

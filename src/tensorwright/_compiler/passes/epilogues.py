@@ -1,0 +1,61 @@
+"""Choosing the nodes that are stored. Each of the others is computed inside its user's kernel.
+
+So a bias, an activation, a gate and a residual all become the epilogue of the product before them,
+and a norm's scale and shift become its epilogue.
+"""
+
+from collections.abc import Hashable
+
+from tensorwright._compiler.graph import nodes
+from tensorwright._compiler.graph.nodes import Node
+from tensorwright._compiler.graph.traversal import Outputs, ordered
+
+SCALARS = (nodes.Number, nodes.SizeValue, nodes.Iota)
+"""Each kernel that needs one computes it again."""
+_ELEMENTWISE = (nodes.Map, nodes.Check, nodes.Gather)
+_TAKE_EPILOGUES = (nodes.Dense, nodes.Norm, nodes.Softmax)
+_MOST_NODES_IN_A_KERNEL = 48
+
+
+def inlined_nodes(outputs: Outputs) -> set[Node]:
+    """The nodes that are never stored."""
+    everything = ordered(outputs.values())
+    logits: set[Node] = set()
+    for node in everything:
+        is_map = isinstance(node, nodes.Map)
+        if isinstance(node, nodes.Scores) or (is_map and not logits.isdisjoint(node.operands)):
+            logits.add(node)
+    # For each node, the kernels that would compute it. `None` stands for a user that reads memory.
+    wanted: dict[Node, set[Hashable]] = {node: {None} for node in outputs.values()}
+    members: dict[Hashable, list[Node]] = {}
+    inlined = set(logits)
+    for node in reversed(everything):
+        [kernel, *others] = wanted[node]
+        if kernel is not None and not others and _can_join(node, members.setdefault(kernel, [])):
+            inlined.add(node)
+        else:
+            kernel = node
+        members.setdefault(kernel, []).append(node)
+        for position, operand in enumerate(node.operands):
+            user = None if node in logits else _computing_kernel(node, position, kernel)
+            wanted.setdefault(operand, set()).add(user)
+    return inlined
+
+
+def _computing_kernel(node: Node, position: int, kernel: Hashable) -> Hashable:
+    """The kernel that could compute an operand as it goes, if there is one."""
+    if isinstance(node, nodes.Concat):
+        return node, position
+    if isinstance(node, nodes.Reduce | nodes.CumulativeSum):
+        return kernel
+    is_table = isinstance(node, nodes.Gather) and position == 0
+    is_whole = node.operands[position].shape == node.shape
+    return kernel if isinstance(node, _ELEMENTWISE) and is_whole and not is_table else None
+
+
+def _can_join(node: Node, members: list[Node]) -> bool:
+    if len(members) >= _MOST_NODES_IN_A_KERNEL:
+        return False
+    if isinstance(node, _TAKE_EPILOGUES):
+        return all(isinstance(member, _ELEMENTWISE) for member in members)
+    return isinstance(node, _ELEMENTWISE)

@@ -1,0 +1,151 @@
+"""Proving that padded positions cannot reach an output, so that a call may skip them.
+
+Take a mask that is 1 up to some length and 0 after it. A node is *stable* if computing it at that
+length gives the same values as computing it at the full length and cutting the result. Most nodes
+are, as they treat each position alone. Attention is if the mask hides the padded keys, and a sum is
+if the mask zeroes the padded terms. Interval arithmetic on the mask's expression shows both.
+
+The proof assumes that values at padded positions are finite, and that no score passes a million.
+"""
+
+import math
+from typing import TypeAlias
+
+import numpy as np
+
+from tensorwright._compiler.graph import building, nodes
+from tensorwright._compiler.graph.axes import operand_axes
+from tensorwright._compiler.graph.nodes import Map, Node, View
+from tensorwright._compiler.graph.traversal import Outputs, ordered
+from tensorwright._compiler.llvm.types import BOOL
+from tensorwright._primitives.sizes import symbols
+
+_Interval: TypeAlias = tuple[float, float]
+_ANYTHING = (-math.inf, math.inf)
+_MODERATE = (-1e6, 1e6)
+_VANISHING_GAP = 200
+"""A score this far below the largest gets a weight of exactly 0."""
+
+
+def outputs_that_ignore_padding(outputs: Outputs, mask: nodes.Input, length: str) -> set[str]:
+    """The outputs that are the same when each row ends where its mask does."""
+    everything = ordered(outputs.values())
+    proof, stable = _Proof(everything, mask, length), set[Node]()
+    for node in everything:
+        if stable.issuperset(node.operands) and proof.is_stable(node):
+            stable.add(node)
+    return {name for name, node in outputs.items() if node in stable and not proof.long_axes(node)}
+
+
+class _Proof:
+    def __init__(self, everything: list[Node], mask: nodes.Input, length: str) -> None:
+        self._mask, self._length = mask, length
+        self._ranges: dict[tuple[Node, int | None, int], _Interval] = {}
+        self._masked: set[Node] = {mask}
+        """The mask, and what is computed from it before any layer mixes it with the data."""
+        for node in everything:
+            is_plain = isinstance(node, Map | View | nodes.Reshape)
+            if is_plain and not self._masked.isdisjoint(node.operands):
+                self._masked.add(node)
+
+    def long_axes(self, node: Node) -> list[int]:
+        return [axis for axis in node.axes if self._length in symbols(node.dim(axis))]
+
+    def is_stable(self, node: Node) -> bool:
+        """Whether the node is stable, given that its operands are."""
+        axes = self.long_axes(node)
+        starts = [source.start for source in node.sources] if isinstance(node, View) else []
+        if self._length in symbols(getattr(node, "size", 0), *starts):
+            return False
+        if any(node.dim(axis) != self._length for axis in axes):
+            return False
+        if isinstance(node, nodes.Input):  # A float might be NaN where it is padded.
+            return not axes or node.dtype.kind != "f"
+        carried = [operand_axes(node, axis) for axis in axes]
+        return all(
+            any(found and found[position] == axis for found in carried)
+            or self._consumes_safely(node, position, axis)
+            for position, operand in enumerate(node.operands)
+            for axis in self.long_axes(operand)
+        )
+
+    def _consumes_safely(self, node: Node, position: int, axis: int) -> bool:
+        """Whether the padded positions of an operand's axis make no difference to the node."""
+        operand = node.operands[position]
+        match node:
+            case View():
+                return node.sources[axis] == nodes.Source(None, 0)
+            case nodes.CumulativeSum():
+                return True
+            case nodes.Reduce(kind="Sum"):
+                return self._range(operand, axis, 0) == (0, 0)
+            case nodes.Reduce(kind="Max"):
+                return self._range(operand, axis, 0)[1] <= self._range(operand, axis, 1)[0]
+            case nodes.Attention() if (position, axis) in ((0, -1), (1, -2)):
+                hidden, shown = (self._range(node.operands[0], -1, value) for value in (0, 1))
+                return hidden[1] == -math.inf or hidden[1] < shown[0] - _VANISHING_GAP
+        return False
+
+    def _range(self, node: Node, axis: int | None, mask: int) -> _Interval:
+        """Bounds on the node's values, at the positions along `axis` where the mask is `mask`."""
+        if (node, axis, mask) not in self._ranges:
+            self._ranges[node, axis, mask] = self._new_range(node, axis, mask)
+        return self._ranges[node, axis, mask]
+
+    def _new_range(self, node: Node, axis: int | None, mask: int) -> _Interval:
+        if node is self._mask:
+            return (mask, mask) if axis is not None else (0, 1)
+        if isinstance(node, nodes.Number):
+            return node.value, node.value
+        if isinstance(node, nodes.Scores | nodes.Constant | nodes.Gather) and node.dtype.kind == "f":
+            return _learned_range(node)
+        is_shallow = node in self._masked or len(self._ranges) < 200
+        if is_shallow and isinstance(node, Map | View | nodes.Reshape):
+            axes = (operand_axes(node, axis) if axis else None) or [None] * len(node.operands)
+            ranges = [self._range(x, at, mask) for x, at in zip(node.operands, axes, strict=True)]
+            return _mapped(node, ranges) if isinstance(node, Map) else ranges[0]
+        return (0, 1) if node.dtype == BOOL else _ANYTHING
+
+
+def _learned_range(node: Node) -> _Interval:
+    if isinstance(node, nodes.Scores):
+        return _MODERATE
+    table = node.operands[0] if isinstance(node, nodes.Gather) else node
+    if not isinstance(table, nodes.Constant) or not (values := table.read()).size:
+        return _ANYTHING
+    return _hull(float(values.min()), float(values.max()))
+
+
+def _hull(*values: float) -> _Interval:
+    return _ANYTHING if any(map(math.isnan, values)) else (min(values), max(values))
+
+
+def _mapped(node: Map, ranges: list[_Interval]) -> _Interval:
+    if all(low == high and not math.isinf(low) for low, high in ranges):
+        points = [np.asarray(r[0], x.dtype) for x, r in zip(node.operands, ranges, strict=True)]
+        if (value := building.evaluate(node.function, node.dtype, points)) is not None:
+            return _hull(float(value))
+    first, last = ranges[0], ranges[-1]
+    match node.function:
+        case "Where":
+            chosen = (ranges[1 if truth else 2] for truth in {*first})
+            return _hull(*(bound for interval in chosen for bound in interval))
+        case "And" | "LogicalAnd" | "Minimum" if node.dtype == BOOL or node.dtype.kind == "f":
+            return min(first[0], last[0]), min(first[1], last[1])
+        case "Or" | "LogicalOr" | "Maximum" if node.dtype == BOOL or node.dtype.kind == "f":
+            return max(first[0], last[0]), max(first[1], last[1])
+        case _ if node.dtype.kind != "f":
+            return (0, 1) if node.dtype == BOOL else _ANYTHING
+        case "Cast" if node.operands[0].dtype.kind != "f":
+            return first
+        case "Add":
+            return _hull(first[0] + last[0], first[1] + last[1])
+        case "Subtract":
+            return _hull(first[0] - last[1], first[1] - last[0])
+        case "Multiply" if (first, last) in (((0, 0), _ANYTHING), (_ANYTHING, (0, 0))):
+            return 0, 0
+        case "Multiply":
+            return _hull(*(a * b for a in first for b in last))
+        case "Tanh":
+            return -1, 1
+    return _ANYTHING

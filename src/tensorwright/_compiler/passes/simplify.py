@@ -1,0 +1,89 @@
+"""Identities that leave every value as it is, so that later passes meet fewer spellings."""
+
+from tensorwright._compiler.graph import building, nodes
+from tensorwright._compiler.graph.building import apply, broadcast, number, split_operands
+from tensorwright._compiler.graph.nodes import Map, Node, Number, Source, View, plus, times
+from tensorwright._compiler.graph.traversal import Outputs, rewrite
+from tensorwright._compiler.llvm.types import BOOL, INT64
+from tensorwright._primitives.sizes import is_nonnegative
+
+
+def simplify(outputs: Outputs) -> Outputs:
+    return rewrite(outputs, simplified)
+
+
+def simplified(node: Node) -> Node:
+    """The node in its simplest form, given that its operands are in theirs."""
+    match node:
+        case View(operands=[x]):
+            return building.view(x, node.shape, node.sources)
+        case nodes.Reshape(operands=[x]):
+            return building.reshaped(x, node.shape)
+        case Map():
+            simpler = apply(node.function, *node.operands, dtype=node.dtype)
+            if isinstance(core := building.unbroadcast(simpler), Map):
+                return broadcast(_simplified_map(core), node.shape)
+        case nodes.Gather():
+            return _as_view(node) or node
+        case nodes.Iota(shape=()):
+            return number(0, INT64)
+        case nodes.SizeValue(size=int() as size):
+            return number(size, INT64)
+    return node
+
+
+def _simplified_map(node: Map) -> Node:
+    first, last = node.operands[0], node.operands[-1]
+    if all(isinstance(x, Number) for x in node.operands):
+        values = [building.array_of(x) for x in node.operands]
+        if (value := building.evaluate(node.function, node.dtype, values)) is not None:
+            return number(value, node.dtype)
+    if node.function in ("Cast", "Positive") and first.dtype == node.dtype:
+        return first
+    if node.function == "Where" and isinstance(first, Number):
+        return node.operands[1 if first.value else 2]
+    if node.function == "Pow" and isinstance(last, Number):
+        return _power(first, last.value) or node
+    is_exact = node.dtype.kind != "f"  # Among floats, -0 + 0 is not -0, and NaN * 0 is not 0.
+    identities = {"Multiply": 1, "Add": 0 if is_exact else None}
+    if node.dtype == BOOL:
+        identities |= {"And": True, "LogicalAnd": True, "Or": False, "LogicalOr": False}
+    for x, other in split_operands(node, node.function) if node.function in identities else ():
+        if isinstance(other, Number) and other.value == identities[node.function]:
+            return x
+        if isinstance(other, Number) and node.function == "Multiply" and is_exact and not other.value:
+            return other
+    return node
+
+
+def _power(x: Node, exponent: float) -> Node | None:
+    if exponent in (1, 2, 3):
+        return x if exponent == 1 else apply("Multiply", _power(x, exponent - 1) or x, x)
+    return None
+
+
+def _as_view(gather: nodes.Gather) -> Node | None:
+    """A gather whose indices are fixed, or just count along an axis, needs no lookup."""
+    table, *indices = gather.operands
+    sources = []
+    for axis, carried in enumerate(gather.sources, -len(gather.sources)):
+        source = Source(carried) if carried else _counted(indices.pop(0))
+        if source is None or (source.axis and source.axis in [s.axis for s in sources]):
+            return None
+        length = gather.dim(source.axis) if source.axis else 1
+        room = plus(table.dim(axis), times(plus(source.start, length), -1))
+        if not (is_nonnegative(source.start) and is_nonnegative(room)):
+            return None
+        sources.append(source)
+    return building.view(table, gather.shape, sources)
+
+
+def _counted(index: Node) -> Source | None:
+    match index:
+        case Number():
+            return Source(None, int(index.value))
+        case nodes.Iota():
+            return Source(-1)
+        case View(operands=[nodes.Iota()], sources=[Source(step=1) as source]):
+            return source
+    return None
