@@ -169,9 +169,22 @@ class Register:
         instruction = f"shufflevector {self}, {second or self}, {mask}"
         return self.code.value(instruction, self.dtype, len(picks))
 
+    def folded(self, combine: Callable[[Register, Register], Register]) -> Register:
+        """All the lanes combined into a scalar, half with half."""
+        if self.lanes == 1:
+            return self
+        half = self.lanes // 2
+        return combine(self.part(0, half), self.part(half, half)).folded(combine)
+
+    def reinterpreted(self, dtype: DType) -> Register:
+        """The same bits, as more or fewer lanes of another type."""
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        target = vector_type(element_type(dtype), lanes)
+        return self.code.value(f"bitcast {self} to {target}", dtype, lanes)
+
     def repeated(self, lanes: int) -> Register:
-        """A scalar in every lane."""
-        return self if lanes == 1 else self.code.vector([self], lanes).shuffled([0] * lanes)
+        """A scalar in every lane. A vector of that width stays as it is."""
+        return self if lanes == self.lanes else self.code.vector([self], lanes).shuffled([0] * lanes)
 
 
 def select(condition: Register, chosen: Operand, otherwise: Operand) -> Register:
@@ -231,12 +244,14 @@ class Assembly:
             vector = vector.then(f"insertelement {vector}, {scalar}, i32 {index}")
         return vector
 
+    def numbers(self, values: Sequence[float], dtype: DType) -> Register:
+        """A constant vector."""
+        elements = ", ".join(str(self.constant(value, dtype)) for value in values)
+        return Register(self, dtype, len(values), f"<{elements}>")
+
     def lane_numbers(self, lanes: int, dtype: DType = INT64) -> Register:
         """The vector 0, 1, 2 and so on."""
-        if lanes == 1:
-            return self.constant(0, dtype)
-        numbers = ", ".join(f"{element_type(dtype)} {lane}" for lane in range(lanes))
-        return Register(self, dtype, lanes, f"<{numbers}>")
+        return self.constant(0, dtype) if lanes == 1 else self.numbers(range(lanes), dtype)
 
     def load(
         self, address: Register, dtype: DType, lanes: int = 1, mask: Register | None = None
@@ -273,6 +288,27 @@ class Assembly:
     def load_shared(self, address: Register) -> Register:
         """Read a 64-bit word that another thread writes, and see all that it wrote before."""
         return self.value(f"load atomic i64, {self.pointer(address)} acquire, align 8", INT64, 1)
+
+    def store_shared(self, address: Register, value: Operand) -> None:
+        """Write a 64-bit word, so that a thread which reads it sees all that was written before."""
+        self.do(f"store atomic {address.like(value)}, {self.pointer(address)} release, align 8")
+
+    def compare_and_swap(self, address: Register, expected: Operand, new: Operand) -> Register:
+        """Replace a shared 64-bit word if it holds `expected`, and return whether it did."""
+        operands = f"{self.pointer(address)}, {address.like(expected)}, {address.like(new)}"
+        pair = self.emit(f"cmpxchg {operands} acq_rel acquire")
+        return self.value(f"extractvalue {{i64, i1}} {pair}, 1", BOOL, 1)
+
+    def pause(self) -> None:
+        """Tell the processor that this is a waiting loop."""
+        if self.processor.is_arm:
+            self.effect("aarch64.isb", "i32 15")
+        else:
+            self.effect("x86.sse2.pause")
+
+    def address_of(self, function: str) -> Register:
+        """Where another function of this module starts."""
+        return self.value(f"ptrtoint ptr @{function} to i64", INT64, 1)
 
     def prefetch(self, address: Register, level: int = 1) -> None:
         """Start fetching a line into the L1 or L2 cache. The address need not exist."""

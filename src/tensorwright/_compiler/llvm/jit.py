@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, lru_cache
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -100,6 +100,12 @@ class MachineCode:
         function: Any = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * parameters)(self.address(name))
         function.module = self
         return function  # type: ignore[no-any-return]
+
+
+@lru_cache(maxsize=256)
+def shared_code(text: str, processor: Processor) -> MachineCode:
+    """The compiled module. Recent ones are kept, since similar models need the same kernels."""
+    return MachineCode(text, processor)
 
 
 def _free(resources: ExitStack) -> None:

@@ -11,6 +11,8 @@ CACHE_LINE = 64
 
 BOOL = np.dtype(np.bool_)
 UINT8 = np.dtype(np.uint8)
+INT8 = np.dtype(np.int8)
+INT16 = np.dtype(np.int16)
 INT32 = np.dtype(np.int32)
 INT64 = np.dtype(np.int64)
 FLOAT16 = np.dtype(np.float16)

@@ -23,6 +23,7 @@ from tensorwright._primitives.sizes import symbols
 _Interval: TypeAlias = tuple[float, float]
 _ANYTHING = (-math.inf, math.inf)
 _MODERATE = (-1e6, 1e6)
+_DEEPEST = 32
 _VANISHING_GAP = 200
 """A score this far below the largest gets a weight of exactly 0."""
 
@@ -30,7 +31,7 @@ _VANISHING_GAP = 200
 def outputs_that_ignore_padding(outputs: Outputs, mask: nodes.Input, length: str) -> set[str]:
     """The outputs that are the same when each row ends where its mask does."""
     everything = ordered(outputs.values())
-    proof, stable = _Proof(everything, mask, length), set[Node]()
+    proof, stable = _Proof(mask, length), set[Node]()
     for node in everything:
         if stable.issuperset(node.operands) and proof.is_stable(node):
             stable.add(node)
@@ -38,15 +39,9 @@ def outputs_that_ignore_padding(outputs: Outputs, mask: nodes.Input, length: str
 
 
 class _Proof:
-    def __init__(self, everything: list[Node], mask: nodes.Input, length: str) -> None:
+    def __init__(self, mask: nodes.Input, length: str) -> None:
         self._mask, self._length = mask, length
         self._ranges: dict[tuple[Node, int | None, int], _Interval] = {}
-        self._masked: set[Node] = {mask}
-        """The mask, and what is computed from it before any layer mixes it with the data."""
-        for node in everything:
-            is_plain = isinstance(node, Map | View | nodes.Reshape)
-            if is_plain and not self._masked.isdisjoint(node.operands):
-                self._masked.add(node)
 
     def long_axes(self, node: Node) -> list[int]:
         return [axis for axis in node.axes if self._length in symbols(node.dim(axis))]
@@ -60,7 +55,7 @@ class _Proof:
         if any(node.dim(axis) != self._length for axis in axes):
             return False
         if isinstance(node, nodes.Input):  # A float might be NaN where it is padded.
-            return not axes or node.dtype.kind != "f"
+            return not axes or node.dtype.kind != "f" or node is self._mask
         carried = [operand_axes(node, axis) for axis in axes]
         return all(
             any(found and found[position] == axis for found in carried)
@@ -86,23 +81,23 @@ class _Proof:
                 return hidden[1] == -math.inf or hidden[1] < shown[0] - _VANISHING_GAP
         return False
 
-    def _range(self, node: Node, axis: int | None, mask: int) -> _Interval:
+    def _range(self, node: Node, axis: int | None, mask: int, depth: int = _DEEPEST) -> _Interval:
         """Bounds on the node's values, at the positions along `axis` where the mask is `mask`."""
         if (node, axis, mask) not in self._ranges:
-            self._ranges[node, axis, mask] = self._new_range(node, axis, mask)
+            self._ranges[node, axis, mask] = self._new_range(node, axis, mask, depth)
         return self._ranges[node, axis, mask]
 
-    def _new_range(self, node: Node, axis: int | None, mask: int) -> _Interval:
+    def _new_range(self, node: Node, axis: int | None, mask: int, depth: int) -> _Interval:
         if node is self._mask:
             return (mask, mask) if axis is not None else (0, 1)
         if isinstance(node, nodes.Number):
             return node.value, node.value
         if isinstance(node, nodes.Scores | nodes.Constant | nodes.Gather) and node.dtype.kind == "f":
             return _learned_range(node)
-        is_shallow = node in self._masked or len(self._ranges) < 200
-        if is_shallow and isinstance(node, Map | View | nodes.Reshape):
+        if depth and isinstance(node, Map | View | nodes.Reshape):
             axes = (operand_axes(node, axis) if axis else None) or [None] * len(node.operands)
-            ranges = [self._range(x, at, mask) for x, at in zip(node.operands, axes, strict=True)]
+            pairs = zip(node.operands, axes, strict=True)
+            ranges = [self._range(x, at, mask, depth - 1) for x, at in pairs]
             return _mapped(node, ranges) if isinstance(node, Map) else ranges[0]
         return (0, 1) if node.dtype == BOOL else _ANYTHING
 

@@ -82,3 +82,15 @@ class _Lease:
 
     def __del__(self) -> None:
         self._pool._give_back(self._block)
+
+
+def address_of(array: NDArray[Any]) -> int:
+    address: int = array.__array_interface__["data"][0]
+    return address
+
+
+def aligned_zeros(count: int, dtype: DType) -> NDArray[Any]:
+    """A vector that starts a cache line."""
+    room = np.zeros(count * dtype.itemsize + CACHE_LINE, np.uint8)
+    start = -address_of(room) % CACHE_LINE
+    return room[start : start + count * dtype.itemsize].view(dtype)

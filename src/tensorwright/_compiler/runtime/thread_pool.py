@@ -11,7 +11,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from queue import SimpleQueue
 
@@ -30,15 +30,18 @@ class ThreadPool:
         """Run `work`, which returns once nothing is left to claim, on several threads at once."""
         offers = [_Offer(work) for _ in range(min(self._per_call, most_helpers))]
         if offers:
-            # A forked child has none of its parent's threads.
-            process = os.getpid()
-            helpers = self._helpers.get(process) or self._helpers.setdefault(
-                process, _Helpers(self._most)
-            )
-            helpers.post(offers)
+            self._own_helpers().post(offers)
         work()
         for offer in offers:
             offer.withdraw()
+
+    def start(self, works: Iterable[Callable[[], None]]) -> None:
+        """Have a helper begin each piece of work, and return at once."""
+        self._own_helpers().post([_Offer(work) for work in works])
+
+    def _own_helpers(self) -> _Helpers:
+        process = os.getpid()  # A forked child has none of its parent's threads.
+        return self._helpers.get(process) or self._helpers.setdefault(process, _Helpers(self._most))
 
     def close(self) -> None:
         """Let the threads end."""
@@ -96,4 +99,5 @@ class _Helpers:
 def _help(offers: SimpleQueue[_Offer | None]) -> None:
     while (offer := offers.get()) is not None:
         offer.take()
+        del offer  # Its work may hold a whole model.
     offers.put(None)  # For the next helper.

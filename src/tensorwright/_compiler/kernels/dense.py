@@ -1,0 +1,85 @@
+"""A dense layer with its epilogue. A task is some tokens, of any rows, times one panel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tensorwright._compiler.graph.nodes import Dense, times
+from tensorwright._compiler.kernels.elements import Line
+from tensorwright._compiler.kernels.formats import TILE_ROWS, Format, int8_offset, panel_width
+from tensorwright._compiler.kernels.frame import Frame
+from tensorwright._compiler.kernels.kernel import Kernel, Work
+from tensorwright._compiler.kernels.layouts import Layout
+from tensorwright._compiler.kernels.product import product_text
+from tensorwright._compiler.kernels.spans import Span, partial_span
+from tensorwright._compiler.llvm.assembly import Register
+from tensorwright._compiler.llvm.conversion import cast
+from tensorwright._compiler.llvm.types import FLOAT32, INT32
+
+_MOST_TILES = 24
+
+
+@dataclass(frozen=True, eq=False)
+class DenseKernel(Kernel):
+    layer: Dense
+    form: Format
+    tokens: Layout
+    """`[tokens, values]` in the arena, evenly spaced from one row into the next."""
+    panels: Layout
+    bias: Layout
+    scales: Layout
+    totals: Layout
+
+    @property
+    def outputs(self) -> int:
+        width = self.layer.dim(-1)
+        assert isinstance(width, int)
+        return width
+
+    @property
+    def work(self) -> Work:
+        panels = -(-self.outputs // panel_width(self.processor))
+        return Work(times(*self.layer.shape[:-1]), TILE_ROWS, _MOST_TILES, panels)
+
+    @property
+    def routine(self) -> str:
+        return product_text(self.processor, self.form.precision)
+
+    @property
+    def own_layouts(self) -> tuple[Layout, ...]:
+        return self.tokens, self.panels, self.bias, self.scales, self.totals
+
+    @property
+    def settings(self) -> tuple[object, ...]:
+        return self.form
+
+    def emit(self, frame: Frame) -> None:
+        code, width, words = frame.code, panel_width(self.processor), self.form.words
+        offset, stride, size = self.tokens.offset, self.tokens.strides[0], self.tokens.buffer.dtype.itemsize
+        assert isinstance(offset, int) and isinstance(stride, int)
+        tokens = frame.bases[self.tokens.buffer] + (frame.first * stride + offset) * size
+        panel = frame.bases[self.panels.buffer] + frame.part * (words * width * 4)
+        code.call(frame.routine, tokens, stride * size, frame.end - frame.first, panel, words, frame.scratch)
+
+        span = Span(frame.part * width, width)
+        if self.outputs % width:
+            span = partial_span(span.start, code.constant(self.outputs), width)
+
+        def of_columns(layout: Layout) -> Register:
+            return span.load(frame.bases[layout.buffer], layout.buffer.dtype)
+
+        bias = of_columns(self.bias)
+        with frame.each_unit(self.layer.shape[:-1]) as (row, coordinates, token):
+            dtype = INT32 if self.form.is_integer else FLOAT32
+            sums = code.load(frame.scratch + token * (width * 4), dtype, width)
+            if self.form.precision == "int8":
+                sums = sums - of_columns(self.totals) * int8_offset(self.processor)
+            if self.form.is_integer:
+                sums = cast(sums, FLOAT32) * of_columns(self.scales)
+            if self.form.precision == "float32":
+                product = sums + bias
+            else:
+                scale = code.load(tokens + token * stride + self.form.scale_offset, FLOAT32)
+                product = sums.intrinsic("fmuladd", scale.repeated(width), bias)
+            line = Line(row, self.expression, self.expression.root, coordinates)
+            span.store(row.address(self.target, coordinates), line.at(span, {self.layer: product}))

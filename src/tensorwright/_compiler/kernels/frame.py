@@ -1,0 +1,170 @@
+"""How a kernel finds its sizes and its buffers."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from tensorwright._compiler.graph.nodes import Shape, times
+from tensorwright._compiler.kernels.layouts import Buffer, Layout, factored, padded
+from tensorwright._compiler.llvm.assembly import Assembly, Register, select
+from tensorwright._compiler.llvm.processor import Processor
+from tensorwright._compiler.runtime.driver import word
+from tensorwright._compiler.runtime.records import WORD, Chunk, Request, Step
+from tensorwright._primitives import sizes
+from tensorwright._primitives.sizes import Size
+
+Coordinates: TypeAlias = Mapping[int, Register]
+"""A position along each of some axes."""
+
+
+@dataclass(frozen=True)
+class Tables:
+    """The order of a network's own words.
+
+    A row's record holds its symbols, and then for each extent the total of all earlier rows. The
+    request ends with the padded symbols, each region's start, each region's capacity, and the
+    addresses of the caller's arrays.
+    """
+
+    symbols: tuple[str, ...]
+    extents: tuple[Size, ...]
+
+    def total_column(self, extent: Size) -> int:
+        return len(self.symbols) + self.extents.index(extent)
+
+    def region_start(self, extent: Size) -> int:
+        return Request.TABLES + self.total_column(extent)
+
+    def region_capacity(self, extent: Size) -> int:
+        return self.region_start(extent) + len(self.extents)
+
+    @property
+    def first_array(self) -> int:
+        return Request.TABLES + len(self.symbols) + 2 * len(self.extents)
+
+
+class Frame:
+    """One task of a kernel. A step's arguments are a routine, a check's number, and the buffers."""
+
+    def __init__(self, processor: Processor, tables: Tables, layouts: Sequence[Layout]) -> None:
+        self.code = Assembly(processor, 6)
+        self.tables, self.layouts = tables, layouts
+        self._step, self._chunk, self.first, self.end, self.part, self.scratch = self.code.parameters
+        self.request = word(self._chunk, Chunk.REQUEST)
+        self.routine = word(self._step, Step.ARGUMENTS)
+        self._first_row = word(self._chunk, Chunk.FIRST_ROW)
+        buffers = dict.fromkeys(layout.buffer for layout in layouts)
+        self.bases = {buffer: self._base(buffer, at) for at, buffer in enumerate(buffers)}
+        """Where each buffer starts: for the arena, at the chunk's first row."""
+
+    def _base(self, buffer: Buffer, position: int) -> Register:
+        argument = word(self._step, Step.ARGUMENTS + 2 + position)
+        if buffer.space == "constant":
+            return argument
+        if buffer.space != "arena":
+            return word(self.request, argument)
+        extent = factored(buffer.row_size)[1]
+        start = word(self._chunk, Chunk.ARENA) + word(self.request, self.tables.region_start(extent))
+        return start + argument * word(self.request, self.tables.region_capacity(extent))
+
+    def fail(self, check: int) -> None:
+        """Stop the request, for the reason of the kernel's check with this number."""
+        number = word(self._step, Step.ARGUMENTS + 1) + check
+        self.code.store_shared(self.request + Request.STOP * WORD, number)
+
+    def total_before(self, record: Register, size: Size) -> Register:
+        """The sum of a size over the chunk's rows before the one with this record."""
+        number, extent = factored(size)
+        column = self.tables.total_column(extent)
+        return (word(record, column) - word(self._first_row, column)) * number
+
+    @contextmanager
+    def each_unit(self, shape: Shape) -> Iterator[tuple[Row, Coordinates, Register]]:
+        """Loop over the task's units, of which each row has a grid of `shape`.
+
+        Gives the row, the position on the axes before a tensor's last, and the unit's number
+        within the task.
+        """
+        code, row_bytes = self.code, word(self.request, Request.ROW_BYTES)
+        with code.loop(self._first_row, word(self._chunk, Chunk.END_ROW), row_bytes) as record:
+            before, after = (self.total_before(r, times(*shape)) for r in (record, record + row_bytes))
+            low, high = self.first.at_least(before), self.end.at_most(after)
+            with code.when(low < high):
+                row = Row(self, record)
+                dims = {at - 1: row.size(shape[at]) for at in range(-len(shape), 0) if shape[at] != 1}
+                with code.loop(low, high) as unit:
+                    yield row, _unravelled(unit - before, dims), unit - self.first
+
+
+def _unravelled(index: Register, dims: Mapping[int, Register]) -> Coordinates:
+    coordinates = {}
+    for axis in sorted(dims, reverse=True)[:-1]:
+        outer = index / dims[axis]
+        coordinates[axis], index = index - outer * dims[axis], outer
+    return coordinates | {axis: index for axis in sorted(dims)[:1]}
+
+
+class Row:
+    """One row of the batch, with its own sizes."""
+
+    def __init__(self, frame: Frame, record: Register) -> None:
+        self.frame, self.code, self._record = frame, frame.code, record
+        self._starts = {layout: self._start(layout) for layout in frame.layouts}
+        self._strides = {x: self.size(x) for layout in frame.layouts for x in layout.strides}
+
+    def size(self, size: Size | sizes.Operation) -> Register:
+        if isinstance(size, int):
+            return self.code.constant(size)
+        if isinstance(size, str):
+            names = self.frame.tables.symbols
+            if size in names:
+                return word(self._record, names.index(size))
+            return word(self.frame.request, Request.TABLES + [*map(padded, names)].index(size))
+        if isinstance(size, sizes.Operation):
+            return functools.reduce(_OPERATIONS[size.kind], map(self.size, size.operands))
+        terms = (
+            functools.reduce(operator.mul, map(self.size, atoms), self.size(count))
+            for atoms, count in size.terms
+        )
+        return functools.reduce(operator.add, terms)
+
+    def stride(self, layout: Layout, axis: int) -> Register:
+        """In bytes."""
+        stride = layout.stride(axis)
+        elements = self._strides[stride] if stride != 0 else self.code.constant(0)
+        return elements * layout.buffer.dtype.itemsize
+
+    def address(self, layout: Layout, coordinates: Coordinates) -> Register:
+        address = self._starts[layout]
+        for axis, position in coordinates.items():
+            if layout.stride(axis) != 0:
+                address = address + position * self.stride(layout, axis)
+        return address
+
+    def _start(self, layout: Layout) -> Register:
+        buffer, offset = layout.buffer, self.size(layout.offset)
+        if buffer.space == "arena":
+            offset = offset + self.frame.total_before(self._record, buffer.row_size)
+        elif buffer.row_size != 0:
+            number = word(self._record, self.frame.tables.total_column(1))
+            offset = offset + number * self.size(buffer.row_size)
+        return self.frame.bases[buffer] + offset * buffer.dtype.itemsize
+
+
+def _floor_divide(dividend: Register, divisor: Register) -> Register:
+    """Python has evaluated every size of the request already, so the divisor is not 0."""
+    rest = dividend % divisor
+    is_rounded_up = ~rest.equals(0) & ((rest ^ divisor) < 0)
+    return dividend / divisor - select(is_rounded_up, rest.like(1), 0)
+
+
+_OPERATIONS = {
+    "floor_divide": _floor_divide,
+    "minimum": Register.at_most,
+    "maximum": Register.at_least,
+}

@@ -1,0 +1,73 @@
+"""`Kernel`, the base of every step."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tensorwright._compiler.kernels.elements import Expression
+from tensorwright._compiler.kernels.frame import Frame, Tables
+from tensorwright._compiler.kernels.layouts import Buffer, Layout
+from tensorwright._compiler.llvm.assembly import module_text
+from tensorwright._compiler.llvm.processor import Processor
+from tensorwright._primitives.sizes import Size
+
+
+class Work(NamedTuple):
+    """How a step is cut into tasks. `records.Step` describes the members."""
+
+    units: Size
+    granule: int
+    most_granules: int
+    parts: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """Computes an expression into `target`."""
+
+    processor: Processor
+    expression: Expression
+    target: Layout
+
+    @property
+    def work(self) -> Work:
+        raise NotImplementedError
+
+    def emit(self, frame: Frame) -> None:
+        raise NotImplementedError
+
+    @property
+    def routine(self) -> str | None:
+        """The text of a module whose function `routine` the kernel calls."""
+        return None
+
+    @property
+    def own_layouts(self) -> tuple[Layout, ...]:
+        """What it reads besides the expression's operands."""
+        return ()
+
+    @property
+    def settings(self) -> tuple[object, ...]:
+        """Whatever else its machine code depends on."""
+        return ()
+
+    @property
+    def layouts(self) -> tuple[Layout, ...]:
+        return self.target, *self.own_layouts, *self.expression.loads.values()
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys(layout.buffer for layout in self.layouts))
+
+    def signature(self) -> tuple[object, ...]:
+        """Equal for steps that can share machine code, such as those of a network's layers."""
+        buffers = self.buffers
+        kinds = [(buffer.space, buffer.dtype, buffer.row_size) for buffer in buffers]
+        places = [(buffers.index(layout.buffer), *layout[1:]) for layout in self.layouts]
+        return type(self), self.settings, self.expression.outline(), *kinds, *places
+
+    def text(self, tables: Tables) -> str:
+        frame = Frame(self.processor, tables, self.layouts)
+        self.emit(frame)
+        return module_text({"kernel": frame.code})

@@ -1,0 +1,74 @@
+"""Weights in the order and the format that the product reads them."""
+
+from __future__ import annotations
+
+from functools import cache, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorwright._compiler.kernels.formats import LONGEST_INT16_VECTOR, Format, rotation_signs
+from tensorwright._compiler.llvm.types import FLOAT32, INT32
+from tensorwright._compiler.runtime.buffers import aligned_zeros
+
+_COLUMNS_AT_ONCE = 512
+"""So that converting a large matrix takes little memory."""
+
+
+class Packed(NamedTuple):
+    panels: NDArray[Any]
+    """`[panel][word][column][values in a word]`, filled up with zeros."""
+    scales: NDArray[np.float32]
+    """For an integer format, what each column's values are multiples of."""
+    totals: NDArray[np.int32]
+    """For int8, each column's sum, which takes the activations' offset out again."""
+
+
+def packed_bytes(form: Format, outputs: int, panel: int) -> int:
+    return -(-outputs // panel) * panel * form.words * 4
+
+
+def pack(weights: NDArray[Any], form: Format, panel: int, zeros: NDArray[np.uint8]) -> Packed:
+    """Write `weights`, of shape `[inputs, outputs]`, into `zeros`."""
+    outputs, in_word = weights.shape[1], 4 // form.dtype.itemsize
+    panels = zeros.view(form.dtype).reshape(-1, form.words, panel, in_word)
+    scales, totals = (aligned_zeros(outputs, dtype) for dtype in (FLOAT32, INT32))
+    for first in range(0, outputs, _COLUMNS_AT_ONCE):
+        columns = slice(first, first + _COLUMNS_AT_ONCE)
+        block = weights[:, columns]
+        if form.depth > form.inputs:
+            block = np.pad(block, [(0, form.depth - form.inputs), (0, 0)])
+        if form.is_integer:
+            block, scales[columns] = _rounded(block, form)
+            totals[columns] = block.sum(axis=0, dtype=np.int32)
+        grouped = block.reshape(form.words, in_word, -1)
+        for start in range(0, block.shape[1], panel):
+            piece, target = grouped[..., start : start + panel], panels[(first + start) // panel]
+            for at in range(in_word):
+                target[:, : piece.shape[-1], at] = piece[:, at]
+    return Packed(panels, scales, totals)
+
+
+def _rounded(block: NDArray[Any], form: Format) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Whole numbers, and each column's scale."""
+    if form.precision == "int8":
+        groups = np.ascontiguousarray(block).reshape(-1, form.rotation, block.shape[1])
+        block = (_rotation(form.rotation) @ groups).reshape(block.shape)
+    largest = np.maximum(np.abs(block).max(axis=0), np.float32(2.0**-100))
+    unit = block / largest
+    if form.precision == "int8":
+        steps = np.float32(127)
+    else:
+        lengths = np.sqrt(np.einsum("ij,ij->j", unit, unit)).clip(1)
+        steps = np.minimum(32767, LONGEST_INT16_VECTOR / lengths)
+    unit *= steps
+    return np.rint(unit, out=unit).astype(form.dtype), largest / steps
+
+
+@cache
+def _rotation(size: int) -> NDArray[np.float32]:
+    """Hadamard's matrix, after the signs. `narrowing` applies its inverse to the activations."""
+    pair = np.float32([[1, 1], [1, -1]])
+    hadamard: NDArray[np.float32] = reduce(np.kron, [pair] * (size.bit_length() - 1))
+    return hadamard * rotation_signs(size)

@@ -1,0 +1,108 @@
+"""The inner loop of every dense layer: some tokens times one panel of packed weights.
+
+A tile of sums stays in registers while the loop walks down the inputs. Each sum takes its terms in
+order, whatever tile it falls in, so a token's result does not depend on the tokens beside it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+
+from tensorwright._compiler.kernels.formats import (
+    TILE_ROWS,
+    Precision,
+    has_vnni,
+    panel_width,
+    tile_vectors,
+)
+from tensorwright._compiler.llvm.assembly import Assembly, Register, module_text, select
+from tensorwright._compiler.llvm.conversion import cast
+from tensorwright._compiler.llvm.processor import Processor
+from tensorwright._compiler.llvm.types import CACHE_LINE, FLOAT32, INT8, INT16, INT32, UINT8
+from tensorwright._compiler.runtime.driver import ceiling
+
+_BLOCK_BYTES = 96 << 10
+"""This much of a panel is used for all the tokens before the next part is, to keep it in cache."""
+
+
+@cache
+def product_text(processor: Processor, precision: Precision) -> str:
+    """`routine(tokens, token bytes, count, panel, words, sums)` writes a panel's sums for each."""
+    tiles = {f"tile{n}": _tile(processor, precision, n) for n in range(1, TILE_ROWS + 1)}
+    code = Assembly(processor, 6)
+    tokens, token_bytes, count, panel, words, sums = code.parameters
+    word_bytes = 4 * panel_width(processor)
+    block = ceiling(words, ceiling(words, _BLOCK_BYTES // word_bytes))
+    # While one block is used, the next one is fetched, an equal share during each tile.
+    pace = ceiling(code.constant(word_bytes), ceiling(count, TILE_ROWS))
+    with code.loop(0, words, block) as first, code.loop(0, count, TILE_ROWS) as row:
+        depth, weights = (words - first).at_most(block), panel + first * word_bytes
+        ahead = weights + depth * word_bytes + row / TILE_ROWS * depth * pace
+        tile = code.address_of(f"tile{TILE_ROWS}")
+        for rows in range(1, TILE_ROWS):
+            tile = select((count - row).equals(rows), code.address_of(f"tile{rows}"), tile)
+        inputs = tokens + row * token_bytes + first * 4
+        code.call(tile, inputs, token_bytes, weights, depth, sums + row * word_bytes, first, ahead, pace)
+    return module_text({"routine": code, **tiles})
+
+
+def _tile(processor: Processor, precision: Precision, rows: int) -> Assembly:
+    code = Assembly(processor, 8)
+    inputs, token_bytes, weights, depth, sums, first, ahead, pace = code.parameters
+    lanes, vectors = processor.lanes, tile_vectors(processor)
+    word = FLOAT32 if precision == "float32" else INT32
+    total = INT32 if precision in ("int16", "int8") else FLOAT32
+    places = [sums + index * lanes * 4 for index in range(rows * vectors)]
+    starts = [inputs + token_bytes * row for row in range(rows)]
+    prefetches = min(max(vectors * lanes * 4 // CACHE_LINE, 1), 2 if rows == TILE_ROWS else 4)
+    gaps = [pace * index / prefetches for index in range(prefetches)]
+
+    def step(offset: Register, state: Sequence[Register]) -> list[Register]:
+        panel, upcoming, *totals = state
+        columns = [code.load(panel + at * lanes * 4, word, lanes) for at in range(vectors)]
+        for gap in gaps:
+            code.prefetch(upcoming + gap, level=2)
+        updated = []
+        for row, start in enumerate(starts):
+            value = code.load(start + offset, word).repeated(lanes)
+            for at, column in enumerate(columns):
+                updated.append(_multiply_add(precision, totals[row * vectors + at], value, column))
+        return [panel + vectors * lanes * 4, upcoming + pace, *updated]
+
+    def resume(_: Register, state: Sequence[Register]) -> list[Register]:
+        return [code.load(place, total, lanes) for place in places]
+
+    zero, zeros = code.constant(0), [code.constant(0, total, lanes)] * len(places)
+    earlier = code.count(zero, first.at_most(1), 1, resume, zeros)
+    totals = code.count(zero, depth * 4, 4, step, [weights, ahead, *earlier])[2:]
+    for place, value in zip(places, totals, strict=True):
+        code.store(place, value)
+    return code
+
+
+def _multiply_add(precision: Precision, total: Register, x: Register, w: Register) -> Register:
+    """Add to each lane of `total` the products of the values in that lane's words."""
+    code, processor, bits = total.code, total.code.processor, total.lanes * 32
+    if precision == "float32":
+        return x.intrinsic("fmuladd", w, total)
+    if precision == "bfloat16":
+        kind = f"<{2 * total.lanes} x bfloat>"
+        pairs = [f"{kind} {code.emit(f'bitcast {words} to {kind}')}" for words in (x, w)]
+        return code.intrinsic(f"x86.avx512bf16.dpbf16ps.{bits}", total, total, *pairs)
+    if precision == "int16":
+        x, w = x.reinterpreted(INT16), w.reinterpreted(INT16)
+        if has_vnni(processor):
+            return code.intrinsic(f"x86.avx512.vpdpwssd.{bits}", total, total, x, w)
+        name = "x86.avx512.pmaddw.d.512" if bits == 512 else "x86.avx2.pmadd.wd"
+        return total + code.intrinsic(name, total, x, w)
+    x, w = x.reinterpreted(INT8 if processor.is_arm else UINT8), w.reinterpreted(INT8)
+    if processor.has("dotprod"):
+        return code.intrinsic("aarch64.neon.sdot.v4i32.v16i8", total, total, x, w)
+    if has_vnni(processor):
+        return code.intrinsic(f"x86.avx512.vpdpbusd.{bits}", total, total, x, w)
+    # Never chosen for speed. It lets any machine check what int8 does to a model's answers.
+    products = cast(x, INT32) * cast(w, INT32)
+    for byte in range(4):
+        total = total + products.shuffled(range(byte, products.lanes, 4))
+    return total

@@ -1,0 +1,231 @@
+"""From the graph to kernels, in the order that they run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorwright._base.mapping import release
+from tensorwright._compiler.graph import building, nodes
+from tensorwright._compiler.graph.nodes import Node, Shape, Unsupported, plus, times
+from tensorwright._compiler.graph.traversal import Outputs, ordered
+from tensorwright._compiler.kernels import packing
+from tensorwright._compiler.kernels.attention import AttentionKernel
+from tensorwright._compiler.kernels.dense import DenseKernel
+from tensorwright._compiler.kernels.elements import SUPPLIED, Expression
+from tensorwright._compiler.kernels.formats import Format, panel_width
+from tensorwright._compiler.kernels.kernel import Kernel
+from tensorwright._compiler.kernels.layouts import (
+    Buffer,
+    Layout,
+    contiguous_strides,
+    in_arena,
+    of_constant,
+    padded,
+)
+from tensorwright._compiler.kernels.lines import LinesKernel
+from tensorwright._compiler.kernels.narrowing import NarrowingKernel
+from tensorwright._compiler.llvm.processor import Processor
+from tensorwright._compiler.llvm.types import CACHE_LINE, UINT8
+from tensorwright._compiler.passes.epilogues import SCALARS, inlined_nodes
+from tensorwright._compiler.runtime.buffers import aligned_zeros
+
+_MOST_BYTES_COPIED = 1 << 20
+"""A larger table, such as one of embeddings, is read where it lies, a few rows at a time."""
+_NEED_NO_KERNEL = (nodes.Input, nodes.Constant, nodes.View, nodes.Reshape, *SCALARS)
+
+
+def lower(
+    outputs: Outputs,
+    batched: Collection[str],
+    processor: Processor,
+    format_of: Callable[[nodes.Dense], Format],
+) -> list[Kernel]:
+    """The kernels for `outputs`. The inputs named in `batched` hold one row after another."""
+    return _Lowering(outputs, batched, processor, format_of).kernels
+
+
+class _Lowering:
+    def __init__(
+        self,
+        outputs: Outputs,
+        batched: Collection[str],
+        processor: Processor,
+        format_of: Callable[[nodes.Dense], Format],
+    ) -> None:
+        self.kernels: list[Kernel] = []
+        self._batched, self._processor = batched, processor
+        self._inlined = inlined_nodes(outputs)
+        self._layouts: dict[Node, Layout] = {}
+        self._copies: dict[tuple[Node, object], Layout] = {}
+        everything = ordered(outputs.values())
+        self._formats = {x: format_of(x) for x in everything if isinstance(x, nodes.Dense)}
+        # All the weights lie in one block, in the order of use, so that prefetching runs on.
+        self._unpacked = aligned_zeros(sum(map(self._packed_bytes, self._formats)), UINT8)
+        targets = {name: _callers("output", name, x, True) for name, x in outputs.items()}
+        homes = {x: targets[name] for name, x in outputs.items()}
+        for node in everything:
+            if node not in self._inlined and not isinstance(node, _NEED_NO_KERNEL):
+                self._layouts[node] = self._store(node, homes.get(node) or _new_layout(node))
+        for name, node in outputs.items():
+            if (layout := self._layout(node)) is not targets[name]:
+                self._copy(layout, targets[name])
+
+    def _layout(self, node: Node) -> Layout:
+        if node not in self._layouts:
+            self._layouts[node] = self._new_view(node)
+        return self._layouts[node]
+
+    def _new_view(self, node: Node) -> Layout:
+        match node:
+            case nodes.Input():
+                return _callers("input", node.name, node, node.name in self._batched)
+            case nodes.Constant() | nodes.Number():
+                return of_constant(_kept(building.array_of(node)))
+            case nodes.View(operands=[x]):
+                return self._layout(x).viewed(node)
+            case nodes.Reshape(operands=[x]):
+                if found := self._layout(x).reshaped(node.shape):
+                    return found
+                return Layout(self._contiguous(x).buffer, node.shape, contiguous_strides(node.shape))
+            case nodes.Iota() | nodes.SizeValue():
+                return self._store(node, _new_layout(node))
+        raise Unsupported("its attention scores are read in two ways")
+
+    def _expression(self, root: Node, *, computes_root: bool) -> Expression:
+        def is_loaded(node: Node) -> bool:
+            is_inline = node in self._inlined or isinstance(node, SCALARS)
+            return not is_inline and not (computes_root and node is root)
+
+        found = ordered([root], lambda node: is_loaded(node) or isinstance(node, SUPPLIED))
+        tables = {x.operands[0] for x in found if isinstance(x, nodes.Gather) and not is_loaded(x)}
+        return Expression(tuple(found), {x: self._layout(x) for x in found if is_loaded(x) or x in tables})
+
+    def _store(self, node: Node, target: Layout) -> Layout:
+        if isinstance(node, nodes.Concat):
+            offset = target.offset
+            for part in node.operands:
+                strides = tuple(target.stride(axis) for axis in part.axes)
+                place = Layout(target.buffer, part.shape, strides, offset)
+                self._add(self._expression(part, computes_root=False), place)
+                offset = plus(offset, times(part.dim(node.axis), target.stride(node.axis)))
+        elif isinstance(node, nodes.Attention):
+            self._add_attention(node, target)
+        else:
+            self._add(self._expression(node, computes_root=True), target)
+        return target
+
+    def _add(self, expression: Expression, target: Layout) -> None:
+        layers = (x for x in expression.nodes if x not in expression.loads)
+        if layer := next((x for x in layers if isinstance(x, nodes.Dense)), None):
+            self._add_dense(layer, expression, target)
+        else:
+            self.kernels.append(LinesKernel(self._processor, expression, target))
+
+    def _copy(self, source: Layout, target: Layout) -> Layout:
+        self.kernels.append(LinesKernel(self._processor, _reading(source), target))
+        return target
+
+    def _contiguous(self, node: Node) -> Layout:
+        if (node, "contiguous") not in self._copies:
+            copy = self._copy(self._layout(node), in_arena(node.shape, node.dtype))
+            self._copies[node, "contiguous"] = copy
+        return self._copies[node, "contiguous"]
+
+    def _with_adjacent_features(self, node: Node) -> Layout:
+        layout = self._layout(node)
+        return layout if layout.is_contiguous_along(-1) else self._contiguous(node)
+
+    def _with_adjacent_queries(self, node: Node) -> Layout:
+        """A mask or a bias. The layers share one transposed copy of it."""
+        if self._layout(node).stride(-2) in (0, 1):
+            return self._layout(node)
+        if (node, "transposed") not in self._copies:
+            swapped = building.transposed(node)
+            copy = self._copy(self._layout(swapped), in_arena(swapped.shape, node.dtype))
+            order = [{-1: -2, -2: -1}.get(axis, axis) for axis in node.axes]
+            strides = tuple(map(copy.stride, order))
+            self._copies[node, "transposed"] = Layout(copy.buffer, node.shape, strides)
+        return self._copies[node, "transposed"]
+
+    def _add_attention(self, node: nodes.Attention, target: Layout) -> None:
+        found = self._expression(node.operands[0], computes_root=False)
+        loads = {x: self._with_adjacent_queries(x) for x in found.loads}
+        [scores] = (x for x in found.nodes if isinstance(x, nodes.Scores))
+        operands = map(self._with_adjacent_features, (*scores.operands, node.operands[1]))
+        expression = Expression(found.nodes, loads)
+        self.kernels.append(AttentionKernel(self._processor, expression, target, node, scores, *operands))
+
+    def _packed_bytes(self, layer: nodes.Dense) -> int:
+        [outputs] = building.fixed_shape([layer.dim(-1)])
+        return packing.packed_bytes(self._formats[layer], outputs, panel_width(self._processor))
+
+    def _add_dense(self, layer: nodes.Dense, expression: Expression, target: Layout) -> None:
+        (x, weights, bias), form, size = layer.operands, self._formats[layer], self._packed_bytes(layer)
+        room, self._unpacked = self._unpacked[:size], self._unpacked[size:]
+        matrix = building.array_of(weights)
+        packed = packing.pack(matrix, form, panel_width(self._processor), room)
+        release(matrix)
+        biases = _kept(np.broadcast_to(building.array_of(bias), matrix.shape[1:]))
+        tokens = self._tokens(x) if form.precision == "float32" else self._narrowed(x, form)
+        constants = map(of_constant, (room, biases, packed.scales, packed.totals))
+        self.kernels.append(DenseKernel(self._processor, expression, target, layer, form, tokens, *constants))
+
+    def _tokens(self, x: Node) -> Layout:
+        return _evenly_spaced(self._layout(x)) or _evenly_spaced(self._contiguous(x)) or _never()
+
+    def _narrowed(self, x: Node, form: Format) -> Layout:
+        if (x, form) not in self._copies:
+            target = in_arena((*x.shape[:-1], form.scale_offset + CACHE_LINE), UINT8)
+            source = _reading(self._with_adjacent_features(x))
+            self.kernels.append(NarrowingKernel(self._processor, source, target, form))
+            self._copies[x, form] = _evenly_spaced(target) or _never()
+        return self._copies[x, form]
+
+
+def _never() -> Layout:
+    raise Unsupported("a dense layer's input has no tokens")
+
+
+def _evenly_spaced(layout: Layout) -> Layout | None:
+    """The layout as `[tokens, values]`, if the spacing carries on from each row into the next."""
+    shape, buffer = (times(*layout.shape[:-1]), layout.shape[-1]), layout.buffer
+    if buffer.space != "arena" or not (flat := layout.reshaped(shape)) or flat.strides[1] != 1:
+        return None
+    stride = buffer.row_size if shape[0] == 1 else flat.strides[0]
+    is_fixed = isinstance(stride, int) and isinstance(layout.offset, int)
+    is_even = is_fixed and times(shape[0], stride) == buffer.row_size
+    return Layout(buffer, shape, (stride, 1), layout.offset) if is_even else None
+
+
+def _reading(source: Layout) -> Expression:
+    leaf = nodes.Input((), source.shape, source.buffer.dtype, "")
+    return Expression((leaf,), {leaf: source})
+
+
+def _new_layout(node: Node) -> Layout:
+    if not isinstance(node, nodes.Attention) or len(node.shape) < 3:
+        return in_arena(node.shape, node.dtype)
+    # Each token's heads lie side by side, as the dense layer that follows wants them.
+    *stack, heads, tokens, width = node.shape
+    stored = in_arena((*stack, tokens, heads, width), node.dtype)
+    *outer, token_stride, head_stride, _ = stored.strides
+    return Layout(stored.buffer, node.shape, (*outer, head_stride, token_stride, 1))
+
+
+def _callers(space: Literal["input", "output"], name: str, node: Node, is_batched: bool) -> Layout:
+    full: Shape = tuple(map(padded, node.shape))
+    buffer = Buffer(space, node.dtype, times(*full) if is_batched else 0, name)
+    return Layout(buffer, node.shape, contiguous_strides(full))
+
+
+def _kept(array: NDArray[Any]) -> NDArray[Any]:
+    if array.nbytes > _MOST_BYTES_COPIED and array.flags.c_contiguous:
+        return array
+    copy = aligned_zeros(array.size, array.dtype).reshape(array.shape)
+    copy[...] = array
+    release(array)
+    return copy
