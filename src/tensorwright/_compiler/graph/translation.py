@@ -29,7 +29,7 @@ from tensorwright._onnx.nodes import describe
 from tensorwright._primitives import casts, elementwise, indexing, kernels, movement, reductions
 from tensorwright._primitives import primitive as leaves
 from tensorwright._primitives.opaque import ManyResults, Opaque
-from tensorwright._primitives.sizes import Size, is_nonnegative, symbols
+from tensorwright._primitives.sizes import Operation, Size, atoms, is_nonnegative, symbols
 
 _TYPES = (BOOL, FLOAT32, FLOAT64, *INTEGERS)
 # Only their first operand is data. The others give a shape, which the result's own shape repeats.
@@ -44,7 +44,7 @@ class Translation:
     """
 
     def __init__(self, graph: ImportedGraph) -> None:
-        self._graph = graph
+        self.graph = graph
         self._nodes: dict[int, Node] = {}
         self._origin = ""
         self.requirements: dict[Size, None] = {}
@@ -59,7 +59,7 @@ class Translation:
 
     def _needed_ops(self) -> list[Op]:
         found: set[Op] = set()
-        pending = list(self._graph.outputs.values())
+        pending = list(self.graph.outputs.values())
         while pending:
             output = pending.pop()
             if not _is_known(output) and output._op not in found:
@@ -68,7 +68,7 @@ class Translation:
         return sorted(found, key=lambda op: op._serial)
 
     def _translate(self, op: Op) -> None:
-        source = self._graph.nodes.get(op)
+        source = self.graph.nodes.get(op)
         self._origin = describe(source) if source else op.name
         try:
             self._nodes[id(op._outputs[0])] = self._result(op)
@@ -114,7 +114,7 @@ class Translation:
 
     def _shape(self, output: Output[Any]) -> Shape:
         dims = output._spec.dims
-        if dims is None or None in dims or symbols(*dims) & self._graph.inner_symbols.keys():
+        if dims is None or None in dims or symbols(*dims) & self.graph.inner_symbols.keys():
             raise Unsupported("its shapes do not follow from those of the model's inputs")
         for dim in dims:
             self._require(known(dim))
@@ -132,12 +132,15 @@ class Translation:
 
     def _sizes(self, output: Output[Any]) -> list[Size]:
         found = output._spec.sizes
-        if found is None or None in found or symbols(*found) & self._graph.inner_symbols.keys():
+        if found is None or None in found or symbols(*found) & self.graph.inner_symbols.keys():
             raise Unsupported("its bounds do not follow from the shapes of the model's inputs")
         return list(map(known, found))
 
     def _require(self, size: Size) -> None:
-        if size not in self.requirements and not is_nonnegative(size):
+        if isinstance(size, int) and size >= 0:
+            return
+        # A quotient is evaluated even so, since its divisor may turn out to be 0.
+        if not is_nonnegative(size) or any(isinstance(x, Operation) for x in atoms(size)):
             self.requirements[size] = None
 
     def _require_within(self, position: Size, dim: Size) -> None:
@@ -431,6 +434,8 @@ def _reduced(kind: Any, x: Node, axes: Sequence[int]) -> Node:
 
 
 def _product(a: Node, b: Node) -> Node:
+    if 0 in (*a.shape, *b.shape):
+        raise Unsupported("an empty product is not compiled")
     if a.dim(-1) != b.dim(-2):
         raise Unsupported("its operands' sizes may not fit together")
     if a.dim(-1) == 1:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tensorwright._compiler.kernels.elements import Expression
 from tensorwright._compiler.kernels.frame import Frame, Tables
 from tensorwright._compiler.kernels.layouts import Buffer, Layout
-from tensorwright._compiler.llvm.assembly import module_text
+from tensorwright._compiler.llvm.assembly import Assembly
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._primitives.sizes import Size
 
@@ -67,7 +67,7 @@ class Kernel:
         places = [(buffers.index(layout.buffer), *layout[1:]) for layout in self.layouts]
         return type(self), self.settings, self.expression.outline(), *kinds, *places
 
-    def text(self, tables: Tables) -> str:
+    def assembly(self, tables: Tables) -> Assembly:
         frame = Frame(self.processor, tables, self.layouts)
         self.emit(frame)
-        return module_text({"kernel": frame.code})
+        return frame.code

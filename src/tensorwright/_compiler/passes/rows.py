@@ -98,7 +98,7 @@ def _is_row_start(index: Node, axis: int, batch: str, stride: Size) -> bool:
     return stride == 1 and _count(index, axis) == batch
 
 
-def _count(node: Node, axis: int | None) -> Size | None:
+def _count(node: Node, axis: int | None) -> sizes.Dim:
     """How far a node counts from 0, if that is all it does, along `axis` or any one axis."""
     match node:
         case nodes.Iota() if axis in (None, -1):

@@ -1,0 +1,119 @@
+"""`Binary`: a network's machine code and packed weights, with the steps for any set of outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorwright._compiler.graph import nodes
+from tensorwright._compiler.graph.nodes import Node
+from tensorwright._compiler.kernels.dense import DenseKernel
+from tensorwright._compiler.kernels.formats import Format
+from tensorwright._compiler.kernels.frame import Tables
+from tensorwright._compiler.kernels.kernel import Kernel
+from tensorwright._compiler.kernels.layouts import Buffer, factored
+from tensorwright._compiler.llvm import jit
+from tensorwright._compiler.llvm.assembly import module_text
+from tensorwright._compiler.llvm.processor import Processor
+from tensorwright._compiler.lowering import lower
+from tensorwright._compiler.network import Network
+from tensorwright._compiler.passes.memory import Need, plan_memory
+from tensorwright._compiler.runtime.buffers import address_of
+from tensorwright._compiler.runtime.records import WORD
+from tensorwright._primitives.sizes import Size, symbols
+
+
+class Steps(NamedTuple):
+    """What computes some outputs."""
+
+    records: NDArray[np.int64]
+    outputs: tuple[str, ...]
+    """All that the steps write, which may be more than was asked for."""
+
+
+class Binary:
+    def __init__(
+        self, network: Network, processor: Processor, format_of: Callable[[nodes.Dense], Format]
+    ) -> None:
+        self.network, self.processor = network, processor
+        self.kernels = lower(network.outputs, network.batched_inputs, processor, format_of)
+        uses = [kernel.buffers for kernel in self.kernels]
+        needs = {x: _need(x) for used in uses for x in used if x.space == "arena"}
+        self._offsets, regions = plan_memory(uses, needs)
+        extents = (factored(kernel.work.units)[1] for kernel in self.kernels)
+        names = symbols(*(dim for shape in network.input_shapes.values() for dim in shape))
+        self.tables = Tables(
+            tuple(sorted(names - {network.batch})),
+            tuple(dict.fromkeys([1, *extents, *(factored(x.row_size)[1] for x in needs)])),
+        )
+        self.region_units = [regions.get(extent, 0) for extent in self.tables.extents]
+        """For each extent, the bytes of arena that a unit of it takes."""
+        self.arrays = [("input", name) for name in network.input_shapes]
+        self.arrays += [("output", name) for name in network.outputs]
+        self.checks: list[Node] = []
+        """The node behind each number that `Request.STOP` can hold, from 1 on."""
+        self._signatures = {kernel: kernel.signature() for kernel in self.kernels}
+        self._distinct = {signature: kernel for kernel, signature in self._signatures.items()}
+        self.steps = lru_cache(maxsize=64)(self._steps)
+
+    @property
+    def tokens(self) -> tuple[int, Size]:
+        """How many tokens a row has in most dense layers, as a number times an extent."""
+        counts = [kernel.work.units for kernel in self.kernels if isinstance(kernel, DenseKernel)]
+        return factored(max(counts, key=counts.count, default=1))
+
+    def texts(self) -> list[str]:
+        """The assembly of the kernels' module, and then of each routine that they call."""
+        kernels = self._distinct.values()
+        functions = {f"kernel{at}": kernel.assembly(self.tables) for at, kernel in enumerate(kernels)}
+        routines = dict.fromkeys(kernel.routine for kernel in kernels if kernel.routine)
+        return [module_text(functions), *routines]
+
+    def load(self) -> None:
+        """Compile the kernels into this process."""
+        own, *routines = self.texts()
+        self._modules = {text: jit.shared_code(text, self.processor) for text in (own, *routines)}
+        addresses = {key: self._modules[own].address(f"kernel{at}") for at, key in enumerate(self._distinct)}
+        entries = {text: self._modules[text].address("routine") for text in routines}
+        records = [
+            self._record(kernel, addresses[self._signatures[kernel]], entries.get(kernel.routine or "", 0))
+            for kernel in self.kernels
+        ]
+        self._records = np.zeros((len(records), max(map(len, records))), np.int64)
+        for target, record in zip(self._records, records, strict=True):
+            target[: len(record)] = record
+
+    def _record(self, kernel: Kernel, address: int, routine: int) -> list[int]:
+        units, *division = kernel.work
+        number, extent = factored(units)
+        first_check = len(self.checks) + 1
+        self.checks += kernel.expression.checks
+        head = [address, self.tables.total_column(extent) * WORD, number, *division]
+        return [*head, routine, first_check, *map(self._argument, kernel.buffers)]  # type: ignore[list-item]
+
+    def _argument(self, buffer: Buffer) -> int:
+        if buffer.array is not None:
+            return address_of(buffer.array)
+        if buffer.space == "arena":
+            return self._offsets[buffer]
+        return self.tables.first_array + self.arrays.index((buffer.space, buffer.name))
+
+    def _steps(self, outputs: Sequence[str]) -> Steps:
+        needed: set[Buffer] = set()
+        chosen = []
+        for position, kernel in reversed(list(enumerate(self.kernels))):
+            target = kernel.target.buffer
+            if target in needed or (target.space == "output" and target.name in outputs):
+                chosen.append(position)
+                needed.update(kernel.buffers)
+        written = {buffer.name for buffer in needed if buffer.space == "output"}
+        return Steps(self._records[chosen[::-1]], tuple(written))
+
+
+def _need(buffer: Buffer) -> Need:
+    number, extent = factored(buffer.row_size)
+    return Need(extent, number * buffer.dtype.itemsize)
