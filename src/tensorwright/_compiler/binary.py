@@ -69,7 +69,9 @@ class Binary:
     def texts(self) -> list[str]:
         """The assembly of the kernels' module, and then of each routine that they call."""
         kernels = self._distinct.values()
-        functions = {f"kernel{at}": kernel.assembly(self.tables) for at, kernel in enumerate(kernels)}
+        functions = {
+            f"kernel{at}": kernel.assembly(self.tables) for at, kernel in enumerate(kernels)
+        }
         routines = dict.fromkeys(kernel.routine for kernel in kernels if kernel.routine)
         return [module_text(functions), *routines]
 
@@ -77,10 +79,14 @@ class Binary:
         """Compile the kernels into this process."""
         own, *routines = self.texts()
         self._modules = {text: jit.shared_code(text, self.processor) for text in (own, *routines)}
-        addresses = {key: self._modules[own].address(f"kernel{at}") for at, key in enumerate(self._distinct)}
+        addresses = {
+            key: self._modules[own].address(f"kernel{at}") for at, key in enumerate(self._distinct)
+        }
         entries = {text: self._modules[text].address("routine") for text in routines}
         records = [
-            self._record(kernel, addresses[self._signatures[kernel]], entries.get(kernel.routine or "", 0))
+            self._record(
+                kernel, addresses[self._signatures[kernel]], entries.get(kernel.routine or "", 0)
+            )
             for kernel in self.kernels
         ]
         self._records = np.zeros((len(records), max(map(len, records))), np.int64)

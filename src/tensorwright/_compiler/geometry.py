@@ -76,12 +76,18 @@ class Surveyor:
             return None
         lengths, full = np.count_nonzero(mask, axis=1), mask.shape[1]
         is_plain = (mask == (np.arange(full) < lengths[:, None])).all(axis=1) & (lengths > 0)
-        return tuple((1, self._shortened(shapes, n)) for n in np.where(is_plain, lengths, full).tolist())
+        return tuple(
+            (1, self._shortened(shapes, n)) for n in np.where(is_plain, lengths, full).tolist()
+        )
 
     def _new_shortened(self, shapes: Shapes, length: int) -> Shapes:
         network = self._network
         assert network.batch and network.padding
-        bindings = {**self._sizes(shapes).bindings, network.batch: 1, network.padding.length: length}
+        bindings = {
+            **self._sizes(shapes).bindings,
+            network.batch: 1,
+            network.padding.length: length,
+        }
         return tuple(_evaluated(shape, bindings) for shape in network.input_shapes.values())
 
     def _new_sizes(self, shapes: Shapes) -> _Sizes:
@@ -92,7 +98,9 @@ class Surveyor:
                 raise Unfit
             expected = tuple(_evaluated(shape, bindings) for shape in network.input_shapes.values())
             single = bindings | {network.batch: 1} if network.batch else bindings
-            slacks = (evaluate(size, x) for size in network.requirements for x in (bindings, single))
+            slacks = (
+                evaluate(size, x) for size in network.requirements for x in (bindings, single)
+            )
             if expected != shapes or min(slacks, default=0) < 0:
                 raise Unfit
             outputs = {name: _evaluated(x, bindings) for name, x in network.output_shapes.items()}
@@ -107,7 +115,9 @@ class Surveyor:
             sizes = self._sizes(own)
         except Unfit:
             return whole
-        pairs = zip((*own, *sizes.outputs.values()), (*shapes, *whole.outputs.values()), strict=True)
+        pairs = zip(
+            (*own, *sizes.outputs.values()), (*shapes, *whole.outputs.values()), strict=True
+        )
         fits = all(n <= room for part, full in pairs for n, room in zip(part, full, strict=True))
         return sizes if fits else whole
 
@@ -115,7 +125,9 @@ class Surveyor:
         whole, batch = self._sizes(shapes), self._network.batch
         runs = [(whole.bindings[batch] if batch else 1, whole)]
         if rows is not None and batch and sum(count for count, _ in rows) == runs[0][0]:
-            distinct = {own: self._row_sizes(whole, shapes, own) for own in {own for _, own in rows}}
+            distinct = {
+                own: self._row_sizes(whole, shapes, own) for own in {own for _, own in rows}
+            }
             runs = [(count, distinct[own]) for count, own in rows]
         ragged = frozenset(
             name
@@ -146,7 +158,9 @@ class Surveyor:
         if count < 2:
             return np.array([0, rows])
         middles = (before[:-1] + before[1:]) / 2
-        return np.unique([0, *middles.searchsorted(np.arange(1, count) * (before[-1] / count)), rows])
+        return np.unique(
+            [0, *middles.searchsorted(np.arange(1, count) * (before[-1] / count)), rows]
+        )
 
     def _header(
         self, whole: _Sizes, row_offsets: NDArray[np.int64], capacities: list[int], threads: int
@@ -156,7 +170,9 @@ class Surveyor:
         for units, capacity in zip(self._binary.region_units, capacities, strict=True):
             starts.append(starts[-1] + _rounded_up(units * capacity, WORD * WORDS_IN_A_LINE))
         arena_bytes, count = _rounded_up(starts.pop() + 1, _PAGE), len(row_offsets) - 1
-        request_words = _rounded_up(self._tables.first_array + len(self._binary.arrays), WORDS_IN_A_LINE)
+        request_words = _rounded_up(
+            self._tables.first_array + len(self._binary.arrays), WORDS_IN_A_LINE
+        )
         chunk_words = Chunk.CLAIMS + threads * WORDS_IN_A_LINE
         header = np.zeros(request_words + count * chunk_words, np.int64)
         chunks = header[request_words:].reshape(count, chunk_words)

@@ -62,7 +62,11 @@ class Launcher:
         for offset in (Request.CHUNKS, Request.ARENAS, Request.SCRATCH):
             request[offset] += start
         records, first = steps.records, self.binary.tables.first_array
-        request[Request.STEPS : Request.CHUNKS] = address_of(records), len(records), records.strides[0]
+        request[Request.STEPS : Request.CHUNKS] = (
+            address_of(records),
+            len(records),
+            records.strides[0],
+        )
         request[Request.ROWS] = address_of(geometry.rows)
         request[first : first + len(self.binary.arrays)] = [
             *map(address_of, arrays),

@@ -90,7 +90,9 @@ class _Lowering:
             case nodes.Reshape(operands=[x]):
                 if found := self._layout(x).reshaped(node.shape):
                     return found
-                return Layout(self._contiguous(x).buffer, node.shape, contiguous_strides(node.shape))
+                return Layout(
+                    self._contiguous(x).buffer, node.shape, contiguous_strides(node.shape)
+                )
             case nodes.Iota() | nodes.SizeValue():
                 return self._store(node, _new_layout(node))
         raise Unsupported("its attention scores are read in two ways")
@@ -102,7 +104,9 @@ class _Lowering:
 
         found = ordered([root], lambda node: is_loaded(node) or isinstance(node, SUPPLIED))
         tables = {x.operands[0] for x in found if isinstance(x, nodes.Gather) and not is_loaded(x)}
-        return Expression(tuple(found), {x: self._layout(x) for x in found if is_loaded(x) or x in tables})
+        return Expression(
+            tuple(found), {x: self._layout(x) for x in found if is_loaded(x) or x in tables}
+        )
 
     def _store(self, node: Node, target: Layout) -> Layout:
         if isinstance(node, nodes.Concat):
@@ -157,14 +161,20 @@ class _Lowering:
         [scores] = (x for x in found.nodes if isinstance(x, nodes.Scores))
         operands = map(self._with_adjacent_features, (*scores.operands, node.operands[1]))
         expression = Expression(found.nodes, loads)
-        self.kernels.append(AttentionKernel(self._processor, expression, target, node, scores, *operands))
+        self.kernels.append(
+            AttentionKernel(self._processor, expression, target, node, scores, *operands)
+        )
 
     def _packed_bytes(self, layer: nodes.Dense) -> int:
         [outputs] = building.fixed_shape([layer.dim(-1)])
         return packing.packed_bytes(self._formats[layer], outputs, panel_width(self._processor))
 
     def _add_dense(self, layer: nodes.Dense, expression: Expression, target: Layout) -> None:
-        (x, weights, bias), form, size = layer.operands, self._formats[layer], self._packed_bytes(layer)
+        (x, weights, bias), form, size = (
+            layer.operands,
+            self._formats[layer],
+            self._packed_bytes(layer),
+        )
         room, self._unpacked = self._unpacked[:size], self._unpacked[size:]
         matrix = building.array_of(weights)
         packed = packing.pack(matrix, form, panel_width(self._processor), room)
@@ -172,7 +182,9 @@ class _Lowering:
         biases = _kept(np.broadcast_to(building.array_of(bias), matrix.shape[1:]))
         tokens = self._tokens(x) if form.precision == "float32" else self._narrowed(x, form)
         constants = map(of_constant, (room, biases, packed.scales, packed.totals))
-        self.kernels.append(DenseKernel(self._processor, expression, target, layer, form, tokens, *constants))
+        self.kernels.append(
+            DenseKernel(self._processor, expression, target, layer, form, tokens, *constants)
+        )
 
     def _tokens(self, x: Node) -> Layout:
         return _evenly_spaced(self._layout(x)) or _evenly_spaced(self._contiguous(x)) or _never()

@@ -84,7 +84,9 @@ def understand(translation: Translation) -> Network:
     if census[nodes.MatMul]:
         outputs = rewrite(outputs, _as_sum_of_products)
     padding = _padding(outputs, inputs, batch) if batch else None
-    return Network(graph, outputs, inputs, results, (*translation.requirements,), batch, padding, census)
+    return Network(
+        graph, outputs, inputs, results, (*translation.requirements,), batch, padding, census
+    )
 
 
 def _batch_symbol(
@@ -105,7 +107,9 @@ def _as_sum_of_products(node: Node) -> Node | None:
         return None
     a, b = node.operands
     columns = building.reshaped(a, (*a.shape, 1))
-    terms = building.apply("Multiply", columns, building.reshaped(b, (*b.shape[:-2], 1, *b.shape[-2:])))
+    terms = building.apply(
+        "Multiply", columns, building.reshaped(b, (*b.shape[:-2], 1, *b.shape[-2:]))
+    )
     if terms.dim(-2) == 1:
         raise Unsupported("a product has no inner axis")
     total = nodes.Reduce((terms,), nodes.resized(terms.shape, -2, 1), node.dtype, "Sum", (-2,))

@@ -90,7 +90,10 @@ def _slacks(node: ir.Node, shape_of: Callable[[int], _Dims]) -> Iterator[tuple[s
         if scales and min(scales.values()) >= 1 and 1 < (most := max(scales.values())) < 2:
             length = dict(enumerate(shape_of(0) or ())).get(max(scales, key=scales.__getitem__))
             yield _SAME_SIZE, sizes.subtract(length, math.floor(1 / (most - 1)) + 1)
-    elif name == "Scan" and (node.version or 1) > 8:
+    elif name == "Scan" and (node.version or 1) <= 8:  # It has an axis of rows, too.
+        for shape in filter(None, map(shape_of, range(1, len(node.inputs)))):
+            yield _NO_STEPS, sizes.subtract(sizes.multiply(*shape), 1)
+    elif name == "Scan":
         shape = shape_of(len(node.inputs) - attribute(node, "num_scan_inputs", 1))
         axis = (attribute(node, "scan_input_axes") or [0])[0]
         yield _NO_STEPS, sizes.subtract(shape[axis % len(shape)], 1) if shape else None

@@ -56,7 +56,9 @@ def check_function(name: str, operands: Sequence[Node]) -> None:
     dtype, last = operands[0].dtype, unbroadcast(operands[-1])
     if name not in _OPERATIONS and name not in _FORMULAS:
         raise Unsupported(f"{name} is not compiled")
-    if name in _DIVISIONS and not (dtype.kind != "f" and isinstance(last, Number) and last.value > 0):
+    if name in _DIVISIONS and not (
+        dtype.kind != "f" and isinstance(last, Number) and last.value > 0
+    ):
         raise Unsupported(f"{name} is compiled only for integers, by a positive constant")
     if (name in _ONLY_FLOATS and dtype.kind != "f") or ("Gelu" in name and dtype != FLOAT32):
         raise Unsupported(f"{name} is not compiled for {dtype}")

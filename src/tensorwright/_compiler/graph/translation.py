@@ -226,7 +226,9 @@ class Translation:
     @_rule.register(indexing.Index)
     def _index(self, primitive: Any, op: Op, shape: Shape, operands: list[Node]) -> Node:
         x, dims = operands[0], self._shape(op._inputs[0])
-        layout = primitive._layout(dims, [_KeyPart(x, x._spec.dims, x.dtype) for x in op._inputs[1:]])
+        layout = primitive._layout(
+            dims, [_KeyPart(x, x._spec.dims, x.dtype) for x in op._inputs[1:]]
+        )
         picks = {axis: index for axis, index in layout.picks.items() if not index.is_fixed}
         if any(index.dtype.numpy not in INTEGERS[:4] for index in layout.picks.values()):
             raise Unsupported("it indexes by a mask or an unsigned type")
@@ -367,7 +369,9 @@ class Translation:
         depth = times(channels, *window)
         flat = reshaped(permuted(tiles, (-4, -2, -5, -3, -1)), (rows, times(down, across), depth))
         read = weights.read
-        matrix = building.constant((depth, features), x.dtype, lambda: read().reshape(features, -1).T)
+        matrix = building.constant(
+            (depth, features), x.dtype, lambda: read().reshape(features, -1).T
+        )
         y = _product(flat, matrix)
         y = reshaped(apply("Add", y, bias[0]) if bias else y, (rows, down, across, features))
         return permuted(y, (-1, -3, -2))

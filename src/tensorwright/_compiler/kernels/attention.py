@@ -131,7 +131,9 @@ class _Unit:
         lines = self._lines(self._kernel.target)
 
         def transpose(span: Span, _: object) -> None:
-            features = [self._read(self._sums, span.start + at) * scale for at in range(self._lanes)]
+            features = [
+                self._read(self._sums, span.start + at) * scale for at in range(self._lanes)
+            ]
             # Backward, so that the last query overwrites the lanes that repeat its address.
             for line, x in reversed(list(zip(lines, _transposed(features), strict=True))):
                 span.store(line, x)
@@ -157,14 +159,18 @@ class _Unit:
         self, sums: Sequence[Register], vector: Register, scalars: Sequence[Register]
     ) -> list[Register]:
         factors = (self._code.load(address, FLOAT32).repeated(self._lanes) for address in scalars)
-        return [vector.intrinsic("fmuladd", x, total) for x, total in zip(factors, sums, strict=True)]
+        return [
+            vector.intrinsic("fmuladd", x, total) for x, total in zip(factors, sums, strict=True)
+        ]
 
     def _apply_mask(self, first: Register, count: Register, peak: Register) -> Register:
         """Turn the products into logits, and return the largest so far."""
         code, expression = self._code, self._kernel.expression
 
         def step(key: Register, state: Sequence[Register]) -> list[Register]:
-            line = Line(self._row, expression, expression.root, {**self._heads, -1: first + key}, -2)
+            line = Line(
+                self._row, expression, expression.root, {**self._heads, -1: first + key}, -2
+            )
             logits = line.at(self._span, {self._kernel.scores: self._read(self._weights, key)})
             code.store(self._slot(self._weights, key), logits)
             return [state[0].at_least(logits)]

@@ -55,11 +55,23 @@ class DenseKernel(Kernel):
 
     def emit(self, frame: Frame) -> None:
         code, width, words = frame.code, panel_width(self.processor), self.form.words
-        offset, stride, size = self.tokens.offset, self.tokens.strides[0], self.tokens.buffer.dtype.itemsize
+        offset, stride, size = (
+            self.tokens.offset,
+            self.tokens.strides[0],
+            self.tokens.buffer.dtype.itemsize,
+        )
         assert isinstance(offset, int) and isinstance(stride, int)
         tokens = frame.bases[self.tokens.buffer] + (frame.first * stride + offset) * size
         panel = frame.bases[self.panels.buffer] + frame.part * (words * width * 4)
-        code.call(frame.routine, tokens, stride * size, frame.end - frame.first, panel, words, frame.scratch)
+        code.call(
+            frame.routine,
+            tokens,
+            stride * size,
+            frame.end - frame.first,
+            panel,
+            words,
+            frame.scratch,
+        )
 
         span = Span(frame.part * width, width)
         if self.outputs % width:

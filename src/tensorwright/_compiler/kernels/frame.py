@@ -54,7 +54,9 @@ class Frame:
     def __init__(self, processor: Processor, tables: Tables, layouts: Sequence[Layout]) -> None:
         self.code = Assembly(processor, 6)
         self.tables, self.layouts = tables, layouts
-        self._step, self._chunk, self.first, self.end, self.part, self.scratch = self.code.parameters
+        self._step, self._chunk, self.first, self.end, self.part, self.scratch = (
+            self.code.parameters
+        )
         self.request = word(self._chunk, Chunk.REQUEST)
         self.routine = word(self._step, Step.ARGUMENTS)
         self._first_row = word(self._chunk, Chunk.FIRST_ROW)
@@ -69,7 +71,9 @@ class Frame:
         if buffer.space != "arena":
             return word(self.request, argument)
         extent = factored(buffer.row_size)[1]
-        start = word(self._chunk, Chunk.ARENA) + word(self.request, self.tables.region_start(extent))
+        start = word(self._chunk, Chunk.ARENA) + word(
+            self.request, self.tables.region_start(extent)
+        )
         return start + argument * word(self.request, self.tables.region_capacity(extent))
 
     def fail(self, check: int) -> None:
@@ -92,11 +96,15 @@ class Frame:
         """
         code, row_bytes = self.code, word(self.request, Request.ROW_BYTES)
         with code.loop(self._first_row, word(self._chunk, Chunk.END_ROW), row_bytes) as record:
-            before, after = (self.total_before(r, times(*shape)) for r in (record, record + row_bytes))
+            before, after = (
+                self.total_before(r, times(*shape)) for r in (record, record + row_bytes)
+            )
             low, high = self.first.at_least(before), self.end.at_most(after)
             with code.when(low < high):
                 row = Row(self, record)
-                dims = {at - 1: row.size(shape[at]) for at in range(-len(shape), 0) if shape[at] != 1}
+                dims = {
+                    at - 1: row.size(shape[at]) for at in range(-len(shape), 0) if shape[at] != 1
+                }
                 with code.loop(low, high) as unit:
                     yield row, _unravelled(unit - before, dims), unit - self.first
 

@@ -55,7 +55,9 @@ class LinesKernel(Kernel):
             target, width = row.address(self.target, coordinates), row.size(root.dim(-1))
             if self._computes(nodes.Reduce):
                 lanes = 1 if root.dim(-1) == 1 else self._lanes
-                across(width, lanes, lambda s, _: s.store(target, self._reduced(row, coordinates, s)))
+                across(
+                    width, lanes, lambda s, _: s.store(target, self._reduced(row, coordinates, s))
+                )
             elif self._computes(nodes.CumulativeSum):
                 terms = Line(row, self.expression, root.operands[0], coordinates)
 

@@ -44,12 +44,18 @@ class NarrowingKernel(Kernel):
     def emit(self, frame: Frame) -> None:
         code, form, root = frame.code, self.form, self.expression.root
         with frame.each_unit(root.shape[:-1]) as (row, coordinates, _):
-            line, target = Line(row, self.expression, root, coordinates), row.address(self.target, coordinates)
+            line, target = (
+                Line(row, self.expression, root, coordinates),
+                row.address(self.target, coordinates),
+            )
             read: Callable[[Span], Register] = lambda span: span.where_present(line.at(span), 0)  # noqa: E731
             width = code.constant(form.inputs)
             if form.precision == "int8":
                 self._rotate(frame, read)
-                read, width = lambda span: span.load(frame.scratch, FLOAT32), code.constant(form.depth)
+                read, width = (
+                    lambda span: span.load(frame.scratch, FLOAT32),
+                    code.constant(form.depth),
+                )
             lanes = 4 * _LANES if form.inputs % (4 * _LANES) == 0 else _LANES
             # As integers, the magnitudes of infinity and NaN are above all others.
             largest = fold(
@@ -62,7 +68,9 @@ class NarrowingKernel(Kernel):
             across(
                 width,
                 lanes,
-                lambda span, _: Span(span.start, lanes).store(target, self._narrow(read(span), inverse)),
+                lambda span, _: Span(span.start, lanes).store(
+                    target, self._narrow(read(span), inverse)
+                ),
             )
 
     def _scale(
@@ -84,7 +92,9 @@ class NarrowingKernel(Kernel):
         if not self.form.is_integer:
             return cast(x, self.form.dtype)
         offset = int8_offset(self.processor) if self.form.precision == "int8" else 0
-        return cast(x.intrinsic("fmuladd", inverse, _SHIFTER + offset).bitcast(INT32), self.form.dtype)
+        return cast(
+            x.intrinsic("fmuladd", inverse, _SHIFTER + offset).bitcast(INT32), self.form.dtype
+        )
 
     def _rotate(self, frame: Frame, read: Callable[[Span], Register]) -> None:
         """A fast Hadamard transform of each group of inputs, into the scratch memory."""

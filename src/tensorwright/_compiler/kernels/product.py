@@ -43,7 +43,9 @@ def product_text(processor: Processor, precision: Precision) -> str:
         for rows in range(1, TILE_ROWS):
             tile = select((count - row).equals(rows), code.address_of(f"tile{rows}"), tile)
         inputs = tokens + row * token_bytes + first * 4
-        code.call(tile, inputs, token_bytes, weights, depth, sums + row * word_bytes, first, ahead, pace)
+        code.call(
+            tile, inputs, token_bytes, weights, depth, sums + row * word_bytes, first, ahead, pace
+        )
     return module_text({"routine": code, **tiles})
 
 

@@ -64,7 +64,11 @@ def across(
         )
     if lanes > 1 and (fixed is None or fixed % lanes):
         carried = code.count(
-            whole, width, lanes, lambda at, state: body(partial_span(at, width, lanes), state), carried
+            whole,
+            width,
+            lanes,
+            lambda at, state: body(partial_span(at, width, lanes), state),
+            carried,
         )
     return carried
 

@@ -184,7 +184,9 @@ class Register:
 
     def repeated(self, lanes: int) -> Register:
         """A scalar in every lane. A vector of that width stays as it is."""
-        return self if lanes == self.lanes else self.code.vector([self], lanes).shuffled([0] * lanes)
+        return (
+            self if lanes == self.lanes else self.code.vector([self], lanes).shuffled([0] * lanes)
+        )
 
 
 def select(condition: Register, chosen: Operand, otherwise: Operand) -> Register:

@@ -76,13 +76,18 @@ def _scores(product: Node) -> Node:
     (queries, first), (keys, second) = map(_unscaled, product.operands)
     keys, third = _unscaled(transposed(keys))
     keys, group = _ungrouped(keys)
-    scores, scale = Scores((queries, keys), product.shape, product.dtype, group), first * second * third
+    scores, scale = (
+        Scores((queries, keys), product.shape, product.dtype, group),
+        first * second * third,
+    )
     return scores if scale == 1 else apply("Multiply", scores, number(scale))
 
 
 def _unscaled(node: Node) -> tuple[Node, float]:
     """The node without a constant factor, and the factor. An extreme one stays where it is."""
-    candidates = [(x, y.value) for x, y in split_operands(node, "Multiply") if isinstance(y, Number)]
+    candidates = [
+        (x, y.value) for x, y in split_operands(node, "Multiply") if isinstance(y, Number)
+    ]
     match node:
         case Map(function="Divide", operands=[x, Number(value=divisor)]) if divisor:
             candidates.append((x, 1 / divisor))

@@ -2,7 +2,13 @@
 
 from tensorwright._compiler.graph.building import number, split_operands
 from tensorwright._compiler.graph.nodes import Constant, Dense, MatMul, Node, Number
-from tensorwright._compiler.graph.traversal import Outputs, ordered, rebuild, users_of, with_operands
+from tensorwright._compiler.graph.traversal import (
+    Outputs,
+    ordered,
+    rebuild,
+    users_of,
+    with_operands,
+)
 
 
 def recognize_dense_layers(outputs: Outputs) -> Outputs:

@@ -92,7 +92,10 @@ class _Proof:
             return (mask, mask) if axis is not None else (0, 1)
         if isinstance(node, nodes.Number):
             return node.value, node.value
-        if isinstance(node, nodes.Scores | nodes.Constant | nodes.Gather) and node.dtype.kind == "f":
+        if (
+            isinstance(node, nodes.Scores | nodes.Constant | nodes.Gather)
+            and node.dtype.kind == "f"
+        ):
             return _learned_range(node)
         if depth and isinstance(node, Map | View | nodes.Reshape):
             axes = (operand_axes(node, axis) if axis else None) or [None] * len(node.operands)

@@ -7,7 +7,13 @@ import numpy as np
 from tensorwright._base.mapping import release
 from tensorwright._compiler.graph import building
 from tensorwright._compiler.graph.nodes import Dense, Map, Node, plus, resized
-from tensorwright._compiler.graph.traversal import Outputs, ordered, rebuild, users_of, with_operands
+from tensorwright._compiler.graph.traversal import (
+    Outputs,
+    ordered,
+    rebuild,
+    users_of,
+    with_operands,
+)
 from tensorwright._compiler.passes.simplify import simplified
 
 

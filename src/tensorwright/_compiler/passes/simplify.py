@@ -51,7 +51,12 @@ def _simplified_map(node: Map) -> Node:
     for x, other in split_operands(node, node.function) if node.function in identities else ():
         if isinstance(other, Number) and other.value == identities[node.function]:
             return x
-        if isinstance(other, Number) and node.function == "Multiply" and is_exact and not other.value:
+        if (
+            isinstance(other, Number)
+            and node.function == "Multiply"
+            and is_exact
+            and not other.value
+        ):
             return other
     return node
 

@@ -85,8 +85,9 @@ def _linger(code: Assembly) -> None:
     def poll(state: Sequence[Register]) -> list[Register]:
         request = code.load_shared(mailbox)
         is_posted = ~request.equals(0) & (request & _BUSY).equals(0)
-        with code.when(is_posted), code.when(
-            code.compare_and_swap(mailbox, request, request | _BUSY)
+        with (
+            code.when(is_posted),
+            code.when(code.compare_and_swap(mailbox, request, request | _BUSY)),
         ):
             code.call(code.address_of("work"), request)
             code.store_shared(mailbox, 0)

@@ -31,7 +31,9 @@ _RESULT_ZERO = {"QLinearConv": 7, "QLinearMatMul": 7, "com.microsoft.QGemm": 8}
 def may_saturate(node: ir.Node) -> bool:
     """Whether the node is a product with int8 weights, or could be fused into one."""
     weights = operand(node, OPERANDS[operator(node)][-1][0])
-    if weights is None or tensor_type(weights) != T.INT8:
+    # A convolution's kernel may multiply its operands the other way round.
+    is_swapped = "Conv" in node.op_type and tensor_type(node.inputs[0]) == T.INT8
+    if weights is None or not (tensor_type(weights) == T.INT8 or is_swapped):
         return False
     is_fusable = node.op_type != "DequantizeLinear" or is_constant(weights)
     return is_fusable and saturates_int8()

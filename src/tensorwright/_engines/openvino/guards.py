@@ -83,7 +83,8 @@ class Guards:
         for output in node.outputs:
             if output.dtype in INTEGERS:
                 self._ranges[output] = self._integer_result(op, output)
-        if name in _DIES_IF_EMPTY | _WRONG_IF_EMPTY:
+        is_integer_product = name == "MatMul" and node.outputs[0].dtype in INTEGERS
+        if name in _DIES_IF_EMPTY | _WRONG_IF_EMPTY or is_integer_product:
             for position in range(3 if name in _DIES_IF_EMPTY else 1):
                 self._require_filled(op, position, stop=name in _DIES_IF_EMPTY)
         if name.startswith("Reduce") and (axes := operand(node, 1)) and not is_constant(axes):

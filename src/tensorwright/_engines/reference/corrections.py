@@ -1,5 +1,8 @@
 """Operators that the reference evaluator gets wrong. It finds each by its class's name."""
 
+from onnx import TensorProto
+from onnx.helper import np_dtype_to_tensor_dtype
+from onnx.reference.ops import op_quantize_linear
 import math
 from typing import Any
 
@@ -27,6 +30,18 @@ class Mod(op_mod.Mod):
     def _run(self, a: Any, b: Any, fmod: Any = None) -> Any:
         _check_divisor(a, b)
         return super()._run(a, b, fmod)  # type: ignore[no-untyped-call]
+
+
+class QuantizeLinear(op_quantize_linear.QuantizeLinear_25):
+    """The original converts to int32 before it saturates, which loses an infinity's sign."""
+
+    op_domain = ""
+
+    def _run(self, x: Any, scale: Any, zero: Any = None, **settings: Any) -> Any:  # type: ignore[override]
+        kind = settings["output_dtype"] if zero is None else np_dtype_to_tensor_dtype(zero.dtype)
+        if "FLOAT" not in TensorProto.DataType.Name(kind or TensorProto.UINT8):
+            x = np.where(np.isinf(x), np.sign(x) * np.abs(scale).max() * 2.0**17, x).astype(x.dtype)
+        return super()._run(x, scale, zero, **settings)
 
 
 class GatherElements(OpRun):
@@ -121,6 +136,7 @@ def _upper(text: str) -> str:
 CORRECTIONS: list[Any] = [
     Div,
     Mod,
+    QuantizeLinear,
     GatherElements,
     Erf,
     Softplus,
