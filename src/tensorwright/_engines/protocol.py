@@ -7,7 +7,7 @@ dict, and an empty optional is `None`.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -17,6 +17,15 @@ if TYPE_CHECKING:
     from tensorwright._base.cancellation import Cancellation
 
 Feeds: TypeAlias = dict[str, Any]
+Precision: TypeAlias = Literal["float32", "int16", "bfloat16", "int8", "mixed"]
+"""Only tuning chooses `"mixed"`: int8, with int16 for the layers that narrow."""
+
+
+class PaddedFeeds(dict[str, Any]):
+    """Feeds whose padding nobody will read. An engine may compute each row at its own size."""
+
+    rows: Sequence[tuple[int, Mapping[str, tuple[int, ...]]]]
+    """Runs of rows: how many there are, and each input's shape in one of them, before padding."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +38,11 @@ class Settings:
     streams: int = 1
     """Calls expected at once, which share the threads equally."""
     precision: Literal["exact", "bfloat16"] = "exact"
+    """What OpenVINO may compute in."""
     shares_threads: bool = False
     """Another part runs right after this one, so idle threads must sleep when a call returns."""
+    products: Precision = "float32"
+    """The format of a compiled network's dense layers."""
 
 
 class Executable(Protocol):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from weakref import WeakValueDictionary
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
@@ -23,6 +24,7 @@ class PreparedModel:
         self.original = model._ir
         """The model as the user gave it. It is never changed."""
         self._kept: dict[Hashable, Any] = {}
+        self._in_use: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
         self._lock = threading.RLock()
         watch_forks(self)
 
@@ -39,6 +41,14 @@ class PreparedModel:
             if key not in self._kept:
                 self._kept[key] = make()
             kept: R = self._kept[key]
+            return kept
+
+    def shared_while_used(self, key: Hashable, make: Callable[[], R]) -> R:
+        """Like `shared`, for something large, which is freed when its last user lets go of it."""
+        with self._lock:
+            kept: R | None = self._in_use.get(key)
+            if kept is None:
+                kept = self._in_use[key] = make()
             return kept
 
     def close(self) -> None:

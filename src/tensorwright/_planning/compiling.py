@@ -1,5 +1,6 @@
 """From a model to a program."""
 
+import logging
 from dataclasses import replace
 
 import onnx_ir as ir
@@ -8,12 +9,14 @@ from tensorwright._base.errors import InputError, ModelError
 from tensorwright._engines.protocol import Engine, Settings
 from tensorwright._model.prepared import PreparedModel
 from tensorwright._onnx.nodes import describe, operator, walk
-from tensorwright._planning import fusion
+from tensorwright._planning import fusion, suitability
 from tensorwright._planning.devices import canonical, pinned_device
 from tensorwright._planning.engines import automatic_engines, load_engine
 from tensorwright._planning.extreme_sizes import Marks, SizeLimits, SizeSwitch, marked
 from tensorwright._planning.planner import Planner, adapted
-from tensorwright._planning.program import Pipeline, Program, Step
+from tensorwright._planning.program import Pipeline, Program, Step, WithNote
+
+_log = logging.getLogger("tensorwright")
 
 
 def compile_program(
@@ -26,12 +29,51 @@ def compile_program(
 ) -> Program:
     """Compile `model` on the engine called `engine`. `"auto"` tries `prefer` first."""
     settings = replace(settings, device=canonical(settings.device))
+    if engine == "fused" and suitability.has_products(model.original):
+        return _network_by_name(model, settings)
     if not exact:
         if engine == "auto":
             raise InputError(
                 'exact=False takes one engine as it is; name it, as in engine="openvino".'
             )
         return _as_it_is(model.original, load_engine(engine), settings)
+    if engine == "auto" and prefer == "fused":
+        return _network_if_it_gains(model, settings)
+    return _planned(model, settings, engine, prefer)
+
+
+def _network_by_name(model: PreparedModel, settings: Settings) -> Program:
+    from tensorwright._planning.networks import compile_network
+
+    try:
+        if settings.device != "cpu":
+            raise ModelError(f"it runs on 'cpu' only, not {settings.device!r}")
+        return compile_network(model, settings, None)
+    except ModelError as error:
+        raise ModelError(f'The fused engine cannot run the model: {error}. Use engine="auto".') from error
+
+
+def _network_if_it_gains(model: PreparedModel, settings: Settings) -> Program:
+    if not suitability.may_gain(model.original, settings):
+        return _planned(model, settings)
+    if not (reason := suitability.obstacle(model.original, settings)):
+        from tensorwright._planning.networks import compile_network
+
+        try:
+            return compile_network(model, settings, _planned)
+        except ModelError as error:
+            reason = str(error).rstrip(".")
+    note = f"The compiler does not take the model: {reason}."
+    if settings.products != "float32":
+        note += f" So it runs at its own precision, and not at {settings.products}."
+        model.shared("warned of precision", lambda: _log.warning(note))
+    return WithNote(_planned(model, settings), note)
+
+
+def _planned(
+    model: PreparedModel, settings: Settings, engine: str = "auto", prefer: str = "onnxruntime"
+) -> Program:
+    """The model node by node, each on an engine that computes it correctly."""
     engines = automatic_engines(prefer) if engine == "auto" else [load_engine(engine)]
 
     def plan(passed: Marks) -> Program:

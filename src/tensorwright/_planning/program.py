@@ -129,3 +129,22 @@ class Pipeline:
             if len(self._schedules) < _MOST_SCHEDULES:
                 self._schedules[outputs] = schedule
         return schedule
+
+
+class WithNote:
+    """A program whose explanation ends with one more line."""
+
+    def __init__(self, program: Program, note: str) -> None:
+        self._program, self._note = program, note
+        self.run, self.close = program.run, program.close
+
+    @property
+    def native(self) -> object:
+        return self._program.native
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return self._program.parts
+
+    def explain(self) -> str:
+        return f"{self._program.explain()}\n{self._note}"

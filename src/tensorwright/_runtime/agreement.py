@@ -1,5 +1,6 @@
 """Whether two computations of one result differ by more than rounding."""
 
+from tensorwright._runtime.tolerance import Metric
 import math
 from collections.abc import Sequence
 
@@ -39,6 +40,40 @@ def deviation(expected: Array, actual: Array) -> float:
     difference = float(np.abs(left - right).max(initial=0))
     scale = float(np.abs(left).max(initial=0))
     return difference / scale if scale else difference
+
+
+def error_by(metric: Metric, expected: Sequence[Array], actual: Sequence[Array]) -> float:
+    """The error of one output over many examples."""
+    pairs = list(zip(expected, actual, strict=True))
+    worst = max((deviation(*pair) for pair in pairs), default=0.0)
+    is_real = all(_is_inexact(x) and x.dtype.kind != "c" for x in expected)
+    if metric == "max" or math.isinf(worst):
+        return worst
+    if not is_real:
+        differing = sum(deviation(*pair) * pair[0].size for pair in pairs)
+        return differing / max(sum(x.size for x in expected), 1)
+    vectors = [(_vectors(left), _vectors(right)) for left, right in pairs if left.size]
+    if metric == "cosine":
+        return max((_angle(left, right) for left, right in vectors), default=0.0)
+    moved = [_top(left) != _top(right) for left, right in vectors]
+    return float(np.concatenate(moved).mean()) if moved else 0.0
+
+
+def _vectors(array: Array) -> Array:
+    """The vectors along the last axis, with 0 for what is not finite."""
+    rows = np.atleast_1d(array).astype(np.float64)
+    return np.nan_to_num(rows.reshape(-1, rows.shape[-1]), posinf=0, neginf=0)
+
+
+def _top(vectors: Array) -> Array:
+    """A lone score is a logit, whose sign is the label."""
+    return np.asarray(vectors.argmax(axis=1) if vectors.shape[1] > 1 else vectors[:, 0] > 0)
+
+
+def _angle(left: Array, right: Array) -> float:
+    """The largest `1 - cos`, as half the squared distance between unit vectors."""
+    first, second = (x / np.linalg.norm(x, axis=1, keepdims=True).clip(1e-300) for x in (left, right))
+    return float(np.square(first - second).sum(axis=1).max() / 2)
 
 
 def first_disagreement(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 Goal: TypeAlias = Literal["latency", "throughput"]
-Precision: TypeAlias = Literal["exact", "int8", "bfloat16"]
+Precision: TypeAlias = Literal["exact", "int16", "bfloat16", "int8", "mixed"]
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,13 @@ class Choice:
     batch_scale: float = 1.0
     fuse_attention: bool = False
     precision: Precision = "exact"
+    """`"exact"` is the session's own."""
 
     @property
     def rewrites(self) -> tuple[str, ...]:
         """The steps that turn the user's model into the one that is compiled."""
         steps = ("attention",) if self.fuse_attention else ()
-        return (*steps, "int8") if self.precision == "int8" else steps
+        return (*steps, "int8") if self.precision == "int8" and self.engine != "fused" else steps
 
     def __str__(self) -> str:
         parts = [self.engine, "1 thread" if self.threads == 1 else f"{self.threads} threads"]
@@ -34,5 +35,5 @@ class Choice:
         if self.fuse_attention:
             parts.append("fused attention")
         if self.precision != "exact":
-            parts.append(self.precision)
+            parts.append("int8 and int16" if self.precision == "mixed" else self.precision)
         return ", ".join(parts)

@@ -1,10 +1,11 @@
 """A model compiled in one way."""
 
-from dataclasses import dataclass
+from tensorwright._planning.suitability import may_gain
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from tensorwright._engines.protocol import Settings
+from tensorwright._engines.protocol import Precision, Settings
 from tensorwright._model import Model
 from tensorwright._model.prepared import PreparedModel
 from tensorwright._planning.compiling import compile_program
@@ -35,21 +36,24 @@ class Target:
     device: str
     threads: int
     exact: bool
+    precision: Precision = "float32"
 
     def default(self, goal: Goal) -> Choice:
         """The untuned choice. Independent one-thread batches beat dividing each between threads."""
-        engine = "onnxruntime" if self.engine == "auto" else self.engine
+        engine = self.engine
+        if engine == "auto":
+            gains = may_gain(self.model._ir, Settings(products=self.precision))
+            engine = "fused" if gains else "onnxruntime"
         on_cpu = str(self.device).lower().startswith("cpu")
         return Choice(engine, self.threads, self.threads if goal == "throughput" and on_cpu else 1)
 
     def compile(self, choice: Choice, rewritten: ir.Model | None = None) -> Compiled:
         """Compile the model or, for a choice that has rewrites, their result."""
-        settings = Settings(
-            self.device,
-            choice.threads,
-            choice.streams,
-            "bfloat16" if choice.precision == "bfloat16" else "exact",
-        )
+        settings = Settings(self.device, choice.threads, choice.streams, products=self.precision)
+        if choice.engine == "fused" and choice.precision != "exact":
+            settings = replace(settings, products=choice.precision)
+        elif choice.precision == "bfloat16":
+            settings = replace(settings, precision="bfloat16")
         source = self.prepared if rewritten is None else PreparedModel(Model(rewritten))
         prefer = choice.engine if self.engine == "auto" else "onnxruntime"
         program = compile_program(source, self.engine, settings, exact=self.exact, prefer=prefer)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorwright._runtime.tolerance import Tolerance
 import dataclasses
 import functools
 import logging
@@ -17,7 +18,7 @@ from tensorwright._runtime.choice import Goal
 from tensorwright._runtime.compiled import Compiled, Target
 from tensorwright._runtime.runner import Arrays, Run, quote_origin
 from tensorwright._runtime.scope import Scope
-from tensorwright._runtime.tuning.cache import TuningCache
+from tensorwright._runtime.tuning.cache import Entry, TuningCache
 from tensorwright._tensor.incoming import Array
 
 _MOST_BATCHERS = 16
@@ -27,7 +28,7 @@ _log = logging.getLogger("tensorwright")
 class SessionPrograms:
     """Compiles as the tuning cache says, or by default. Batches get their program on first use."""
 
-    def __init__(self, target: Target, scope: Scope, tolerance: float | None) -> None:
+    def __init__(self, target: Target, scope: Scope, tolerance: Tolerance | None) -> None:
         self.target, self._scope = target, scope
         self.cache = TuningCache(target)
         self._lock = threading.RLock()
@@ -120,7 +121,7 @@ class SessionPrograms:
             Streams(self.run_single, choice.streams, together),
             pad,
             WorkModel(widest_product(model._ir), choice.batch_scale),
-            max(self.single.error, bulk.error if bulk else 0.0),
+            max(map(_batch_error, filter(None, (self.single, bulk)))),
         )
 
     def explain(self) -> str:
@@ -141,3 +142,8 @@ class SessionPrograms:
             self._bulk.program.close()
         self.single.program.close()
         self._batchers.clear()
+
+
+def _batch_error(tuned: Compiled | Entry) -> float:
+    """How far a row's answer may move with its batch. On the compiler it does not."""
+    return 0.0 if tuned.choice.engine == "fused" else tuned.error

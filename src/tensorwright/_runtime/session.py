@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorwright._runtime.tolerance import Metric, Precision, Tolerance
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, get_args
@@ -40,6 +41,9 @@ class Session:
         threads: The most threads to compute on; by default one for each core available.
         exact: `False` takes a named engine as it is, wrong answers included.
         tolerance: Allows a lower precision that `tune` found earlier to be within this error.
+        metric: How that error is measured, as for `tune`.
+        precision: `"float32"`, `"int16"`, `"bfloat16"` or `"int8"`, for the products with constant
+            weights. Where the CPU lacks one, a more precise one stands in, as `explain` says.
     """
 
     def __init__(
@@ -51,6 +55,8 @@ class Session:
         *,
         exact: bool = True,
         tolerance: float | None = None,
+        metric: Metric = "max",
+        precision: Precision | None = None,
     ) -> None:
         from tensorwright._model.prepared import PreparedModel
         from tensorwright._runtime.compiled import Target
@@ -61,6 +67,12 @@ class Session:
                 f"Expected threads from 1 to {_MOST_THREADS}, or None; got {threads!r}."
             )
         _check_positive("tolerance", tolerance)
+        _check_choice("metric", metric, get_args(Metric))
+        _check_choice("precision", precision, (None, *get_args(Precision)))
+        if precision not in (None, "float32") and engine not in ("auto", "fused"):
+            raise InputError(
+                f'precision={precision!r} needs the compiler: use engine="auto", not {engine!r}.'
+            )
         self._model = model if isinstance(model, Model) else load(model)
         signature = self._model.signature
         self._checker = InputChecker(self._model._analysis.inputs)
@@ -68,8 +80,11 @@ class Session:
         self._classes = {name: TYPED_CLASSES[f.dtype] for name, f in signature.outputs.items()}
         self._scope = Scope()
         prepared = self._scope.own(PreparedModel(self._model))
-        target = Target(self._model, prepared, engine, device, threads or default_threads(), exact)
-        self._programs = self._scope.own(SessionPrograms(target, self._scope, tolerance))
+        threads = threads or default_threads()
+        target = Target(self._model, prepared, engine, device, threads, exact, precision or "float32")
+        # A precision that is named leaves none for an earlier tuning to choose.
+        allowed = Tolerance(tolerance, metric) if tolerance and not precision else None
+        self._programs = self._scope.own(SessionPrograms(target, self._scope, allowed))
 
     @property
     def signature(self) -> Signature:
@@ -153,6 +168,7 @@ class Session:
         goal: Goal = "latency",
         budget: float = 60.0,
         tolerance: float | None = None,
+        metric: Metric = "max",
         pad: Mapping[str, object] | None = None,
         batchable: bool | None = None,
         verbose: bool = True,
@@ -163,9 +179,12 @@ class Session:
             examples: Typical inputs, as `run` or as `map` takes them. The first 2,048 are used.
             goal: `"latency"` tunes `run` and `task`; `"throughput"` tunes `map` and batching.
             budget: Seconds to spend at most. A compile or a call in progress is not cut short.
-            tolerance: Allows int8 or bfloat16 if, on every example, each float output is off by
-                at most this share of its largest magnitude, and at most this share of any other
-                output's elements differ. Later sessions use it only if given a tolerance too.
+            tolerance: Allows a lower precision whose error on the examples is at most this. Later
+                sessions use it only if given a tolerance too.
+            metric: `"max"` is a float output's largest error as a share of its largest magnitude.
+                `"cosine"` is 1 less the cosine, for the worst vector along an output's last axis.
+                `"top1"` is the share of all such vectors whose largest element moves. For any other
+                output, each is the share of its elements that differ.
             pad: As for `map`.
             batchable: As for `map`.
             verbose: Print the comparison.
@@ -177,10 +196,12 @@ class Session:
             raise InputError(f'Expected the goal "latency" or "throughput"; got {goal!r}.')
         _check_positive("budget", budget)
         _check_positive("tolerance", tolerance)
+        _check_choice("metric", metric, get_args(Metric))
+        allowed = Tolerance(tolerance, metric) if tolerance else None
         with self._scope._in_use():
             workload = Workload(goal, examples, self._batcher(pad, batchable), pad or {})
             programs = self._programs
-            tuning, winner = tune(programs.target, programs.cache, workload, budget, tolerance)
+            tuning, winner = tune(programs.target, programs.cache, workload, budget, allowed)
             programs.adopt(goal, winner)
         if verbose:
             print(tuning)
@@ -235,3 +256,8 @@ class Session:
 def _check_positive(name: str, value: float | None) -> None:
     if value is not None and not (isinstance(value, int | float) and 0 < value < math.inf):
         raise InputError(f"Expected {name} to be a number above 0; got {value!r}.")
+
+
+def _check_choice(name: str, value: object, allowed: tuple[object, ...]) -> None:
+    if value not in allowed:
+        raise InputError(f"Expected {name} to be one of {', '.join(map(repr, allowed))}; got {value!r}.")

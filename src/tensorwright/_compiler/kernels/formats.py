@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from tensorwright._compiler.graph.building import fixed_shape
+from tensorwright._compiler.graph.nodes import Dense
 from functools import cache
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -20,6 +22,7 @@ DEEPEST_NARROW_LAYER = 32_768
 """With no more inputs than this, rounding adds 91 to a length, and int8 sums stay under 2^29."""
 TILE_ROWS = 6
 
+_SMALLEST_NARROW_LAYER = 32
 _TYPES = {"float32": FLOAT32, "int16": INT16, "bfloat16": BFLOAT16, "int8": INT8}
 
 
@@ -90,3 +93,15 @@ def available(wanted: Precision, processor: Processor) -> Precision:
 def int8_offset(processor: Processor) -> int:
     """What is added to int8 activations, since x86 multiplies unsigned by signed bytes."""
     return 0 if processor.is_arm else 128
+
+
+def choose_format(
+    wanted: Precision | Literal["mixed"], processor: Processor, layer: Dense
+) -> Format:
+    """A small layer, such as a classifier's last, gains nothing from a narrow format."""
+    inputs, outputs = fixed_shape(layer.operands[1].shape)
+    if min(inputs, outputs) < _SMALLEST_NARROW_LAYER or inputs > DEEPEST_NARROW_LAYER:
+        return Format("float32", inputs)
+    if wanted == "mixed":
+        return Format(available("int16" if inputs > outputs else "int8", processor), inputs)
+    return Format(available(wanted, processor), inputs)

@@ -40,7 +40,8 @@ def pack(weights: NDArray[Any], form: Format, panel: int, zeros: NDArray[np.uint
         if form.depth > form.inputs:
             block = np.pad(block, [(0, form.depth - form.inputs), (0, 0)])
         if form.is_integer:
-            block, scales[columns] = _rounded(block, form)
+            with np.errstate(all="ignore"):  # A column that is not finite gets such a scale.
+                block, scales[columns] = _rounded(block, form)
             totals[columns] = block.sum(axis=0, dtype=np.int32)
         grouped = block.reshape(form.words, in_word, -1)
         for start in range(0, block.shape[1], panel):

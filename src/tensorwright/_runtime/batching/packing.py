@@ -3,6 +3,7 @@
 A block is a call's arrays for some rows of one shape: every array has a leading axis of rows.
 """
 
+from tensorwright._engines.protocol import PaddedFeeds
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -140,7 +141,12 @@ class Packer:
 
     def join(self, batch: Sequence[BlockSlice]) -> Arrays:
         """The inputs of the call that computes `batch`."""
-        return {name: self._join(name, [p.arrays[name] for p in batch]) for name in batch[0].arrays}
+        feeds = {name: self._join(name, [p.arrays[name] for p in batch]) for name in batch[0].arrays}
+        if not self._fill or not self.needs_padding(batch):
+            return feeds
+        padded = PaddedFeeds(feeds)
+        padded.rows = [(piece.rows, self._shapes(piece.arrays)) for piece in batch]
+        return padded
 
     def _join(self, name: str, arrays: list[Array]) -> Array:
         if name not in self._axis.inputs:

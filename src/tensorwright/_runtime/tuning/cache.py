@@ -1,9 +1,13 @@
-"""Tuning's choices on disk, keyed by the model's content, the CPU and the engines' versions.
+"""Tuning's choices on disk, keyed by the model's content, the CPU and the software's versions.
 
 A choice is one JSON file, replaced atomically, so any number of processes may write at once.
-A rewritten model is a file beside it, named by its own hash.
+A rewritten model is a file beside it, named by its own hash. When the cache outgrows its bound, the
+files that were written longest ago go.
 """
 
+import itertools
+from contextlib import suppress
+from tensorwright._runtime.tolerance import Metric, Tolerance
 import dataclasses
 import functools
 import hashlib
@@ -11,7 +15,7 @@ import json
 import logging
 import os
 import platform
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
@@ -27,6 +31,10 @@ from tensorwright._runtime.compiled import Target
 
 FORMAT = 1
 _VERSIONED = ("onnxruntime", "onnxruntime-gpu", "openvino")
+_COMPILER = ("tensorwright", "llvmlite")
+_MOST_BYTES = 2 << 30
+_LEAST_FILE_BYTES = 1 << 16
+"""What a small file counts as, which bounds their number too."""
 _CPU_FACTS = frozenset({"model name", "cpu family", "model", "flags", "Features", "CPU part"})
 _log = logging.getLogger("tensorwright")
 
@@ -70,30 +78,32 @@ class TuningCache:
         self._folder = Path(root, "tuning", f"{len(graph)}-{size}")
 
     @functools.cached_property
-    def _key(self) -> str:
+    def _keys(self) -> list[str]:
+        """The key of new entries, and that of entries from before there was a compiler."""
         target = self._target
         session = [target.engine, target.device, target.threads, target.exact]
-        return _hash([digest(target.model._ir), session, _machine()])[:32]
+        older = [digest(target.model._ir), session, _machine()]
+        newer = [*older, target.precision, _versions(_COMPILER)]
+        return [_hash(key)[:32] for key in ([newer, older] if target.precision == "float32" else [newer])]
 
-    def _path(self, goal: Goal, *, lossy: bool) -> Path:
-        suffix = "lossy.json" if lossy else "json"
-        return self._folder / f"{self._key}.{goal}.{suffix}"
+    def _path(self, key: str, goal: Goal, metric: Metric | None) -> Path:
+        suffix = {None: "json", "max": "lossy.json"}.get(metric, f"{metric}.json")
+        return self._folder / f"{key}.{goal}.{suffix}"
 
-    def recall(self, tolerance: float | None) -> dict[Goal, Entry]:
+    def recall(self, tolerance: Tolerance | None) -> dict[Goal, Entry]:
         """The choice for each goal. One of lower precision needs a tolerance that covers it."""
         found: dict[Goal, Entry] = {}
         if not os.path.isdir(self._folder):  # noqa: PTH112 (Path.is_dir raises if access is denied)
             return found
-        for goal in get_args(Goal):
-            for lossy in (False, True) if tolerance is not None else (False,):
-                try:
-                    entry = Entry.decode(self._path(goal, lossy=lossy).read_bytes())
-                except OSError:
-                    continue
-                if entry and (
-                    entry.choice.precision == "exact" or entry.error <= (tolerance or -1)
-                ):
-                    found[goal] = entry
+        metrics = (None, tolerance.metric) if tolerance else (None,)
+        for goal, key, metric in itertools.product(get_args(Goal), self._keys[::-1], metrics):
+            try:
+                entry = Entry.decode(self._path(key, goal, metric).read_bytes())
+            except OSError:
+                continue
+            limit = tolerance.limit if tolerance else -1
+            if entry and (entry.choice.precision == "exact" or entry.error <= limit):
+                found[goal] = entry
         return found
 
     def rewritten(self, entry: Entry) -> ir.Model | None:
@@ -109,19 +119,32 @@ class TuningCache:
         return read(data, None)
 
     def remember(
-        self, goal: Goal, choice: Choice, error: float, rewritten: bytes | None, *, lossy: bool
+        self, goal: Goal, choice: Choice, error: float, rewritten: bytes | None, metric: Metric | None
     ) -> None:
-        """Keep a choice. `lossy` marks one that is only for sessions with a tolerance."""
+        """Keep a choice. With a `metric`, it is only for sessions with a tolerance in that."""
         name = rewritten and hashlib.sha256(rewritten).hexdigest()
         files = {self._folder / f"{name}.onnx": rewritten} if rewritten else {}
-        files[self._path(goal, lossy=lossy)] = Entry(choice, error, name or None).encode()
+        files[self._path(self._keys[0], goal, metric)] = Entry(choice, error, name or None).encode()
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             for path, content in files.items():
                 with atomic_write(path) as file:
                     file.write(content)
+            _evict(self._folder.parent, keep=files)
         except OSError as failure:
             _log.warning("The tuned choice applies to this session only: %s", failure)
+
+
+def _evict(root: Path, keep: Collection[Path]) -> None:
+    found = []
+    for path in (*root.glob("*/*.json"), *root.glob("*/*.onnx")):
+        with suppress(FileNotFoundError):  # Another process may be evicting too.
+            found.append((path.stat(), path))
+    total = 0
+    for status, path in sorted(found, key=lambda entry: -entry[0].st_mtime):
+        total += max(status.st_size, _LEAST_FILE_BYTES)
+        if total > _MOST_BYTES and path not in keep:
+            path.unlink(missing_ok=True)
 
 
 def _hash(content: Mapping[str, Any] | list[Any]) -> str:
@@ -129,17 +152,17 @@ def _hash(content: Mapping[str, Any] | list[Any]) -> str:
 
 
 @functools.cache
-def _machine() -> list[str]:
+def _versions(names: tuple[str, ...]) -> list[str]:
     from importlib import metadata
 
-    versions = [
-        f"{name} {package.version}"
-        for name in _VERSIONED
-        for package in metadata.distributions(name=name)
-    ]
+    return [f"{name} {x.version}" for name in names for x in metadata.distributions(name=name)]
+
+
+@functools.cache
+def _machine() -> list[str]:
     try:
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         cpu = sorted({line for line in lines if line.partition(":")[0].strip() in _CPU_FACTS})
     except OSError:
         cpu = [platform.processor()]
-    return [platform.machine(), *cpu, *versions]
+    return [platform.machine(), *cpu, *_versions(_VERSIONED)]

@@ -1,12 +1,14 @@
 """The race between candidates: check their answers, time them in turns, and drop the slow."""
 
+from functools import partial
+from tensorwright._runtime.tolerance import Tolerance
 import dataclasses
 import statistics
 import time
 from collections.abc import Sequence
 
 from tensorwright._base.errors import Error, ModelError
-from tensorwright._runtime.agreement import deviation, first_disagreement
+from tensorwright._runtime.agreement import error_by, first_disagreement
 from tensorwright._runtime.choice import Choice, Goal
 from tensorwright._runtime.compiled import Compiled, Target
 from tensorwright._runtime.runner import Arrays
@@ -55,17 +57,17 @@ def tune(
     cache: TuningCache,
     workload: Workload,
     budget: float,
-    tolerance: float | None,
+    tolerance: Tolerance | None,
 ) -> tuple[Tuning, Compiled]:
     """Race the candidates, and cache the best choice. Returns the report, and the winner."""
     goal = workload.goal
     race = _Race(target, workload, goal, budget, tolerance)
     race.run()
     winner = race.best(lossy=True)
-    winners = {False: race.best(lossy=False)} | ({} if tolerance is None else {True: winner})
-    for lossy, candidate in winners.items():
+    winners = [(None, race.best(lossy=False)), *([(tolerance.metric, winner)] if tolerance else [])]
+    for metric, candidate in winners:
         rewritten = race.rewritten_bytes(candidate.choice)
-        cache.remember(goal, candidate.choice, _precision_error(candidate), rewritten, lossy=lossy)
+        cache.remember(goal, candidate.choice, _precision_error(candidate), rewritten, metric)
     assert winner.compiled
     tuned = dataclasses.replace(
         winner.compiled, choice=winner.choice, error=_precision_error(winner), tuned=True
@@ -84,7 +86,7 @@ def _precision_error(candidate: _Candidate) -> float:
 
 class _Race:
     def __init__(
-        self, target: Target, workload: Workload, goal: Goal, budget: float, tolerance: float | None
+        self, target: Target, workload: Workload, goal: Goal, budget: float, tolerance: Tolerance | None
     ) -> None:
         self._start = time.perf_counter()
         self._target, self._workload, self._goal = target, workload, goal
@@ -92,15 +94,16 @@ class _Race:
         # Calibrating on every other call leaves the rest to show an honest error.
         self._rewrites = Rewrites(target.model, workload.calls[::2][:_MOST_CALIBRATION_CALLS])
         self._names = tuple(target.model.signature.outputs)
-        choices = candidate_choices(target, goal, lossy=tolerance is not None)
+        untuned = target.compile(target.default(goal))
+        choices = candidate_choices(target, goal, untuned, lossy=tolerance is not None)
         self.candidates = [_Candidate(choice) for choice in choices]
         default = self.candidates[0]
-        default.compiled, default.error = target.compile(default.choice), 0.0
+        default.compiled, default.error = untuned, 0.0
         default.run = workload.pass_on(default.compiled, 1.0, 0.0)
         self._sample = self._size_sample(default.run)
         # A tolerance is a promise about all the examples, not only those that are timed.
-        partial = tolerance is None and len(self._sample) < len(workload.examples)
-        self._checked = self._sample if partial else workload.examples
+        is_partial = tolerance is None and len(self._sample) < len(workload.examples)
+        self._checked = self._sample if is_partial else workload.examples
         self._expected = default.run(self._checked)
 
     def run(self) -> None:
@@ -149,7 +152,7 @@ class _Race:
         if self._left(1.0 if compiled else _ADMISSION_SHARE) <= 0:
             return candidate.leave("not tried: out of time")
         lossy = candidate.choice.precision != "exact"
-        tolerance = (self._tolerance or 0.0) if lossy else 0.0
+        tolerance, metric = (lossy and self._tolerance) or Tolerance(0.0)
         try:
             candidate.compiled = compiled or self._compile(candidate.choice)
             candidate.run = self._workload.pass_on(
@@ -158,7 +161,8 @@ class _Race:
             pairs = list(zip(self._expected, candidate.run(self._checked), strict=True))
         except Error as error:
             return candidate.leave(f"cannot run: {str(error).splitlines()[0]:.120}")
-        candidate.error = max(max(map(deviation, *pair)) for pair in pairs)
+        outputs = (zip(*side, strict=True) for side in zip(*pairs, strict=True))
+        candidate.error = max(map(partial(error_by, metric), *outputs))
         if lossy and candidate.error > tolerance:
             return candidate.leave(f"refused: its error exceeds the tolerance of {tolerance:g}")
         differences = (first_disagreement(self._names, *pair) for pair in pairs)
@@ -172,7 +176,7 @@ class _Race:
     def _compile(self, choice: Choice) -> Compiled:
         seconds = min(self._left(), self._budget * _REWRITE_SHARE)
         source = self._rewrites.apply(choice.rewrites, seconds)
-        compiled = self._target.compile(choice, source._ir)
+        compiled = self._target.compile(choice, source._ir if choice.rewrites else None)
         engines = {part.engine for part in compiled.program.parts}
         if choice.engine != self.candidates[0].choice.engine and choice.engine not in engines:
             raise ModelError(f"the plan gives {choice.engine} no part of the model")
