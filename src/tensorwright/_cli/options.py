@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from tensorwright._base.errors import InputError
+from tensorwright._runtime import tolerance
 from tensorwright._tensor import Signature
 from tensorwright.dtypes import String
 
@@ -29,6 +30,11 @@ Threads = Annotated[
 Exact = Annotated[
     bool, typer.Option(help="--no-exact takes a named engine as it is, wrong answers included.")
 ]
+Precision = Annotated[
+    tolerance.Precision | None,
+    typer.Option(help="The format of products with constant weights.", show_default="float32"),
+]
+Metric = Annotated[tolerance.Metric, typer.Option(help="How --tolerance measures the error.")]
 Tolerance = Annotated[
     float | None,
     typer.Option(help="Allow a lower precision, if tuning measured this error at most."),

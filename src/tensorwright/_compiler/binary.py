@@ -99,7 +99,7 @@ class Binary:
         first_check = len(self.checks) + 1
         self.checks += kernel.expression.checks
         head = [address, self.tables.total_column(extent) * WORD, number, *division]
-        return [*head, routine, first_check, *map(self._argument, kernel.buffers)]  # type: ignore[list-item]
+        return [*head, routine, first_check, *map(self._argument, kernel.buffers)]
 
     def _argument(self, buffer: Buffer) -> int:
         if buffer.array is not None:

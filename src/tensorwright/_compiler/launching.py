@@ -49,9 +49,13 @@ class Launcher:
             arrays.append(feed if feed.flags.c_contiguous else np.ascontiguousarray(feed))
         shapes, padding = tuple([array.shape for array in arrays]), self.binary.network.padding
         geometry = self._surveyor.geometry(shapes, rows, threads)
-        if rows is None and padding and padding.outputs.issuperset(outputs):
-            if rows := self._surveyor.rows_by_mask(shapes, feeds[padding.mask]):
-                geometry = self._surveyor.geometry(shapes, rows, threads)
+        may_skip = rows is None and padding and padding.outputs.issuperset(outputs)
+        if (
+            may_skip
+            and padding
+            and (rows := self._surveyor.rows_by_mask(shapes, feeds[padding.mask]))
+        ):
+            geometry = self._surveyor.geometry(shapes, rows, threads)
         steps = self.binary.steps(tuple(outputs))
         results = {name: self._new_result(name, geometry) for name in steps.outputs}
 

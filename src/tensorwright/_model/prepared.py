@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from weakref import WeakValueDictionary
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import onnx_ir as ir
 

@@ -50,7 +50,9 @@ def _network_by_name(model: PreparedModel, settings: Settings) -> Program:
             raise ModelError(f"it runs on 'cpu' only, not {settings.device!r}")
         return compile_network(model, settings, None)
     except ModelError as error:
-        raise ModelError(f'The fused engine cannot run the model: {error}. Use engine="auto".') from error
+        raise ModelError(
+            f'The fused engine cannot run the model: {error}. Use engine="auto".'
+        ) from error
 
 
 def _network_if_it_gains(model: PreparedModel, settings: Settings) -> Program:

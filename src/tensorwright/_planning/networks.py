@@ -7,7 +7,6 @@ stages on the other engines.
 
 from __future__ import annotations
 
-from tensorwright._planning.suitability import LEAST_WEIGHTS
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -33,6 +32,7 @@ from tensorwright._model.prepared import PreparedModel
 from tensorwright._onnx.nodes import describe, operator
 from tensorwright._planning.program import Pipeline, Program, Step
 from tensorwright._planning.stages import Stages, cut_into_stages
+from tensorwright._planning.suitability import LEAST_WEIGHTS
 from tensorwright._planning.unusual_calls import WithUnusualCalls
 from tensorwright._primitives import sizes
 
@@ -75,12 +75,16 @@ def _judge(model: PreparedModel) -> _Verdict:
             return _Verdict(understand(translation))
     except Unsupported as error:
         return _Verdict(reason=str(error))
-    refused = {graph.nodes[op]: why for op, why in translation.refusals.items() if op in graph.nodes}
+    refused = {
+        graph.nodes[op]: why for op, why in translation.refusals.items() if op in graph.nodes
+    }
     if len(refused) < len({graph.nodes.get(op) for op in translation.refusals}):
         return _Verdict(reason=f"for an input, {next(iter(translation.refusals.values()))}")
     first, why = next(iter(refused.items()))
     others = f" and {len(refused) - 1} more" if len(refused) > 1 else ""
-    return _Verdict(None, cut_into_stages(model, graph, refused), f"for {describe(first)}{others}, {why}")
+    return _Verdict(
+        None, cut_into_stages(model, graph, refused), f"for {describe(first)}{others}, {why}"
+    )
 
 
 def _usual_graph(model: PreparedModel) -> ImportedGraph:
@@ -88,7 +92,9 @@ def _usual_graph(model: PreparedModel) -> ImportedGraph:
 
     Each call is checked against this, so a declared shape still decides no value.
     """
-    declared = {value.name or "": value.shape for value in model.original.graph.inputs if value.shape}
+    declared = {
+        value.name or "": value.shape for value in model.original.graph.inputs if value.shape
+    }
     names = {dim.value for shape in declared.values() for dim in shape if not isinstance(dim, int)}
 
     def meaning(dim: int | ir.SymbolicDim) -> sizes.Dim:
@@ -114,7 +120,9 @@ def _why_slower(network: Network, settings: Settings) -> str | None:
         return "this CPU has neither AVX2 nor NEON"
     if network.census[nodes.MatMul]:
         return "it has a product of two computed tensors that is not attention"
-    layers = [x.operands[1].shape for x in ordered(network.outputs.values()) if isinstance(x, nodes.Dense)]
+    layers = [
+        x.operands[1].shape for x in ordered(network.outputs.values()) if isinstance(x, nodes.Dense)
+    ]
     shapes = [(k, n) for k, n in layers if isinstance(k, int) and isinstance(n, int)]
     weights, panel = sum(k * n for k, n in shapes), panel_width(processor)
     if weights and (network.census[nodes.Attention] or settings.products != "float32"):
@@ -126,7 +134,9 @@ def _why_slower(network: Network, settings: Settings) -> str | None:
     return None
 
 
-def _whole(model: PreparedModel, network: Network, settings: Settings, plain: Plain | None) -> Program:
+def _whole(
+    model: PreparedModel, network: Network, settings: Settings, plain: Plain | None
+) -> Program:
     def build() -> CompiledNetwork:
         team = model.shared_while_used(("team", settings.threads), partial(Team, settings.threads))
         try:
@@ -136,12 +146,18 @@ def _whole(model: PreparedModel, network: Network, settings: Settings, plain: Pl
 
     compiled = model.shared_while_used(("compiled", settings.products, settings.threads), build)
     graph = model.original.graph
-    defaults = {x.name or "": x.const_value.numpy() for x in graph.inputs if x.const_value is not None}
+    defaults = {
+        x.name or "": x.const_value.numpy() for x in graph.inputs if x.const_value is not None
+    }
     executable = WithUnusualCalls(
-        NetworkExecutable(compiled, defaults, settings), model, plain and partial(plain, model, settings)
+        NetworkExecutable(compiled, defaults, settings),
+        model,
+        plain and partial(plain, model, settings),
     )
     why = "it compiles the whole network to machine code" if plain else "it was asked for by name"
-    step = Step("fused", "cpu", executable, (), (), _operators(graph), {"why": [why], **compiled.notes()})
+    step = Step(
+        "fused", "cpu", executable, (), (), _operators(graph), {"why": [why], **compiled.notes()}
+    )
     return Pipeline([step], {}, whole=True)
 
 
@@ -152,9 +168,22 @@ def _in_stages(stages: Stages, reason: str, settings: Settings, plain: Plain) ->
         graph = stage.original.graph
         program = network if stage is stages.network else plain(stage, shared)
         engines = " and ".join(Counter(part.engine for part in program.parts))
-        inputs, outputs = (tuple(x.name or "" for x in side) for side in (graph.inputs, graph.outputs))
+        inputs, outputs = (
+            tuple(x.name or "" for x in side) for side in (graph.inputs, graph.outputs)
+        )
         notes = {} if program is network else {"why": [f"the compiler leaves it: {reason}"]}
-        steps.append(Step(engines, "cpu", program, inputs, outputs, _operators(graph), notes, {"plan": program}))
+        steps.append(
+            Step(
+                engines,
+                "cpu",
+                program,
+                inputs,
+                outputs,
+                _operators(graph),
+                notes,
+                {"plan": program},
+            )
+        )
     return Pipeline(steps, {})
 
 

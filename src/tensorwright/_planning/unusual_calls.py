@@ -21,7 +21,10 @@ class WithUnusualCalls:
     """Such a call is an error if the model fails on it too. Otherwise another engine takes it."""
 
     def __init__(
-        self, usual: Executable, model: PreparedModel, compile_other: Callable[[], Executable] | None
+        self,
+        usual: Executable,
+        model: PreparedModel,
+        compile_other: Callable[[], Executable] | None,
     ) -> None:
         self._usual, self._analysis, self._compile = usual, model.analysis, compile_other
         self._other: Executable | None = None
@@ -51,14 +54,18 @@ class WithUnusualCalls:
         if mismatches := self._analysis.import_with(shapes, may_assume=False).mismatches:
             raise RunError(f"The model cannot run on the shapes {given:.300}. {mismatches[0]}")
         if self._compile is None:
-            raise RunError(f'The fused engine cannot take the shapes {given:.300}. Use engine="auto".')
+            raise RunError(
+                f'The fused engine cannot take the shapes {given:.300}. Use engine="auto".'
+            )
         with self._lock:
             if self._other is None:
                 _log.info("Running calls with shapes like %s on another engine.", given)
                 try:
                     self._other = self._compile()
                 except ModelError as refusal:
-                    raise RunError(f"No engine can take the shapes {given:.300}. {refusal}") from refusal
+                    raise RunError(
+                        f"No engine can take the shapes {given:.300}. {refusal}"
+                    ) from refusal
             return self._other
 
     def close(self) -> None:

@@ -1,11 +1,11 @@
 """Whether two computations of one result differ by more than rounding."""
 
-from tensorwright._runtime.tolerance import Metric
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from tensorwright._runtime.tolerance import Metric
 from tensorwright._tensor.incoming import Array
 from tensorwright._tensor.tensor import wrap
 from tensorwright.dtypes import Variant
@@ -72,7 +72,9 @@ def _top(vectors: Array) -> Array:
 
 def _angle(left: Array, right: Array) -> float:
     """The largest `1 - cos`, as half the squared distance between unit vectors."""
-    first, second = (x / np.linalg.norm(x, axis=1, keepdims=True).clip(1e-300) for x in (left, right))
+    first, second = (
+        x / np.linalg.norm(x, axis=1, keepdims=True).clip(1e-300) for x in (left, right)
+    )
     return float(np.square(first - second).sum(axis=1).max() / 2)
 
 

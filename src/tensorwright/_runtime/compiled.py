@@ -1,6 +1,5 @@
 """A model compiled in one way."""
 
-from tensorwright._planning.suitability import may_gain
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
@@ -10,6 +9,7 @@ from tensorwright._model import Model
 from tensorwright._model.prepared import PreparedModel
 from tensorwright._planning.compiling import compile_program
 from tensorwright._planning.program import Program
+from tensorwright._planning.suitability import may_gain
 from tensorwright._runtime.choice import Choice, Goal
 from tensorwright._runtime.runner import Run, runner
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tensorwright._runtime.tolerance import Tolerance
 import dataclasses
 import functools
 import logging
@@ -18,6 +17,7 @@ from tensorwright._runtime.choice import Goal
 from tensorwright._runtime.compiled import Compiled, Target
 from tensorwright._runtime.runner import Arrays, Run, quote_origin
 from tensorwright._runtime.scope import Scope
+from tensorwright._runtime.tolerance import Tolerance
 from tensorwright._runtime.tuning.cache import Entry, TuningCache
 from tensorwright._tensor.incoming import Array
 

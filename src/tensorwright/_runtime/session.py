@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tensorwright._runtime.tolerance import Metric, Precision, Tolerance
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, get_args
@@ -16,6 +15,7 @@ from tensorwright._runtime.cpus import default_threads
 from tensorwright._runtime.runner import Arrays, quote_origin
 from tensorwright._runtime.scope import Scope
 from tensorwright._runtime.task import Task
+from tensorwright._runtime.tolerance import Metric, Precision, Tolerance
 from tensorwright._runtime.tuning.report import Tuning
 from tensorwright._sources import Source, load
 from tensorwright._tensor import Inputs, Signature, Tensor
@@ -81,7 +81,9 @@ class Session:
         self._scope = Scope()
         prepared = self._scope.own(PreparedModel(self._model))
         threads = threads or default_threads()
-        target = Target(self._model, prepared, engine, device, threads, exact, precision or "float32")
+        target = Target(
+            self._model, prepared, engine, device, threads, exact, precision or "float32"
+        )
         # A precision that is named leaves none for an earlier tuning to choose.
         allowed = Tolerance(tolerance, metric) if tolerance and not precision else None
         self._programs = self._scope.own(SessionPrograms(target, self._scope, allowed))
@@ -260,4 +262,6 @@ def _check_positive(name: str, value: float | None) -> None:
 
 def _check_choice(name: str, value: object, allowed: tuple[object, ...]) -> None:
     if value not in allowed:
-        raise InputError(f"Expected {name} to be one of {', '.join(map(repr, allowed))}; got {value!r}.")
+        raise InputError(
+            f"Expected {name} to be one of {', '.join(map(repr, allowed))}; got {value!r}."
+        )

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tensorwright._runtime.tolerance import Metric, Precision
+
 
 @dataclass(frozen=True)
 class ScoringOptions:
@@ -19,6 +21,8 @@ class ScoringOptions:
     device: str = "cpu"
     exact: bool = True
     tolerance: float | None = None
+    metric: Metric = "max"
+    precision: Precision | None = None
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from tensorwright._base.errors import InputError
 from tensorwright._base.extras import require
 from tensorwright._model import Model
+from tensorwright._runtime.tolerance import Metric, Precision
 from tensorwright._sources import Source, load
 
 if TYPE_CHECKING:
@@ -40,6 +41,8 @@ class Predictor:
         threads: int | None = None,
         exact: bool = True,
         tolerance: float | None = None,
+        metric: Metric = "max",
+        precision: Precision | None = None,
     ) -> None:
         require("pyarrow", "batch")
         from tensorwright.batch._columns import wanted_columns
@@ -63,6 +66,8 @@ class Predictor:
             device,
             exact,
             tolerance,
+            metric,
+            precision,
         )
         wanted_columns(loaded.signature, self._scoring)
         self._scorer = Scorer(

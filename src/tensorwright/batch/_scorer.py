@@ -28,6 +28,8 @@ class Scorer:
             threads,
             exact=scoring.exact,
             tolerance=scoring.tolerance,
+            metric=scoring.metric,
+            precision=scoring.precision,
         )
         self._batcher = self.session._batcher(scoring.pad, scoring.batchable)
         self._results = [

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from tensorwright._base.errors import InputError
+from tensorwright._runtime.tolerance import Metric, Precision
 from tensorwright._wire import DecodeLimits
 from tensorwright._wire.framing import MAX_MESSAGE_BYTES
 
@@ -44,6 +45,8 @@ class Options:
     threads: int | None
     exact: bool
     tolerance: float | None
+    metric: Metric
+    precision: Precision | None
     signature_name: str | None
     max_queue: int
     max_message_bytes: int

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from tensorwright._base.extras import require
+from tensorwright._runtime.tolerance import Metric, Precision
 from tensorwright.serving._options import DEFAULT_LIMITS, DEFAULT_MESSAGE_BYTES, FilePath, Options
 
 if TYPE_CHECKING:
@@ -32,6 +33,8 @@ def serve(
     threads: int | None = None,
     exact: bool = True,
     tolerance: float | None = None,
+    metric: Metric = "max",
+    precision: Precision | None = None,
     signature_name: str | None = None,
     max_queue: int = 256,
     max_message_bytes: int = DEFAULT_MESSAGE_BYTES,
@@ -64,6 +67,8 @@ def serve(
         threads: As in `Session`. By default the workers share the cores equally.
         exact: As in `Session`.
         tolerance: As in `Session`.
+        metric: As in `Session`.
+        precision: As in `Session`.
         signature_name: Accepted from TensorFlow Serving's clients, beside `serving_default`.
         max_queue: How many requests may wait for one model. More are refused.
         max_message_bytes: The size of the largest request.

@@ -81,6 +81,8 @@ def command(
     threads: options.Threads = None,
     exact: options.Exact = True,
     tolerance: options.Tolerance = None,
+    metric: options.Metric = "max",
+    precision: options.Precision = None,
 ) -> None:
     """Score a table, on this machine or on a Ray cluster. Run it again to resume."""
     require("pyarrow", "batch" if ray is None else "ray")
@@ -105,6 +107,8 @@ def command(
         device,
         exact,
         tolerance,
+        metric,
+        precision,
     )
     job = BatchJob(
         loaded,

@@ -24,12 +24,23 @@ def command(
     threads: options.Threads = None,
     exact: options.Exact = True,
     tolerance: options.Tolerance = None,
+    metric: options.Metric = "max",
+    precision: options.Precision = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure a model's latency, throughput and memory, on given or generated inputs."""
     from tensorwright._runtime.measuring import measure
 
-    with Session(model, engine, device, threads, exact=exact, tolerance=tolerance) as session:
+    with Session(
+        model,
+        engine,
+        device,
+        threads,
+        exact=exact,
+        tolerance=tolerance,
+        metric=metric,
+        precision=precision,
+    ) as session:
         call = call_files.given_or_generated(inputs, session._model, options.parse_sizes(sizes))
         found = measure(session, call, budget, options.parse_pad(pad, session.signature), batchable)
         explanation = session.explain()

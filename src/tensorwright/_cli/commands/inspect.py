@@ -30,6 +30,7 @@ def command(
     ] = False,
     engine: options.Engine = "auto",
     device: options.Device = "cpu",
+    precision: options.Precision = None,
 ) -> None:
     """Show a model's signature, opsets, operators and size."""
     loaded = load(model)
@@ -37,7 +38,7 @@ def command(
     if values:
         summary["values"] = _values(loaded)
     if plan:
-        with Session(loaded, engine, device) as session:
+        with Session(loaded, engine, device, precision=precision) as session:
             parts = [{"engine": part.engine, "nodes": part.nodes} for part in session.backend]
             summary["plan"] = {"parts": parts, "explanation": session.explain()}
     if as_json:

@@ -42,6 +42,8 @@ def command(
     threads: options.Threads = None,
     exact: options.Exact = True,
     tolerance: options.Tolerance = None,
+    metric: options.Metric = "max",
+    precision: options.Precision = None,
     timeout: Annotated[
         float | None, typer.Option(min=0, help="Give up after these seconds.")
     ] = None,
@@ -58,7 +60,16 @@ def command(
         inputs, loaded.signature, reading, tensor_files.parse_limits(limit)
     )
     checked = loaded.signature.check(given)
-    with Session(loaded, engine, device, threads, exact=exact, tolerance=tolerance) as session:
+    with Session(
+        loaded,
+        engine,
+        device,
+        threads,
+        exact=exact,
+        tolerance=tolerance,
+        metric=metric,
+        precision=precision,
+    ) as session:
         results = session.run(checked, outputs=wanted or None, timeout=timeout)
     if output:
         call_files.write_outputs(results, output, writing)

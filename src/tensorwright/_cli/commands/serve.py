@@ -43,6 +43,8 @@ def command(
     threads: options.Threads = None,
     exact: options.Exact = True,
     tolerance: options.Tolerance = None,
+    metric: options.Metric = "max",
+    precision: options.Precision = None,
     signature_name: Annotated[
         str | None, Option(help="A TensorFlow signature name to accept beside serving_default.")
     ] = None,
@@ -82,6 +84,8 @@ def command(
         threads=threads,
         exact=exact,
         tolerance=tolerance,
+        metric=metric,
+        precision=precision,
         signature_name=signature_name,
         max_queue=max_queue,
         max_message_bytes=max_message_bytes,

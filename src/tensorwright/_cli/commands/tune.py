@@ -25,6 +25,8 @@ def command(
     goal: Annotated[Goal, typer.Option(help="Tune single calls, or batches.")] = "latency",
     budget: Annotated[float, typer.Option(help="Seconds to spend at most.")] = 60.0,
     tolerance: options.Tolerance = None,
+    metric: options.Metric = "max",
+    precision: options.Precision = None,
     pad: options.Pad = None,
     batchable: options.Batchable = None,
     engine: options.Engine = "auto",
@@ -37,7 +39,7 @@ def command(
         raise typer.BadParameter(
             "it needs real inputs to measure the error on", param_hint="--tolerance"
         )
-    with Session(model, engine, device, threads) as session:
+    with Session(model, engine, device, threads, precision=precision) as session:
         signature = session.signature
         calls = [call_files.read_inputs([example], signature) for example in examples or ()]
         if inputs or sizes or not calls:
@@ -50,6 +52,7 @@ def command(
                 goal=goal,
                 budget=budget,
                 tolerance=tolerance,
+                metric=metric,
                 pad=options.parse_pad(pad, signature),
                 batchable=batchable,
                 verbose=False,

@@ -12,13 +12,32 @@ from tensorwright._compiler.llvm.assembly import Register, select
 from tensorwright._compiler.llvm.types import BOOL, FLOAT32, DType
 
 _OPERATIONS = {
-    **{"Add": "add", "Subtract": "sub", "Multiply": "mul", "Divide": "div", "Negative": "neg"},
-    **{"Abs": "abs", "Minimum": "min", "Maximum": "max", "Cast": "cast", "Where": "select"},
-    **{"Equal": "eq", "Less": "lt", "LessEqual": "le", "TruncateDivide": "div", "Fmod": "rem"},
-    **{"And": "and", "Or": "or", "Xor": "xor", "Invert": "not"},
-    **{"LogicalAnd": "and", "LogicalOr": "or", "LogicalXor": "xor", "LogicalNot": "not"},
+    "Add": "add",
+    "Subtract": "sub",
+    "Multiply": "mul",
+    "Divide": "div",
+    "Negative": "neg",
+    "Abs": "abs",
+    "Minimum": "min",
+    "Maximum": "max",
+    "Cast": "cast",
+    "Where": "select",
+    "Equal": "eq",
+    "Less": "lt",
+    "LessEqual": "le",
+    "TruncateDivide": "div",
+    "Fmod": "rem",
+    "And": "and",
+    "Or": "or",
+    "Xor": "xor",
+    "Invert": "not",
+    "LogicalAnd": "and",
+    "LogicalOr": "or",
+    "LogicalXor": "xor",
+    "LogicalNot": "not",
     **{name: name.lower() for name in ("Sqrt", "Floor", "Ceil", "Round", "Exp", "Log", "Tanh")},
-    **{"Sigmoid": "sigmoid", "Erf": "erf"},
+    "Sigmoid": "sigmoid",
+    "Erf": "erf",
 }
 
 

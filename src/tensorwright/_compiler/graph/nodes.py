@@ -81,46 +81,43 @@ class Node:
         return tuple(vars(self).values())[3:]
 
 
-_node = dataclass(frozen=True, eq=False, repr=False)
-
-
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Input(Node):
     name: str
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Constant(Node):
     """Weights, or something computed from them alone. Reading them may take a while."""
 
     read: Callable[[], NDArray[Any]]
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Number(Node):
     value: float
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class SizeValue(Node):
     """A size that only a call knows, as a scalar."""
 
     size: Size
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Iota(Node):
     """The vector 0, 1, 2 and so on."""
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Map(Node):
     """An element-wise function, named as its primitive is, of operands that broadcast."""
 
     function: str
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Check(Node):
     """The first operand, but the call fails if the second, a scalar, is true."""
 
@@ -135,7 +132,7 @@ class Source(NamedTuple):
     step: int = 1
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class View(Node):
     """Elements of the operand, which need no copy. An axis that no source names is a broadcast."""
 
@@ -143,12 +140,12 @@ class View(Node):
     """One for each axis of the operand."""
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Reshape(Node):
     """The same elements, with axes split or merged."""
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Gather(Node):
     """Elements of the first operand, at the indices that the others hold."""
 
@@ -158,12 +155,12 @@ class Gather(Node):
     """The model's node, to name in an error."""
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Concat(Node):
     axis: int
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Reduce(Node):
     """The reduced axes remain, with size 1."""
 
@@ -171,19 +168,19 @@ class Reduce(Node):
     reduced: tuple[int, ...]
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class CumulativeSum(Node):
     """Running sums along the last axis."""
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Softmax(Node):
     """Along the last axis."""
 
     log: bool
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Norm(Node):
     """The last axis scaled to a mean square of 1: a layer norm if centred, else an RMS norm."""
 
@@ -191,17 +188,17 @@ class Norm(Node):
     epsilon: float
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class MatMul(Node):
     """The product of stacks of matrices."""
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Dense(Node):
     """`x @ weights + bias`, where the weights and the bias are constants."""
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Scores(Node):
     """Each query's product with each key. Both operands have their features on the last axis."""
 
@@ -209,7 +206,7 @@ class Scores(Node):
     """How many consecutive query heads share one head of keys."""
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Attention(Node):
     """`softmax(logits) @ values`, where the logits are an element-wise function of `Scores`."""
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import singledispatchmethod
 from typing import Any
 
@@ -370,7 +370,9 @@ class Translation:
         flat = reshaped(permuted(tiles, (-4, -2, -5, -3, -1)), (rows, times(down, across), depth))
         read = weights.read
         matrix = building.constant(
-            (depth, features), x.dtype, lambda: read().reshape(features, -1).T
+            (depth, features),
+            x.dtype,
+            lambda: read().reshape(building.fixed_shape((features, depth))).T,
         )
         y = _product(flat, matrix)
         y = reshaped(apply("Add", y, bias[0]) if bias else y, (rows, down, across, features))

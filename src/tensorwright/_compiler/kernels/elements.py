@@ -84,7 +84,7 @@ class Line:
         elif isinstance(node, (*SUPPLIED, nodes.Iota)):
             varies = self._axis == -1 or not isinstance(node, nodes.Iota)
         else:
-            varies = any([self._prepare(operand) for operand in node.operands])
+            varies = True in [self._prepare(operand) for operand in node.operands]
             if isinstance(node, nodes.Norm | nodes.Softmax):
                 self._finishers[node] = self._statistics(node)
         self._varies[node] = varies

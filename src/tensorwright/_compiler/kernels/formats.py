@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from tensorwright._compiler.graph.building import fixed_shape
-from tensorwright._compiler.graph.nodes import Dense
 from functools import cache
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorwright._compiler.graph.building import fixed_shape
+from tensorwright._compiler.graph.nodes import Dense
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import BFLOAT16, FLOAT32, INT8, INT16, DType
 
@@ -23,7 +23,12 @@ DEEPEST_NARROW_LAYER = 32_768
 TILE_ROWS = 6
 
 _SMALLEST_NARROW_LAYER = 32
-_TYPES = {"float32": FLOAT32, "int16": INT16, "bfloat16": BFLOAT16, "int8": INT8}
+_TYPES: dict[Precision, DType] = {
+    "float32": FLOAT32,
+    "int16": INT16,
+    "bfloat16": BFLOAT16,
+    "int8": INT8,
+}
 
 
 class Format(NamedTuple):

@@ -114,7 +114,7 @@ def _unravelled(index: Register, dims: Mapping[int, Register]) -> Coordinates:
     for axis in sorted(dims, reverse=True)[:-1]:
         outer = index / dims[axis]
         coordinates[axis], index = index - outer * dims[axis], outer
-    return coordinates | {axis: index for axis in sorted(dims)[:1]}
+    return coordinates | dict.fromkeys(sorted(dims)[:1], index)
 
 
 class Row:

@@ -70,6 +70,6 @@ def _rounded(block: NDArray[Any], form: Format) -> tuple[NDArray[Any], NDArray[A
 @cache
 def _rotation(size: int) -> NDArray[np.float32]:
     """Hadamard's matrix, after the signs. `narrowing` applies its inverse to the activations."""
-    pair = np.float32([[1, 1], [1, -1]])
+    pair = np.array([[1, 1], [1, -1]], np.float32)
     hadamard: NDArray[np.float32] = reduce(np.kron, [pair] * (size.bit_length() - 1))
     return hadamard * rotation_signs(size)

@@ -70,7 +70,7 @@ def exp_of_nonpositive(x: Register) -> Register:
 
 
 def gelu(x: Register) -> Register:
-    """`max(x, 0) - |x| * tail(|x|)`. The maximum is written so that -inf gives NaN, as it should."""
+    """`max(x, 0) - |x| * tail(|x|)`. The maximum is written so that -inf gives NaN."""
     size = x.intrinsic("fabs")
     bounded = size.at_most(_GELU_LIMIT)
     positive = size.intrinsic("fmuladd", 0.5, x * 0.5)

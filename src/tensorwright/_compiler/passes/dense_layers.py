@@ -23,9 +23,10 @@ def recognize_dense_layers(outputs: Outputs) -> Outputs:
         for (product, bias), (old_product, _) in pairs:
             is_bias = isinstance(bias, Constant) and bias.shape == (product.dim(-1),)
             is_own = len(users[old_product]) == 1 and old_product not in outputs.values()
-            if isinstance(product, Dense) and isinstance(product.operands[2], Number):
-                if is_bias and is_own:
-                    return with_operands(product, (*product.operands[:2], bias))
+            if is_bias and is_own and isinstance(product, Dense):
+                x, matrix, earlier = product.operands
+                if isinstance(earlier, Number):
+                    return with_operands(product, (x, matrix, bias))
         return node
 
     return rebuild(outputs, make)

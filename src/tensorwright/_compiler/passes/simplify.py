@@ -70,7 +70,7 @@ def _power(x: Node, exponent: float) -> Node | None:
 def _as_view(gather: nodes.Gather) -> Node | None:
     """A gather whose indices are fixed, or just count along an axis, needs no lookup."""
     table, *indices = gather.operands
-    sources = []
+    sources: list[Source] = []
     for axis, carried in enumerate(gather.sources, -len(gather.sources)):
         source = Source(carried) if carried else _counted(indices.pop(0))
         if source is None or (source.axis and source.axis in [s.axis for s in sources]):

@@ -33,18 +33,28 @@ class CompiledNetwork:
         """What was compiled, for `explain()`."""
         binary, network = self.binary, self.binary.network
         kinds = {nodes.Dense: "dense", nodes.Attention: "attention", nodes.Norm: "normalisation"}
-        layers = [f"{name} x{network.census[kind]}" for kind, name in kinds.items() if network.census[kind]]
+        layers = [
+            f"{name} x{network.census[kind]}"
+            for kind, name in kinds.items()
+            if network.census[kind]
+        ]
         steps = f"{len(binary.kernels)} steps in one native call, for {binary.processor.name}"
         notes = {"compiled": [f"{steps}: {', '.join(layers)}" if layers else steps]}
         if network.padding:
             names = ", ".join(map(repr, sorted(network.padding.outputs)))
-            notes["padding"] = [f"what {network.padding.mask!r} hides is skipped in calls for {names}"]
+            notes["padding"] = [
+                f"what {network.padding.mask!r} hides is skipped in calls for {names}"
+            ]
         if self._precision != "float32":
             used = Counter(x.form.precision for x in binary.kernels if isinstance(x, DenseKernel))
-            notes["precision"] = [", ".join(f"{name} in {n} dense layers" for name, n in used.most_common())]
+            notes["precision"] = [
+                ", ".join(f"{name} in {n} dense layers" for name, n in used.most_common())
+            ]
             wanted = "int8" if self._precision == "mixed" else self._precision
             if (actual := available(wanted, binary.processor)) != wanted:
-                notes["precision"].append(f"this CPU lacks fast {wanted} products, so {actual} stands in")
+                notes["precision"].append(
+                    f"this CPU lacks fast {wanted} products, so {actual} stands in"
+                )
         return notes
 
 
@@ -70,7 +80,8 @@ class NetworkExecutable:
 
     def _rows(self, feeds: PaddedFeeds) -> RowShapes:
         return tuple(
-            (count, tuple([(1, *shapes[name]) for name in self._inputs])) for count, shapes in feeds.rows
+            (count, tuple([(1, *shapes[name]) for name in self._inputs]))
+            for count, shapes in feeds.rows
         )
 
     def close(self) -> None:

@@ -1,14 +1,13 @@
 """Operators that the reference evaluator gets wrong. It finds each by its class's name."""
 
-from onnx import TensorProto
-from onnx.helper import np_dtype_to_tensor_dtype
-from onnx.reference.ops import op_quantize_linear
 import math
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
+from onnx.helper import np_dtype_to_tensor_dtype
 from onnx.reference.op_run import OpRun
-from onnx.reference.ops import op_div, op_mod
+from onnx.reference.ops import op_div, op_mod, op_quantize_linear
 
 
 def _check_divisor(dividend: Any, divisor: Any) -> None:

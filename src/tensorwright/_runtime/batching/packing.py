@@ -3,7 +3,6 @@
 A block is a call's arrays for some rows of one shape: every array has a leading axis of rows.
 """
 
-from tensorwright._engines.protocol import PaddedFeeds
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -18,6 +17,7 @@ from tensorwright._base.errors import (
     with_context,
 )
 from tensorwright._base.shape import Dim
+from tensorwright._engines.protocol import PaddedFeeds
 from tensorwright._runtime.batching.axis import RowAxis
 from tensorwright._runtime.batching.work import WorkModel
 from tensorwright._runtime.runner import Arrays
@@ -141,7 +141,9 @@ class Packer:
 
     def join(self, batch: Sequence[BlockSlice]) -> Arrays:
         """The inputs of the call that computes `batch`."""
-        feeds = {name: self._join(name, [p.arrays[name] for p in batch]) for name in batch[0].arrays}
+        feeds = {
+            name: self._join(name, [p.arrays[name] for p in batch]) for name in batch[0].arrays
+        }
         if not self._fill or not self.needs_padding(batch):
             return feeds
         padded = PaddedFeeds(feeds)

@@ -5,17 +5,16 @@ A rewritten model is a file beside it, named by its own hash. When the cache out
 files that were written longest ago go.
 """
 
-import itertools
-from contextlib import suppress
-from tensorwright._runtime.tolerance import Metric, Tolerance
 import dataclasses
 import functools
 import hashlib
+import itertools
 import json
 import logging
 import os
 import platform
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
@@ -28,6 +27,7 @@ from tensorwright._onnx.digest import digest
 from tensorwright._onnx.reading import read
 from tensorwright._runtime.choice import Choice, Goal
 from tensorwright._runtime.compiled import Target
+from tensorwright._runtime.tolerance import Metric, Tolerance
 
 FORMAT = 1
 _VERSIONED = ("onnxruntime", "onnxruntime-gpu", "openvino")
@@ -84,7 +84,10 @@ class TuningCache:
         session = [target.engine, target.device, target.threads, target.exact]
         older = [digest(target.model._ir), session, _machine()]
         newer = [*older, target.precision, _versions(_COMPILER)]
-        return [_hash(key)[:32] for key in ([newer, older] if target.precision == "float32" else [newer])]
+        return [
+            _hash(key)[:32]
+            for key in ([newer, older] if target.precision == "float32" else [newer])
+        ]
 
     def _path(self, key: str, goal: Goal, metric: Metric | None) -> Path:
         suffix = {None: "json", "max": "lossy.json"}.get(metric, f"{metric}.json")
@@ -119,7 +122,12 @@ class TuningCache:
         return read(data, None)
 
     def remember(
-        self, goal: Goal, choice: Choice, error: float, rewritten: bytes | None, metric: Metric | None
+        self,
+        goal: Goal,
+        choice: Choice,
+        error: float,
+        rewritten: bytes | None,
+        metric: Metric | None,
     ) -> None:
         """Keep a choice. With a `metric`, it is only for sessions with a tolerance in that."""
         name = rewritten and hashlib.sha256(rewritten).hexdigest()

@@ -1,8 +1,8 @@
 """The ways to run a model that are worth measuring, the most promising first."""
 
-from typing import Literal
 import dataclasses
 from collections import Counter
+from typing import Literal
 
 from tensorwright._planning.engines import native_engines
 from tensorwright._runtime.choice import Choice, Goal, Precision
@@ -12,7 +12,9 @@ BATCH_SCALES = (0.5, 2.0, 4.0)
 _NARROW: tuple[Literal["int16", "bfloat16", "int8"], ...] = ("int16", "int8", "bfloat16")
 
 
-def candidate_choices(target: Target, goal: Goal, untuned: Compiled, *, lossy: bool) -> list[Choice]:
+def candidate_choices(
+    target: Target, goal: Goal, untuned: Compiled, *, lossy: bool
+) -> list[Choice]:
     """The untuned choice, then the others. Lower precision is among them only if `lossy`."""
     default = untuned.choice
     engines = native_engines() if target.engine == "auto" else [target.engine]

@@ -1,17 +1,17 @@
 """The race between candidates: check their answers, time them in turns, and drop the slow."""
 
-from functools import partial
-from tensorwright._runtime.tolerance import Tolerance
 import dataclasses
 import statistics
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from tensorwright._base.errors import Error, ModelError
 from tensorwright._runtime.agreement import error_by, first_disagreement
 from tensorwright._runtime.choice import Choice, Goal
 from tensorwright._runtime.compiled import Compiled, Target
 from tensorwright._runtime.runner import Arrays
+from tensorwright._runtime.tolerance import Tolerance
 from tensorwright._runtime.tuning.cache import TuningCache
 from tensorwright._runtime.tuning.candidates import BATCH_SCALES, candidate_choices
 from tensorwright._runtime.tuning.report import Trial, Tuning
@@ -86,7 +86,12 @@ def _precision_error(candidate: _Candidate) -> float:
 
 class _Race:
     def __init__(
-        self, target: Target, workload: Workload, goal: Goal, budget: float, tolerance: Tolerance | None
+        self,
+        target: Target,
+        workload: Workload,
+        goal: Goal,
+        budget: float,
+        tolerance: Tolerance | None,
     ) -> None:
         self._start = time.perf_counter()
         self._target, self._workload, self._goal = target, workload, goal

@@ -200,6 +200,8 @@ class Repository:
                         options.threads,
                         exact=options.exact,
                         tolerance=options.tolerance,
+                        metric=options.metric,
+                        precision=options.precision,
                     )
                 )
             signature = target.signature
