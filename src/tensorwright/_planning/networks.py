@@ -66,7 +66,7 @@ def compile_network(model: PreparedModel, settings: Settings, plain: Plain | Non
 
 
 def _judge(model: PreparedModel) -> _Verdict:
-    graph = _usual_graph(model)
+    graph = usual_graph(model)
     if graph.mismatches:
         return _Verdict(reason=graph.mismatches[0])
     try:
@@ -87,7 +87,7 @@ def _judge(model: PreparedModel) -> _Verdict:
     )
 
 
-def _usual_graph(model: PreparedModel) -> ImportedGraph:
+def usual_graph(model: PreparedModel) -> ImportedGraph:
     """The graph for calls in which axes of one name have one size, and `a + b` is that sum.
 
     Each call is checked against this, so a declared shape still decides no value.

@@ -110,6 +110,10 @@ def _flags(job: BatchJob) -> dict[str, Any]:
     options = dataclasses.asdict(job.scoring) | dataclasses.asdict(job.reading)
     options |= {"input": options.pop("inputs"), "from": options.pop("format")}
     options["raw_text"] = job.raw_text
+    # Older checkpoints lack these, and must still match when the flags are not given.
+    for name, default in (("metric", "max"), ("precision", None)):
+        if options[name] == default:
+            del options[name]
     return {f"--{name.replace('_', '-')}": value for name, value in options.items()}
 
 
