@@ -52,7 +52,9 @@ def functions_in(model):
 def compiled(model, processor=None, precision="float32", format_of=None):
     """A function from feeds to every output, on the compiler and nothing else."""
     processor = PROCESSORS[processor] if processor else jit.host()
-    binary = Binary(network_of(model), processor, format_of or partial(choose_format, precision, processor))
+    binary = Binary(
+        network_of(model), processor, format_of or partial(choose_format, precision, processor)
+    )
     binary.load()
     launcher, names = Launcher(binary, Team(2)), list(binary.network.outputs)
     return lambda feeds: dict(zip(names, launcher.run(feeds, names, 2), strict=True))

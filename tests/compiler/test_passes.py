@@ -27,7 +27,7 @@ def checked_census(function, shape=("rows", "tokens", 6)):
 
 
 def erf(x):
-    return tw.onnx.op("Erf", x).expect(tw.Float32)
+    return tw.onnx.op("Erf", x)[0].expect(tw.Float32)
 
 
 def mean(x, axis=-1):
@@ -106,7 +106,7 @@ def test_attention_and_its_near_misses(function, count):
         (lambda x: x[tw.arange(tw.shape(x)[0]), (x[:, 0, 0] > 0).cast(tw.Int64)], True),
         (lambda x: x - mean(x, 0), False),
         (lambda x: x[::-1], False),
-        (lambda x: x + x[:1], False),
+        (lambda x: x + x[0], False),
         (lambda x: x * tw.shape(x)[0].cast(tw.Float32), False),
         (lambda x: x + tw.arange(tw.shape(x)[0]).cast(tw.Float32)[:, None, None], False),
         (lambda x: tw.reshape(tw.moveaxis(x, 0, 1), tw.shape(x)), False),

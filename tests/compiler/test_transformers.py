@@ -69,7 +69,9 @@ def test_a_row_is_the_same_bits_alone_in_any_batch_and_on_any_threads(precision)
     feeds = network.feeds(lengths)
     rows = [{name: x[at, :n] for name, x in feeds.items()} for at, n in enumerate(lengths)]
     with tw.Session(network.model, threads=1, precision=precision) as one:
-        alone = [one.run({name: x[None] for name, x in row.items()})["y"].numpy()[0] for row in rows]
+        alone = [
+            one.run({name: x[None] for name, x in row.items()})["y"].numpy()[0] for row in rows
+        ]
     with tw.Session(network.model, threads=5, precision=precision) as many:
         np.testing.assert_array_equal(many.run(feeds)["y"], alone)
         mapped = many.map(rows, pad={"ids": 0, "mask": 0})

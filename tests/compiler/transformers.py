@@ -57,7 +57,7 @@ class Transformer:
 
     def activated(self, x):
         def erf(y):
-            return tw.onnx.op("Erf", y).expect(tw.Float32)
+            return tw.onnx.op("Erf", y)[0].expect(tw.Float32)
 
         match self.activation:
             case "erf":
@@ -116,7 +116,9 @@ class Transformer:
         if self.mask == "causal -inf":
             weights = tw.where(tw.isnan(weights), 0.0, weights)
         merged = [rows, tokens, self.heads * self.head]
-        return self.dense(tw.reshape(tw.permute_dims(weights @ v, (0, 2, 1, 3)), merged), self.width)
+        return self.dense(
+            tw.reshape(tw.permute_dims(weights @ v, (0, 2, 1, 3)), merged), self.width
+        )
 
     def fed_forward(self, x):
         y = self.activated(self.dense(x, self.inner))
@@ -132,7 +134,11 @@ class Transformer:
             x = x + self.weights(LONGEST, self.width)[: tw.shape(ids)[1]]
             for layer in range(self.layers):
                 for block in (lambda y, at=layer: self.attended(y, mask, at), self.fed_forward):
-                    x = x + block(self.normalized(x)) if self.pre_norm else self.normalized(x + block(x))
+                    x = (
+                        x + block(self.normalized(x))
+                        if self.pre_norm
+                        else self.normalized(x + block(x))
+                    )
             if self.pooling == "mean" and not self.cached:
                 weight = mask.cast(tw.Float32)[..., None]
                 x = tw.sum(x * weight, axis=1) / tw.maximum(tw.sum(weight, axis=1), 1e-9)

@@ -159,7 +159,7 @@ def test_division_by_zero_in_a_loop_quotes_the_source_line():
 
 
 def test_beside_large_weights_there_is_one_plan_and_the_region_chooses(loops):
-    weights = floats(2100, 2048)
+    weights = floats(2, 2100, 1024)  # A stack of matrices, which the compiler leaves.
 
     def project(x: Output[Float32]) -> Output[Float32]:
         return abs(x * x - x) @ weights

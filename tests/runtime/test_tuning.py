@@ -37,7 +37,7 @@ def is_tuned(model, **options):
 
 def remember(session, choice, error=0.0, rewritten=None, goal="latency"):
     lossy = choice.precision != "exact"
-    session._programs.cache.remember(goal, choice, error, rewritten, lossy=lossy)
+    session._programs.cache.remember(goal, choice, error, rewritten, "max" if lossy else None)
 
 
 @needs_openvino

@@ -110,10 +110,8 @@ def _flags(job: BatchJob) -> dict[str, Any]:
     options = dataclasses.asdict(job.scoring) | dataclasses.asdict(job.reading)
     options |= {"input": options.pop("inputs"), "from": options.pop("format")}
     options["raw_text"] = job.raw_text
-    # Older checkpoints lack these, and must still match when the flags are not given.
-    for name, default in (("metric", "max"), ("precision", None)):
-        if options[name] == default:
-            del options[name]
+    if options["metric"] == "max":  # Older checkpoints lack the flag.
+        options["metric"] = None
     return {f"--{name.replace('_', '-')}": value for name, value in options.items()}
 
 

@@ -17,6 +17,7 @@ from tensorwright._primitives import sizes
 from tensorwright._primitives.sizes import Dim, Size
 
 Shape: TypeAlias = tuple[Size, ...]
+Zeroes: TypeAlias = Literal["nothing", "masked queries", "every NaN"]
 
 
 class Unsupported(Exception):
@@ -211,5 +212,5 @@ class Attention(Node):
     """`softmax(logits) @ values`, where the logits are an element-wise function of `Scores`."""
 
     group: int
-    zeroes_nan: bool
-    """Whether weights that are NaN, as those of a fully masked query are, count as 0."""
+    zeroes: Zeroes
+    """Which weights count as 0 where the softmax gives NaN: none, a fully masked query's, or all."""

@@ -95,7 +95,9 @@ class _Unit:
         start = [self._vector(_LOWEST), self._vector(0)]
         _, total = code.count(code.constant(0), keys, _KEYS_IN_A_BLOCK, block, start)
         scale = total.like(1) / total
-        self._scatter_results(select(total > 0, scale, 0) if kernel.node.zeroes_nan else scale)
+        if kernel.node.zeroes != "nothing":
+            scale = self._without_nan(select(total.equals(0), 0, scale))
+        self._scatter_results(scale)
 
     def _vector(self, value: float) -> Register:
         return self._code.constant(value, FLOAT32, self._lanes)
@@ -107,7 +109,7 @@ class _Unit:
         return self._code.load(self._slot(area, index), FLOAT32, self._lanes)
 
     def _without_nan(self, x: Register) -> Register:
-        return select(x.is_nan(), 0, x) if self._kernel.node.zeroes_nan else x
+        return select(x.is_nan(), 0, x) if self._kernel.node.zeroes == "every NaN" else x
 
     def _head(self, layout: Layout, group: int, position: Register) -> Register:
         heads = {axis: x / group if axis == -3 else x for axis, x in self._heads.items()}

@@ -3,6 +3,7 @@
 Scales, masks, biases and soft caps are all just `f`, which the kernel computes score by score.
 """
 
+import math
 from tensorwright._compiler.graph import building
 from tensorwright._compiler.graph.building import apply, number, split_operands, transposed
 from tensorwright._compiler.graph.nodes import (
@@ -11,7 +12,9 @@ from tensorwright._compiler.graph.nodes import (
     MatMul,
     Node,
     Number,
+    Reduce,
     Reshape,
+    Zeroes,
     Scores,
     Softmax,
     Source,
@@ -30,11 +33,7 @@ def recognize_attention(outputs: Outputs) -> Outputs:
 def _as_attention(node: Node) -> Node | None:
     if not isinstance(node, MatMul) or not _is_head_width(node.dim(-1)):
         return None
-    weights, values = node.operands
-    zeroes_nan = False
-    match weights:
-        case Map(function="Where", operands=[Map(function="IsNan") as test, Number(value=0), kept]):
-            weights, zeroes_nan = (kept, True) if test.operands[0] is kept else (weights, False)
+    (weights, zeroes), values = _without_guard(node.operands[0]), node.operands[1]
     if not isinstance(weights, Softmax) or weights.log:
         return None
     [logits] = weights.operands
@@ -43,7 +42,23 @@ def _as_attention(node: Node) -> Node | None:
         return None
     logits = _replaced(logits, products[0], _scores(products[0]), _DEEPEST)
     values, group = _ungrouped(values)
-    return Attention((logits, values), node.shape, node.dtype, group, zeroes_nan)
+    return Attention((logits, values), node.shape, node.dtype, group, zeroes)
+
+
+def _without_guard(weights: Node) -> tuple[Node, Zeroes]:
+    """The weights before a `where` that replaces a fully masked query's NaN by 0."""
+    match weights.operands if isinstance(weights, Map) and weights.function == "Where" else ():
+        case [Map(function="IsNan", operands=[tested]), Number(value=0), kept] if tested is kept:
+            return kept, "every NaN"
+        case [
+            Reduce(kind="Max", reduced=(-1,), operands=[test]),
+            Softmax() as kept,
+            Number(value=0),
+        ]:
+            for tested, hidden in split_operands(test, "NotEqual"):
+                if (tested,) == kept.operands and getattr(hidden, "value", None) == -math.inf:
+                    return kept, "masked queries"
+    return weights, "nothing"
 
 
 def _is_head_width(size: object) -> bool:

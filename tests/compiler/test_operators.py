@@ -1,0 +1,40 @@
+"""ONNX's node cases, for every one that the compiler takes."""
+
+import numpy as np
+import pytest
+
+import tensorwright as tw
+from tensorwright._compiler.geometry import Unfit
+from tensorwright._compiler.graph.nodes import Unsupported
+from tensorwright._compiler.graph.translation import Translation
+from tensorwright._model.prepared import PreparedModel
+from tensorwright._planning.networks import usual_graph
+from tests.compiler.support import compiled
+from tests.importing.test_node_cases import variant
+from tests.support.conformance import WRONG, cases, compare
+
+
+def outcome(case, open_sizes):
+    if (found := variant(case, open_sizes=open_sizes)) is None:
+        return "refused"
+    proto, feeds, expected = found
+    try:
+        model = tw.load(proto)
+        if Translation(usual_graph(PreparedModel(model))).refusals:
+            return "refused"
+        results = compiled(model)(feeds).values()
+    except (tw.ModelError, Unsupported, Unfit):
+        return "refused"
+    for got, wanted in zip(results, expected, strict=True):
+        wanted = np.asarray(wanted)
+        if (found := compare(got, wanted, max(case.rtol, 1e-4), 1e-5)).verdict == WRONG:
+            return found.detail
+    return "right"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("open_sizes", [False, True])
+def test_node_cases_are_right_or_refused(open_sizes):
+    outcomes = {name: outcome(case, open_sizes) for name, case in cases().items()}
+    assert {k: v for k, v in outcomes.items() if v not in ("right", "refused")} == {}
+    assert list(outcomes.values()).count("right") > 700
