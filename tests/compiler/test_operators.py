@@ -17,9 +17,8 @@ from tests.support.conformance import WRONG, cases, compare
 def outcome(case, open_sizes):
     if (found := variant(case, open_sizes=open_sizes)) is None:
         return "refused"
-    proto, feeds, expected = found
+    model, feeds, expected = found
     try:
-        model = tw.load(proto)
         if Translation(usual_graph(PreparedModel(model))).refusals:
             return "refused"
         results = compiled(model)(feeds).values()

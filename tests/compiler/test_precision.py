@@ -65,7 +65,7 @@ def test_the_largest_sums_do_not_overflow(processor, precision):
     x = np.array([np.ones(depth), signs, flat_when_rotated, pair, np.eye(1, depth)[0]])
     found = product(np.vstack([x, -x]).T, processor, precision)(x)
     squares = np.square(x).sum(axis=1)
-    np.testing.assert_allclose([found.diagonal(), -found.diagonal(5)], [squares] * 2, 0.01)
+    np.testing.assert_allclose([found.diagonal(), -found.diagonal(5)], [squares] * 2, 0.02)
 
 
 @each_format

@@ -75,13 +75,17 @@ def test_strided_inputs_and_chosen_outputs():
             assert_close(arrays(session.run(feeds, outputs=[name])), {name: wanted[name]})
 
 
-def test_map_computes_each_row_at_its_own_length(network, session):
-    rows = [{k: x[0] for k, x in network.feeds([n]).items()} for n in (3, 9, 4, 8, 5, 7) * 3]
-    # This padding would fail if it were looked up.
-    for row, result in zip(rows, session.map(rows, pad={"ids": 10**6, "mask": 1}), strict=True):
-        alone = session.run({name: x[None] for name, x in row.items()})["y"].numpy()[0]
-        np.testing.assert_array_equal(result["y"], alone)
-    assert "Rows share batches" in session.explain()
+def test_map_computes_each_row_at_its_own_length():
+    path = TINY / "bert.onnx"
+    calls = [feeds_for(path, 1, tokens) for tokens in (3, 9, 4, 8, 5, 7) * 3]
+    rows = [{name: x[0] for name, x in call.items()} for call in calls]
+    with tw.Session(path) as session:
+        # This padding would fail if it were looked up.
+        results = session.map(rows, pad=dict.fromkeys(rows[0], 10**6))
+        for call, result in zip(calls, results, strict=True):
+            for name, alone in session.run(call).items():
+                np.testing.assert_array_equal(result[name], alone.numpy()[0])
+        assert "Rows share batches" in session.explain()
 
 
 def test_concurrent_callers_get_their_own_answers(network, session):

@@ -88,7 +88,9 @@ class Launcher:
         return result
 
     def close(self) -> None:
+        """Free the idle memory and the threads. Another program's calls start threads again."""
         self._pool.close()
+        self._team.close()
 
 
 def _failure(check: nodes.Node) -> str:

@@ -78,7 +78,7 @@ def _judge(model: PreparedModel) -> _Verdict:
     refused = {
         graph.nodes[op]: why for op, why in translation.refusals.items() if op in graph.nodes
     }
-    if len(refused) < len({graph.nodes.get(op) for op in translation.refusals}):
+    if not refused:
         return _Verdict(reason=f"for an input, {next(iter(translation.refusals.values()))}")
     first, why = next(iter(refused.items()))
     others = f" and {len(refused) - 1} more" if len(refused) > 1 else ""

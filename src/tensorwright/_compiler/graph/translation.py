@@ -47,6 +47,8 @@ class Translation:
         self.graph = graph
         self._nodes: dict[int, Node] = {}
         self._origin = ""
+        self._unmeasured = set(graph.inner_symbols)
+        """Sizes that depend on data. Past a refused op, they are the shapes of its results."""
         self.requirements: dict[Size, None] = {}
         self.refusals: dict[Op, str] = {}
         for op in self._needed_ops():
@@ -76,6 +78,7 @@ class Translation:
             self.refusals[op] = str(error)
             for output in op._outputs:  # Stand-ins, to learn which later ops are refused too.
                 dims = tuple(dim or 0 for dim in output._spec.dims or ())
+                self._unmeasured -= symbols(*dims)
                 self._nodes[id(output)] = nodes.Input((), dims, output.dtype.numpy, output.name)
 
     def _result(self, op: Op) -> Node:
@@ -114,7 +117,7 @@ class Translation:
 
     def _shape(self, output: Output[Any]) -> Shape:
         dims = output._spec.dims
-        if dims is None or None in dims or symbols(*dims) & self.graph.inner_symbols.keys():
+        if dims is None or None in dims or symbols(*dims) & self._unmeasured:
             raise Unsupported("its shapes do not follow from those of the model's inputs")
         for dim in dims:
             self._require(known(dim))
@@ -132,7 +135,7 @@ class Translation:
 
     def _sizes(self, output: Output[Any]) -> list[Size]:
         found = output._spec.sizes
-        if found is None or None in found or symbols(*found) & self.graph.inner_symbols.keys():
+        if found is None or None in found or symbols(*found) & self._unmeasured:
             raise Unsupported("its bounds do not follow from the shapes of the model's inputs")
         return list(map(known, found))
 
