@@ -100,7 +100,10 @@ def test_every_processor_compiles_to_its_own_instruction(processor, precision, i
         network_of(network), target, lambda x: formats.choose_format(precision, target, x)
     )
     machine = jit.target_machine(target)
-    listings = [machine.emit_assembly(binding.parse_assembly(text)) for text in binary.texts()]
+    listings = [
+        machine.emit_assembly(binding.parse_assembly(text))
+        for text in (binary.text(), *(x.text for x in binary.routines))
+    ]
     assert any(instruction in listing for listing in listings[1:])
 
 

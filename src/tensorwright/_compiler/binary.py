@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from tensorwright._compiler.graph.nodes import Node
 from tensorwright._compiler.kernels.dense import DenseKernel
 from tensorwright._compiler.kernels.formats import Format
 from tensorwright._compiler.kernels.frame import Tables
-from tensorwright._compiler.kernels.kernel import Kernel
+from tensorwright._compiler.kernels.kernel import Kernel, Routines
 from tensorwright._compiler.kernels.layouts import Buffer, factored
 from tensorwright._compiler.llvm import jit
 from tensorwright._compiler.llvm.assembly import module_text
@@ -66,40 +66,34 @@ class Binary:
         counts = [kernel.work.units for kernel in self.kernels if isinstance(kernel, DenseKernel)]
         return factored(max(counts, key=counts.count, default=1))
 
-    def texts(self) -> list[str]:
-        """The assembly of the kernels' module, and then of each routine that they call."""
-        kernels = self._distinct.values()
-        functions = {
-            f"kernel{at}": kernel.assembly(self.tables) for at, kernel in enumerate(kernels)
-        }
-        routines = dict.fromkeys(kernel.routine for kernel in kernels if kernel.routine)
-        return [module_text(functions), *routines]
+    @property
+    def routines(self) -> list[Routines]:
+        return list(dict.fromkeys(x.routines for x in self.kernels if x.routines))
+
+    def text(self) -> str:
+        """The assembly of the model's own kernels."""
+        kernels = enumerate(self._distinct.values())
+        return module_text({f"kernel{at}": kernel.assembly(self.tables) for at, kernel in kernels})
 
     def load(self) -> None:
         """Compile the kernels into this process."""
-        own, *routines = self.texts()
-        self._modules = {text: jit.shared_code(text, self.processor) for text in (own, *routines)}
+        self._code = jit.shared_code(self.text(), self.processor)
         addresses = {
-            key: self._modules[own].address(f"kernel{at}") for at, key in enumerate(self._distinct)
+            key: self._code.address(f"kernel{at}") for at, key in enumerate(self._distinct)
         }
-        entries = {text: self._modules[text].address("routine") for text in routines}
-        records = [
-            self._record(
-                kernel, addresses[self._signatures[kernel]], entries.get(kernel.routine or "", 0)
-            )
-            for kernel in self.kernels
-        ]
+        records = [self._record(x, addresses[self._signatures[x]]) for x in self.kernels]
         self._records = np.zeros((len(records), max(map(len, records))), np.int64)
         for target, record in zip(self._records, records, strict=True):
             target[: len(record)] = record
 
-    def _record(self, kernel: Kernel, address: int, routine: int) -> list[int]:
+    def _record(self, kernel: Kernel, address: int) -> list[int]:
         units, *division = kernel.work
         number, extent = factored(units)
         first_check = len(self.checks) + 1
         self.checks += kernel.expression.checks
         head = [address, self.tables.total_column(extent) * WORD, number, *division]
-        return [*head, routine, first_check, *map(self._argument, kernel.buffers)]
+        routines = address_of(loaded(kernel.routines, self.processor)[1]) if kernel.routines else 0
+        return [*head, routines, first_check, *map(self._argument, kernel.buffers)]
 
     def _argument(self, buffer: Buffer) -> int:
         if buffer.array is not None:
@@ -118,6 +112,13 @@ class Binary:
                 needed.update(kernel.buffers)
         written = {buffer.name for buffer in needed if buffer.space == "output"}
         return Steps(self._records[chosen[::-1]], tuple(written))
+
+
+@cache
+def loaded(routines: Routines, processor: Processor) -> tuple[jit.MachineCode, NDArray[np.int64]]:
+    """The routines' code, and the table of their addresses."""
+    code = jit.shared_code(routines.text, processor)
+    return code, np.array([code.address(name) for name in routines.names], np.int64)
 
 
 def _need(buffer: Buffer) -> Need:

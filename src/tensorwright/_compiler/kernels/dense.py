@@ -8,9 +8,9 @@ from tensorwright._compiler.graph.nodes import Dense, times
 from tensorwright._compiler.kernels.elements import Line
 from tensorwright._compiler.kernels.formats import TILE_ROWS, Format, int8_offset, panel_width
 from tensorwright._compiler.kernels.frame import Frame
-from tensorwright._compiler.kernels.kernel import Kernel, Work
+from tensorwright._compiler.kernels.kernel import Kernel, Routines, Work
 from tensorwright._compiler.kernels.layouts import Layout
-from tensorwright._compiler.kernels.product import product_text
+from tensorwright._compiler.kernels.product import product_routines
 from tensorwright._compiler.kernels.spans import Span, partial_span
 from tensorwright._compiler.llvm.assembly import Register
 from tensorwright._compiler.llvm.conversion import cast
@@ -42,8 +42,8 @@ class DenseKernel(Kernel):
         return Work(times(*self.layer.shape[:-1]), TILE_ROWS, _MOST_TILES, panels)
 
     @property
-    def routine(self) -> str:
-        return product_text(self.processor, self.form.precision)
+    def routines(self) -> Routines:
+        return product_routines(self.processor, self.form.precision)
 
     @property
     def own_layouts(self) -> tuple[Layout, ...]:
@@ -64,7 +64,7 @@ class DenseKernel(Kernel):
         tokens = frame.bases[self.tokens.buffer] + (frame.first * stride + offset) * size
         panel = frame.bases[self.panels.buffer] + frame.part * (words * width * 4)
         code.call(
-            frame.routine,
+            frame.routine(0),
             tokens,
             stride * size,
             frame.end - frame.first,

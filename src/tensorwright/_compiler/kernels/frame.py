@@ -49,7 +49,7 @@ class Tables:
 
 
 class Frame:
-    """One task of a kernel. A step's arguments are a routine, a check's number, and the buffers."""
+    """One task of a kernel. A step's arguments are its routines, a check's number, and the buffers."""
 
     def __init__(self, processor: Processor, tables: Tables, layouts: Sequence[Layout]) -> None:
         self.code = Assembly(processor, 6)
@@ -58,7 +58,6 @@ class Frame:
             self.code.parameters
         )
         self.request = word(self._chunk, Chunk.REQUEST)
-        self.routine = word(self._step, Step.ARGUMENTS)
         self._first_row = word(self._chunk, Chunk.FIRST_ROW)
         buffers = dict.fromkeys(layout.buffer for layout in layouts)
         self.bases = {buffer: self._base(buffer, at) for at, buffer in enumerate(buffers)}
@@ -75,6 +74,10 @@ class Frame:
             self.request, self.tables.region_start(extent)
         )
         return start + argument * word(self.request, self.tables.region_capacity(extent))
+
+    def routine(self, position: int) -> Register:
+        """The address of one of the kernel's `Routines`."""
+        return word(word(self._step, Step.ARGUMENTS), position)
 
     def fail(self, check: int) -> None:
         """Stop the request, for the reason of the kernel's check with this number."""

@@ -22,6 +22,14 @@ class Work(NamedTuple):
     parts: int = 1
 
 
+class Routines(NamedTuple):
+    """Functions that are the same for every model, so that a process compiles them once."""
+
+    text: str
+    names: tuple[str, ...]
+    """Those that kernels call, by their position here."""
+
+
 @dataclass(frozen=True, eq=False)
 class Kernel:
     """Computes an expression into `target`."""
@@ -38,8 +46,7 @@ class Kernel:
         raise NotImplementedError
 
     @property
-    def routine(self) -> str | None:
-        """The text of a module whose function `routine` the kernel calls."""
+    def routines(self) -> Routines | None:
         return None
 
     @property

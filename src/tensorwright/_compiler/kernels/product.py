@@ -16,6 +16,7 @@ from tensorwright._compiler.kernels.formats import (
     panel_width,
     tile_vectors,
 )
+from tensorwright._compiler.kernels.kernel import Routines
 from tensorwright._compiler.llvm.assembly import Assembly, Register, module_text, select
 from tensorwright._compiler.llvm.conversion import cast
 from tensorwright._compiler.llvm.processor import Processor
@@ -27,8 +28,8 @@ _BLOCK_BYTES = 96 << 10
 
 
 @cache
-def product_text(processor: Processor, precision: Precision) -> str:
-    """`routine(tokens, token bytes, count, panel, words, sums)` writes a panel's sums for each."""
+def product_routines(processor: Processor, precision: Precision) -> Routines:
+    """`product(tokens, token bytes, count, panel, words, sums)` writes a panel's sums for each."""
     tiles = {f"tile{n}": _tile(processor, precision, n) for n in range(1, TILE_ROWS + 1)}
     code = Assembly(processor, 6)
     tokens, token_bytes, count, panel, words, sums = code.parameters
@@ -46,7 +47,7 @@ def product_text(processor: Processor, precision: Precision) -> str:
         code.call(
             tile, inputs, token_bytes, weights, depth, sums + row * word_bytes, first, ahead, pace
         )
-    return module_text({"routine": code, **tiles})
+    return Routines(module_text({"product": code, **tiles}), ("product",))
 
 
 def _tile(processor: Processor, precision: Precision, rows: int) -> Assembly:

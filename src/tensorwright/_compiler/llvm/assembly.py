@@ -169,6 +169,14 @@ class Register:
         instruction = f"shufflevector {self}, {second or self}, {mask}"
         return self.code.value(instruction, self.dtype, len(picks))
 
+    def opaque(self) -> Register:
+        """The same integer, of which LLVM assumes nothing. It then keeps one index for many lines."""
+        return self.then(f"freeze {self}")
+
+    def pinned(self) -> Register:
+        """The same vector. LLVM would otherwise search long for a way to merge chains of shuffles."""
+        return self.code.intrinsic(f"arithmetic.fence.{self.suffix}", self, self)
+
     def folded(self, combine: Callable[[Register, Register], Register]) -> Register:
         """All the lanes combined into a scalar, half with half."""
         if self.lanes == 1:

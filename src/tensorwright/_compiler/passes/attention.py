@@ -4,6 +4,7 @@ Scales, masks, biases and soft caps are all just `f`, which the kernel computes 
 """
 
 import math
+
 from tensorwright._compiler.graph import building
 from tensorwright._compiler.graph.building import apply, number, split_operands, transposed
 from tensorwright._compiler.graph.nodes import (
@@ -14,11 +15,11 @@ from tensorwright._compiler.graph.nodes import (
     Number,
     Reduce,
     Reshape,
-    Zeroes,
     Scores,
     Softmax,
     Source,
     View,
+    Zeroes,
 )
 from tensorwright._compiler.graph.traversal import Outputs, rewrite, with_operands
 
