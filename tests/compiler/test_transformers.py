@@ -9,7 +9,7 @@ from tests.compiler.support import RUNNABLE, arrays, assert_right, compiled, net
 from tests.compiler.transformers import MASKS, Transformer
 from tests.support.importing import TINY, assert_close, feeds_for, interpreted
 
-EXPORTS = ["bert", "bert-dynamo", "bert-fused", "distilbert", "distilbert-dynamo", "roberta", "mpnet", "dinov2", "gpt2", "llama", "llama-dynamo", "t5-encoder"]
+EXPORTS = [x.stem for x in sorted(TINY.glob("*.onnx")) if x.stem not in ("resnet", "t5-merged")]
 
 
 def check(seed, processor=None, **chosen):

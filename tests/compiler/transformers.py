@@ -144,8 +144,7 @@ class Transformer:
                 x = tw.sum(x * weight, axis=1) / tw.maximum(tw.sum(weight, axis=1), 1e-9)
             elif self.pooling != "none":
                 x = tw.tanh(self.dense(x[:, 0 if self.pooling == "first" else -1], 3))
-            model = tw.Model.from_outputs({"y": x, **self.caches})
-        return model
+            return tw.Model.from_outputs({"y": x, **self.caches})
 
     def feeds(self, lengths, past=3):
         """A batch that is padded to the longest of `lengths`."""

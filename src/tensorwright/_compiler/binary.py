@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,11 +19,12 @@ from tensorwright._compiler.kernels.layouts import Buffer, factored
 from tensorwright._compiler.llvm import jit
 from tensorwright._compiler.llvm.assembly import module_text
 from tensorwright._compiler.llvm.processor import Processor
-from tensorwright._compiler.lowering import lower
+from tensorwright._compiler.lowering import Lowering
 from tensorwright._compiler.network import Network
 from tensorwright._compiler.passes.memory import Need, plan_memory
 from tensorwright._compiler.runtime.buffers import address_of
 from tensorwright._compiler.runtime.records import WORD
+from tensorwright._compiler.runtime.thread_pool import meanwhile
 from tensorwright._primitives.sizes import Size, symbols
 
 
@@ -40,7 +41,8 @@ class Binary:
         self, network: Network, processor: Processor, format_of: Callable[[nodes.Dense], Format]
     ) -> None:
         self.network, self.processor = network, processor
-        self.kernels = lower(network.outputs, network.batched_inputs, processor, format_of)
+        lowering = Lowering(network.outputs, network.batched_inputs, processor, format_of)
+        self.kernels, self._packings = lowering.kernels, lowering.packings
         uses = [kernel.buffers for kernel in self.kernels]
         needs = {x: _need(x) for used in uses for x in used if x.space == "arena"}
         self._offsets, regions = plan_memory(uses, needs)
@@ -76,8 +78,11 @@ class Binary:
         return module_text({f"kernel{at}": kernel.assembly(self.tables) for at, kernel in kernels})
 
     def load(self) -> None:
-        """Compile the kernels into this process."""
-        self._code = jit.shared_code(self.text(), self.processor)
+        """Compile the kernels into this process, and meanwhile pack the weights."""
+        with meanwhile(partial(jit.shared_code, text := self.text(), self.processor)):
+            while self._packings:
+                self._packings.pop()()
+        self._code = jit.shared_code(text, self.processor)
         addresses = {
             key: self._code.address(f"kernel{at}") for at, key in enumerate(self._distinct)
         }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -29,7 +30,7 @@ from tensorwright._compiler.kernels.layouts import (
 from tensorwright._compiler.kernels.lines import LinesKernel
 from tensorwright._compiler.kernels.narrowing import NarrowingKernel
 from tensorwright._compiler.llvm.processor import Processor
-from tensorwright._compiler.llvm.types import CACHE_LINE, UINT8
+from tensorwright._compiler.llvm.types import CACHE_LINE, FLOAT32, INT32, UINT8
 from tensorwright._compiler.passes.epilogues import SCALARS, inlined_nodes
 from tensorwright._compiler.runtime.buffers import aligned_zeros
 
@@ -38,17 +39,12 @@ _MOST_BYTES_COPIED = 1 << 20
 _NEED_NO_KERNEL = (nodes.Input, nodes.Constant, nodes.View, nodes.Reshape, *SCALARS)
 
 
-def lower(
-    outputs: Outputs,
-    batched: Collection[str],
-    processor: Processor,
-    format_of: Callable[[nodes.Dense], Format],
-) -> list[Kernel]:
-    """The kernels for `outputs`. The inputs named in `batched` hold one row after another."""
-    return _Lowering(outputs, batched, processor, format_of).kernels
+class Lowering:
+    """The `kernels` for some outputs, and the `packings` that fill in their weights.
 
+    The inputs named in `batched` hold one row after another.
+    """
 
-class _Lowering:
     def __init__(
         self,
         outputs: Outputs,
@@ -57,6 +53,7 @@ class _Lowering:
         format_of: Callable[[nodes.Dense], Format],
     ) -> None:
         self.kernels: list[Kernel] = []
+        self.packings: list[Callable[[], None]] = []
         self._batched, self._processor = batched, processor
         self._inlined = inlined_nodes(outputs)
         self._layouts: dict[Node, Layout] = {}
@@ -176,10 +173,13 @@ class _Lowering:
             self._packed_bytes(layer),
         )
         room, self._unpacked = self._unpacked[:size], self._unpacked[size:]
-        matrix = building.array_of(weights)
-        packed = packing.pack(matrix, form, panel_width(self._processor), room)
-        release(matrix)
-        biases = _kept(np.broadcast_to(building.array_of(bias), matrix.shape[1:]))
+        [outputs] = building.fixed_shape([layer.dim(-1)])
+        packed = packing.Packed(
+            room, aligned_zeros(outputs, FLOAT32), aligned_zeros(outputs, INT32)
+        )
+        read, panel = partial(building.array_of, weights), panel_width(self._processor)
+        self.packings.append(partial(packing.pack, read, form, panel, packed))
+        biases = _kept(np.broadcast_to(building.array_of(bias), outputs))
         tokens = self._tokens(x) if form.precision == "float32" else self._narrowed(x, form)
         constants = map(of_constant, (room, biases, packed.scales, packed.totals))
         self.kernels.append(

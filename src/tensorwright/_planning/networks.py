@@ -25,8 +25,13 @@ from tensorwright._compiler.kernels.formats import panel_width
 from tensorwright._compiler.llvm import jit
 from tensorwright._compiler.network import Network, understand
 from tensorwright._compiler.runtime.team import Team
+from tensorwright._compiler.runtime.thread_pool import meanwhile
 from tensorwright._convert.importing import ImportedGraph
-from tensorwright._engines.fused.networks import CompiledNetwork, NetworkExecutable
+from tensorwright._engines.fused.networks import (
+    CompiledNetwork,
+    NetworkExecutable,
+    compile_routines,
+)
 from tensorwright._engines.protocol import Settings
 from tensorwright._model.prepared import PreparedModel
 from tensorwright._onnx.nodes import describe, operator
@@ -52,7 +57,8 @@ class _Verdict(NamedTuple):
 
 def compile_network(model: PreparedModel, settings: Settings, plain: Plain | None) -> Program:
     """The model on the compiler, or `ModelError`. With no `plain`, all of it must be compiled."""
-    verdict = model.shared("network", partial(_judge, model))
+    with meanwhile(partial(compile_routines, settings.products)):
+        verdict = model.shared("network", partial(_judge, model))
     if verdict.stages and plain:
         try:
             return _in_stages(verdict.stages, verdict.reason, settings, plain)

@@ -75,7 +75,6 @@ class Session:
             )
         self._model = model if isinstance(model, Model) else load(model)
         signature = self._model.signature
-        self._checker = InputChecker(self._model._analysis.inputs)
         self._outputs = tuple(signature.outputs)
         self._classes = {name: TYPED_CLASSES[f.dtype] for name, f in signature.outputs.items()}
         self._scope = Scope()
@@ -87,6 +86,7 @@ class Session:
         # A precision that is named leaves none for an earlier tuning to choose.
         allowed = Tolerance(tolerance, metric) if tolerance and not precision else None
         self._programs = self._scope.own(SessionPrograms(target, self._scope, allowed))
+        self._checker = InputChecker(self._model._analysis.inputs)
 
     @property
     def signature(self) -> Signature:

@@ -213,4 +213,4 @@ class Attention(Node):
 
     group: int
     zeroes: Zeroes
-    """Which weights count as 0 where the softmax gives NaN: none, a fully masked query's, or all."""
+    """Which of the softmax's NaNs count as 0."""

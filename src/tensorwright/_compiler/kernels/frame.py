@@ -49,7 +49,7 @@ class Tables:
 
 
 class Frame:
-    """One task of a kernel. A step's arguments are its routines, a check's number, and the buffers."""
+    """One task. A step's arguments are its routines, its first check's number, and its buffers."""
 
     def __init__(self, processor: Processor, tables: Tables, layouts: Sequence[Layout]) -> None:
         self.code = Assembly(processor, 6)

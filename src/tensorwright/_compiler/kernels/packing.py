@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorwright._base.mapping import release
 from tensorwright._compiler.kernels.formats import LONGEST_INT16_VECTOR, Format, rotation_signs
-from tensorwright._compiler.llvm.types import FLOAT32, INT32
-from tensorwright._compiler.runtime.buffers import aligned_zeros
 
 _COLUMNS_AT_ONCE = 512
 """So that converting a large matrix takes little memory."""
 
 
 class Packed(NamedTuple):
-    panels: NDArray[Any]
-    """`[panel][word][column][values in a word]`, filled up with zeros."""
+    """Room for one layer's weights, which starts as zeros."""
+
+    panels: NDArray[np.uint8]
+    """`[panel][word][column][values in a word]`."""
     scales: NDArray[np.float32]
     """For an integer format, what each column's values are multiples of."""
     totals: NDArray[np.int32]
@@ -29,26 +31,25 @@ def packed_bytes(form: Format, outputs: int, panel: int) -> int:
     return -(-outputs // panel) * panel * form.words * 4
 
 
-def pack(weights: NDArray[Any], form: Format, panel: int, zeros: NDArray[np.uint8]) -> Packed:
-    """Write `weights`, of shape `[inputs, outputs]`, into `zeros`."""
-    outputs, in_word = weights.shape[1], 4 // form.dtype.itemsize
-    panels = zeros.view(form.dtype).reshape(-1, form.words, panel, in_word)
-    scales, totals = (aligned_zeros(outputs, dtype) for dtype in (FLOAT32, INT32))
-    for first in range(0, outputs, _COLUMNS_AT_ONCE):
+def pack(read: Callable[[], NDArray[Any]], form: Format, panel: int, packed: Packed) -> None:
+    """Fill `packed` from weights of shape `[inputs, outputs]`, and let go of those."""
+    weights, in_word = read(), 4 // form.dtype.itemsize
+    panels = packed.panels.view(form.dtype).reshape(-1, form.words, panel, in_word)
+    for first in range(0, weights.shape[1], _COLUMNS_AT_ONCE):
         columns = slice(first, first + _COLUMNS_AT_ONCE)
         block = weights[:, columns]
         if form.depth > form.inputs:
             block = np.pad(block, [(0, form.depth - form.inputs), (0, 0)])
         if form.is_integer:
             with np.errstate(all="ignore"):  # A column that is not finite gets such a scale.
-                block, scales[columns] = _rounded(block, form)
-            totals[columns] = block.sum(axis=0, dtype=np.int32)
+                block, packed.scales[columns] = _rounded(block, form)
+            packed.totals[columns] = block.sum(axis=0, dtype=np.int32)
         grouped = block.reshape(form.words, in_word, -1)
         for start in range(0, block.shape[1], panel):
             piece, target = grouped[..., start : start + panel], panels[(first + start) // panel]
             for at in range(in_word):
                 target[:, : piece.shape[-1], at] = piece[:, at]
-    return Packed(panels, scales, totals)
+    release(weights)
 
 
 def _rounded(block: NDArray[Any], form: Format) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -23,7 +23,7 @@ from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import CACHE_LINE, FLOAT32, INT8, INT16, INT32, UINT8
 from tensorwright._compiler.runtime.driver import ceiling
 
-_BLOCK_BYTES = 96 << 10
+_BLOCK_BYTES = 24 << 10
 """This much of a panel is used for all the tokens before the next part is, to keep it in cache."""
 
 

@@ -170,11 +170,11 @@ class Register:
         return self.code.value(instruction, self.dtype, len(picks))
 
     def opaque(self) -> Register:
-        """The same integer, of which LLVM assumes nothing. It then keeps one index for many lines."""
+        """The same integer, which LLVM will not turn into a counter for each of its uses."""
         return self.then(f"freeze {self}")
 
     def pinned(self) -> Register:
-        """The same vector. LLVM would otherwise search long for a way to merge chains of shuffles."""
+        """The same vector. It spares LLVM a long search for ways to merge shuffles."""
         return self.code.intrinsic(f"arithmetic.fence.{self.suffix}", self, self)
 
     def folded(self, combine: Callable[[Register, Register], Register]) -> Register:

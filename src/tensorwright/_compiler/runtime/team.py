@@ -19,7 +19,7 @@ from tensorwright._compiler.runtime.thread_pool import ThreadPool
 
 
 @cache
-def _driver() -> tuple[jit.NativeFunction, jit.NativeFunction]:
+def loaded_driver() -> tuple[jit.NativeFunction, jit.NativeFunction]:
     code = jit.MachineCode(driver_text(jit.host()), jit.host())
     return code.function("lead", 3), code.function("linger", 1)
 
@@ -29,7 +29,7 @@ class Team:
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self._lead, self._linger = _driver()
+        self._lead, self._linger = loaded_driver()
         self._pool = ThreadPool(threads, 1)
         self.after_fork()
         watch_forks(self)

@@ -8,16 +8,27 @@ from functools import partial
 from typing import Any
 
 from tensorwright._base.cancellation import Cancellation
-from tensorwright._compiler.binary import Binary
+from tensorwright._compiler.binary import Binary, loaded
 from tensorwright._compiler.geometry import RowShapes
 from tensorwright._compiler.graph import nodes
 from tensorwright._compiler.kernels.dense import DenseKernel
 from tensorwright._compiler.kernels.formats import available, choose_format
+from tensorwright._compiler.kernels.lanes import attention_routines
+from tensorwright._compiler.kernels.product import product_routines
 from tensorwright._compiler.launching import Launcher
 from tensorwright._compiler.llvm import jit
 from tensorwright._compiler.network import Network
-from tensorwright._compiler.runtime.team import Team
+from tensorwright._compiler.runtime.team import Team, loaded_driver
 from tensorwright._engines.protocol import Feeds, PaddedFeeds, Precision, Settings
+
+
+def compile_routines(precision: Precision) -> None:
+    """Compile what nearly every network needs, which can be done before it is understood."""
+    processor = jit.host()
+    wanted = available("int8" if precision == "mixed" else precision, processor)
+    for routines in (attention_routines(processor), product_routines(processor, wanted)):
+        loaded(routines, processor)
+    loaded_driver()
 
 
 class CompiledNetwork:
