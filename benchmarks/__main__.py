@@ -6,6 +6,9 @@ import sys
 from benchmarks.chart import draw
 
 AREAS = (
+    "networks",
+    "precision",
+    "trees",
     "throughput",
     "latency",
     "opening",

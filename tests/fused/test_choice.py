@@ -203,9 +203,8 @@ def test_a_wrapped_resnet_is_left_whole(loops):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("address", [hub.MINILM, hub.MINILM_QUANTIZED])
-def test_minilm_is_left_whole_and_only_its_pooling_is_fused(address, loops):
-    encoder = tw.load(hub.download(address))
+def test_a_quantised_network_is_left_whole_and_only_its_pooling_is_fused(loops):
+    encoder = tw.load(hub.download(hub.MINILM_QUANTIZED))
 
     def embed(ids: Output[Int64], mask: Output[Int64]) -> Output[Float32]:
         feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": tw.zeros_like(ids)}

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 
+import numpy as np
+
 from tensorwright._compiler.kernels.formats import (
     TILE_ROWS,
     Precision,
@@ -18,7 +20,6 @@ from tensorwright._compiler.kernels.formats import (
 )
 from tensorwright._compiler.kernels.kernel import Routines
 from tensorwright._compiler.llvm.assembly import Assembly, Register, module_text, select
-from tensorwright._compiler.llvm.conversion import cast
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import CACHE_LINE, FLOAT32, INT8, INT16, INT32, UINT8
 from tensorwright._compiler.runtime.driver import ceiling
@@ -97,15 +98,17 @@ def _multiply_add(precision: Precision, total: Register, x: Register, w: Registe
         x, w = x.reinterpreted(INT16), w.reinterpreted(INT16)
         if has_vnni(processor):
             return code.intrinsic(f"x86.avx512.vpdpwssd.{bits}", total, total, x, w)
-        name = "x86.avx512.pmaddw.d.512" if bits == 512 else "x86.avx2.pmadd.wd"
-        return total + code.intrinsic(name, total, x, w)
+        return total + _pair_sums(total, x, w)
     x, w = x.reinterpreted(INT8 if processor.is_arm else UINT8), w.reinterpreted(INT8)
     if processor.has("dotprod"):
         return code.intrinsic("aarch64.neon.sdot.v4i32.v16i8", total, total, x, w)
     if has_vnni(processor):
         return code.intrinsic(f"x86.avx512.vpdpbusd.{bits}", total, total, x, w)
     # Never chosen for speed. It lets any machine check what int8 does to a model's answers.
-    products = cast(x, INT32) * cast(w, INT32)
-    for byte in range(4):
-        total = total + products.shuffled(range(byte, products.lanes, 4))
-    return total
+    x, w = x.reinterpreted(np.dtype(np.uint16)), w.reinterpreted(INT16)
+    return total + _pair_sums(total, x & 255, (w << 8) >> 8) + _pair_sums(total, x >> 8, w >> 8)
+
+
+def _pair_sums(like: Register, x: Register, w: Register) -> Register:
+    name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[like.lanes]
+    return like.code.intrinsic(f"x86.{name}", like, x, w)
