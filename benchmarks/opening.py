@@ -21,7 +21,7 @@ MOST_IMPORT_SECONDS = 0.5
 
 
 def ours(path, request):
-    # Imports aside: a tiny model loads every module, and every shared routine, that a real one needs.
+    # Imports aside: a tiny model loads the modules and shared routines that a real one needs.
     with tw.Session(TINY / "bert.onnx") as warm:
         warm.run(warm.signature.example())
     start = time.perf_counter()

@@ -8,6 +8,7 @@ from tokenizers import Tokenizer, Truncation
 
 from tests.support import hub
 from tests.support.importing import feeds_for
+from tests.support.models import loaded
 
 PAD = {"input_ids": 0, "attention_mask": 0, "token_type_ids": 0}
 MOST_TOKENS = 256
@@ -61,5 +62,5 @@ def real_model(name):
 
 def request_for(model, tokens=40):
     """One request: a sentence, a 224-pixel picture, or one step after a cached sentence."""
-    is_cached = "position_ids" in model.signature.inputs
+    is_cached = "position_ids" in loaded(model).signature.inputs
     return feeds_for(model, 1, 1 if is_cached else tokens, past=tokens, pixels=(224, 224))
