@@ -1,5 +1,9 @@
 """From a model to a program."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
+from tensorwright._compiler.llvm import jit
+from tensorwright._onnx.ensembles import ensembles_in
 import logging
 from dataclasses import replace
 
@@ -14,7 +18,7 @@ from tensorwright._planning.devices import canonical, pinned_device
 from tensorwright._planning.engines import automatic_engines, load_engine
 from tensorwright._planning.extreme_sizes import Marks, SizeLimits, SizeSwitch, marked
 from tensorwright._planning.planner import Planner, adapted
-from tensorwright._planning.program import Pipeline, Program, Step, WithNote
+from tensorwright._planning.program import Pipeline, Program, Region, Step, WithNote
 
 _log = logging.getLogger("tensorwright")
 
@@ -29,6 +33,8 @@ def compile_program(
 ) -> Program:
     """Compile `model` on the engine called `engine`. `"auto"` tries `prefer` first."""
     settings = replace(settings, device=canonical(settings.device))
+    if (engine if engine != "auto" else prefer) == "fused" and _takes_ensembles(model, settings):
+        return _with_ensembles(model, settings, engine)
     if engine == "fused" and suitability.has_products(model.original):
         return _network_by_name(model, settings)
     if not exact:
@@ -40,6 +46,24 @@ def compile_program(
     if engine == "auto" and prefer == "fused":
         return _network_if_it_gains(model, settings)
     return _planned(model, settings, engine, prefer)
+
+
+def _takes_ensembles(model: PreparedModel, settings: Settings) -> bool:
+    if settings.device != "cpu" or not ensembles_in(model.original.graph):
+        return False
+    try:
+        return bool(jit.host())
+    except ModelError as error:
+        _log.warning("The model's trees will not be compiled. %s", error)
+        return False
+
+
+def _with_ensembles(model: PreparedModel, settings: Settings, engine: str) -> Program:
+    from tensorwright._planning.ensembles import ensemble_regions, whole_ensemble
+
+    return whole_ensemble(model, settings) or _planned(
+        model, settings, engine, regions_of=partial(ensemble_regions, model)
+    )
 
 
 def _network_by_name(model: PreparedModel, settings: Settings) -> Program:
@@ -73,7 +97,7 @@ def _network_if_it_gains(model: PreparedModel, settings: Settings) -> Program:
 
 
 def _planned(
-    model: PreparedModel, settings: Settings, engine: str = "auto", prefer: str = "onnxruntime"
+    model: PreparedModel, settings: Settings, engine: str = "auto", prefer: str = "onnxruntime", regions_of: Callable[[ir.Graph], Sequence[Region]] = lambda graph: (),
 ) -> Program:
     """The model node by node, each on an engine that computes it correctly."""
     engines = automatic_engines(prefer) if engine == "auto" else [load_engine(engine)]
@@ -83,8 +107,8 @@ def _planned(
             ("adapted", engine, prefer, passed),
             lambda: adapted(marked(model.prepared, passed), engines),
         )
-        if engine != "auto":
-            return Planner(prepared, engines, settings).build()
+        if (regions := regions_of(prepared.graph)) or engine != "auto":
+            return Planner(prepared, engines, settings).build(regions)
         return fusion.compile_with_regions(
             prepared, settings, lambda part, how: Planner(part, engines, how).build
         )

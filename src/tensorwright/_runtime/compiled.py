@@ -1,5 +1,6 @@
 """A model compiled in one way."""
 
+from tensorwright._onnx.ensembles import ensembles_in
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
@@ -43,7 +44,7 @@ class Target:
         engine = self.engine
         if engine == "auto":
             gains = may_gain(self.model._ir, Settings(products=self.precision))
-            engine = "fused" if gains else "onnxruntime"
+            engine = "fused" if gains or ensembles_in(self.model._ir.graph) else "onnxruntime"
         on_cpu = str(self.device).lower().startswith("cpu")
         return Choice(engine, self.threads, self.threads if goal == "throughput" and on_cpu else 1)
 
