@@ -38,6 +38,8 @@ nav:
       - functions.md
       - engines.md
       - speed.md
+      - compiler.md
+      - precision.md
       - fused.md
       - wire.md
       - serving.md
@@ -46,6 +48,7 @@ nav:
       - cli.md
   - Performance:
       - performance/index.md
+      - performance/compiler.md
       - performance/sessions.md
       - performance/graphs.md
       - performance/guards.md
