@@ -99,7 +99,7 @@ def calls_for(name, texts):
     encode, inputs = tokenizer.compile().encode, tw.load(path).signature.inputs
     calls = []
     for text in texts:
-        found = encode(*text) if isinstance(text, tuple) else encode(text)
+        found = encode(text)
         ids, types = (np.array([values[:256]]) for values in (found.ids, found.type_ids))
         feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": types}
         calls.append({key: feeds[key] for key in inputs})

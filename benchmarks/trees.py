@@ -48,7 +48,9 @@ def compare(case, proto, feeds, predict, library):
         np.testing.assert_allclose(found, theirs(feeds), atol=1e-4)
         ways = {"ours": partial(session.run, feeds), "ONNX Runtime": partial(theirs, feeds)}
         many = interleave({**ways, library: predict}, 9, pause=0.1)
-        few = interleave({"ours": partial(session.run, one), "theirs": partial(theirs, one)}, 15, 200, 0.1)
+        few = interleave(
+            {"ours": partial(session.run, one), "theirs": partial(theirs, one)}, 15, 200, 0.1
+        )
     ours = many.pop("ours")
     for peer, seconds in many.items():
         yield Row(case, peer, ours, seconds, headline=library == "LightGBM" != peer)
@@ -70,7 +72,9 @@ def pipeline(x, y, fresh):
     fitted = make_pipeline(columns, trees).fit(train[:5000], y[:5000])
     feeds = {name: frame[[name]].to_numpy() for name in frame}
     proto = skl2onnx.to_onnx(fitted, frame[:1])
-    return compare("A pipeline of 300 trees", proto, feeds, partial(fitted.predict, frame), "scikit-learn")
+    return compare(
+        "A pipeline of 300 trees", proto, feeds, partial(fitted.predict, frame), "scikit-learn"
+    )
 
 
 def open_ours(path, warm):
@@ -116,7 +120,9 @@ def whole_job(booster, model, folder):
     def ours():
         (folder / "ours.parquet").unlink(missing_ok=True)
         command = ["batch", model, source, "--input", "x=x*", "-o", folder / "ours.parquet"]
-        subprocess.run([sys.executable, "-m", "tensorwright", *command], check=True, capture_output=True)
+        subprocess.run(
+            [sys.executable, "-m", "tensorwright", *command], check=True, capture_output=True
+        )
 
     def theirs():
         with pq.ParquetWriter(folder / "theirs.parquet", pa.schema({"y": pa.float64()})) as output:
@@ -145,8 +151,18 @@ def main():
     rows = []
     for case, proto, model, library in [
         ("LightGBM, 300 trees", small, boosted, "LightGBM"),
-        ("XGBoost, 300 trees", onnxmltools.convert_xgboost(extreme, initial_types=TYPES), extreme, "XGBoost"),
-        ("A random forest, 100 full trees", skl2onnx.to_onnx(forest, x[:1]), forest, "scikit-learn"),
+        (
+            "XGBoost, 300 trees",
+            onnxmltools.convert_xgboost(extreme, initial_types=TYPES),
+            extreme,
+            "XGBoost",
+        ),
+        (
+            "A random forest, 100 full trees",
+            skl2onnx.to_onnx(forest, x[:1]),
+            forest,
+            "scikit-learn",
+        ),
     ]:
         feeds = {proto.graph.input[0].name: fresh}
         rows += compare(case, proto, feeds, partial(model.predict, fresh), library)

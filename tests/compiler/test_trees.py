@@ -48,7 +48,9 @@ def test_every_row_reaches_its_leaf(seed, is_new, dtype):
 def test_each_instruction_set(processor, monkeypatch):
     monkeypatch.setattr(jit, "host", lambda: PROCESSORS[processor])
     forest = RandomForest(9, depth=0, is_new=False, dtype="float32")
-    forest.trees = [forest.grown(5, [], 0) for _ in range(90)]  # More thresholds than a byte counts.
+    forest.trees = [
+        forest.grown(5, [], 0) for _ in range(90)
+    ]  # More thresholds than a byte counts.
     check(forest, "across the vector lanes")
 
 
@@ -85,7 +87,14 @@ def stump(kind="Regressor", features=2, **changes):
     ("changes", "cause"),
     [
         ({"nodes_truenodeids": [0, 0, 0]}, "cycle"),
-        ({"nodes_modes": ["BRANCH_LEQ"] * 3, "nodes_truenodeids": [1, 2, 1], "nodes_falsenodeids": [2, 2, 1]}, "cycle"),
+        (
+            {
+                "nodes_modes": ["BRANCH_LEQ"] * 3,
+                "nodes_truenodeids": [1, 2, 1],
+                "nodes_falsenodeids": [2, 2, 1],
+            },
+            "cycle",
+        ),
         ({"nodes_falsenodeids": [7, 0, 0]}, "node 7 of tree 0, which does not exist"),
         ({"nodes_nodeids": [0, 1, 1]}, "the same id"),
         ({"nodes_featureids": [2, 0, 0]}, "feature 2 of only 2"),
@@ -109,11 +118,21 @@ def test_too_few_features_in_a_call_is_an_error():
 
 @pytest.mark.parametrize("transform", ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"])
 def test_transforms_agree_with_onnxruntime(transform):
-    bases = [0.125, 0.0625, 0.0 if transform == "SOFTMAX_ZERO" else 0.5]
-    model = stump(n_targets=3, target_ids=[0, 1], base_values=bases, post_transform=transform)
+    votes = {"target_treeids": [0] * 4, "target_nodeids": [1, 1, 2, 2], "target_ids": [0, 1, 0, 1]}
+    votes["target_weights"] = [0.25, 0.5, 0.75, 0.125]
+    model = stump(n_targets=3, base_values=[0.125, 0.0625, 0.0], post_transform=transform, **votes)
     wanted = run(model, {"x": X}, "onnxruntime")["y"]
     # ONNX Runtime approximates the probit.
-    np.testing.assert_allclose(run(model, {"x": X})["y"], wanted, 3e-3 if transform == "PROBIT" else 1e-6)
+    np.testing.assert_allclose(
+        run(model, {"x": X})["y"], wanted, 3e-3 if transform == "PROBIT" else 1e-6
+    )
+
+
+def test_a_target_with_no_vote_keeps_its_base_value():
+    model = stump(n_targets=2, target_ids=[0, 1], base_values=[1.0, 2.0])
+    assert run(model, {"x": X})["y"].tolist() == [[1.25, 2], [1, 2.75]]
+    with pytest.raises(tw.ModelError, match="drops the base value"):
+        tw.Session(model, "onnxruntime")
 
 
 def test_a_margin_is_a_margin_even_if_every_leaf_is_positive():
@@ -151,7 +170,9 @@ def trained(library, kind, y, folder):
 
 
 @pytest.mark.parametrize("classes", [0, 2, 3])
-@pytest.mark.parametrize("library", ["lightgbm", "xgboost", "catboost", "RandomForest", "GradientBoosting"])
+@pytest.mark.parametrize(
+    "library", ["lightgbm", "xgboost", "catboost", "RandomForest", "GradientBoosting"]
+)
 def test_converted_models_agree_with_their_own_predict(library, classes, tmp_path):
     y = np.digitize(TARGET, [0.8, 2][: classes - 1]) if classes else TARGET
     if classes and library != "xgboost":

@@ -34,4 +34,6 @@ def _only_copies(node: ir.Node, position: int, dtype: ir.DataType) -> bool:
     if operator(node) == "Mul":
         factor = constant(node.inputs[1 - position])
         return factor is not None and factor.shape in ((), (1,)) and factor.item() == 1
-    return operator(node) == "Identity" or (operator(node) == "Cast" and attribute(node, "to") == dtype)
+    return operator(node) == "Identity" or (
+        operator(node) == "Cast" and attribute(node, "to") == dtype
+    )

@@ -1,17 +1,17 @@
 """From a model to a program."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from tensorwright._compiler.llvm import jit
-from tensorwright._onnx.ensembles import ensembles_in
 import logging
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import onnx_ir as ir
 
 from tensorwright._base.errors import InputError, ModelError
+from tensorwright._compiler.llvm import jit
 from tensorwright._engines.protocol import Engine, Settings
 from tensorwright._model.prepared import PreparedModel
+from tensorwright._onnx.ensembles import ensembles_in
 from tensorwright._onnx.nodes import describe, operator, walk
 from tensorwright._planning import fusion, suitability
 from tensorwright._planning.devices import canonical, pinned_device
@@ -97,7 +97,11 @@ def _network_if_it_gains(model: PreparedModel, settings: Settings) -> Program:
 
 
 def _planned(
-    model: PreparedModel, settings: Settings, engine: str = "auto", prefer: str = "onnxruntime", regions_of: Callable[[ir.Graph], Sequence[Region]] = lambda graph: (),
+    model: PreparedModel,
+    settings: Settings,
+    engine: str = "auto",
+    prefer: str = "onnxruntime",
+    regions_of: Callable[[ir.Graph], Sequence[Region]] = lambda graph: (),
 ) -> Program:
     """The model node by node, each on an engine that computes it correctly."""
     engines = automatic_engines(prefer) if engine == "auto" else [load_engine(engine)]

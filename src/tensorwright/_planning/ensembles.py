@@ -7,7 +7,11 @@ from functools import partial
 
 import onnx_ir as ir
 
-from tensorwright._engines.fused.ensembles import CompiledEnsemble, EnsembleExecutable, UnclearEnsemble
+from tensorwright._engines.fused.ensembles import (
+    CompiledEnsemble,
+    EnsembleExecutable,
+    UnclearEnsemble,
+)
 from tensorwright._engines.protocol import Executable, Settings
 from tensorwright._model.prepared import PreparedModel
 from tensorwright._onnx.ensembles import copies_of, ensembles_in
@@ -55,7 +59,9 @@ def _compiled(model: PreparedModel, node: ir.Node, key: str | None) -> CompiledE
 
 
 def _reason(compiled: CompiledEnsemble) -> str:
-    method = "across the vector lanes" if compiled.scorer.has_small_trees else "by interleaved walks"
+    method = (
+        "across the vector lanes" if compiled.scorer.has_small_trees else "by interleaved walks"
+    )
     return f"machine code scores its {compiled.summary}, {method}"
 
 

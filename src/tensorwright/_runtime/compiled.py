@@ -1,6 +1,5 @@
 """A model compiled in one way."""
 
-from tensorwright._onnx.ensembles import ensembles_in
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
@@ -8,6 +7,7 @@ import onnx_ir as ir
 from tensorwright._engines.protocol import Precision, Settings
 from tensorwright._model import Model
 from tensorwright._model.prepared import PreparedModel
+from tensorwright._onnx.ensembles import ensembles_in
 from tensorwright._planning.compiling import compile_program
 from tensorwright._planning.program import Program
 from tensorwright._planning.suitability import may_gain

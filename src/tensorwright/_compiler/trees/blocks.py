@@ -48,7 +48,9 @@ class Block:
     def __init__(self, processor: Processor, dtype: DType, aggregate: Aggregate) -> None:
         self.code = Assembly(processor, PARAMETERS)
         self.dtype, self._aggregate = dtype, aggregate
-        self._model, self._x, self._row_bytes, self._rows, self._results, *rest = self.code.parameters
+        self._model, self._x, self._row_bytes, self._rows, self._results, *rest = (
+            self.code.parameters
+        )
         self.capacity, self._sums, self._job = rest
         self.scratch = self._sums + self.capacity * self.word(Model.TARGET_COUNT) * dtype.itemsize
         """Free for the kernel, after the sums."""
@@ -80,7 +82,9 @@ class Block:
             return code.fetch_add(self._job + Job.NEXT_ROW * WORD, self.capacity)
 
         def goes_on(state: Sequence[Register]) -> Register:
-            return (state[0] < self._rows) & code.load_shared(self._job + Job.IS_STOPPED * WORD).equals(0)
+            return (state[0] < self._rows) & code.load_shared(
+                self._job + Job.IS_STOPPED * WORD
+            ).equals(0)
 
         def run(state: Sequence[Register]) -> list[Register]:
             self.first, self.count = state[0], (self._rows - state[0]).at_most(self.capacity)
@@ -90,7 +94,9 @@ class Block:
             with code.loop(0, targets) as target, code.loop(0, self.count) as row:
                 total = code.load(self.sums(target) + row * size, self.dtype)
                 base = code.load(self.word(Model.BASES) + target * size, self.dtype)
-                code.store(self._results + ((self.first + row) * targets + target) * size, total + base)
+                code.store(
+                    self._results + ((self.first + row) * targets + target) * size, total + base
+                )
             return [claim()]
 
         code.repeat([claim()], goes_on, run)

@@ -25,7 +25,9 @@ def node_type(dtype: DType) -> DType:
     A leaf is both of its own children, and its `low` is where its values start.
     """
     key = integer_like(dtype, "u")
-    return np.dtype([("low", key), ("span", key), ("column", "u4"), ("left", "u4"), ("right", "u4")])
+    return np.dtype(
+        [("low", key), ("span", key), ("column", "u4"), ("left", "u4"), ("right", "u4")]
+    )
 
 
 class Forest(NamedTuple):
@@ -55,7 +57,9 @@ def plant(ensemble: Ensemble, dtype: DType, targets: int, aggregate: Aggregate) 
     nodes = _with_set_tests(nodes, ensemble, dtype)
     levels = _levels(nodes)
     first_targets, width, values = _lay_out_votes(nodes, levels, ensemble, targets, aggregate)
-    return Forest(dtype, nodes, levels, features, ensemble.roots, first_targets, width, values.astype(dtype))
+    return Forest(
+        dtype, nodes, levels, features, ensemble.roots, first_targets, width, values.astype(dtype)
+    )
 
 
 def is_leaf(nodes: Array) -> Array:
@@ -85,14 +89,18 @@ def _order_tests(ensemble: Ensemble, dtype: DType) -> Array:
 def _with_set_tests(nodes: Array, ensemble: Ensemble, dtype: DType) -> Array:
     """A test of equality or membership becomes a chain of tests for one key, which all go right."""
     modes = ensemble.modes
-    single, listed = (np.flatnonzero(np.isin(modes, x)) for x in ([reading.EQ, reading.NEQ], [reading.MEMBER]))
+    single, listed = (
+        np.flatnonzero(np.isin(modes, x)) for x in ([reading.EQ, reading.NEQ], [reading.MEMBER])
+    )
     if not len(testers := np.append(single, listed)):
         return nodes
     ends = np.isnan(ensemble.members)
     set_of = np.cumsum(ends) - ends
     # An empty set keeps its ending, which no key equals.
     kept = (~ends | np.append(True, ends)[:-1]) & (set_of < len(listed))
-    floor, is_exact = floor_keys(np.append(ensemble.thresholds[single], ensemble.members[kept]), dtype)
+    floor, is_exact = floor_keys(
+        np.append(ensemble.thresholds[single], ensemble.members[kept]), dtype
+    )
     floor[~is_exact] = np.iinfo(floor.dtype).max
     for_nan = testers[ensemble.nan_is_true[testers] != (modes[testers] == reading.NEQ)]
     owners = np.concatenate([single, listed[set_of[kept]], for_nan])
@@ -113,7 +121,9 @@ def _levels(nodes: Array) -> list[Array]:
     assert isinstance(parents, np.ndarray)
     levels = [np.flatnonzero(parents == 0)]
     while len(branches := levels[-1][is_branch[levels[-1]]]):
-        children, counts = np.unique([nodes[x][branches] for x in ("left", "right")], return_counts=True)
+        children, counts = np.unique(
+            [nodes[x][branches] for x in ("left", "right")], return_counts=True
+        )
         parents[children] -= counts
         levels.append(children[parents[children] == 0])
     if parents.any():
@@ -127,13 +137,18 @@ def _lay_out_votes(
     """Each tree's first target, the width, and the values. Leaves learn where theirs are."""
     leaves = np.flatnonzero(is_leaf(nodes))
     counted = ensemble.modes[ensemble.voters] == reading.LEAF
-    voters, voted, weights = (x[counted] for x in (ensemble.voters, ensemble.targets, ensemble.weights))
+    voters, voted, weights = (
+        x[counted] for x in (ensemble.voters, ensemble.targets, ensemble.weights)
+    )
     first, last = np.full(len(nodes), targets), np.full(len(nodes), -1)
     np.minimum.at(first, voters, voted)
     np.maximum.at(last, voters, voted)
     for level in reversed(levels):
         left, right = nodes["left"][level], nodes["right"][level]
-        first[level], last[level] = np.minimum(first[left], first[right]), np.maximum(last[left], last[right])
+        first[level], last[level] = (
+            np.minimum(first[left], first[right]),
+            np.maximum(last[left], last[right]),
+        )
     first, last = first[ensemble.roots], last[ensemble.roots]
     # Boosted trees each vote for one target. Otherwise every leaf has a value for all of them.
     is_single = bool((first >= last).all())

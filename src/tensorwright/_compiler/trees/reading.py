@@ -55,7 +55,9 @@ def values(node: ir.Node, name: str, dtype: type, count: int | None = None) -> A
 
 def _tracks_nan(node: ir.Node, count: int) -> Array:
     name = "nodes_missing_value_tracks_true"
-    return values(node, name, np.int8, count) != 0 if attribute(node, name) else np.zeros(count, bool)
+    return (
+        values(node, name, np.int8, count) != 0 if attribute(node, name) else np.zeros(count, bool)
+    )
 
 
 def _read_by_id(node: ir.Node) -> Ensemble:
@@ -96,7 +98,8 @@ def _read_by_id(node: ir.Node) -> Ensemble:
     prefix = "class" if node.op_type == "TreeEnsembleClassifier" else "target"
     weights = values(node, f"{prefix}_weights", float)
     tree_ids, node_ids, targets = (
-        values(node, f"{prefix}_{name}", int, len(weights)) for name in ("treeids", "nodeids", "ids")
+        values(node, f"{prefix}_{name}", int, len(weights))
+        for name in ("treeids", "nodeids", "ids")
     )
     return Ensemble(
         modes,

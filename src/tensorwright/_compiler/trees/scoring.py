@@ -31,7 +31,9 @@ _Job = ctypes.c_int64 * len(Job)
 
 
 @cache
-def _kernel(emit: _Emitter, processor: Processor, dtype: DType, aggregate: Aggregate) -> jit.NativeFunction:
+def _kernel(
+    emit: _Emitter, processor: Processor, dtype: DType, aggregate: Aggregate
+) -> jit.NativeFunction:
     text = module_text({"kernel": emit(processor, dtype, aggregate)})
     return jit.MachineCode(text, processor).function("kernel", PARAMETERS)
 
@@ -39,7 +41,9 @@ def _kernel(emit: _Emitter, processor: Processor, dtype: DType, aggregate: Aggre
 class _Method:
     """A kernel, and the tables that it reads."""
 
-    def __init__(self, kernel: jit.NativeFunction, forest: Forest, tables: dict[Model, Array]) -> None:
+    def __init__(
+        self, kernel: jit.NativeFunction, forest: Forest, tables: dict[Model, Array]
+    ) -> None:
         self.kernel, self._tables = kernel, tables
         self.columns = len(tables[Model.FEATURES])
         counts = len(forest.roots), self.columns, len(tables[Model.BASES]), forest.width
@@ -50,7 +54,9 @@ class _Method:
 class Scorer:
     """Any number of threads may share one."""
 
-    def __init__(self, forest: Forest, bases: Array, aggregate: Aggregate, processor: Processor) -> None:
+    def __init__(
+        self, forest: Forest, bases: Array, aggregate: Aggregate, processor: Processor
+    ) -> None:
         if forest.nodes.nbytes >> 33:
             raise ModelError("it has too many nodes")
         self.dtype, self._targets, self._trees = forest.dtype, len(bases), len(forest.roots)
@@ -68,7 +74,9 @@ class Scorer:
     def has_small_trees(self) -> bool:
         return bool(self._sweeps)
 
-    def sums(self, x: Array, pool: ThreadPool, threads: int, cancellation: Cancellation | None) -> Array:
+    def sums(
+        self, x: Array, pool: ThreadPool, threads: int, cancellation: Cancellation | None
+    ) -> Array:
         """`x` is contiguous, of this scorer's type, and has at least `least_features` columns."""
         rows, results = len(x), np.empty((len(x), self._targets), self.dtype)
         threads = threads if rows * self._trees >= _LEAST_SHARED_VOTES else 1
@@ -81,11 +89,20 @@ class Scorer:
                 most = min(_BYTES_IN_A_WALKED_BLOCK // row_bytes, -(-rows // threads))
                 block = -(-max(most, 1) // WALKS) * WALKS
         job = _Job()
-        arguments = method.record, address_of(x), x.shape[1] * x.itemsize, rows, address_of(results), block
+        arguments = (
+            method.record,
+            address_of(x),
+            x.shape[1] * x.itemsize,
+            rows,
+            address_of(results),
+            block,
+        )
 
         def work() -> None:
             scratch = ctypes.create_string_buffer(block * row_bytes + 2 * CACHE_LINE)
-            method.kernel(*arguments, (ctypes.addressof(scratch) + CACHE_LINE - 1) & -CACHE_LINE, job)
+            method.kernel(
+                *arguments, (ctypes.addressof(scratch) + CACHE_LINE - 1) & -CACHE_LINE, job
+            )
 
         helpers = min(threads, -(-rows // max(block, 1))) - 1
         run = partial(pool.share, work, helpers) if helpers > 0 else work

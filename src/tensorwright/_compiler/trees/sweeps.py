@@ -28,7 +28,9 @@ _MOST_LEAVES = 256
 _MOST_SPLITS_IN_A_TREE = 1024
 _BOUNDS_IN_A_COLUMN = 254
 _VECTORS = 4
-_SPLIT = np.dtype([("bins", "u4"), ("start", "u4"), ("low", "u4"), ("span", "u4"), ("middle", "u4")])
+_SPLIT = np.dtype(
+    [("bins", "u4"), ("start", "u4"), ("low", "u4"), ("span", "u4"), ("middle", "u4")]
+)
 """The last four hold one byte four times over, since a word is cheaper to broadcast."""
 
 
@@ -43,7 +45,10 @@ def sweep_tables(forest: Forest) -> dict[Model, Array] | None:
         at = level[~leaves[level]]
         for counts, own in ((leaf_counts, 0), (split_counts, 1)):
             counts[at] = own + counts[left[at]] + counts[right[at]] * ~is_chained[at]
-        if leaf_counts[at].max(initial=0) > _MOST_LEAVES or split_counts[at].max(initial=0) > _MOST_SPLITS_IN_A_TREE:
+        if (
+            leaf_counts[at].max(initial=0) > _MOST_LEAVES
+            or split_counts[at].max(initial=0) > _MOST_SPLITS_IN_A_TREE
+        ):
             return None
     trees, starts, places = _unrolled(forest, leaves, is_chained, leaf_counts)
     sizes, is_end = leaf_counts[forest.roots], leaves[places]
@@ -51,7 +56,9 @@ def sweep_tables(forest: Forest) -> dict[Model, Array] | None:
     values = np.zeros(sizes.sum() * forest.width + _MOST_LEAVES, forest.dtype)
     for target in range(forest.width):
         owner, leaf = trees[is_end], nodes["low"][places[is_end]].astype(int)
-        values[first_values[owner] + target * sizes[owner] + starts[is_end]] = forest.values[leaf + target]
+        values[first_values[owner] + target * sizes[owner] + starts[is_end]] = forest.values[
+            leaf + target
+        ]
     order = np.flatnonzero(~is_end)[np.argsort(trees[~is_end], kind="stable")]
     splits, tested = np.zeros(len(order), _SPLIT), places[order]
     features, bounds, columns, low, span = _binned(nodes[tested], forest.features)
@@ -60,7 +67,9 @@ def sweep_tables(forest: Forest) -> dict[Model, Array] | None:
     for name, byte in (("start", starts[order]), ("low", low), ("span", span), ("middle", middles)):
         splits[name] = byte * 0x01010101
     counts = split_counts[forest.roots]
-    table = np.column_stack([np.cumsum(counts) - counts, counts, first_values, sizes, forest.first_targets])
+    table = np.column_stack(
+        [np.cumsum(counts) - counts, counts, first_values, sizes, forest.first_targets]
+    )
     return {
         Model.TREES: table.astype(np.int32),
         Model.FEATURES: features,
@@ -135,14 +144,21 @@ def _emit_binning(block: Block, bins: Register) -> None:
             keys = [emit_key(block.feature(row, feature)) for row in rows]
             ranks = [code.constant(0)] * len(rows)
             for step in (128, 64, 32, 16, 8, 4, 2, 1):  # Four binary searches, side by side.
-                probes = [code.load(bounds + rank * size + (step - 1) * size, key_type) for rank in ranks]
-                ranks = [r + cast(p < key, INT64) * step for r, p, key in zip(ranks, probes, keys, strict=True)]
+                probes = [
+                    code.load(bounds + rank * size + (step - 1) * size, key_type) for rank in ranks
+                ]
+                ranks = [
+                    r + cast(p < key, INT64) * step
+                    for r, p, key in zip(ranks, probes, keys, strict=True)
+                ]
             for at, (rank, key) in enumerate(zip(ranks, keys, strict=True)):
                 found = cast(rank + cast(key > 0, INT64), UINT8)
                 code.store(bins + column * BLOCK_ROWS + first + at, found)
 
 
-def _emit_splits(block: Block, first: Register, count: Register, bins: Register, leaves: Register) -> None:
+def _emit_splits(
+    block: Block, first: Register, count: Register, bins: Register, leaves: Register
+) -> None:
     code, words = block.code, block.code.processor.lanes
     lanes, splits = 4 * words, block.word(Model.BRANCHES) + first * _SPLIT.itemsize
     with code.loop(0, block.count, _VECTORS * lanes) as row:
@@ -150,23 +166,33 @@ def _emit_splits(block: Block, first: Register, count: Register, bins: Register,
         def step(split: Register, state: Sequence[Register]) -> list[Register]:
             column = bins + row + block.number(split, 0)
             start, low, span, middle = (
-                code.load(split + 4 * at, INT32).repeated(words).reinterpreted(UINT8) for at in range(1, 5)
+                code.load(split + 4 * at, INT32).repeated(words).reinterpreted(UINT8)
+                for at in range(1, 5)
             )
-            passed = (code.load(column + at * lanes, UINT8, lanes) - low <= span for at in range(_VECTORS))
-            return [select(x.equals(start) & passes, middle, x) for x, passes in zip(state, passed, strict=True)]
+            passed = (
+                code.load(column + at * lanes, UINT8, lanes) - low <= span for at in range(_VECTORS)
+            )
+            return [
+                select(x.equals(start) & passes, middle, x)
+                for x, passes in zip(state, passed, strict=True)
+            ]
 
         zeros, end = [code.constant(0, UINT8, lanes)] * _VECTORS, splits + count * _SPLIT.itemsize
         for at, leaf in enumerate(code.count(splits, end, _SPLIT.itemsize, step, zeros)):
             code.store(leaves + row + at * lanes, leaf)
 
 
-def _emit_votes(block: Block, table: Register, size: Register, leaves: Register, sums: Register) -> None:
+def _emit_votes(
+    block: Block, table: Register, size: Register, leaves: Register, sums: Register
+) -> None:
     code, dtype = block.code, block.dtype
     if code.processor.lanes < 16 or dtype != FLOAT32:
         with code.loop(0, block.count, 4) as first:
             for row in (first + at for at in range(4)):
                 leaf = cast(code.load(leaves + row, UINT8), INT64)
-                block.add(sums + row * dtype.itemsize, code.load(table + leaf * dtype.itemsize, dtype))
+                block.add(
+                    sums + row * dtype.itemsize, code.load(table + leaf * dtype.itemsize, dtype)
+                )
         return
     with code.loop(0, block.count, 16 * _VECTORS) as first:
         rows = [first + 16 * at for at in range(_VECTORS)]
@@ -175,7 +201,9 @@ def _emit_votes(block: Block, table: Register, size: Register, leaves: Register,
         def look_up(start: Register) -> list[Register]:
             """One shuffle picks from 32 values."""
             low, high = (code.load(table + start * 4 + at, dtype, 16) for at in (0, 64))
-            return [code.intrinsic("x86.avx512.vpermi2var.ps.512", low, low, x, high) for x in indices]
+            return [
+                code.intrinsic("x86.avx512.vpermi2var.ps.512", low, low, x, high) for x in indices
+            ]
 
         def step(start: Register, state: Sequence[Register]) -> list[Register]:
             reached = (x >= cast(start, INT32).repeated(16) for x in indices)

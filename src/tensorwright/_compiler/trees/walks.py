@@ -58,7 +58,10 @@ class _Walker:
     def emit(self) -> None:
         block, code = self._block, self._code
         trees, features = block.word(Model.TREE_COUNT), block.word(Model.FEATURES)
-        with code.loop(0, block.count) as row, code.loop(0, block.word(Model.COLUMN_COUNT)) as column:
+        with (
+            code.loop(0, block.count) as row,
+            code.loop(0, block.word(Model.COLUMN_COUNT)) as column,
+        ):
             value = block.feature(row, code.load(features + column * 8, INT64))
             code.store(self._keys + row * self._row_bytes + column * self._size, emit_key(value))
         grouped = block.count & -WALKS
@@ -77,7 +80,9 @@ class _Walker:
     def _step(self, node: Register, keys: Register) -> Register:
         code, size, record = self._code, self._size, self._nodes + node * 4
         column = cast(code.load(record + 2 * size, _UINT32), INT64)
-        key, low, span = (code.load(x, self._key_type) for x in (keys + column * size, record, record + size))
+        key, low, span = (
+            code.load(x, self._key_type) for x in (keys + column * size, record, record + size)
+        )
         side = cast(key - low <= span, INT64)
         return cast(code.load(self._nodes + (node + side) * 4 + (2 * size + 4), _UINT32), INT64)
 
@@ -99,4 +104,6 @@ class _Walker:
         values = block.word(Model.VALUES) + cast(code.load(leaf, self._key_type), INT64) * size
         first = block.number(self._trees, tree * 2 + 1)
         with code.loop(0, block.word(Model.WIDTH)) as at:
-            block.add(block.sums(first + at) + row * size, code.load(values + at * size, block.dtype))
+            block.add(
+                block.sums(first + at) + row * size, code.load(values + at * size, block.dtype)
+            )

@@ -51,7 +51,9 @@ class CompiledEnsemble:
         self._aggregate, bases = _AGGREGATES[function], reading.values(node, "base_values", float)
         self._labels, self._is_binary = _labels(node), False
         targets = attribute(node, "n_targets", 1) if self._labels is None else len(self._labels)
-        if self._labels is not None and (targets < 2 or (targets == 2 and len({*ensemble.targets.tolist()}) < 2)):
+        if self._labels is not None and (
+            targets < 2 or (targets == 2 and len({*ensemble.targets.tolist()}) < 2)
+        ):
             self._read_binary(ensemble, len(bases), targets)
             ensemble, targets = ensemble._replace(targets=ensemble.targets * 0), 1
         if not 0 < targets < 1 << 20:
@@ -79,7 +81,9 @@ class CompiledEnsemble:
         self._is_binary, self._middle = True, 0.5 if is_share else 0.0
         self._signs, self._offsets = np.array([[-1, 1], [2 * self._middle, 0]], np.float32)
 
-    def results(self, x: Array, pool: ThreadPool, threads: int, cancellation: Cancellation | None) -> list[Array]:
+    def results(
+        self, x: Array, pool: ThreadPool, threads: int, cancellation: Cancellation | None
+    ) -> list[Array]:
         scorer = self.scorer
         if x.ndim not in (1, 2) or x.shape[-1] < scorer.least_features:
             raise RunError(
@@ -96,7 +100,9 @@ class CompiledEnsemble:
             scores = scores * self._signs + self._offsets if self._middle else scores * self._signs
         elif self._labels is not None:
             results.append(self._labels.take(scores.argmax(axis=1)))
-        results.append(TRANSFORMS[self._transform_name](scores).astype(self._result_type, copy=False))
+        results.append(
+            TRANSFORMS[self._transform_name](scores).astype(self._result_type, copy=False)
+        )
         return results
 
 
@@ -113,7 +119,9 @@ def _labels(node: ir.Node) -> Array | None:
     if node.op_type != "TreeEnsembleClassifier":
         return None
     texts = attribute(node, "classlabels_strings")
-    return np.array(texts, object) if texts else reading.values(node, "classlabels_int64s", np.int64)
+    return (
+        np.array(texts, object) if texts else reading.values(node, "classlabels_int64s", np.int64)
+    )
 
 
 class EnsembleExecutable:
@@ -131,8 +139,12 @@ class EnsembleExecutable:
         """There is no other library's object behind this one."""
         return self
 
-    def run(self, feeds: Feeds, outputs: Sequence[str], cancellation: Cancellation | None) -> list[Any]:
-        results = self._compiled.results(feeds[self._input], self._pool, self._threads, cancellation)
+    def run(
+        self, feeds: Feeds, outputs: Sequence[str], cancellation: Cancellation | None
+    ) -> list[Any]:
+        results = self._compiled.results(
+            feeds[self._input], self._pool, self._threads, cancellation
+        )
         return [results[self._sources[name]] for name in outputs]
 
     def close(self) -> None:

@@ -3,6 +3,7 @@
 Faults that a few extra nodes can mend are in `repairs`.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -116,6 +117,22 @@ def _reflects_too_far(node: ir.Node) -> bool:
     )
 
 
+def _may_leave_a_base_out(node: ir.Node) -> bool:
+    """Whether a target that has a base value may get no vote from a row's leaves."""
+    bases = attribute(node, "base_values", ())
+    if len(bases) < 2:
+        return False
+    nodes = zip(
+        attribute(node, "nodes_treeids", ()), attribute(node, "nodes_modes", ()), strict=False
+    )
+    leaves = Counter(tree for tree, mode in nodes if mode == "LEAF")
+    voters = zip(
+        attribute(node, "target_treeids", ()), attribute(node, "target_ids", ()), strict=False
+    )
+    certain = {target for (tree, target), count in Counter(voters).items() if count >= leaves[tree]}
+    return any(base and target not in certain for target, base in enumerate(bases))
+
+
 def may_raise(node: ir.Node) -> bool:
     """Whether its kernel fails on some valid calls, which only their sizes or values show."""
     if operator(node) in RESIZES:
@@ -162,6 +179,11 @@ FAULTS = (
     Fault("AveragePool LpPool MaxPool", _has_odd_padding, "it mishandles padding of this width"),
     Fault(
         "Resize Upsample", _resizes_unusually, "it takes only the usual ways to resize a picture"
+    ),
+    Fault(
+        "ai.onnx.ml.TreeEnsembleRegressor",
+        _may_leave_a_base_out,
+        "it drops the base value of a target that gets no vote",
     ),
     Fault("Pad", _reflects_too_far, "it reflects an axis only once"),
     Fault(
