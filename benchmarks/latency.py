@@ -1,4 +1,4 @@
-"""One request to three real models after `tune`, beside each bare engine."""
+"""One request to two convolutional models after `tune`, beside each bare engine."""
 
 import numpy as np
 import onnxruntime
@@ -6,7 +6,6 @@ import openvino
 
 import tensorwright as tw
 from benchmarks.harness import Row, interleave, save
-from benchmarks.workloads import padded, paragraphs, token_rows
 from tests.support import hub
 from tests.support.resnet import resnet
 
@@ -39,13 +38,11 @@ def compare(case, model, request, calls):
 
 
 def main():
-    rows = sorted(token_rows(paragraphs()), key=lambda row: len(row["input_ids"]))
     image = np.random.default_rng(0).random((1, 3, 224, 224), np.float32)
-    minilm, piper = (tw.load(hub.download(address)) for address in (hub.MINILM, hub.PIPER))
+    piper = tw.load(hub.download(hub.PIPER))
     save(
         "latency",
-        compare("MiniLM, the median paragraph", minilm, padded([rows[len(rows) // 2]]), 30)
-        + compare("ResNet-50, one image", tw.load(resnet()), {"pixels": image}, 3)
+        compare("ResNet-50, one image", tw.load(resnet()), {"pixels": image}, 3)
         + compare("A piper voice, 60 phonemes", piper, hub.piper_request(), 2),
     )
 

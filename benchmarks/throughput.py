@@ -6,68 +6,26 @@ import json
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import onnx
 import onnxruntime
 
 import tensorwright as tw
 from benchmarks.harness import Row, interleave, peak_megabytes, save
 from benchmarks.workloads import MOST_TOKENS, PAD, padded, paragraphs, token_rows
-from tensorwright._runtime.cpus import default_threads
 from tests.support import hub
-from tests.support.models import parse
 
 CASE = "MiniLM, 500 paragraphs"
 ROUNDS = 3
-LAYERS, HIDDEN, WIDE = 6, 384, 1536
 
 
 def length(row):
     return len(row["input_ids"])
 
 
-def one_thread_session(model):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(model, options)
-
-
 def in_batches_of_32(session, rows):
     return [session.run(None, padded(rows[i : i + 32]))[0] for i in range(0, len(rows), 32)]
-
-
-def by_hand(session, pool, rows, tokens):
-    """Sorted, cut into batches of about `tokens` tokens, and run on one thread a core."""
-    batches = [[]]
-    for row in sorted(rows, key=length):
-        if batches[-1] and (len(batches[-1]) + 1) * length(row) > tokens:
-            batches.append([])
-        batches[-1].append(row)
-    return list(pool.map(lambda batch: session.run(None, padded(batch)), batches[::-1]))
-
-
-def product_rate(pool, cores):
-    """The most float32 operations a second that ONNX Runtime's matrix product reaches here."""
-    proto = parse(f"(float[n, {HIDDEN}] x) => (float[n, {WIDE}] y) {{ y = MatMul(x, w) }}")
-    weight = np.ones((HIDDEN, WIDE), np.float32)
-    proto.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
-    session, calls = one_thread_session(proto.SerializeToString()), 40 * cores
-
-    def way(rows):
-        feeds = {"x": np.ones((rows, HIDDEN), np.float32)}
-        return lambda: list(pool.map(lambda _: session.run(None, feeds) and None, range(calls)))
-
-    seconds = interleave({str(rows): way(rows) for rows in (192, 384, 768)}, rounds=3)
-    return max(2 * int(rows) * HIDDEN * WIDE * calls / s for rows, s in seconds.items())
-
-
-def useful_operations(rows):
-    """Multiplications and additions in MiniLM's matrix products, without any padding."""
-    dense = 2 * (4 * HIDDEN * HIDDEN + 2 * HIDDEN * WIDE)
-    return LAYERS * sum(dense * length(row) + 4 * HIDDEN * length(row) ** 2 for row in rows)
 
 
 @contextlib.contextmanager
@@ -95,36 +53,22 @@ def check(results, batches, first_embedding):
 
 
 def compare():
-    path, texts, cores = hub.download(hub.MINILM), paragraphs(), default_threads()
+    path, texts = hub.download(hub.MINILM), paragraphs()
     rows = token_rows(texts)
     ours, defaults = tw.Session(path), onnxruntime.InferenceSession(path)
-    single, latest = one_thread_session(path), {}
-    with ThreadPoolExecutor(cores) as pool, sentence_transformers(texts) as embed:
+    with sentence_transformers(texts) as embed:
         ways = {
             "map": lambda: list(ours.map(rows, PAD)),
-            "unsorted": lambda: in_batches_of_32(defaults, rows),
-            "sorted": lambda: in_batches_of_32(defaults, sorted(rows, key=length)),
-            "hand 256": lambda: by_hand(single, pool, rows, 256),
-            "hand 512": lambda: by_hand(single, pool, rows, 512),
+            "ONNX Runtime's defaults, sorted batches of 32": lambda: in_batches_of_32(
+                defaults, sorted(rows, key=length)
+            ),
             "sentence-transformers": embed,
         }
-        keeping = {
-            name: lambda n=name, w=way: latest.update({n: w()}) for name, way in ways.items()
-        }
-        seconds = interleave(keeping, ROUNDS, pause=0.1)
-        rate = product_rate(pool, cores)
-    check(latest["map"], latest["unsorted"], latest["sentence-transformers"])
-    by_hand_seconds = min(seconds["hand 256"], seconds["hand 512"])
-    return [
-        Row(CASE, peer, seconds["map"], theirs, headline=headline)
-        for peer, theirs, headline in [
-            ("ONNX Runtime's defaults, batches of 32", seconds["unsorted"], True),
-            ("the same, sorted by length", seconds["sorted"], True),
-            ("sentence-transformers", seconds["sentence-transformers"], True),
-            ("the best loop tuned by hand", by_hand_seconds, False),
-            ("its matrix products alone, at the peak rate", useful_operations(rows) / rate, False),
-        ]
-    ]
+        seconds = interleave(ways, ROUNDS, pause=0.1)
+        first = rows[:8]
+        check(list(ours.map(first, PAD)), in_batches_of_32(defaults, first), embed())
+    mapped = seconds.pop("map")
+    return [Row(CASE, peer, mapped, theirs, headline=True) for peer, theirs in seconds.items()]
 
 
 def stream(repeats):

@@ -10,10 +10,9 @@ import numpy as np
 from tensorwright._compiler.trees.reading import Array
 
 
-def logistic(scores: Array) -> Array:
-    """Through tanh it would lose small probabilities, and through a bare exp it would overflow."""
-    shrunk = np.exp(np.minimum(-scores, 88.0 if scores.itemsize == 4 else 709.0))
-    return np.asarray(1 / (1 + shrunk))
+def _logistic(scores: Array) -> Array:
+    """As `exp(-log(1 + exp(-x)))`, which neither overflows nor loses a small probability."""
+    return np.asarray(np.exp(-np.logaddexp(-scores, 0)))
 
 
 def _softmax(scores: Array, *, skips_zeros: bool = False) -> Array:
@@ -35,7 +34,7 @@ def _probit(scores: Array) -> Array:
 TRANSFORMS: dict[str, Callable[[Array], Array]] = {
     "NONE": lambda scores: scores,
     "SOFTMAX": _softmax,
-    "LOGISTIC": logistic,
+    "LOGISTIC": _logistic,
     "SOFTMAX_ZERO": lambda scores: _softmax(scores, skips_zeros=True),
     "PROBIT": _probit,
 }

@@ -1,4 +1,4 @@
-"""`Forest`: an ensemble in the one form that the kernels read, checked so that they can trust it."""
+"""`Forest`: an ensemble in the one form that the kernels read without further checks."""
 
 from __future__ import annotations
 

@@ -25,7 +25,7 @@ def emit_key(value: Register) -> Register:
 
 
 def floor_keys(values: NDArray[np.float64], dtype: DType) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """For each value, the key of the largest `dtype` not above it, and whether the two are equal."""
+    """The key of the largest `dtype` that is not above each value, and whether they are equal."""
     with np.errstate(over="ignore"):
         nearest = values.astype(dtype)
     return keys_of(nearest) - (nearest > values), nearest == values

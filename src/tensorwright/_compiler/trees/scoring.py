@@ -25,8 +25,8 @@ from tensorwright._compiler.trees.walks import WALKS, walk_kernel, walk_tables
 _Emitter = Callable[[Processor, DType, Aggregate], Assembly]
 _LEAST_SWEPT_ROWS = 16
 _BYTES_IN_A_WALKED_BLOCK = 256 << 10
-_LEAST_SHARED_VOTES = 20_000
-"""Less work than this is over before a helper has woken."""
+_LEAST_SHARED_STEPS = 30_000
+"""Fewer steps down the trees than this are over before a helper has woken."""
 _Job = ctypes.c_int64 * len(Job)
 
 
@@ -51,6 +51,33 @@ class _Method:
         self.record = (ctypes.c_int64 * len(Model))(*counts, *addresses)
 
 
+class _OneRow:
+    """Memory for a call of one row. Finding arrays' addresses would take longer than the trees do."""
+
+    def __init__(self, method: _Method, features: int, targets: int, dtype: DType) -> None:
+        self._kernel, self._job = method.kernel, _Job()
+        self._x, self._results = np.empty((1, features), dtype), np.empty((1, targets), dtype)
+        self._scratch = np.empty(method.columns + 1 + targets + 2 * WALKS, dtype)
+        x, results, scratch = map(address_of, (self._x, self._results, self._scratch))
+        words = (
+            ctypes.addressof(method.record),
+            x,
+            0,
+            1,
+            results,
+            1,
+            scratch,
+            ctypes.addressof(self._job),
+        )
+        self._arguments = tuple(map(ctypes.c_void_p, words))
+
+    def sums(self, x: Array) -> Array:
+        self._x[...] = x if x.shape == self._x.shape else x[:, : self._x.shape[1]]
+        self._job[0] = 0
+        self._kernel(*self._arguments)
+        return self._results.copy()
+
+
 class Scorer:
     """Any number of threads may share one."""
 
@@ -59,7 +86,9 @@ class Scorer:
     ) -> None:
         if forest.nodes.nbytes >> 33:
             raise ModelError("it has too many nodes")
-        self.dtype, self._targets, self._trees = forest.dtype, len(bases), len(forest.roots)
+        self.dtype, self._targets = forest.dtype, len(bases)
+        self._steps = len(forest.roots) * len(forest.levels)
+        self._idle: list[_OneRow] = []
         self.least_features = int(forest.features.max(initial=-1)) + 1
 
         def method(emit: _Emitter, tables: dict[Model, Array]) -> _Method:
@@ -77,9 +106,20 @@ class Scorer:
     def sums(
         self, x: Array, pool: ThreadPool, threads: int, cancellation: Cancellation | None
     ) -> Array:
-        """`x` is contiguous, of this scorer's type, and has at least `least_features` columns."""
-        rows, results = len(x), np.empty((len(x), self._targets), self.dtype)
-        threads = threads if rows * self._trees >= _LEAST_SHARED_VOTES else 1
+        """`x` has at least `least_features` columns."""
+        if (rows := len(x)) == 1:
+            try:
+                one = self._idle.pop()
+            except IndexError:
+                one = _OneRow(self._walks, self.least_features, self._targets, self.dtype)
+            results = one.sums(x)
+            self._idle.append(one)
+            return results
+        x, results = (
+            np.ascontiguousarray(x, self.dtype),
+            np.empty((rows, self._targets), self.dtype),
+        )
+        threads = threads if rows * self._steps >= _LEAST_SHARED_STEPS else 1
         if rows >= _LEAST_SWEPT_ROWS and self._sweeps:
             method, block = self._sweeps, BLOCK_ROWS
             row_bytes = method.columns + 1 + self._targets * self.dtype.itemsize
@@ -99,10 +139,8 @@ class Scorer:
         )
 
         def work() -> None:
-            scratch = ctypes.create_string_buffer(block * row_bytes + 2 * CACHE_LINE)
-            method.kernel(
-                *arguments, (ctypes.addressof(scratch) + CACHE_LINE - 1) & -CACHE_LINE, job
-            )
+            scratch = np.empty(block * row_bytes + 2 * CACHE_LINE, np.uint8)
+            method.kernel(*arguments, (address_of(scratch) + CACHE_LINE - 1) & -CACHE_LINE, job)
 
         helpers = min(threads, -(-rows // max(block, 1))) - 1
         run = partial(pool.share, work, helpers) if helpers > 0 else work

@@ -71,15 +71,16 @@ class CompiledEnsemble:
         self.summary = f"{len(forest.roots):,} trees of {len(ensemble.modes):,} nodes in all"
 
     def _read_binary(self, ensemble: reading.Ensemble, bases: int, classes: int) -> None:
-        """Converters give two classes one score, under either class's number. It is the second's."""
+        """Converters give two classes one score. Whichever it names, it is the second's."""
         if classes != 2 or bases > 1 or self._transform_name not in ("NONE", "LOGISTIC"):
             raise UnclearEnsemble("its one score is neither a margin nor a probability")
         if not np.isin(ensemble.targets, (0, 1)).all():
             raise ModelError("a vote is for neither of its classes")
         # Shares of a forest's vote are never negative. Anything else is a margin around 0.
         is_share = self._transform_name == "NONE" and bool((ensemble.weights >= 0).all())
-        self._is_binary, self._middle = True, 0.5 if is_share else 0.0
-        self._signs, self._offsets = np.array([[-1, 1], [2 * self._middle, 0]], np.float32)
+        self._is_binary, self._is_share = True, is_share
+        self._middle = np.array([0.5 * is_share], np.float32)
+        self._signs, self._offsets = np.array([[-1, 1], [1, 0]], np.float32)
 
     def results(
         self, x: Array, pool: ThreadPool, threads: int, cancellation: Cancellation | None
@@ -90,14 +91,15 @@ class CompiledEnsemble:
                 f"{self.name} needs rows of at least {scorer.least_features} features; "
                 f"got the shape {list(x.shape)}."
             )
-        rows = np.ascontiguousarray(x if x.ndim == 2 else x[None], scorer.dtype)
-        scores = scorer.sums(rows, pool, threads, cancellation)
+        scores = scorer.sums(x if x.ndim == 2 else x[None], pool, threads, cancellation)
         if self._aggregate != "add":  # A target for which no tree voted has only its base value.
             scores = np.where(scores == NEUTRAL[self._aggregate], self._bases, scores)
         results = []
         if self._labels is not None and self._is_binary:
-            results.append(self._labels.take(scores[:, 0] > self._middle))
-            scores = scores * self._signs + self._offsets if self._middle else scores * self._signs
+            results.append(self._labels.take(self._middle.searchsorted(scores.ravel())))
+            scores = (
+                scores * self._signs + self._offsets if self._is_share else scores * self._signs
+            )
         elif self._labels is not None:
             results.append(self._labels.take(scores.argmax(axis=1)))
         results.append(
