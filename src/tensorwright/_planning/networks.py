@@ -7,6 +7,7 @@ stages on the other engines.
 
 from __future__ import annotations
 
+from tensorwright.dtypes import Variant
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -75,6 +76,8 @@ def _judge(model: PreparedModel) -> _Verdict:
     graph = usual_graph(model)
     if graph.mismatches:
         return _Verdict(reason=graph.mismatches[0])
+    if any(x.dtype is Variant for x in graph.inputs.values()):
+        return _Verdict(reason="it takes a sequence, a map or an optional")
     try:
         translation = Translation(graph)
         if not translation.refusals:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+from tensorwright._base.errors import Error
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import singledispatchmethod
+from functools import cache, singledispatchmethod
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,7 @@ from tensorwright._primitives.opaque import ManyResults, Opaque
 from tensorwright._primitives.sizes import Operation, Size, atoms, is_nonnegative, symbols
 
 _TYPES = (BOOL, FLOAT32, FLOAT64, *INTEGERS)
+_MOST_ELEMENTS_KEPT = 1 << 16
 # Only their first operand is data. The others give a shape, which the result's own shape repeats.
 _SHAPED_BY_OPERAND = (movement.Reshape, movement.Expand)
 
@@ -109,11 +112,17 @@ class Translation:
             target = building.fixed_shape(self._shape(op._outputs[0]))
             return lambda: building.array_of(operands[0]).reshape(target)
 
-        def read() -> Any:
-            with np.errstate(all="ignore"):
-                return compute(*map(np.reshape, map(building.array_of, operands), shapes))
+        origin, elements = self._origin, math.prod(building.fixed_shape(self._shape(op._outputs[0])))
 
-        return read
+        def read() -> Any:
+            try:
+                with np.errstate(all="ignore"):
+                    return compute(*map(np.reshape, map(building.array_of, operands), shapes))
+            except (Error, IndexError, ValueError) as error:
+                raise Unsupported(f"{origin} fails on its constants ({error})") from error
+
+        # A small result may have many readers. A large one would double the weights' memory.
+        return cache(read) if elements <= _MOST_ELEMENTS_KEPT else read
 
     def _shape(self, output: Output[Any]) -> Shape:
         dims = output._spec.dims

@@ -52,7 +52,7 @@ class _Method:
 
 
 class _OneRow:
-    """Memory for a call of one row. Finding arrays' addresses would take longer than the trees do."""
+    """Memory for a call of one row. Finding new arrays' addresses takes as long as the trees."""
 
     def __init__(self, method: _Method, features: int, targets: int, dtype: DType) -> None:
         self._kernel, self._job = method.kernel, _Job()
