@@ -11,6 +11,7 @@ from tensorwright._compiler.graph.traversal import ordered
 from tensorwright._compiler.passes.memory import Need, plan_memory
 from tests.compiler.support import assert_right, compiled, functions_in, network_of
 from tests.compiler.transformers import ACTIVATIONS, Transformer
+from tests.support.importing import assert_close, interpreted
 
 X = np.random.default_rng(0).standard_normal((3, 6, 6), "float32") * 3
 
@@ -36,7 +37,7 @@ def mean(x, axis=-1):
 
 @pytest.mark.parametrize(
     ("activation", "name"),
-    zip(ACTIVATIONS[:5], ["Gelu", "Gelu", "Gelu", "GeluTanh", "Silu"], strict=True),
+    list(zip(ACTIVATIONS[:5], ["Gelu", "Gelu", "Gelu", "GeluTanh", "Silu"], strict=True)),
 )
 def test_activations_are_recognised_and_accurate(activation, name):
     model = model_of(Transformer(0, activation=activation).activated, ["n"])
@@ -123,7 +124,7 @@ def test_rows_are_split_only_if_they_are_independent(function, is_independent):
     [
         ("additive", "first", True),
         ("where", "mean", True),
-        ("bias", "first", False),  # Its positions are counted from the padded end.
+        ("causal", "first", False),
         ("soft cap", "mean", True),
         ("additive", "none", False),
         ("additive", "last", False),
@@ -133,12 +134,11 @@ def test_rows_are_split_only_if_they_are_independent(function, is_independent):
 )
 def test_padding_is_skipped_only_if_it_cannot_matter(mask, pooling, is_skipped):
     network = Transformer(2, mask=mask, pooling=pooling, cached=False, head=8, layers=1)
-    assert (network_of(network.model).padding is not None) >= is_skipped
-    assert is_skipped or mask == "bias" or network_of(network.model).padding is None
+    assert (network_of(network.model).padding is not None) == is_skipped
     feeds = network.feeds([30, 4, 17, 12])
     feeds["mask"][2, 5] = 0
-    run = compiled(network.model)
-    assert_right(run, network.model, feeds, 1e-5 if mask != "window" else 1)
+    # In float32 a huge mask absorbs the scores, so that is the type to compare in.
+    assert_close(compiled(network.model)(feeds), interpreted(network.model, feeds))
 
 
 def test_a_classifier_computes_one_token_of_its_last_layer():

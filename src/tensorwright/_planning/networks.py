@@ -7,7 +7,6 @@ stages on the other engines.
 
 from __future__ import annotations
 
-from tensorwright.dtypes import Variant
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -41,6 +40,7 @@ from tensorwright._planning.stages import Stages, cut_into_stages
 from tensorwright._planning.suitability import LEAST_WEIGHTS
 from tensorwright._planning.unusual_calls import WithUnusualCalls
 from tensorwright._primitives import sizes
+from tensorwright.dtypes import Variant
 
 _MOST_PADDING_IN_PANELS = 1.5
 

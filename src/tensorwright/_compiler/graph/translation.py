@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from tensorwright._base.errors import Error
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, singledispatchmethod
@@ -11,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorwright._base.errors import Error
 from tensorwright._compiler.graph import building, nodes
 from tensorwright._compiler.graph.building import apply, broadcast, permuted, reshaped, transposed
 from tensorwright._compiler.graph.functions import check_function
@@ -112,7 +112,10 @@ class Translation:
             target = building.fixed_shape(self._shape(op._outputs[0]))
             return lambda: building.array_of(operands[0]).reshape(target)
 
-        origin, elements = self._origin, math.prod(building.fixed_shape(self._shape(op._outputs[0])))
+        origin, elements = (
+            self._origin,
+            math.prod(building.fixed_shape(self._shape(op._outputs[0]))),
+        )
 
         def read() -> Any:
             try:

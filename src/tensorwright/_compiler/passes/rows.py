@@ -73,7 +73,11 @@ def _own_row_lookup(
 ) -> list[tuple[Node, int | None]] | None:
     """For `table[arange(batch), ...]`, and for the same on a flattened table."""
     table, *indices = gather.operands
-    if not table.shape or gather.sources[-len(table.shape)] is not None or gather.dim(axis) != batch:
+    if (
+        not table.shape
+        or gather.sources[-len(table.shape)] is not None
+        or gather.dim(axis) != batch
+    ):
         return None
     first = indices[gather.sources[: -len(table.shape)].count(None)]
     stride = known(sizes.substitute(table.shape[0], {batch: 1}))
