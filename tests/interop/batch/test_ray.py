@@ -85,7 +85,7 @@ def ray_files(job):
 
 
 def wait_for_checkpoint(job):
-    draft = Path("ray.parquet.partial/output")
+    draft = Path("ray.parquet.partial/output.journal")
     while not (draft.with_name("checkpoint.json").exists() and draft.stat().st_size > 20_000):
         assert job.poll() is None, Path("log").read_text()
         time.sleep(0.02)
@@ -109,7 +109,7 @@ def test_actors_are_killed_midway(start, local_files):
     victims = [actor for actor in scoring_actors() if actor["State"] == "ALIVE"]
     for actor in victims:
         os.kill(actor["Pid"], signal.SIGKILL)
-    done = Path("ray.parquet.partial/output").stat().st_size
+    done = Path("ray.parquet.partial/output.journal").stat().st_size
     job.send_signal(signal.SIGCONT)
     assert victims
     assert done < len(local_files[0]) * 0.9
