@@ -19,7 +19,9 @@ from pathlib import Path
 
 import onnxruntime  # noqa: F401
 
-from tensorwright.batch import _recorder
+from tensorwright._convert import importing  # noqa: F401
+from tensorwright._runtime import programs  # noqa: F401
+from tensorwright.batch import _job, _recorder  # noqa: F401
 from tests.support.cli import tensorwright
 
 KILLED = -signal.SIGKILL
@@ -85,7 +87,7 @@ def at_random_times(suffix):
     for _ in range(4):
         for _ in range(3):
             if not trials.is_done():
-                status = trials.run(kill_after=chance.uniform(0.05, 0.7) * trials.seconds)
+                status = trials.run(kill_after=chance.uniform(0.1, 0.9) * trials.seconds)
                 assert status in (0, KILLED), trials.said
         trials.finish()
     return trials
