@@ -152,7 +152,7 @@ def test_tuning_races_the_narrow_formats_and_a_later_session_needs_the_same_metr
         tuning = session.tune(examples, budget=6, tolerance=1e-6, metric="cosine", verbose=False)
     trials = {trial.description: trial for trial in tuning.trials}
     assert 0 < trials["fused, 1 thread, int16"].error < 1e-6
-    assert all("refused" in trial.verdict for name, trial in trials.items() if "int8" in name)
+    assert all(trial.seconds is None for name, trial in trials.items() if "int8" in name)
     for metric in ("cosine", "max"):
         with tw.Session(model, threads=1, tolerance=1e-6, metric=metric) as later:
             is_narrow = metric == "cosine" and "int16" in tuning.chosen.description

@@ -14,6 +14,8 @@ f32, i64, NAN = np.float32, np.int64, math.nan
 GRID, HOLES = np.arange(12, dtype=f32).reshape(3, 4) - 5, f32([2, NAN, -30, 40])
 WIDE = i64([2**31, -(2**31) - 1, 2**32, 2**32 - 1, 3 * 2**30, 1, -(2**40), 0] * 2)
 LINE, SQUARE = f32([[[1, 2, 3, 4]]]), GRID[:, :3]
+CUBE = GRID.reshape(2, 3, 2) / 4
+SHARES = np.exp(CUBE) / np.exp(CUBE).sum((1, 2), keepdims=True)
 CASES = {
     "Clip of NaN": ("y = Clip(x, a, b)", HOLES, [f32(-9), f32(9)], [2, NAN, -9, 9]),
     "Relu of NaN": ("y = Relu(x)", HOLES, [], [2, NAN, 0, 40]),
@@ -106,6 +108,19 @@ CASES = {
         [f32([1]), f32([4])],
         (LINE + 1) / 2,
     ),
+    "An exclusive CumSum": ("y = CumSum<exclusive=1>(x, a)", LINE, [i64(2)], [[[0, 1, 3, 6]]]),
+    "A reversed CumSum": ("y = CumSum<reverse=1>(x, a)", LINE, [i64(2)], [[[10, 9, 7, 4]]]),
+    "An exclusive CumSum of one element": (
+        "y = CumSum<exclusive=1>(x, a)",
+        LINE,
+        [i64(-2)],
+        LINE * 0,
+    ),
+    "Flatten from the end": ("y = Flatten<axis=-1>(x)", CUBE, [], CUBE.reshape(6, 2)),
+    "Softmax across a lone row": ("y = Softmax<axis=-2>(x)", LINE, [], LINE * 0 + 1),
+    "The old Softmax": ("y = Softmax<axis=1>(x)", CUBE, [], SHARES),
+    "The old LogSoftmax": ("y = LogSoftmax(x)", CUBE, [], np.log(SHARES)),
+    "The old Hardmax": ("y = Hardmax(x)", CUBE, [], SHARES.max((1, 2), keepdims=True) == SHARES),
     "Two equal nodes": ("s = Sigmoid(x) t = Sigmoid(x) y = Sub(s, t)", GRID, [], GRID * 0),
     "A Transpose that undoes another": (
         "t = Transpose(x) y = Transpose<perm=[1,0]>(t)",
@@ -121,7 +136,9 @@ def model_for(name):
     kind = onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(x.dtype)).lower()
     result = "float" if "OneHot" in nodes else kind
     shape = ",".join(f"n{axis}" for axis in range(x.ndim))
-    model = parse(f"({kind}[{shape}] x) => ({result}[] y) {{ {nodes} }}", 17)
+    model = parse(
+        f"({kind}[{shape}] x) => ({result}[] y) {{ {nodes} }}", 11 if "The old" in name else 17
+    )
     return with_weights(model, **dict(zip("abc", weights, strict=False)))
 
 
