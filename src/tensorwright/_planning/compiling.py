@@ -12,13 +12,13 @@ from tensorwright._compiler.llvm import jit
 from tensorwright._engines.protocol import Engine, Settings
 from tensorwright._model.prepared import PreparedModel
 from tensorwright._onnx.ensembles import ensembles_in
-from tensorwright._onnx.nodes import describe, operator, walk
+from tensorwright._onnx.nodes import describe, walk
 from tensorwright._planning import fusion, suitability
 from tensorwright._planning.devices import canonical, pinned_device
 from tensorwright._planning.engines import automatic_engines, load_engine
 from tensorwright._planning.extreme_sizes import Marks, SizeLimits, SizeSwitch, marked
 from tensorwright._planning.planner import Planner, adapted
-from tensorwright._planning.program import Pipeline, Program, Region, Step, WithNote
+from tensorwright._planning.program import Pipeline, Program, Region, Step, WithNote, operators_of
 
 _log = logging.getLogger("tensorwright")
 
@@ -131,7 +131,6 @@ def _as_it_is(model: ir.Model, engine: Engine, settings: Settings) -> Program:
                 f"on {settings.device!r}."
             )
     notes = {"why": ["exact=False takes it as it is, with no rules, repairs or guards"]}
-    operators = {node.name or str(n): operator(node) for n, node in enumerate(model.graph)}
     executable = engine.compile(model, settings)
-    step = Step(engine.name, settings.device, executable, (), (), operators, notes)
+    step = Step(engine.name, settings.device, executable, (), (), operators_of(model.graph), notes)
     return Pipeline([step], {}, whole=True)

@@ -15,9 +15,8 @@ from tensorwright._engines.fused.ensembles import (
 from tensorwright._engines.protocol import Executable, Settings
 from tensorwright._model.prepared import PreparedModel
 from tensorwright._onnx.ensembles import copies_of, ensembles_in
-from tensorwright._onnx.nodes import operator
 from tensorwright._onnx.types import T, tensor_type
-from tensorwright._planning.program import Pipeline, Program, Region, Step
+from tensorwright._planning.program import Pipeline, Program, Region, Step, operators_of
 
 _FEATURE_TYPES = (T.FLOAT, T.DOUBLE, T.FLOAT16, T.INT32, T.INT64)
 
@@ -32,9 +31,10 @@ def whole_ensemble(model: PreparedModel, settings: Settings) -> Program | None:
         return None
     if (compiled := _compiled(model, node, "whole")) is None:
         return None
-    operators = {inner.name or str(at): operator(inner) for at, inner in enumerate(graph)}
     executable = EnsembleExecutable(compiled, node, settings)
-    step = Step("fused", "cpu", executable, (), (), operators, {"why": [_reason(compiled)]})
+    step = Step(
+        "fused", "cpu", executable, (), (), operators_of(graph), {"why": [_reason(compiled)]}
+    )
     return Pipeline([step], {}, whole=True)
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -34,8 +34,8 @@ from tensorwright._engines.fused.networks import (
 )
 from tensorwright._engines.protocol import Settings
 from tensorwright._model.prepared import PreparedModel
-from tensorwright._onnx.nodes import describe, operator
-from tensorwright._planning.program import Pipeline, Program, Step
+from tensorwright._onnx.nodes import describe
+from tensorwright._planning.program import Pipeline, Program, Step, operators_of
 from tensorwright._planning.stages import Stages, cut_into_stages
 from tensorwright._planning.suitability import LEAST_WEIGHTS
 from tensorwright._planning.unusual_calls import WithUnusualCalls
@@ -165,7 +165,7 @@ def _whole(
     )
     why = "it compiles the whole network to machine code" if plain else "it was asked for by name"
     step = Step(
-        "fused", "cpu", executable, (), (), _operators(graph), {"why": [why], **compiled.notes()}
+        "fused", "cpu", executable, (), (), operators_of(graph), {"why": [why], **compiled.notes()}
     )
     return Pipeline([step], {}, whole=True)
 
@@ -188,13 +188,9 @@ def _in_stages(stages: Stages, reason: str, settings: Settings, plain: Plain) ->
                 program,
                 inputs,
                 outputs,
-                _operators(graph),
+                operators_of(graph),
                 notes,
                 {"plan": program},
             )
         )
     return Pipeline(steps, {})
-
-
-def _operators(graph: ir.Graph) -> Mapping[str, str]:
-    return {node.name or str(position): operator(node) for position, node in enumerate(graph)}

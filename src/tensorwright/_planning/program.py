@@ -11,6 +11,7 @@ import onnx_ir as ir
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._engines.protocol import Engine, Executable, Feeds
 from tensorwright._engines.values import detached
+from tensorwright._onnx.nodes import operator
 from tensorwright._planning.part import Part
 
 _MOST_LINES = 8
@@ -67,6 +68,11 @@ class Step:
                 lines.append(f"  {heading}: and {len(notes) - _MOST_LINES} more")
         lines += [indent(f"{name}: {body.explain()}", "  ") for name, body in self.bodies.items()]
         return "\n".join(lines)
+
+
+def operators_of(graph: ir.Graph) -> dict[str, str]:
+    """`Step.nodes` for a graph as its user wrote it, in which a node may have no name."""
+    return {node.name or str(position): operator(node) for position, node in enumerate(graph)}
 
 
 class Pipeline:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 
 from tensorwright._compiler.llvm.assembly import Register, select
+from tensorwright._compiler.llvm.transcendental import horner
 from tensorwright._compiler.llvm.types import INT32
 
 LOG2_E = 1 / math.log(2)
@@ -46,18 +47,11 @@ def _log_tail_fit() -> list[float]:
     return _fit(lambda x: math.log2(tail(x)), (0, _GELU_LIMIT), 7, lambda x: tail(x) ** 0.9)
 
 
-def _horner(x: Register, coefficients: list[float]) -> Register:
-    total = x.like(coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        total = total.intrinsic("fmuladd", x, coefficient)
-    return total
-
-
 def _exp2(x: Register) -> Register:
     """2 to the power `x`, which lies between -126 and 127 or is NaN."""
     shifted = x + _SHIFTER
     power = (shifted.bitcast(INT32) << 23).bitcast(x.dtype)
-    return _horner(x - (shifted - _SHIFTER), _exp2_fit()) * power
+    return horner(x - (shifted - _SHIFTER), _exp2_fit()) * power
 
 
 def exp_of_nonpositive(x: Register) -> Register:
@@ -74,7 +68,7 @@ def gelu(x: Register) -> Register:
     size = x.intrinsic("fabs")
     bounded = size.at_most(_GELU_LIMIT)
     positive = size.intrinsic("fmuladd", 0.5, x * 0.5)
-    return (-bounded).intrinsic("fmuladd", _exp2(_horner(bounded, _log_tail_fit())), positive)
+    return (-bounded).intrinsic("fmuladd", _exp2(horner(bounded, _log_tail_fit())), positive)
 
 
 def _gated(x: Register, exponent: Register) -> Register:

@@ -40,8 +40,8 @@ _PRECISIONS = {
 }
 
 
-def _polynomial(x: Register, coefficients: Sequence[float]) -> Register:
-    """Horner's rule. Only here and in the helpers below may a multiply and an add be one step."""
+def horner(x: Register, coefficients: Sequence[float]) -> Register:
+    """A polynomial, lowest coefficient first. Each multiply and add may be one step."""
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total.intrinsic("fmuladd", x, coefficient)
@@ -57,7 +57,7 @@ def _reduced(x: Register) -> tuple[Register, Register]:
     whole = shifted - shifter
     rest = whole.intrinsic("fmuladd", -precision.ln2_high, x)
     rest = whole.intrinsic("fmuladd", -precision.ln2_low, rest)
-    series = _polynomial(rest, [1 / math.factorial(k + 2) for k in range(precision.exp_terms)])
+    series = horner(rest, [1 / math.factorial(k + 2) for k in range(precision.exp_terms)])
     n = shifted.bitcast(integer) - shifter.bitcast(integer)
     return n, (rest * rest).intrinsic("fmuladd", series, rest)
 
@@ -102,7 +102,7 @@ def log(x: Register) -> Register:
     # log(1 + f) = 2 atanh(s), arranged so that the exact `f` is added last.
     s = f / (f + 2)
     square = s * s
-    series = square * _polynomial(square, [2 / (2 * i + 3) for i in range(precision.log_terms)])
+    series = square * horner(square, [2 / (2 * i + 3) for i in range(precision.log_terms)])
     half_square = f * f * 0.5
     correction = half_square - (s * (half_square + series) + k * precision.ln2_low)
     result = k * precision.ln2_high - (correction - f)
@@ -118,12 +118,10 @@ def erf(x: Register) -> Register:
         2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1))
         for k in range(precision.erf_terms)
     ]
-    near = size.intrinsic("fmuladd", _polynomial(square, [taylor[0] - 1, *taylor[1:]]), size)
+    near = size.intrinsic("fmuladd", horner(square, [taylor[0] - 1, *taylor[1:]]), size)
     scale, shift, coefficients = _erfc_fit(precision.erf_limit, precision.erfc_terms)
     n, p = _reduced(-square)
-    tail = (
-        (p + 1) * _two_to_the(n, x) * _polynomial(x.like(scale) / (size + 1) + shift, coefficients)
-    )
+    tail = (p + 1) * _two_to_the(n, x) * horner(x.like(scale) / (size + 1) + shift, coefficients)
     return select(size >= 1, x.like(1) - tail, near).intrinsic("copysign", x)
 
 
