@@ -111,6 +111,11 @@ def test_a_malformed_ensemble_is_refused(changes, cause):
         tw.Session(stump(**changes))
 
 
+def test_exact_false_still_needs_a_named_engine():
+    with pytest.raises(tw.InputError, match="name it"):
+        tw.Session(stump(), exact=False)
+
+
 def test_too_few_features_in_a_call_is_an_error():
     with pytest.raises(tw.RunError, match="at least 2 features"):
         run(stump(features="width"), {"x": X[:, :1]})

@@ -33,15 +33,13 @@ def compile_program(
 ) -> Program:
     """Compile `model` on the engine called `engine`. `"auto"` tries `prefer` first."""
     settings = replace(settings, device=canonical(settings.device))
+    if not exact and engine == "auto":
+        raise InputError('exact=False takes one engine as it is; name it, as in engine="openvino".')
     if (engine if engine != "auto" else prefer) == "fused" and _takes_ensembles(model, settings):
         return _with_ensembles(model, settings, engine)
     if engine == "fused" and suitability.has_products(model.original):
         return _network_by_name(model, settings)
     if not exact:
-        if engine == "auto":
-            raise InputError(
-                'exact=False takes one engine as it is; name it, as in engine="openvino".'
-            )
         return _as_it_is(model.original, load_engine(engine), settings)
     if engine == "auto" and prefer == "fused":
         return _network_if_it_gains(model, settings)
