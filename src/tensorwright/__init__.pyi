@@ -7,6 +7,7 @@ from . import linalg as linalg
 from . import nn as nn
 from . import onnx as onnx
 from . import serving as serving
+from . import text as text
 from ._base.errors import ClosedError as ClosedError
 from ._base.errors import DecodeError as DecodeError
 from ._base.errors import DTypeError as DTypeError
@@ -176,6 +177,7 @@ from ._runtime.task import Task as Task
 from ._runtime.tuning.report import Trial as Trial
 from ._runtime.tuning.report import Tuning as Tuning
 from ._sources import load as load
+from ._sources.assembly import pretrained as pretrained
 from ._tensor import Field as Field
 from ._tensor import Signature as Signature
 from ._tensor import Tensor as Tensor

@@ -27,7 +27,7 @@ def _root(
         bool, typer.Option("--version", help="Show the version.", callback=_show_version)
     ] = False,
 ) -> None:
-    """Inspect, run, tune and serve ONNX models, and convert tensors."""
+    """Export, inspect, run, tune and serve ONNX models, and convert tensors."""
 
 
 def _build(arguments: Sequence[str]) -> typer.Typer:

@@ -10,13 +10,14 @@ from typing import Any
 from urllib.parse import quote
 
 from tensorwright._base.errors import DecodeError, Error, InputError, listing, with_context
-from tensorwright._base.files import atomic_write
+from tensorwright._base.files import PICTURE_SUFFIXES, atomic_write
 from tensorwright._cli import tensor_files
 from tensorwright._model import Model
 from tensorwright._tensor import Field, Signature, Tensor
 from tensorwright._tensor.json_reader import JsonReader, parse_json
 from tensorwright._tensor.tensor import from_record
 from tensorwright._wire import DecodeLimits
+from tensorwright.dtypes import String
 
 _NAMED_SUFFIXES = (".json", ".npz")
 """Of the files that hold several values by name."""
@@ -31,7 +32,13 @@ def read_inputs(
 ) -> dict[str, Any]:
     """Read files of named values, `name=FILE` and inline `name=JSON`."""
     values: dict[str, Any] = {}
+    pictures: dict[str, list[bytes]] = {}
     for argument in arguments or ():
+        name, _, path = argument.partition("=")
+        takes_bytes = name in signature.inputs and signature.inputs[name].dtype is String
+        if takes_bytes and Path(path).suffix.lower() in PICTURE_SUFFIXES:
+            pictures.setdefault(name, []).append(Path(path).read_bytes())
+            continue
         with blaming(argument):
             found = _read_argument(
                 argument, signature.inputs, wire_format, limits or DecodeLimits()
@@ -39,6 +46,11 @@ def read_inputs(
         if repeated := found.keys() & values.keys():
             raise InputError(f"Input {min(repeated)!r} is given twice.")
         values |= found
+    for name, files in pictures.items():
+        if name in values:
+            raise InputError(f"Input {name!r} is given twice.")
+        is_scalar = signature.inputs[name].shape.rank == 0 and len(files) == 1
+        values[name] = files[0] if is_scalar else files
     return values
 
 

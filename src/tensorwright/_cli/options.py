@@ -13,16 +13,20 @@ from tensorwright._tensor import Signature
 from tensorwright.dtypes import String
 
 ModelArgument = Annotated[
-    str, typer.Argument(metavar="MODEL", help="An .onnx file, or hf://owner/repo/path.onnx.")
+    str,
+    typer.Argument(
+        metavar="MODEL", help="An .onnx file, a model's folder, or hf://owner/repo[/path.onnx]."
+    ),
 ]
 InputsArgument = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[INPUT]...",
-        help="An .npz or JSON file of named values, name=FILE, or an inline value: x='[1,2]'.",
+        help="An .npz or JSON file of named values, name=FILE, or an inline value: x='[1,2]'. "
+        "For several pictures, repeat image=FILE.",
     ),
 ]
-Engine = Annotated[str, typer.Option(help="auto, onnxruntime, openvino, fused or reference.")]
+Engine = Annotated[str, typer.Option(help="auto, onnxruntime, openvino, fused, host or reference.")]
 Device = Annotated[str, typer.Option(help="cpu, gpu or gpu:N.")]
 Threads = Annotated[
     int | None, typer.Option(min=1, help="Threads to compute on.", show_default="one a core")

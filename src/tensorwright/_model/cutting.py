@@ -15,12 +15,17 @@ from tensorwright._primitives.spec import Spec
 from tensorwright.dtypes import Variant
 
 
-def inner_values(graph: ImportedGraph) -> dict[str, Spec]:
-    """The type and shape of each named value, with the sizes that depend on data left unknown."""
+def inner_values(graph: ImportedGraph, inputs: Iterable[str] = ()) -> dict[str, Spec]:
+    """The type and shape of each named value.
+
+    A size that depends on data is left unknown, unless it is a size of one of `inputs`.
+    """
+    given = {dim for name in inputs for dim in graph.values[name]._spec.dims or ()}
+    unknown = graph.inner_symbols.keys() - given
     found = {}
     for name, output in graph.values.items():
         spec = output._spec
-        dims = spec.dims and tuple(None if d in graph.inner_symbols else d for d in spec.dims)
+        dims = spec.dims and tuple(None if d in unknown else d for d in spec.dims)
         found[name] = spec._replace(dims=dims)
     return found
 
@@ -29,7 +34,7 @@ def cut(
     model: ir.Model, imported: ImportedGraph, outputs: Iterable[str], inputs: Iterable[str]
 ) -> ir.Model:
     """The nodes that compute `outputs` from `inputs`, and from the model's inputs if need be."""
-    copy, specs = inlined_copy(model), inner_values(imported)
+    copy = inlined_copy(model)
     graph = copy.graph
     made = (value for node in graph for value in node.outputs)
     values = {value.name: value for value in (*graph.inputs, *made) if value.name}
@@ -45,6 +50,7 @@ def cut(
         if value not in wanted or is_constant(value):
             fault = "is a constant" if is_constant(value) else "is not needed for those outputs"
             raise InputError(f"{value.name!r} {fault}, so it cannot be an input.")
+    specs = inner_values(imported, (value.name or "" for value in first))
     for value in (*first, *last):
         if not (value.is_graph_input() or value.is_graph_output()):
             _declare(value, specs[value.name or ""])

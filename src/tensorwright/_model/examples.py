@@ -1,19 +1,40 @@
 """Example inputs that a model can run on."""
 
+import io
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from tensorwright._base.extras import require
 from tensorwright._convert.importing import ImportedGraph
 from tensorwright._model.model import Model
+from tensorwright._onnx.host_ops import picture_inputs
 from tensorwright._primitives import sizes
-from tensorwright._tensor import Field, Tensor
+from tensorwright._tensor import Field, Tensor, tensor, wrap
 from tensorwright._tensor.examples import example
+from tensorwright.dtypes import String
 
 _TRIED_SIZES = (*range(1, 17), 32, 64, 128, 224, 256, 512, 1024)
 
 
 def example_inputs(model: Model, given: Mapping[str, int] | None = None) -> dict[str, Tensor[Any]]:
     """`Signature.example`, with each size that is not `given` as small as the graph allows."""
+    inputs = _sized(model, given)
+    for name in picture_inputs(model._ir.graph) & inputs.keys():
+        inputs[name] = wrap(
+            String, np.broadcast_to(tensor(_picture())._array, inputs[name]._array.shape).copy()
+        )
+    return inputs
+
+
+def _picture() -> bytes:
+    file = io.BytesIO()
+    require("PIL.Image", "image").radial_gradient("L").save(file, "PNG")
+    return file.getvalue()
+
+
+def _sized(model: Model, given: Mapping[str, int] | None) -> dict[str, Tensor[Any]]:
     inputs, fields = model.signature.example(given), model.signature.inputs
     if all(field.shape.is_fully_defined for field in fields.values()):
         return inputs

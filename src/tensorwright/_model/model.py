@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from tensorwright._base.errors import DTypeError, InputError
 from tensorwright._model.notebook import signature_table
 from tensorwright._onnx import marks
-from tensorwright._onnx.metadata import METADATA_KEY
+from tensorwright._onnx.metadata import METADATA_KEY, read_task
 from tensorwright._tensor import Inputs, Signature, Tensor
 from tensorwright._tensor.checking import name_inputs
 from tensorwright.dtypes import DataType
@@ -135,6 +135,11 @@ class Model:
         model = Model(edited)
         model._origins = self._origins
         return model
+
+    @cached_property
+    def _task(self) -> str | None:
+        """Set for a pretrained model, whose rows are independent and whose padding is inert."""
+        return read_task(self._metadata)
 
     @cached_property
     def _weights(self) -> Weights:

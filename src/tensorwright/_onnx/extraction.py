@@ -29,12 +29,15 @@ def extract(
     stored = [value for value in outer if is_constant(value) and value.producer() is None]
     constant_nodes = [node for value in outer if is_constant(value) and (node := value.producer())]
     fed = [value for value in outer if not is_constant(value)]
+    imports = {**model.opset_imports, **_main_opset(nodes)}
+    if all(node.domain != marks.HOST_DOMAIN for node in walk(nodes)):
+        imports.pop(marks.HOST_DOMAIN, None)  # Without it, the part is plain ONNX.
     view = ir.GraphView(
         fed,
         outputs,
         nodes=[*constant_nodes, *nodes],
         initializers=[*stored, *(value for value in fed if value.const_value is not None)],
-        opset_imports={**model.opset_imports, **_main_opset(nodes)},
+        opset_imports=imports,
         name=model.graph.name or "main",
     )
     return ir.Model(view.clone(), ir_version=model.ir_version, producer_name=model.producer_name)

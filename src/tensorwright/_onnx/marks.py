@@ -6,6 +6,8 @@ OPSET = 21
 PRODUCER = "tensorwright"
 """The model's `producer_name`. In such a model, a node without `LOADED` has NumPy's meaning."""
 
+HOST_DOMAIN = "tensorwright"
+"""The domain of the operators that only our `host` engine runs."""
 DEVICE = "tensorwright.device"
 """The node's device scope, such as `/device:GPU:0`."""
 

@@ -2,6 +2,8 @@
 
 The metadata is JSON under one key:
 `{"format": 1, "values": {name: {"dtype": "complex64", "labels": [...]}}}`.
+A model from `tw.pretrained` also has a `"task"`, which says that its rows are independent and that
+its padding is inert.
 """
 
 import json
@@ -32,6 +34,17 @@ def read_notes(metadata: Mapping[str, str]) -> dict[str, dict[str, Any]]:
     return notes
 
 
-def write_notes(metadata: MutableMapping[str, str], notes: Mapping[str, Mapping[str, Any]]) -> None:
+def read_task(metadata: Mapping[str, str]) -> str | None:
+    """The task of a pretrained model whose notes have been read."""
+    task: str | None = json.loads(metadata.get(METADATA_KEY, "{}")).get("task")
+    return task
+
+
+def write_notes(
+    metadata: MutableMapping[str, str],
+    notes: Mapping[str, Mapping[str, Any]],
+    task: str | None = None,
+) -> None:
     """Record the true `dtype` (its name) or the `labels` of inputs and outputs."""
-    metadata[METADATA_KEY] = json.dumps({"format": FORMAT, "values": notes}, sort_keys=True)
+    record = {"format": FORMAT, "values": notes, **({"task": task} if task else {})}
+    metadata[METADATA_KEY] = json.dumps(record, sort_keys=True)

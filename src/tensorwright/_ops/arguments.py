@@ -14,8 +14,9 @@ from tensorwright._graph.output import Output, apply, as_operands, build, call_t
 from tensorwright._primitives.constraints import at_least
 from tensorwright._primitives.movement import Check, Concat, ShapeOf
 from tensorwright._primitives.primitive import Primitive
+from tensorwright._primitives.sizes import Dim
 from tensorwright._primitives.spec import ELEMENTS, Accepts, Dims, agree, axes_of, whole
-from tensorwright.dtypes import Boolean, DataType, Int64
+from tensorwright.dtypes import Boolean, DataType, Int64, String
 
 Size: TypeAlias = int | np.integer[Any] | Output[Int64]
 Sizes: TypeAlias = "Size | Sequence[Size] | Shape[Any]"
@@ -111,3 +112,13 @@ def not_negative(sizes: Output[Int64], what: str) -> Output[Int64]:
     if sizes._spec.symbols is not None and all(at_least(size, 0) for size in known or ()):
         return sizes
     return checked(sizes, sizes < 0, f"{what} must not be negative")
+
+
+def rows_of(strings: Output[Any]) -> Dim:
+    """The length of a vector of strings, which is what the `host` engine's ops take."""
+    dims = strings._spec.dims
+    if strings.dtype is not String:
+        raise DTypeError("expected strings.")
+    if dims is not None and len(dims) != 1:
+        raise ShapeError("expected a vector of shape [n]. For one string x, write x[None].")
+    return dims[0] if dims else None

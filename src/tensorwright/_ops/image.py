@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Literal, overload
 
-from tensorwright._base.errors import ShapeError
+from tensorwright._base.errors import InputError, ShapeError
 from tensorwright._graph.kinds import ElementT, ShortFloatT
 from tensorwright._graph.output import Output, apply, as_operands
 from tensorwright._ops.arguments import (
@@ -15,20 +16,63 @@ from tensorwright._ops.arguments import (
     dims_of,
     length,
     not_negative,
+    rows_of,
     size_of,
     sizes_of,
 )
 from tensorwright._ops.creation import arange
 from tensorwright._ops.manipulation import along, moveaxis
 from tensorwright._primitives.kernels import NonMaxSuppression, Resize
+from tensorwright._primitives.opaque import HostCall
 from tensorwright._primitives.spec import (
     ELEMENTS,
     SHORT_FLOATS,
+    Spec,
     axes_of,
     one_of,
     replaced,
+    whole,
 )
-from tensorwright.dtypes import Int64
+from tensorwright.dtypes import Int64, String, UInt8
+
+DECODE_METHODS = ("linear", "cubic", "nearest", "lanczos")
+
+
+def decode(
+    data: Output[String],
+    /,
+    *,
+    size: int | tuple[int, int] | None = None,
+    shortest_edge: int | None = None,
+    method: Literal["linear", "cubic", "nearest", "lanczos"] = "linear",
+) -> Output[UInt8]:
+    """Turn [n] encoded files into [n, height, width, 3] pixels, upright and RGB.
+
+    It takes JPEG, PNG, WebP, GIF, TIFF and BMP, and needs the `image` extra to run.
+
+    Args:
+        data: Each file's bytes.
+        size: The (height, width) to resize to, or one number for a square. Without it, the
+            pictures of one call must come out the same size.
+        shortest_edge: Scale the shorter side to this instead, and crop the middle to `size`.
+        method: Pillow's filter for resizing.
+    """
+    with arguments_of("decode", data):
+        one_of(method, "method", *DECODE_METHODS)
+        attributes: dict[str, Any] = {"method": method}
+        if size is not None:
+            sides = size if isinstance(size, Sequence) else (size, size)
+            attributes["size"] = [whole(side, "size") for side in sides]
+            if len(sides) != 2 or min(sides) < 1:
+                raise InputError(f"size is a (height, width) pair of 1 or more; got {size!r}.")
+        if shortest_edge is not None:
+            attributes["shortest_edge"] = whole(shortest_edge, "shortest_edge")
+            if shortest_edge < max(attributes.get("size", [1])):
+                raise InputError(
+                    f"shortest_edge is at least 1 and at least size; got {shortest_edge}."
+                )
+        spec = Spec(UInt8, (rows_of(data), *attributes.get("size", (None, None)), 3))
+    return apply(HostCall((spec,), "DecodeImage", attributes), data)
 
 
 def _plane(

@@ -66,7 +66,13 @@ def layer_norm(
     with arguments_of("layer_norm", *operands, accepts=FLOATS):
         value, rank = operands[0], len(dims_of(x))
         axis = axis_of(axis, dims_of(x))
-        factor, offset = (broadcast_to(part, shape(x)[axis:]) for part in operands[1:])
+        is_fixed = all(isinstance(dim, int) for dim in dims_of(x)[axis:])
+        factor, offset = (
+            part
+            if is_fixed and part._spec.dims == dims_of(x)[axis:]
+            else broadcast_to(part, shape(x)[axis:])
+            for part in operands[1:]
+        )
         if x.dtype is not Float64:
             return apply(LayerNorm(axis, float(epsilon)), value, factor, offset)
         # The kernel's epsilon is a float32.

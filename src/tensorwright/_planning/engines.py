@@ -5,6 +5,7 @@ from importlib.util import find_spec
 
 from tensorwright._base.errors import InputError, no_such
 from tensorwright._engines.fused import FusedEngine
+from tensorwright._engines.host import Host
 from tensorwright._engines.onnxruntime import OnnxRuntime
 from tensorwright._engines.openvino import OpenVino
 from tensorwright._engines.protocol import CheckedEngine
@@ -14,6 +15,7 @@ _LOADERS: dict[str, Callable[[], CheckedEngine]] = {
     "onnxruntime": OnnxRuntime,
     "openvino": OpenVino,
     "fused": FusedEngine,
+    "host": Host,
     "reference": Reference,
 }
 

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from tensorwright._base.errors import ModelError
 from tensorwright._onnx.nodes import describe, operator
-from tensorwright._planning.placement import Place, Placement
+from tensorwright._planning.placement import HOST, Place, Placement
 from tensorwright._planning.program import Region
 
 _MOST_NODES_NAMED = 10
@@ -15,6 +15,8 @@ def reasons(placement: Placement, place: Place, nodes: list[ir.Node]) -> list[st
     runner, engines = place.runner, placement.engines
     if isinstance(runner, Region):
         return [runner.reason]
+    if runner is HOST:
+        return ["only it tokenizes text and decodes pictures"]
     if isinstance(runner, ir.Node):
         better = engines
     elif len(engines) == 1:

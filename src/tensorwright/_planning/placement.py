@@ -5,13 +5,17 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from tensorwright._engines.host import Host
 from tensorwright._engines.protocol import CheckedEngine
 from tensorwright._engines.reference import Reference
+from tensorwright._onnx.host_ops import is_host_op
 from tensorwright._onnx.nodes import describe, is_heavy, opsets, subgraphs, walk
 from tensorwright._planning.control_flow import is_control_flow
 from tensorwright._planning.devices import engines_with, pinned_device
 from tensorwright._planning.partition import NodeGroup
 from tensorwright._planning.program import Region
+
+HOST = Host()
 
 
 class Place(NamedTuple):
@@ -75,6 +79,8 @@ class Placement:
         return self._refused[engine]
 
     def _places(self, node: ir.Node, engines: Sequence[CheckedEngine]) -> tuple[Place, ...]:
+        if is_host_op(node):  # Whichever engine was named, no other can run it.
+            return (Place(HOST, "cpu"),)
         pinned = pinned_device(node)
         device = pinned or self.device
         places: list[Place] = []

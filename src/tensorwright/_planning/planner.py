@@ -36,7 +36,7 @@ from tensorwright._planning.adaptation import REWRITE, adapt
 from tensorwright._planning.control_flow import ControlFlow
 from tensorwright._planning.fallback import WithFallback
 from tensorwright._planning.partition import partition
-from tensorwright._planning.placement import Place, Placement
+from tensorwright._planning.placement import HOST, Place, Placement
 from tensorwright._planning.program import Pipeline, Program, Region, Step
 
 _log = logging.getLogger("tensorwright")
@@ -136,7 +136,7 @@ class Planner:
             model = extract(model, nodes)
         elif model.opset_imports[""] not in opsets(nodes):
             model = extract(model, nodes, model.graph.outputs, model.graph.inputs)
-        others = [other for other in self._engines if other is not engine]
+        others = [] if engine is HOST else [x for x in self._engines if x is not engine]
         try:
             executable, notes, guarded = engine.safeguarded(model, settings)
         except ModelError as error:

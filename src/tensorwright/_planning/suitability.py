@@ -5,6 +5,7 @@ from collections import Counter
 import onnx_ir as ir
 
 from tensorwright._engines.protocol import Settings
+from tensorwright._onnx.host_ops import is_host_op
 from tensorwright._onnx.nodes import device, walk, words
 
 _PRODUCTS = words("MatMul Gemm Einsum FusedMatMul")
@@ -42,6 +43,8 @@ def obstacle(model: ir.Model, settings: Settings) -> str | None:
     operators = Counter(node.op_type for node in nodes)
     if settings.device != "cpu" or any(map(device, nodes)):
         return "it compiles only for the CPU, and only nodes that name no device"
+    if any(map(is_host_op, nodes)):
+        return "it tokenizes or decodes values that are not the model's own inputs"
     if any("uantize" in name or name.endswith(("Integer", "NBits")) for name in operators):
         return "the model is quantised already"
     if operators["Conv"] + operators["ConvTranspose"] > _MOST_CONVOLUTIONS:

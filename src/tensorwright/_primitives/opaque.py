@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tensorwright._base.errors import ModelError
+from tensorwright._onnx.marks import HOST_DOMAIN
 from tensorwright._primitives.lowering import Builder, Lowered, packed, unpacked
 from tensorwright._primitives.primitive import Primitive
 from tensorwright._primitives.spec import Spec
@@ -44,6 +45,23 @@ class Call(ManyResults):
     def emit(self, builder: Builder, operands: Sequence[Lowered]) -> list[Lowered]:
         names = {name: packed(x).name for name, x in zip(self._inputs, operands, strict=True)}
         return self._unpacked(builder, builder.inline(self._fragment, names))
+
+
+@dataclass(frozen=True, eq=False)
+class HostCall(ManyResults):
+    """One of our own operators, which only the `host` engine runs."""
+
+    _name: str
+    _attributes: Mapping[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def emit(self, builder: Builder, operands: Sequence[Lowered]) -> list[Lowered]:
+        operator, inputs = f"{HOST_DOMAIN}.{self._name}", [packed(x).name for x in operands]
+        names = builder.node(operator, inputs, self._attributes, len(self._results))
+        return self._unpacked(builder, names)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ import numpy as np
 
 from tensorwright._base.errors import InputError, RunError, with_context
 from tensorwright._model import Model
+from tensorwright._onnx.host_ops import read_by_host_alone
 from tensorwright._onnx.metadata import read_notes
 from tensorwright._tensor import Field
 from tensorwright._tensor.incoming import Array, decode_strings, encode_strings, object_array
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 Arrays: TypeAlias = dict[str, Array]
 Run: TypeAlias = "Callable[[Arrays, Sequence[str], Cancellation | None], list[Array]]"
 """Computes the named outputs from checked inputs."""
+_BUILT_AT = "\nThe op was built at "
 
 
 def runner(model: Model, program: Program) -> Run:
@@ -43,6 +45,8 @@ def runner(model: Model, program: Program) -> Run:
         }
         for fields in (signature.inputs, signature.outputs)
     )
+    for value in filter(read_by_host_alone, model._ir.graph.inputs):
+        inputs.pop(value.name or "", None)
     if not (inputs or outputs):
         return program.run
 
@@ -71,11 +75,11 @@ def quote_origin(model: Model, error: RunError) -> RunError:
         for node in model._origins
         if node in message and re.search(rf"(?<![\w./]){re.escape(node)}(?![\w/])", message)
     ]
-    if not named:
+    if not named or _BUILT_AT in message:
         return error
     quoted = [node for node in named if f"'{node}'" in message]
     origin = model._origins[max(quoted or named, key=len)]
-    traced = type(error)(f"{message}\nThe op was built at {origin}")
+    traced = type(error)(f"{message}{_BUILT_AT}{origin}")
     traced.__cause__ = error.__cause__
     return traced
 

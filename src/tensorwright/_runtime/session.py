@@ -37,6 +37,7 @@ class Session:
         model: A `Model`, or anything that `tw.load` takes.
         engine: `"auto"` gives each part of the model to an engine that computes it correctly.
             `"onnxruntime"`, `"openvino"`, `"fused"` or `"reference"` runs all of it, or refuses.
+            Tokenizing and decoding always run on `"host"`.
         device: `"cpu"`, `"gpu"` or `"gpu:N"`. A device that is not there is an error.
         threads: The most threads to compute on; by default one for each core available.
         exact: `False` takes a named engine as it is, wrong answers included.
@@ -59,7 +60,10 @@ class Session:
         precision: Precision | None = None,
     ) -> None:
         from tensorwright._model.prepared import PreparedModel
+        from tensorwright._planning.prefix import split_prefix
         from tensorwright._runtime.compiled import Target
+        from tensorwright._runtime.prefix import Prefix
+        from tensorwright._runtime.prefixed import PrefixedModel
         from tensorwright._runtime.programs import SessionPrograms
 
         if threads is not None and not (type(threads) is int and 1 <= threads <= _MOST_THREADS):
@@ -78,14 +82,16 @@ class Session:
         self._outputs = tuple(signature.outputs)
         self._classes = {name: TYPED_CLASSES[f.dtype] for name, f in signature.outputs.items()}
         self._scope = Scope()
-        prepared = self._scope.own(PreparedModel(self._model))
         threads = threads or default_threads()
-        target = Target(
-            self._model, prepared, engine, device, threads, exact, precision or "float32"
-        )
+        split = split_prefix(self._model)
+        prefix = split and Prefix(split.prefix, threads)
+        network = split.network if split else self._model
+        prepared = self._scope.own(PreparedModel(network))
+        target = Target(network, prepared, engine, device, threads, exact, precision or "float32")
         # A precision that is named leaves none for an earlier tuning to choose.
         allowed = Tolerance(tolerance, metric) if tolerance and not precision else None
         self._programs = self._scope.own(SessionPrograms(target, self._scope, allowed))
+        self._prefixed = prefix and PrefixedModel(self._model, prefix, self._programs)
         self._checker = InputChecker(self._model._analysis.inputs)
 
     @property
@@ -102,12 +108,14 @@ class Session:
     def backend(self) -> tuple[Part, ...]:
         """The parts that the model runs in, each with its engine's name and native object."""
         with self._scope._in_use():
-            return self._programs.single.program.parts
+            parts = self._programs.single.program.parts
+            return (self._prefixed.prefix.part, *parts) if self._prefixed else parts
 
     def explain(self) -> str:
         """Say which engine runs what and why, what tuning chose, and how `map` has batched rows."""
         with self._scope._in_use():
-            return self._programs.explain()
+            plan = self._programs.explain()
+            return f"{self._prefixed.prefix.explain()}\n{plan}" if self._prefixed else plan
 
     def run(
         self, inputs: Inputs, *, outputs: Iterable[str] | None = None, timeout: float | None = None
@@ -203,6 +211,10 @@ class Session:
         with self._scope._in_use():
             workload = Workload(goal, examples, self._batcher(pad, batchable), pad or {})
             programs = self._programs
+            if self._prefixed:  # Only the network has choices, so it is tuned by itself.
+                calls = map(self._prefixed.network_inputs, workload.as_calls())
+                padding = self._prefixed.network_padding(pad)
+                workload = Workload(goal, calls, programs.batcher(padding, batchable), padding)
             tuning, winner = tune(programs.target, programs.cache, workload, budget, allowed)
             programs.adopt(goal, winner)
         if verbose:
@@ -224,12 +236,14 @@ class Session:
         self, pad: Mapping[str, object] | None = None, batchable: bool | None = None
     ) -> Batcher:
         with self._scope._in_use():
-            return self._programs.batcher(pad, batchable)
+            return (self._prefixed or self._programs).batcher(pad, batchable)
 
     def _run_checked(
         self, arrays: Arrays, outputs: Sequence[str], cancellation: Cancellation | None
     ) -> list[Array]:
         """Run arrays that `_checker` has passed."""
+        if self._prefixed:
+            return self._prefixed.run(arrays, outputs, cancellation)
         return self._programs.run_single(arrays, outputs, cancellation)
 
     def _call(
@@ -243,7 +257,8 @@ class Session:
             names = self._outputs
             if outputs is not None:
                 names = choose_outputs(self.signature.outputs, outputs)
-            arrays = self._programs.single.run(self._checker.check(inputs), names, cancellation)
+            program = self._prefixed or self._programs.single
+            arrays = program.run(self._checker.check(inputs), names, cancellation)
         except RunError as error:
             raise quote_origin(self._model, error) from error.__cause__
         finally:

@@ -51,3 +51,8 @@ def timed_calls() -> ThreadPoolExecutor:
 def streams(count: int) -> ThreadPoolExecutor:
     """Runs batches, `count` at once."""
     return _pools.get("stream", count)
+
+
+def prefixes(count: int) -> ThreadPoolExecutor:
+    """Tokenizes and decodes rows, on `count` threads."""
+    return _pools.get("prefix", count)

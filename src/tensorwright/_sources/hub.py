@@ -4,17 +4,25 @@ import os
 import posixpath
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from tensorwright._base.errors import ModelError
 from tensorwright._base.extras import require
 
 _SCHEME = "hf://"
-_EXPECTED = "Expected hf://owner/repo/path.onnx, with an optional @revision on repo."
+_EXPECTED = (
+    "Expected hf://owner/repo/path.onnx or hf://owner/repo, with an optional @revision on repo."
+)
 
 
 def is_address(source: object) -> bool:
-    """Whether `source` names a file on the hub."""
+    """Whether `source` names something on the hub."""
     return isinstance(source, str) and source.startswith(_SCHEME)
+
+
+def is_repository(address: str) -> bool:
+    """Whether an address names a whole repository, and not a file in one."""
+    return not _parse(address.rstrip("/")).path_in_repo
 
 
 def download(address: str) -> tuple[Path, Callable[[str], Path]]:
@@ -22,22 +30,56 @@ def download(address: str) -> tuple[Path, Callable[[str], Path]]:
 
     Returns its path, and a function that fetches a data file from beside it.
     """
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    client = require("huggingface_hub", "hub")
+    uri = _parse(address)
+    folder, file = posixpath.split(uri.path_in_repo)
+    fetch = _fetcher(uri, folder, uri.revision)
+    return fetch(file), fetch
+
+
+def open_folder(address: str) -> tuple[set[str], Callable[[str], Path]]:
+    """The files in a repository or in a folder of one, and a function that fetches one of them.
+
+    All come from one commit. The hub's cache keeps the list too, so this works offline.
+    """
+    client, uri = _client(), _parse(address.rstrip("/"))
     try:
-        uri = client.parse_hf_uri(address)
+        with client.utils.disable_progress_bars():  # Nothing is fetched yet but the list.
+            commit = Path(
+                client.snapshot_download(
+                    uri.id, repo_type=uri.type, revision=uri.revision, allow_patterns="config.json"
+                )
+            ).name
+        tree = client.get_cached_repo_tree(uri.id, repo_type=uri.type, revision=commit)
+    except Exception as error:  # The client lets its HTTP library's errors through.
+        raise ModelError(f"The hub did not list the repository: {error}") from error
+    prefix = posixpath.join(uri.path_in_repo, "")
+    names = {file.path.removeprefix(prefix) for file in tree if file.path.startswith(prefix)}
+    return names, _fetcher(uri, uri.path_in_repo, commit)
+
+
+def _client() -> Any:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    return require("huggingface_hub", "hub")
+
+
+def _parse(address: str) -> Any:
+    parse = _client().parse_hf_uri
+    try:
+        uri = parse(address)
     except ValueError as error:
         raise ModelError(f"{_EXPECTED} {error}") from error
-    if not (uri.is_repo and uri.path_in_repo):
+    if not uri.is_repo:
         raise ModelError(_EXPECTED)
-    folder, file = posixpath.split(uri.path_in_repo)
+    return uri
 
+
+def _fetcher(uri: Any, folder: str, revision: str | None) -> Callable[[str], Path]:
     def fetch(location: str) -> Path:
         name = posixpath.normpath(posixpath.join(folder, location))
         try:
-            path = client.hf_hub_download(uri.id, name, repo_type=uri.type, revision=uri.revision)
-        except Exception as error:  # The client lets its HTTP library's errors through.
+            path = _client().hf_hub_download(uri.id, name, repo_type=uri.type, revision=revision)
+        except Exception as error:
             raise ModelError(f"The hub did not give {name!r}: {error}") from error
         return Path(path)
 
-    return fetch(file), fetch
+    return fetch

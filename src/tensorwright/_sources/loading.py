@@ -11,6 +11,7 @@ from tensorwright._base.errors import ModelError, with_context
 from tensorwright._base.mapping import mapped, snapshot
 from tensorwright._model.model import Model
 from tensorwright._sources import hub
+from tensorwright._sources.assembly import pretrained
 
 if TYPE_CHECKING:
     import onnx
@@ -21,10 +22,13 @@ Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | o
 def load(source: Source) -> Model:
     """Load an ONNX model from a path, bytes, a `ModelProto` or `"hf://owner/repo/path.onnx"`.
 
-    External data is read on demand, from the model's own folder only.
+    External data is read on demand, from the model's own folder only. A whole repository,
+    `"hf://owner/repo"`, or a folder is loaded as `tw.pretrained` does by default.
     """
     from tensorwright._onnx.reading import read
 
+    if isinstance(source, str | os.PathLike) and is_repository(source):
+        return pretrained(source)
     is_path = isinstance(source, str | os.PathLike)
     try:
         if hub.is_address(source):
@@ -44,9 +48,14 @@ def load(source: Source) -> Model:
 copyreg.pickle(Model, lambda model: (load, (model.to_bytes(),)))
 
 
+def is_repository(source: str | os.PathLike[str]) -> bool:
+    """Whether `source` names a model's folder or repository, and not one file."""
+    if hub.is_address(source):
+        return hub.is_repository(str(source))
+    return os.path.isdir(source)  # noqa: PTH112 - `Path.is_dir` raises on some names.
+
+
 def _read_file(path: Path) -> bytes | memoryview:
-    if path.is_dir():
-        raise ModelError("It is a folder; name the .onnx file in it.")
     try:
         return snapshot(path)
     except (OSError, ValueError) as error:

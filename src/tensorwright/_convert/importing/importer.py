@@ -23,6 +23,7 @@ from tensorwright._convert.importing.opaque import opaque_op
 from tensorwright._graph import Graph, Op, Output
 from tensorwright._graph.graph import NamePool
 from tensorwright._graph.output import build
+from tensorwright._onnx.host_ops import is_host_op
 from tensorwright._onnx.inlining import inlined_copy
 from tensorwright._onnx.nodes import describe, find_schema, operator, reads
 from tensorwright._onnx.protos import declaration_of
@@ -169,6 +170,9 @@ class _Importer:
         for value in node.outputs:
             output = self._values.get(value)
             if output is None or not value.name or None not in (output._spec.dims or ()):
+                continue
+            if is_host_op(node) and value is not node.outputs[0]:  # Its results have one shape.
+                output._spec = self._values[node.outputs[0]]._spec
                 continue
             dims = list(output._spec.known_dims)
             for axis in [axis for axis, dim in enumerate(dims) if dim is None]:

@@ -10,6 +10,7 @@ from tensorwright._base.errors import Error
 from tensorwright._convert.importing.classical import classical_results
 from tensorwright._graph import Output
 from tensorwright._graph.output import build
+from tensorwright._onnx.host_ops import is_host_op, result_layout
 from tensorwright._onnx.nodes import find_schema
 from tensorwright._onnx.protos import declaration_of, graphs_of, types_of
 from tensorwright._onnx.type_protos import field_of
@@ -18,6 +19,7 @@ from tensorwright._primitives.opaque import Opaque
 from tensorwright._primitives.sizes import Dim
 from tensorwright._primitives.spec import Spec
 from tensorwright.dtypes import Variant
+from tensorwright.dtypes._lookup import BY_ONNX_TYPE
 
 _UNKNOWN = Spec(Variant, None)
 
@@ -27,12 +29,19 @@ def opaque_op(
 ) -> tuple[Output[Any], ...]:
     """The op for `node`. `operands` has all that the node reads, its subgraphs' captures too."""
     specs = {value: output._spec for value, output in operands.items()}
-    results = classical_results(node, [specs[value] if value else None for value in node.inputs])
+    inputs = [specs[value] if value else None for value in node.inputs]
+    results = _host_results(node, inputs) if is_host_op(node) else classical_results(node, inputs)
     if results is None:
         inferred = _inferred(model, node, specs)
         results = [inferred.get(value.name or "") or _declared(value) for value in node.outputs]
     primitive = Opaque(tuple(results[: len(node.outputs)]), node, tuple(operands), reason)
     return build(primitive, list(operands.values()))
+
+
+def _host_results(node: ir.Node, inputs: list[Spec | None]) -> list[Spec]:
+    dtype, row = result_layout(node)
+    rows = next((x.dims[0] for x in inputs if x and x.dims), None)
+    return [Spec(BY_ONNX_TYPE[dtype], (rows, *row))] * len(node.outputs)
 
 
 def _declared(value: ir.Value) -> Spec:

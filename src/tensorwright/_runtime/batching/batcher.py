@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from tensorwright._base.cancellation import Cancellation
-from tensorwright._base.errors import CALLER_ERRORS, Error, RunError
+from tensorwright._base.errors import CALLER_ERRORS, Error, RunError, with_context
 from tensorwright._base.forks import watch_forks
 from tensorwright._runtime import thread_pools
 from tensorwright._runtime.agreement import first_disagreement
 from tensorwright._runtime.batching.axis import RowAxis
 from tensorwright._runtime.batching.packing import BlockSlice, MiscountedRows, Packer
-from tensorwright._runtime.batching.work import WorkModel
+from tensorwright._runtime.batching.work import WorkModel, string_bytes
 from tensorwright._runtime.runner import Arrays, Run
 from tensorwright._tensor import Signature
 from tensorwright._tensor.incoming import Array
@@ -91,8 +94,8 @@ class Batcher:
         Each array of a block has a leading axis of rows, followed by the shape of its field in
         `packer.row_fields`. The outcomes cover every row once, ordered by block and by row.
         """
-        batches = self.packer.plan(_whole(blocks), divisible=True)
-        return self._start(batches, _Submission(self, outputs, cancellation, divisible=True))
+        batches = self.packer.plan(_whole(blocks))
+        return self._start(batches, _Submission(self, outputs, cancellation))
 
     def run_requests(
         self,
@@ -102,22 +105,44 @@ class Batcher:
     ) -> list[list[Array] | Error]:
         """Run calls that were checked against the signature, giving each its outputs or its error.
 
-        Calls share batches where they can, but one call is never divided.
+        Small calls share batches, and a large one is divided between several.
         """
         results: dict[int, list[Array] | Error] = {}
-        shareable = [index for index, arrays in enumerate(requests) if self._can_share(arrays)]
-        if len(shareable) > 1:
-            batches = self.packer.plan(_whole([requests[i] for i in shareable]), divisible=False)
-            outcomes = self._start(
-                batches, _Submission(self, outputs, cancellation, divisible=False)
-            )()
-            results = {shareable[outcome.block]: outcome.result for outcome in outcomes}
+        shared = [index for index, arrays in enumerate(requests) if self._can_share(arrays)]
+        if len(shared) > 1 or (shared and self.is_large(requests[shared[0]])):
+            outcomes = self.start([requests[index] for index in shared], outputs, cancellation)()
+            for block, own in itertools.groupby(outcomes, lambda outcome: outcome.block):
+                if (joined := self._joined(list(own))) is not None:
+                    results[shared[block]] = joined
         return [
             results[index]
             if index in results
             else _attempt(partial(self.streams.alone, arrays, outputs, cancellation), cancellation)
             for index, arrays in enumerate(requests)
         ]
+
+    def is_large(self, request: Arrays) -> bool:
+        """Whether a call has rows enough for a batch on each stream, and is faster divided."""
+        if not self._can_share(request) or (rows := len(next(iter(request.values())))) == 1:
+            return False
+        row = self.packer.work_of(request) + self.work_of_bytes(string_bytes(request) // rows)
+        return rows * row > self.work.budget * max(self.streams.count, 2)
+
+    def work_of_bytes(self, size: int) -> float:
+        """The work in a row's strings, which its shape does not show."""
+        return size
+
+    def _joined(self, outcomes: list[Outcome]) -> list[Array] | Error | None:
+        """One call's outputs from those of its rows, or `None` if they do not fit together."""
+        parts = []
+        for _, start, _, result in outcomes:
+            if isinstance(result, Error):
+                return with_context(f"Row {start}", result) if len(outcomes) > 1 else result
+            parts.append(result)
+        columns = list(zip(*parts, strict=True))
+        if self.obstacle or any(len({x.shape[1:] for x in column}) > 1 for column in columns):
+            return None
+        return parts[0] if len(parts) == 1 else [np.concatenate(column) for column in columns]
 
     def _can_share(self, request: Arrays) -> bool:
         if self.obstacle or self.axis.size or not self.axis.inputs.issuperset(request):
@@ -160,13 +185,11 @@ class _Submission:
     batcher: Batcher
     outputs: Sequence[str]
     cancellation: Cancellation | None
-    divisible: bool
-    """Whether the smallest unit is a row. Otherwise it is a block."""
 
     def run(self, run: Run, batch: list[BlockSlice]) -> list[Outcome]:
         """Run a batch, halving it on failure until only the bad rows are left out."""
         batcher = self.batcher
-        if len(batch) == 1 and (batch[0].rows == 1 or not self.divisible):
+        if len(batch) == 1 and batch[0].rows == 1:
             return [Outcome(*batch[0][:3], self._alone(run, batch[0]))]
         if not batcher.obstacle and batcher.axis.inputs.issuperset(batch[0].arrays):
             try:
@@ -190,23 +213,17 @@ class _Submission:
         return packer.split(batch, self.outputs, results)
 
     def _alone(self, run: Run, unit: BlockSlice) -> list[Array] | Error:
-        if self.divisible:
-            return _attempt(lambda: self._compute(run, [unit])[0], self.cancellation)
-        return _attempt(
-            partial(run, unit.arrays, self.outputs, self.cancellation), self.cancellation
-        )
+        return _attempt(lambda: self._compute(run, [unit])[0], self.cancellation)
 
     def _difference(
         self, run: Run, batch: list[BlockSlice], parts: list[list[Array]]
     ) -> str | None:
-        """Compare the batch's first unit, which has the most padding, and its last, run alone."""
+        """Compare the batch's first row, which has the most padding, and its last, run alone."""
         first, last = batch[0], batch[-1]
-        samples = [(first, parts[0]), (last, parts[-1])]
-        if self.divisible:
-            samples = [
-                (first.cut(0, 1), [array[:1] for array in parts[0]]),
-                (last.cut(last.rows - 1, last.rows), [array[-1:] for array in parts[-1]]),
-            ]
+        samples = [
+            (first.cut(0, 1), [array[:1] for array in parts[0]]),
+            (last.cut(last.rows - 1, last.rows), [array[-1:] for array in parts[-1]]),
+        ]
         for unit, batched in samples:
             alone = self._alone(run, unit)
             if isinstance(alone, Error):
@@ -225,8 +242,6 @@ class _Submission:
         return [[piece.cut(0, piece.rows // 2)], [piece.cut(piece.rows // 2, piece.rows)]]
 
     def _units(self, batch: list[BlockSlice]) -> list[BlockSlice]:
-        if not self.divisible:
-            return batch
         return [piece.cut(row, row + 1) for piece in batch for row in range(piece.rows)]
 
 

@@ -10,6 +10,7 @@ from numpy import ndarray
 from tensorwright._base.errors import Error, InputError, with_context
 from tensorwright._runtime.arguments import InputChecker
 from tensorwright._runtime.batching.batcher import Batcher
+from tensorwright._runtime.batching.work import string_bytes
 from tensorwright._runtime.runner import Arrays
 from tensorwright._tensor import Inputs
 from tensorwright._tensor.incoming import is_plain, object_array
@@ -73,7 +74,7 @@ class Intake:
     """Reads and checks rows, a window at a time."""
 
     def __init__(self, batcher: Batcher, rows: Iterator[Inputs]) -> None:
-        self._packer, self._rows = batcher.packer, rows
+        self._batcher, self._packer, self._rows = batcher, batcher.packer, rows
         self._checker = InputChecker(batcher.packer.row_fields)
         batches = max(_WINDOW_BATCHES, _WINDOW_BATCHES_PER_STREAM * batcher.streams.count)
         self._window_work = batches * batcher.work.budget
@@ -104,6 +105,7 @@ class Intake:
             before = len(group.positions)
             group.add(arrays)
             group.positions.append(size)
+            room -= self._batcher.work_of_bytes(string_bytes(arrays))
             more = max(min(MOST_WINDOW_ROWS - size, int(room / group.work)) - 1, 0)
             waiting = group.add_matching(itertools.islice(self._rows, more), size + 1)
             size += len(group.positions) - before

@@ -83,7 +83,7 @@ class Packer:
         """The work in one row of `block`."""
         return self._work.of_row(self._inputs, self._shapes(block))
 
-    def plan(self, blocks: Sequence[BlockSlice], *, divisible: bool) -> list[list[BlockSlice]]:
+    def plan(self, blocks: Sequence[BlockSlice]) -> list[list[BlockSlice]]:
         """Group rows of similar size into batches of about equal work, the longest rows first."""
         kinds = defaultdict(list)
         for block in blocks:
@@ -91,12 +91,10 @@ class Packer:
         batches: list[list[BlockSlice]] = []
         for kind in kinds.values():
             kind.sort(key=lambda entry: entry[0])
-            batches.extend(self._fill_batches(kind, divisible))
+            batches.extend(self._fill_batches(kind))
         return batches[::-1]
 
-    def _fill_batches(
-        self, blocks: list[tuple[float, BlockSlice]], divisible: bool
-    ) -> Iterator[list[BlockSlice]]:
+    def _fill_batches(self, blocks: list[tuple[float, BlockSlice]]) -> Iterator[list[BlockSlice]]:
         budget = self._work.budget
         batch: list[BlockSlice] = []
         rows, useful = 0, 0.0
@@ -107,10 +105,10 @@ class Packer:
                 wasteful = (
                     not self._axis.size and rows * work - useful > budget * _PADDING_ALLOWANCE
                 )
-                if batch and (wasteful or rows + (1 if divisible else block.rows) > capacity):
+                if batch and (wasteful or rows >= capacity):
                     yield batch
                     batch, rows, useful = [], 0, 0.0
-                piece = block.cut(taken, taken + capacity - rows) if divisible else block
+                piece = block.cut(taken, taken + capacity - rows)
                 batch.append(piece)
                 taken, rows, useful = (
                     taken + piece.rows,

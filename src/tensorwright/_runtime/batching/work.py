@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tensorwright._tensor import Field
+from tensorwright._tensor.incoming import Array
 from tensorwright.dtypes import Int32OrInt64
 
 _FLOAT_BYTES = 4
@@ -46,3 +47,9 @@ def _positions(field: Field, shape: tuple[int, ...]) -> int:
     dims = reversed(field.shape.dims or ())
     sizes = zip(reversed(shape), dims, strict=False)
     return math.prod(size for size, dim in sizes if not isinstance(dim, int))
+
+
+def string_bytes(arrays: Mapping[str, Array]) -> int:
+    """The bytes in the strings of some arrays."""
+    elements = (x for array in arrays.values() if array.dtype.hasobject for x in array.flat)
+    return sum(len(x) for x in elements if isinstance(x, bytes))

@@ -53,8 +53,7 @@ class Workload:
                 row = _copy(self._row_checker.check(example))
             except ShapeError:
                 raise error from None
-            block = BlockSlice(0, 0, 1, {name: array[None] for name, array in row.items()})
-            self.calls.append(self._batcher.packer.join([block]))
+            self.calls.append(self._call_for(row))
             self._rows.append(row)
             return
         self.calls.append(call)
@@ -64,6 +63,14 @@ class Workload:
             {name: array[index, ...] if name in rowed else array for name, array in call.items()}
             for index in range(min(count, MOST_EXAMPLES - len(self._rows)))
         ]
+
+    def _call_for(self, row: Arrays) -> Arrays:
+        block = BlockSlice(0, 0, 1, {name: array[None] for name, array in row.items()})
+        return self._batcher.packer.join([block])
+
+    def as_calls(self) -> list[Arrays]:
+        """The examples, with each row as a call of its own."""
+        return self.calls if self.goal == "latency" else list(map(self._call_for, self._rows))
 
     def sample(self, count: int) -> list[Arrays]:
         """`count` examples, evenly spread over all of them, and repeated if there are fewer."""

@@ -1,0 +1,10 @@
+"""The `"host"` engine: our own two operators, on the `tokenizers` library and on Pillow.
+
+Both work one row at a time (`operators.RowOperator`). For example, `Tokenize` turns `"A film."`
+into five ids, and `"Loud!"` into four. `engine` joins such rows into the padded arrays that the
+node returns, while a session's batcher takes them as they are and groups them by length.
+"""
+
+from tensorwright._engines.host.engine import Host, operator_for
+
+__all__ = ["Host", "operator_for"]

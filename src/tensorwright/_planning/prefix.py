@@ -1,0 +1,97 @@
+"""Cutting a model where its text has become token ids, and its pictures pixels.
+
+The *prefix* is the host's nodes and whatever prepares their strings. It runs before batches form,
+so that they form on real sizes. The *network* is the rest, and is planned like any other model.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from tensorwright._graph.graph import NamePool
+from tensorwright._model import Model
+from tensorwright._onnx.extraction import extract, used_outside
+from tensorwright._onnx.host_ops import TOKENIZE, ancestors, is_host_op, result_layout
+from tensorwright._onnx.inlining import inlined_copy
+from tensorwright._onnx.nodes import is_constant, operator, reads, walk
+
+
+class Split(NamedTuple):
+    prefix: Model
+    """Its outputs are those results of its host nodes that the network reads."""
+    network: Model
+
+
+def split_prefix(model: Model) -> Split | None:
+    """The two parts, or `None` if the model has no prefix."""
+    if not any(map(is_host_op, model._ir.graph)):
+        return None
+    copy = inlined_copy(model._ir)
+    graph = copy.graph
+    needed = ancestors(graph, (node for x in graph.outputs if (node := x.producer()) is not None))
+    first = [node for node in needed if is_host_op(node) and _reads_inputs(graph, node)]
+    if not first:
+        return None
+    handed_on = used_outside(first)
+    _declare_results(graph, first)
+    before = ancestors(graph, first)
+    prefix = Model(extract(copy, before, handed_on, _inputs_read(graph, before)))
+    for value in handed_on:
+        rows = (prefix._analysis.imported.outputs[value.name or ""]._spec.dims or [None])[0]
+        is_declared = any(rows in (f.shape.dims or ()) for f in model.signature.inputs.values())
+        value.shape = ir.Shape(
+            [
+                str(rows) if is_declared and not isinstance(rows, int) else "rows",
+                *(value.shape or ())[1:],
+            ]
+        )
+    for node in first:
+        graph.remove(node)
+    after = ancestors(graph, (node for x in graph.outputs if (node := x.producer()) is not None))
+    inputs = [*handed_on, *_inputs_read(graph, after, with_outputs=True)]
+    network = extract(copy, after, graph.outputs, inputs)
+    network.metadata_props.update(copy.metadata_props)
+    return Split(prefix, model._edited(_with_token_axes(network)))
+
+
+def _reads_inputs(graph: ir.Graph, node: ir.Node) -> bool:
+    """Whether a host node depends on an input that every call gives, and on no other host node."""
+    before = ancestors(graph, [node])
+    inputs = _inputs_read(graph, before)
+    is_first = sum(map(is_host_op, walk(before))) == 1
+    return is_first and bool(inputs) and all(x.const_value is None for x in inputs)
+
+
+def _inputs_read(
+    graph: ir.Graph, nodes: list[ir.Node], *, with_outputs: bool = False
+) -> list[ir.Value]:
+    read = {value for node in nodes for value in reads(node) if not is_constant(value)}
+    return [x for x in graph.inputs if x in read or (with_outputs and x.is_graph_output())]
+
+
+def _declare_results(graph: ir.Graph, nodes: list[ir.Node]) -> None:
+    """Give each result its type, and each tokenizer's results one name for their length."""
+    names = NamePool(str(dim) for value in graph.inputs for dim in value.shape or ())
+    for node in nodes:
+        dtype, row = result_layout(node)
+        dims = [names.claim("tokens")] if operator(node) == TOKENIZE else row
+        for value in node.outputs:
+            value.type, value.shape = ir.TensorType(dtype), ir.Shape([None, *dims])
+
+
+def _with_token_axes(network: ir.Model) -> ir.Model:
+    """Name the outputs' open axes as the graph derives them, since padding is trimmed by name."""
+    outputs = [
+        value
+        for value in network.graph.outputs
+        if value.producer() is not None
+        and not (value.shape and ir.Shape(value.shape[1:]).is_static())
+    ]
+    imported = Model(network)._analysis.imported if outputs else None
+    for value in outputs:
+        assert imported is not None
+        if dims := imported.outputs[value.name or ""]._spec.dims:
+            value.shape = ir.Shape([dim if isinstance(dim, int | str) else None for dim in dims])
+    return network
