@@ -23,7 +23,7 @@ from tensorwright._convert.importing.operands import (
     transposed,
 )
 from tensorwright._graph.output import apply
-from tensorwright._ops import creation, manipulation
+from tensorwright._ops import creation, manipulation, nn
 from tensorwright._ops.arguments import as_output, checked, dims_of
 from tensorwright._ops.binary import maximum
 from tensorwright._ops.creation import arange, shape
@@ -31,7 +31,8 @@ from tensorwright._ops.manipulation import concat, expand_dims, reshape
 from tensorwright._ops.selection import where
 from tensorwright._ops.unary import ceil
 from tensorwright._primitives.constraints import assume, at_least, require
-from tensorwright._primitives.movement import Expand, Range
+from tensorwright._primitives.kernels import Softmax
+from tensorwright._primitives.movement import Expand, Range, Reshape
 from tensorwright._primitives.spec import axes_of, axis_of
 from tensorwright.dtypes import Float32, Float64, Int64, String
 
@@ -76,6 +77,11 @@ def number_range(node: Node, *operands: Value) -> Value:
 
 @rule("Reshape")
 def reshaped(node: Node, x: Value, target: Value) -> Value:
+    if (
+        source := _flattened_for_softmax(x)
+    ) is not None and source._spec.dims == target._spec.sizes:
+        node.ignore("allowzero")
+        return nn.softmax(source)
     if node["allowzero"]:
         return reshape(x, target)
     known = target._spec.sizes
@@ -94,6 +100,16 @@ def reshaped(node: Node, x: Value, target: Value) -> Value:
         own = shape(x)[at] if dims is not None or known[at] == 0 else concat([shape(x), target])[at]
         given[at] = own if known[at] == 0 else where(given[at] == 0, own, given[at])
     return reshape(x, given)
+
+
+def _flattened_for_softmax(x: Value) -> Value:
+    """`y`, if `x` is the softmax of its rows as a matrix. ONNX's opset converter writes that."""
+    if x.op._primitive not in (Softmax(1, log=False), Softmax(-1, log=False)) or x.rank != 2:
+        return None
+    [matrix] = x.op.inputs
+    source = matrix.op.inputs[0] if isinstance(matrix.op._primitive, Reshape) else None
+    dims = source._spec.dims if source is not None else None
+    return source if dims and None not in dims and dims[-1] == matrix._spec.dims[-1] else None
 
 
 def _is_kept(wanted: Value, own: Value) -> bool:
