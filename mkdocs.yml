@@ -34,6 +34,7 @@ nav:
   - Manual:
       - tensors.md
       - sessions.md
+      - raw-inputs.md
       - graphs.md
       - functions.md
       - engines.md
@@ -49,6 +50,7 @@ nav:
   - Performance:
       - performance/index.md
       - performance/compiler.md
+      - performance/raw-inputs.md
       - performance/sessions.md
       - performance/graphs.md
       - performance/guards.md

@@ -9,6 +9,7 @@ AREAS = (
     "networks",
     "precision",
     "trees",
+    "raw",
     "throughput",
     "latency",
     "opening",

@@ -1,19 +1,16 @@
 """`Session.map` on MiniLM beside the loops that people write, and on ten times the rows."""
 
-import contextlib
 import itertools
-import json
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
 
 import tensorwright as tw
 from benchmarks.harness import Row, interleave, peak_megabytes, save
-from benchmarks.workloads import MOST_TOKENS, PAD, padded, paragraphs, token_rows
+from benchmarks.workloads import PAD, padded, paragraphs, token_rows
 from tests.support import hub
 
 CASE = "MiniLM, 500 paragraphs"
@@ -28,47 +25,22 @@ def in_batches_of_32(session, rows):
     return [session.run(None, padded(rows[i : i + 32]))[0] for i in range(0, len(rows), 32)]
 
 
-@contextlib.contextmanager
-def sentence_transformers(texts):
-    """A function that has sentence-transformers, in its own environment, embed the texts."""
-    script = Path(__file__).parents[1] / "scripts" / "environment.sh"
-    python = subprocess.check_output([script, "sentence-transformers"], text=True).strip()
-    peer = Path(__file__).with_name("sentence_transformers_peer.py")
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([python, "-P", peer, str(MOST_TOKENS)], **pipes) as process:
-
-        def embed():
-            print(json.dumps(texts), file=process.stdin, flush=True)
-            return np.array(json.loads(process.stdout.readline()))
-
-        yield embed
-
-
-def check(results, batches, first_embedding):
+def check(results, batches):
     for result, expected in zip(results, itertools.chain(*batches), strict=True):
         hidden = result["last_hidden_state"].numpy()
         np.testing.assert_allclose(hidden, expected[: len(hidden)], rtol=0, atol=1e-4)
-    mean = results[0]["last_hidden_state"].numpy().mean(axis=0)
-    np.testing.assert_allclose(mean / np.linalg.norm(mean), first_embedding, rtol=0, atol=1e-4)
 
 
 def compare():
-    path, texts = hub.download(hub.MINILM), paragraphs()
-    rows = token_rows(texts)
+    path, rows = hub.download(hub.MINILM), token_rows(paragraphs())
     ours, defaults = tw.Session(path), onnxruntime.InferenceSession(path)
-    with sentence_transformers(texts) as embed:
-        ways = {
-            "map": lambda: list(ours.map(rows, PAD)),
-            "ONNX Runtime's defaults, sorted batches of 32": lambda: in_batches_of_32(
-                defaults, sorted(rows, key=length)
-            ),
-            "sentence-transformers": embed,
-        }
-        seconds = interleave(ways, ROUNDS, pause=0.1)
-        first = rows[:8]
-        check(list(ours.map(first, PAD)), in_batches_of_32(defaults, first), embed())
-    mapped = seconds.pop("map")
-    return [Row(CASE, peer, mapped, theirs, headline=True) for peer, theirs in seconds.items()]
+    ways = {
+        "ours": lambda: list(ours.map(rows, PAD)),
+        "theirs": lambda: in_batches_of_32(defaults, sorted(rows, key=length)),
+    }
+    seconds = interleave(ways, ROUNDS, pause=0.1)
+    check(list(ours.map(rows[:8], PAD)), in_batches_of_32(defaults, rows[:8]))
+    return [Row(CASE, "ONNX Runtime's defaults, sorted batches of 32", *seconds.values())]
 
 
 def stream(repeats):

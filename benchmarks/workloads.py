@@ -1,6 +1,9 @@
 """The real models and inputs that the speed benchmarks run."""
 
+import json
 import random
+import shutil
+from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
@@ -12,6 +15,7 @@ from tests.support.models import loaded
 
 PAD = {"input_ids": 0, "attention_mask": 0, "token_type_ids": 0}
 MOST_TOKENS = 256
+EMBEDDER = "hf://sentence-transformers/all-MiniLM-L6-v2"
 REAL_MODELS = {
     "minilm": "MiniLM",
     "reranker": "The reranker",
@@ -43,6 +47,21 @@ def token_rows(texts):
         }
         for row in ids
     ]
+
+
+def fastembed_folder(folder):
+    """MiniLM as fastembed stores it, with texts cut where sentence-transformers cuts them."""
+    shutil.copy(hub.download(hub.MINILM), folder)
+    changes = {
+        "config.json": {},
+        "special_tokens_map.json": {},
+        "tokenizer.json": {"padding": None},
+        "tokenizer_config.json": {"model_max_length": MOST_TOKENS, "max_length": MOST_TOKENS},
+    }
+    for name, change in changes.items():
+        settings = json.loads(Path(hub.download(f"Xenova/all-MiniLM-L6-v2/{name}")).read_text())
+        (folder / name).write_text(json.dumps(settings | change))
+    return str(folder)
 
 
 def padded(rows):

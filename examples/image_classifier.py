@@ -1,25 +1,28 @@
-"""An image classifier in one ONNX file: uint8 pixels of any size in, the top labels out.
+"""An image classifier in one file: the bytes of photos in, the top labels out.
 
-It needs `pip install pillow safetensors scikit-learn` and the `hub` extra, and downloads 100 MB
-the first time. Name image files to classify them.
+It needs `pip install safetensors scikit-learn` and the `hub` and `image` extras, and downloads
+100 MB the first time. Name picture files to classify them.
+
+With a folder that optimum exported, `tw.load(folder)` does all of this. Here the network is written
+out instead, to show the ops.
 """
 
 import json
 import sys
+from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from PIL import Image
 from safetensors.numpy import load_file
-from sklearn.datasets import load_sample_image
 
 import tensorwright as tw
-from tensorwright import Float32, Int64, Output, String, UInt8
+from tensorwright import Float32, Output, String, UInt8
 
 REPOSITORY = "microsoft/resnet-50"
 MEAN, DEVIATION = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+SAMPLES = resources.files("sklearn.datasets.images")
 
 
 class Prediction(NamedTuple):
@@ -27,18 +30,28 @@ class Prediction(NamedTuple):
     probabilities: Output[Float32]
 
 
-def classifier(network: tw.Model, labels: list[str]) -> tw.Model:
-    """Wrap any ImageNet network from [batch, 3, 224, 224] to logits."""
+def decode(image: Output[String]) -> Output[UInt8]:
+    return tw.image.decode(image, size=(224, 224), shortest_edge=256, method="cubic")
 
-    def classify(image: Output[UInt8], k: Output[Int64]) -> Prediction:
-        size = tw.shape(image)[:2]
-        resized = tw.image.resize(image.cast(Float32), size * 256 // tw.min(size), method="cubic")
-        pixels = (tw.image.center_crop(resized, (224, 224)) / 255 - MEAN) / DEVIATION
-        [logits] = network((tw.moveaxis(pixels, -1, 0)[None],)).values()
-        probabilities, classes = tw.top_k(tw.nn.softmax(logits.expect(Float32)[0]), k)
+
+def logits(network: tw.Model, pixels: Output[Float32]) -> Output[Float32]:
+    """Any ImageNet network's logits, for [n, 224, 224, 3] pixels from 0 to 255."""
+    [result] = network((tw.moveaxis((pixels / 255 - MEAN) / DEVIATION, -1, 1),)).values()
+    return result.expect(Float32)
+
+
+def classifier(network: tw.Model, labels: list[str]) -> tw.Model:
+    def classify(image: Output[String]) -> Prediction:
+        scores = logits(network, decode(image).cast(Float32))
+        probabilities, classes = tw.top_k(tw.nn.softmax(scores), 3)
         return Prediction(tw.lookup(classes, labels), probabilities)
 
-    return tw.trace(classify, shapes={"image": ("height", "width", 3), "k": ()})
+    return tw.trace(classify, shapes={"image": ["n"]})
+
+
+def class_names() -> list[str]:
+    names = json.loads(Path(hf_hub_download(REPOSITORY, "config.json")).read_text())["id2label"]
+    return [names[str(index)] for index in range(len(names))]
 
 
 def resnet50() -> tw.Model:
@@ -73,19 +86,16 @@ def resnet50() -> tw.Model:
     return tw.trace(network, shapes={"pixels": ("batch", 3, 224, 224)})
 
 
-def main(paths: list[str]) -> None:
-    names = json.loads(Path(hf_hub_download(REPOSITORY, "config.json")).read_text())["id2label"]
-    model = classifier(resnet50(), [names[str(index)] for index in range(len(names))])
+def main(paths: list[Path]) -> None:
+    model = classifier(resnet50(), class_names())
     model.save("classifier.onnx")
     print(model)
-    images = {path: np.asarray(Image.open(path).convert("RGB")) for path in paths}
-    samples = {name: load_sample_image(name) for name in ("flower.jpg", "china.jpg")}
     with tw.Session("classifier.onnx") as session:
-        for name, image in (images or samples).items():
-            top = session.run({"image": image, "k": 3})
+        results = session.map({"image": path.read_bytes()} for path in paths)
+        for path, top in zip(paths, results, strict=True):
             pairs = zip(top["labels"].tolist(), top["probabilities"].tolist(), strict=True)
-            print(f"{name}: {'; '.join(f'{label} {chance:.0%}' for label, chance in pairs)}")
+            print(f"{path.name}: {'; '.join(f'{label} {chance:.0%}' for label, chance in pairs)}")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main([*map(Path, sys.argv[1:])] or [SAMPLES / "flower.jpg", SAMPLES / "china.jpg"])

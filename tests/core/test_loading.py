@@ -81,7 +81,7 @@ def test_bad_sources(tmp_path):
         (tmp_path / "absent.onnx", "No such file"),
         (tmp_path, "folder"),
         (7, "got a int"),
-        ("hf://owner/repo", "hf://owner/repo/path.onnx"),
+        ("hf://owner", "hf://owner/repo"),
     ]:
         with pytest.raises(tw.ModelError, match=message):
             tw.load(source)

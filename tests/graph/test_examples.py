@@ -30,7 +30,7 @@ def run(tmp_path, monkeypatch, capsys):
 
 @pytest.mark.slow
 def test_semantic_search(run):
-    hub.download(hub.MINILM)
+    hub.download("sentence-transformers/all-MiniLM-L6-v2/config.json")
     printed, _ = run("semantic_search")
     assert "bread? -> Knead the dough" in printed
     assert "puncture -> A flat tyre" in printed

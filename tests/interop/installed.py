@@ -42,7 +42,13 @@ assert list(tw.load("reader.onnx").signature.outputs) == ["digit"]
 command = Path(sys.executable).with_name("tensorwright")
 summary = json.loads(subprocess.check_output([command, "inspect", sys.argv[1], "--json"]))
 assert summary["inputs"][0]["name"] == "pixels"
+text = tw.placeholder(tw.String, ["n"], "x")
+tw.Model.from_outputs({"y": tw.image.decode(text)}).save("decode.onnx")
+Path("tokenizer.json").write_text('{"model": {"type": "WordLevel", "vocab": {"a": 0}}}')
+tw.Model.from_outputs(tw.text.Tokenizer("tokenizer.json")(text)).save("tokenize.onnx")
 for extra, arguments in {
+    "image": ["run", "decode.onnx", 'x=["a"]'],
+    "text": ["run", "tokenize.onnx", 'x=["a"]'],
     "view": ["inspect", sys.argv[1], "--view"],
     "hub": ["inspect", "hf://owner/repo/model.onnx"],
     "serve": ["serve", sys.argv[1]],

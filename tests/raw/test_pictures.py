@@ -27,7 +27,7 @@ def test_every_kind_of_file_comes_out_upright_and_rgb():
         for data, row in zip(files, session.map((data,) for data in files), strict=True):
             expected = pixels_of(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
             np.testing.assert_array_equal(row["pixels"], expected, strict=True)
-        with pytest.raises(tw.InputError, match="Give tw.image.decode a size"):
+        with pytest.raises(tw.InputError, match=r"Give tw.image.decode a size"):
             session.run({"image": files})
 
 

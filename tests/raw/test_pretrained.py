@@ -139,7 +139,7 @@ def test_what_is_not_stated_is_asked_for(tmp_path):
     with pytest.raises(tw.InputError, match="takes 40 tokens at most"):
         tw.pretrained(folder, max_length=41)
     (folder / "modules.json").write_text(json.dumps([{"type": "their.Code", "path": ""}]))
-    with pytest.raises(tw.ModelError, match="type to 'their.Code'"):
+    with pytest.raises(tw.ModelError, match=r"type to 'their.Code'"):
         tw.load(folder)
     (folder / "modules.json").unlink()
     with pytest.raises(tw.ModelError, match="does not state how to pool"):
@@ -148,7 +148,7 @@ def test_what_is_not_stated_is_asked_for(tmp_path):
     with pytest.raises(tw.ModelError, match="BertForMaskedLM is for"):
         tw.load(folder)
     (folder / "model.onnx").rename(folder / "model_int8.onnx")
-    with pytest.raises(tw.ModelError, match="Choose among 'model_int8.onnx'"):
+    with pytest.raises(tw.ModelError, match=r"Choose among 'model_int8.onnx'"):
         tw.pretrained(folder, "embedding", pooling="cls")
     assert tw.pretrained(folder, "embedding", file="model_int8.onnx", pooling="cls").signature
     (folder / "model_int8.onnx").unlink()

@@ -139,7 +139,7 @@ def test_mistakes_are_named(tiny, tmp_path):
         tw.text.Tokenizer(tmp_path, max_length=0)
     with pytest.raises(tw.ModelError, match="no room beside 2 special tokens"):
         tw.Session(model_of(tw.text.Tokenizer(tmp_path, max_length=2), "text"))
-    with pytest.raises(tw.ModelError, match="not in the format of tokenizer.json"):
+    with pytest.raises(tw.ModelError, match=r"not in the format of tokenizer.json"):
         tw.text.Tokenizer(tmp_path / "config.json")
     update_json(tmp_path / "tokenizer_config.json", truncation_side="left")
     with pytest.raises(tw.ModelError, match="truncation_side to 'left'"):
@@ -163,5 +163,5 @@ def test_the_kept_sample_of_version_1_runs():
 def test_a_later_version_asks_for_an_upgrade():
     proto = onnx.load(FIXTURES / "host-ops-1.onnx")
     next(x for x in proto.opset_import if x.domain == "tensorwright").version = 2
-    with pytest.raises(tw.ModelError, match="version 2 .* Upgrade"):
+    with pytest.raises(tw.ModelError, match=r"version 2 .* Upgrade"):
         tw.Session(proto)

@@ -201,11 +201,11 @@ def test_at_ten_times_capacity_memory_is_bounded_and_the_excess_is_refused(trans
 
 
 @pytest.mark.slow
-def test_the_text_example():
-    hub.download(hub.MINILM), hub.download(hub.MINILM_TOKENIZER)
+def test_a_pretrained_model_takes_text():
+    hub.download("sentence-transformers/all-MiniLM-L6-v2/config.json")
     texts = ["A cat sat on the mat.", "A kitten is sitting on a rug.", "Interest rates rose again."]
     with (
-        serve_command("examples/serve_text.py:embed", "--batch") as server,
+        serve_command("hf://sentence-transformers/all-MiniLM-L6-v2", "--name", "embed") as server,
         server.client("embed") as client,
     ):
         vectors = client.run({"text": texts})["embedding"].numpy()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import Error
@@ -22,12 +23,20 @@ class PrefixedModel:
         self._model, self.prefix, self._network = model, prefix, network
         self._inputs = network.target.model.signature.inputs
 
+    @cached_property
+    def _for_calls(self) -> Batcher:
+        return self.batcher(None, None)
+
+    def forget_batchers(self) -> None:
+        """Let later calls batch as a new tuning says."""
+        vars(self).pop("_for_calls", None)
+
     def run(
         self, arrays: Arrays, outputs: Sequence[str], cancellation: Cancellation | None
     ) -> list[Array]:
         """Run checked arrays. Many rows run as `map` would, if the model says that they may."""
         if self._model._task and len(next(iter(arrays.values()))) > 1:
-            [result] = self.batcher(None, None).run_requests([arrays], outputs, cancellation)
+            [result] = self._for_calls.run_requests([arrays], outputs, cancellation)
             if isinstance(result, Error):
                 raise result
             return result

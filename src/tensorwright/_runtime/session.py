@@ -217,6 +217,8 @@ class Session:
                 workload = Workload(goal, calls, programs.batcher(padding, batchable), padding)
             tuning, winner = tune(programs.target, programs.cache, workload, budget, allowed)
             programs.adopt(goal, winner)
+            if self._prefixed:
+                self._prefixed.forget_batchers()
         if verbose:
             print(tuning)
         return tuning

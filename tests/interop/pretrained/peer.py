@@ -1,4 +1,4 @@
-"""Answers each pickled call on standard input with sentence-transformers' or transformers' result."""
+"""Answers pickled calls on standard input with sentence-transformers or transformers."""
 
 import io
 import pickle

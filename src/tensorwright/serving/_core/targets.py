@@ -32,7 +32,7 @@ def resolve(source: object) -> Path | tuple[str, Target]:
             "Give a function its signature with tw.serving.Function(function, signature)."
         )
     if hub.is_address(source):
-        return Path(source).stem, load(source)
+        return Path(source).name.removesuffix(".onnx"), load(source)
     if Path(source).exists():
         return Path(os.path.abspath(source))  # noqa: PTH100 - links stay, so they can be repointed.
     if reference := _REFERENCE.fullmatch(str(source)):
