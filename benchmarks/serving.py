@@ -19,6 +19,7 @@ import numpy as np
 import tensorwright as tw
 from benchmarks.harness import Row, save
 from tensorwright._runtime.cpus import default_threads
+from tensorwright.serving._codecs.streaming import joined
 from tensorwright.serving._protocols.kserve import codec as kserve
 from tests.support import hub
 from tests.support.models import DIGITS
@@ -59,7 +60,7 @@ class Load:
     def __init__(self, folder, model, requests, seconds):
         self.folder, self.seconds = folder, seconds
         records = [{n: (tw.dtype(a.dtype), a) for n, a in inputs.items()} for inputs in requests]
-        self.bodies = [kserve.write_body({}, "inputs", inputs, ())[0] for inputs in records]
+        self.bodies = [joined(kserve.write_body({}, "inputs", inputs, ())[0]) for inputs in records]
         (folder / "bodies").write_bytes(b"\n".join(self.bodies))
         (folder / "wrk.lua").write_text(WRK_SCRIPT)
         request = kserve.MESSAGES.message_class("ModelInferRequest")(model_name="m")

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# The real clients of each protocol call our server, and our client calls MLServer and Triton.
+# The real clients of each protocol call our server, and our client calls MLServer, Triton
+# and KServe.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -9,3 +10,8 @@ tensorflow=$(scripts/environment.sh tensorflow)
 
 # The tests build the environments of MLServer, Triton and Hydrosphere's SDKs as they need them.
 "$tensorflow" -m pytest -q tests/interop/serving tests/serving/test_round_trips.py
+
+"$(scripts/environment.sh clients)" -m pytest -q tests/interop/applications
+
+scripts/environment.sh kserve >/dev/null  # The namespace cannot reach a registry.
+.venv/bin/python -m tests.support.ray_cluster -m pytest -q tests/interop/kserve

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tensorwright as tw
-from tensorwright.batch._cells import to_values
-from tensorwright.batch._chunk import NumberFormat
+from tensorwright._tables.cells import to_values
+from tensorwright._tables.chunk import NumberFormat
 
 BAD = "bad"
 NAN = "NaN"

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tensorwright.batch._writing.json_lines import to_json
+from tensorwright._tables.spelling import to_json
 from tests.support.batch import batch, identity, json_lines, score, write
 from tests.support.pipelines import iris_classifier
 

@@ -13,6 +13,7 @@ import pytest
 
 import tensorwright as tw
 from tensorwright.serving import Client, Function
+from tests.support.models import DIGITS
 from tests.support.serving import WAYS, Running, free_ports, mirror, serving, wait_for
 
 TRANSPORTS = pytest.mark.parametrize("transport", ["http", "grpc"])
@@ -250,3 +251,26 @@ assert not any(os.wait()[1] for _ in range(3)) and asyncio.run(echoes(0))
 def test_forked_clients_get_their_own_replies():
     with serving(mirror([tw.Int8])) as server:
         subprocess.run([sys.executable, "-c", FORKS, server.http], check=True, timeout=120)
+
+
+@pytest.mark.parametrize("transport", ["http", "grpc"])
+def test_the_systems_authorities_are_trusted(certificate, transport, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate["tls_cert"]))
+    monkeypatch.delenv("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", raising=False)
+    with serving(DIGITS, **certificate) as server, server.client(transport=transport) as client:
+        assert "pixels" in client.signature.inputs
+
+
+def test_a_grpc_call_tells_the_server_its_deadline():
+    def report(request, context):
+        context.abort(grpc.StatusCode.INTERNAL, f"{context.time_remaining():.0f} s remain")
+
+    handlers = {"ModelMetadata": grpc.unary_unary_rpc_method_handler(report)}
+    service = grpc.method_handlers_generic_handler("inference.GRPCInferenceService", handlers)
+    server = grpc.server(ThreadPoolExecutor(1), [service])
+    url = f"grpc://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    server.start()
+    with tw.serving.Client(url, "m", timeout=550) as client:
+        with pytest.raises(tw.RunError, match=r" 5\d\d s remain"):
+            client.run({})
+    server.stop(0)

@@ -4,9 +4,13 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+import onnx
 import pytest
 
 import tensorwright as tw
+from tensorwright.serving._core import repository
+from tensorwright.serving._core.triton_config import read_config
 from tests.support import hub
 from tests.support.models import parse
 from tests.support.serving import WAYS, adder, publish, serving, wait_for
@@ -122,3 +126,64 @@ def test_a_model_on_the_hub_is_served_under_its_files_name():
     with serving(f"hf://{hub.MINILM}", name=None) as server, server.client("model") as client:
         inputs = {name: [[1, 1]] for name in client.signature.inputs}
         assert client.run(inputs)["last_hidden_state"].shape == (1, 2, 384)
+
+
+def test_a_models_data_file_is_watched_with_it(tmp_path):
+    def write(amount, folder):
+        graph = "(int64[n] x) => (int64[n] y) { y = Add(x, k) }"
+        proto = parse(graph)
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(np.array([amount]), "k"))
+        folder.mkdir(parents=True)
+        options = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
+        onnx.save(proto, folder / "m.onnx", **options)
+        return folder
+
+    first, second, models = write(1, tmp_path / "1"), write(2, tmp_path / "2"), tmp_path / "models"
+    models.mkdir()
+    (models / "other.onnx").write_bytes(adder(0))
+    shutil.copy(first / "m.onnx", models)
+    with serving(models, name=None) as server:
+        assert "weights.bin" in states(server)["m", "1"]
+        for amount, source in enumerate((first, second), 1):
+            (source / "weights.bin").replace(models / "weights.bin")
+            wait_for(lambda amount=amount: answer(server) == [amount] * 3)
+
+
+def test_tritons_layout_and_its_pinned_version(tmp_path):
+    model = tmp_path / "2024"
+    publish(model / "00000123" / "model.onnx", adder(1))
+    publish(model / "200", adder(2))
+    settings = 'name: "2024" # A note\ninput [{ name: "x", dims: [-1] }]\nmax_batch_size: 8\n'
+    (model / "config.pbtxt").write_text(
+        settings + "version_policy: { specific { versions: [123] }}"
+    )
+    assert read_config(model).ignored == ("input", "max_batch_size")
+    with serving(tmp_path, name=None) as server:
+        assert answer(server, "2024") == answer(server, "2024/versions/00000123") == [1] * 3
+        raw = {"Inference-Header-Content-Length": "0"}
+        reply = server.request("/v2/models/2024/infer", np.array([5, 6]).tobytes(), raw)[1]
+        assert reply.endswith(np.array([6, 7]).tobytes())
+        (model / "config.pbtxt").write_text(settings + "version_policy {")
+        wait_for(lambda: any("config.pbtxt" in reason for reason in states(server).values()))
+        assert answer(server, "2024") == [1] * 3
+        (model / "config.pbtxt").write_text(settings)
+        wait_for(lambda: answer(server, "2024") == [2] * 3)
+
+
+def test_a_warm_up_that_never_ends_holds_up_nothing_else(tmp_path, monkeypatch):
+    monkeypatch.setattr(repository, "_PATIENCE_SECONDS", 0.1)
+    endless = """(int64[n] x) => (int64[n] y) <bool go = {1}> {
+      y = Loop("", go, x) <body = step (int64 i, bool c, int64[n] a) => (bool d, int64[n] b) {
+        d = Identity(c)
+        b = Neg(a)
+      }>
+    }"""
+    for name in "am":
+        publish(tmp_path / name / "1", adder(1))
+    with serving(tmp_path, name=None) as server:
+        publish(tmp_path / "a" / "2", parse(endless).SerializeToString())
+        wait_for(lambda: any(x.name == "tensorwright-load" for x in threading.enumerate()))
+        publish(tmp_path / "m" / "2", adder(2))
+        wait_for(lambda: answer(server) == [2] * 3)
+        assert answer(server, "a") == [1] * 3
+    wait_for(lambda: all(x.name != "tensorwright-load" for x in threading.enumerate()), 20)

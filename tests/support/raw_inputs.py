@@ -6,8 +6,11 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
 from PIL import Image
-from sklearn.datasets import load_sample_image
+
+import tensorwright as tw
+from tests.support.models import DIGITS
 
 EXPORTS = Path(__file__).parents[1] / "fixtures" / "exports"
 WORDS = [
@@ -44,6 +47,8 @@ def saved(picture, format, **options):
 
 
 def photo(name="flower.jpg"):
+    from sklearn.datasets import load_sample_image
+
     return Image.fromarray(load_sample_image(name))
 
 
@@ -122,3 +127,28 @@ def picture_repository(folder):
 
 def pixels_of(picture):
     return np.asarray(picture.convert("RGB"))
+
+
+def reranker(folder):
+    """A tiny cross-encoder whose score is a logit."""
+    tokenizer = tw.text.Tokenizer(text_repository(folder))
+    query, text = (tw.placeholder(tw.String, ["n"], name) for name in ("query", "text"))
+    tokens = tokenizer(query, text)
+    quiet = (tokens["input_ids"] == WORDS.index("quiet")).cast(tw.Float32)
+    proto = onnx.load_from_string(
+        tw.Model.from_outputs({"logits": tw.sum(quiet, axis=1) - 2}).to_bytes()
+    )
+    proto.graph.node.append(onnx.helper.make_node("Identity", ["logits"], ["score"]))
+    proto.graph.output[0].name = "score"
+    return tw.load(proto)
+
+
+def text_models(folder):
+    """A folder to serve, with the models `embed`, `rerank`, `pictures` and `digits`."""
+    models = folder / "models"
+    models.mkdir()
+    tw.load(text_repository(folder / "embed")).save(models / "embed.onnx")
+    reranker(folder / "rerank").save(models / "rerank.onnx")
+    tw.load(picture_repository(folder / "pictures")).save(models / "pictures.onnx")
+    shutil.copy(DIGITS, models)
+    return models

@@ -49,7 +49,7 @@ class Running:
 
     def request(self, path, body=None, headers=None, method=None):
         """The status and body of a GET, or of a POST of `body`. JSON is written and parsed."""
-        data = json.dumps(body).encode() if isinstance(body, dict) else body
+        data = json.dumps(body).encode() if isinstance(body, dict | list) else body
         with contextlib.closing(self.connection()) as connection:
             method = method or ("GET" if body is None else "POST")
             connection.request(method, path, data, headers or {})
@@ -92,7 +92,7 @@ class Running:
 
 def options(**settings):
     defaults = {"http_port": 0, "grpc_port": 0, "pad": {}, "poll_interval": 0.05, "name": "m"}
-    defaults |= {"drain_timeout": 5, "limits": DEFAULT_LIMITS}
+    defaults |= {"drain_timeout": 5, "limits": DEFAULT_LIMITS, "inputs": {}}
     return Options(**serve.__kwdefaults__ | defaults | settings)
 
 

@@ -13,7 +13,7 @@ from tensorwright._cli.app import _build
 from tensorwright.serving._core.metrics import Metrics
 from tensorwright.serving._protocols.registry import METHODS, ROUTES
 
-MODULES = (tw, tw.dtypes, tw.linalg, tw.nn, tw.image, tw.onnx, tw.serving, tw.batch)
+MODULES = (tw, tw.dtypes, tw.linalg, tw.nn, tw.text, tw.image, tw.onnx, tw.serving, tw.batch)
 
 
 def members():

@@ -10,10 +10,12 @@ from tensorwright._base.errors import Error
 class Cancellation:
     """Set once, from any thread, with the error that the stopped call should raise."""
 
-    __slots__ = ("_lock", "_stoppers", "reason")
+    __slots__ = ("_lock", "_stoppers", "deadline", "reason")
 
     def __init__(self) -> None:
         self.reason: Error | None = None
+        self.deadline: float | None = None
+        """When a timeout will cancel the call, by `time.monotonic`, for a server to be told."""
         self._lock = threading.Lock()
         self._stoppers: list[Callable[[], object]] = []
 

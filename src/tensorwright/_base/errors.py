@@ -41,6 +41,16 @@ class ClosedError(Error):
     """Something was used after it was closed."""
 
 
+class OutOfRangeError(InputError, RunError):
+    """A call failed while it ran, because an input is past one of the model's bounds."""
+
+    MARK = "is out of range for the model"
+    """Every such message has these words, by which a client knows the error again."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return RunError, self.args, vars(self)  # A pickle names only public classes.
+
+
 CALLER_ERRORS = (DTypeError, ShapeError, InputError, DecodeError)
 """The errors that the same inputs will always cause again."""
 

@@ -80,6 +80,11 @@ def parse_names(items: Sequence[str] | None) -> list[str]:
     return [name for row in rows for name in row if name]
 
 
+def parse_columns(items: Sequence[str] | None) -> dict[str, list[str]]:
+    """Read `--input`."""
+    return {name: parse_names([text]) for name, text in assignments("--input", items).items()}
+
+
 def parse_pad(items: Sequence[str] | None, signature: Signature | None = None) -> dict[str, object]:
     """Read `--pad`. A value is JSON, or else text; for a string input it is always text."""
     inputs = signature.inputs if signature else {}

@@ -19,6 +19,7 @@ from tensorwright.dtypes import Variant
 
 if TYPE_CHECKING:
     from tensorwright._convert.importing import ImportedGraph
+    from tensorwright._model.footprint import Footprint
 
 _ROWS = "the rows"
 _IMPORTS_KEPT = 4
@@ -55,6 +56,13 @@ class Analysis:
             if own:
                 dims[name] = tuple(own)
         return self.import_with(dims, may_assume=True)
+
+    @functools.cached_property
+    def footprint(self) -> Footprint:
+        """Estimates the memory that a call needs."""
+        from tensorwright._model.footprint import Footprint
+
+        return Footprint(self.imported)
 
     @functools.cached_property
     def _strict_names(self) -> set[shape.Dim]:

@@ -1,6 +1,7 @@
 """Protobuf framing around a model's weights, so that they are never copied into a message."""
 
 import itertools
+import re
 from collections.abc import Callable
 
 from tensorwright._onnx.skeleton import LARGE_BYTES
@@ -36,6 +37,16 @@ def split_weights(model: framing.Bytes) -> tuple[bytes, dict[int, memoryview]]:
         return _edited(graph, GRAPH_INITIALIZER, light_tensor)
 
     return _edited(model, MODEL_GRAPH, light_graph), weights
+
+
+def data_locations(model: framing.Bytes) -> list[str]:
+    """The names of a serialised model's data files, wherever in it their tensors are."""
+    light, names = split_weights(model)[0], set()
+    key = framing.delimited(framing.tag(1), b"location") + framing.tag(2)
+    for found in re.finditer(re.escape(key), light):
+        size, start = framing.read_varint(light, found.end())
+        names.add(light[start : start + size].decode(errors="replace"))
+    return sorted(name for name in names if "\0" not in name)
 
 
 def _edited(

@@ -100,6 +100,13 @@ class Index(Primitive):
             axis += width
         return layout
 
+    def picked_axes(self, x: Any, operands: Sequence[Any]) -> dict[int, Any]:
+        """Which of an op's operands index which axis of `x`. All of them are outputs."""
+        specs = [operand._spec for operand in operands]
+        by_spec = {id(spec): operand for spec, operand in zip(specs, operands, strict=True)}
+        picks = self._layout(x._spec.dims, specs).picks
+        return {axis: by_spec[id(spec)] for axis, spec in picks.items()}
+
     def infer(self, x: Spec, *operands: Spec) -> Spec:
         dtype, layout = ELEMENTS.check(x), self._layout(x.dims, operands)
         for bound in (part for span in layout.spans.values() for part in span):

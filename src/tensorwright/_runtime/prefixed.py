@@ -47,6 +47,19 @@ class PrefixedModel:
         passed_on = {name: array for name, array in arrays.items() if name in self._inputs}
         return passed_on | self.prefix.run(arrays, cancellation)
 
+    def likely_shapes(self, arrays: Arrays) -> dict[str, tuple[int, ...]]:
+        """A guess at the shapes of `network_inputs`, made without running the prefix."""
+        strings = [x for name, x in arrays.items() if name in self.prefix.model.signature.inputs]
+        rows = max(x.size for x in strings)
+        longest = sum(max(map(len, x.flat), default=0) for x in strings if x.dtype.hasobject)
+        shapes = {name: (rows, *row) for name, row in self.prefix.likely_shapes(longest).items()}
+        return shapes | {name: x.shape for name, x in arrays.items() if name in self._inputs}
+
+    def count_tokens(self, arrays: Arrays) -> int:
+        """The tokens that the network reads in a call, padding aside."""
+        rows = self.prefix.rows(arrays, None) if self.prefix.padding() else []
+        return sum(len(next(iter(row.values()))) for row in rows if not isinstance(row, Error))
+
     def network_padding(self, pad: Mapping[str, object] | None) -> dict[str, object]:
         """The user's padding for the network's own inputs, and the tokenizers' for theirs."""
         own = self._model.signature.inputs.keys() - self._inputs.keys()

@@ -15,7 +15,7 @@ from tensorwright._onnx.cost import widest_product
 from tensorwright._runtime.batching import Batcher, RowAxis, Streams, WorkModel, find_row_axis
 from tensorwright._runtime.choice import Goal
 from tensorwright._runtime.compiled import Compiled, Target
-from tensorwright._runtime.runner import Arrays, Run, quote_origin
+from tensorwright._runtime.runner import Arrays, Run, explained
 from tensorwright._runtime.scope import Scope
 from tensorwright._runtime.tolerance import Tolerance
 from tensorwright._runtime.tuning.cache import Entry, TuningCache
@@ -87,7 +87,7 @@ class SessionPrograms:
         try:
             return compiled().run(arrays, outputs, cancellation)
         except RunError as error:
-            raise quote_origin(self.target.model, error) from error.__cause__
+            raise explained(self.target.model, arrays, error, cancellation) from error.__cause__
         finally:
             self._scope._release()
 

@@ -14,7 +14,6 @@ import numpy as np
 
 from tensorwright._base.errors import InputError, RunError, with_context
 from tensorwright._model import Model
-from tensorwright._onnx.host_ops import read_by_host_alone
 from tensorwright._onnx.metadata import read_notes
 from tensorwright._tensor import Field
 from tensorwright._tensor.incoming import Array, decode_strings, encode_strings, object_array
@@ -33,6 +32,8 @@ _BUILT_AT = "\nThe op was built at "
 
 def runner(model: Model, program: Program) -> Run:
     """The program as a function of the model's signature, wrapped only if it needs to be."""
+    from tensorwright._onnx.host_ops import read_by_host_alone
+
     stored_as_other = {
         name for name, note in read_notes(model._ir.metadata_props).items() if "dtype" in note
     }
@@ -65,6 +66,17 @@ def runner(model: Model, program: Program) -> Run:
         ]
 
     return run
+
+
+def explained(
+    model: Model, arrays: Arrays, error: RunError, cancellation: Cancellation | None
+) -> RunError:
+    """A failed call's error, with the input that was at fault and the user's source line."""
+    from tensorwright._runtime.bounds import blame_input
+
+    if type(error) is RunError and not (cancellation and cancellation.reason):
+        error = blame_input(model._analysis.imported, arrays, error)
+    return quote_origin(model, error)
 
 
 def quote_origin(model: Model, error: RunError) -> RunError:

@@ -12,7 +12,7 @@ from tensorwright._planning.part import Part
 from tensorwright._runtime.arguments import InputChecker, choose_outputs
 from tensorwright._runtime.choice import Goal
 from tensorwright._runtime.cpus import default_threads
-from tensorwright._runtime.runner import Arrays, quote_origin
+from tensorwright._runtime.runner import Arrays, explained
 from tensorwright._runtime.scope import Scope
 from tensorwright._runtime.task import Task
 from tensorwright._runtime.tolerance import Metric, Precision, Tolerance
@@ -259,10 +259,10 @@ class Session:
             names = self._outputs
             if outputs is not None:
                 names = choose_outputs(self.signature.outputs, outputs)
-            program = self._prefixed or self._programs.single
-            arrays = program.run(self._checker.check(inputs), names, cancellation)
+            program, given = self._prefixed or self._programs.single, self._checker.check(inputs)
+            arrays = program.run(given, names, cancellation)
         except RunError as error:
-            raise quote_origin(self._model, error) from error.__cause__
+            raise explained(self._model, given, error, cancellation) from error.__cause__
         finally:
             scope._release()
         results = {}

@@ -47,6 +47,7 @@ _STRUCT_CODES: dict[type[DataType], str] = {
     UInt64: "Q",
 }
 _EXACT_INTEGERS = 2**24
+_STEP_VALUES = 2**18
 
 
 class _Unquoted(float):
@@ -60,8 +61,11 @@ _ACCEPTED: dict[str, set[type]] = {
 }
 
 
-def parse_json(text: str | bytes) -> Any:
-    """Parse JSON with exact integers, refusing an object that has a key twice."""
+def parse_json(text: str | bytes, *, interruptible: bool = False) -> Any:
+    """Parse JSON with exact integers, refusing an object that has a key twice.
+
+    An `interruptible` parse is slower, but calls Python for each number, so other threads can run.
+    """
     if not isinstance(text, str | bytes | bytearray):
         raise InputError(
             f"Expected JSON text, got a {type(text).__name__}. Parsed values go to tw.tensor."
@@ -70,6 +74,8 @@ def parse_json(text: str | bytes) -> Any:
         return json.loads(
             text.removeprefix("\ufeff") if isinstance(text, str) else text,
             parse_constant=_Unquoted,
+            parse_float=(lambda spelling: float(spelling)) if interruptible else None,
+            parse_int=(lambda spelling: int(spelling)) if interruptible else None,
             object_pairs_hook=_unique,
         )
     except RecursionError:
@@ -261,6 +267,11 @@ def _plain_numbers(values: list[Any], classes: set[type], dtype: type[DataType])
     """What `convert` would give, several times sooner, for values that raise no question."""
     if dtype not in _STRUCT_CODES:
         return None
+    if len(values) > _STEP_VALUES:  # Other threads can run only between the steps.
+        steps = range(0, len(values), _STEP_VALUES)
+        parts = [_plain_numbers(values[at : at + _STEP_VALUES], classes, dtype) for at in steps]
+        plain = [part for part in parts if part is not None]
+        return np.concatenate(plain) if len(plain) == len(parts) else None
     try:
         # Every value is at most the norm: finite and, if an integer, exact.
         bound = _EXACT_INTEGERS if int in classes else math.inf

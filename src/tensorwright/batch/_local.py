@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from tensorwright._model import Model
 from tensorwright._runtime.cpus import default_threads
-from tensorwright.batch._chunk import Chunk
+from tensorwright._tables.chunk import Chunk
 from tensorwright.batch._processor import ChunkProcessor, ChunkResult, ProcessorSpec
 from tensorwright.batch._reading.source import Position
 

@@ -4,16 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tensorwright._runtime.tolerance import Metric, Precision
+from tensorwright._tables.columns import ColumnChoice
 
 
 @dataclass(frozen=True)
-class ScoringOptions:
+class ScoringOptions(ColumnChoice):
     """Which columns feed the model, how it runs, and what comes out."""
 
-    inputs: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The columns or patterns of each input that does not bind by its own name."""
-    keep: Sequence[str] = ()
-    """Each is a column, a pattern, or `NEW=COLUMN`."""
     outputs: Sequence[str] | None = None
     pad: Mapping[str, object] = field(default_factory=dict)
     batchable: bool | None = None

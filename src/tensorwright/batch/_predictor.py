@@ -45,7 +45,7 @@ class Predictor:
         precision: Precision | None = None,
     ) -> None:
         require("pyarrow", "batch")
-        from tensorwright.batch._columns import wanted_columns
+        from tensorwright._tables.columns import wanted_columns
         from tensorwright.batch._options import ScoringOptions
         from tensorwright.batch._scorer import Scorer
 
@@ -82,9 +82,9 @@ class Predictor:
         """
         import numpy as np
 
-        from tensorwright.batch._chunk import Chunk
-        from tensorwright.batch._columns import Header, bind
-        from tensorwright.batch._frames import column_names, read_column
+        from tensorwright._tables.chunk import Chunk
+        from tensorwright._tables.columns import Header, bind
+        from tensorwright._tables.frames import column_names, read_column
 
         header = Header(column_names(batch))
         signature = self._scorer.session.signature

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from tensorwright._base.errors import Error, with_context
 from tensorwright._model import Model
-from tensorwright.batch._chunk import BadRow, Chunk
-from tensorwright.batch._columns import Columns
+from tensorwright._tables.chunk import BadRow, Chunk
+from tensorwright._tables.columns import Columns
 from tensorwright.batch._options import ScoringOptions
 from tensorwright.batch._reading.source import Position
 from tensorwright.batch._scorer import Scorer

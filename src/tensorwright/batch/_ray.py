@@ -18,7 +18,7 @@ import pyarrow as pa
 from tensorwright._base.errors import Error, InputError, RunError
 from tensorwright._base.extras import require
 from tensorwright._model import Model
-from tensorwright.batch._chunk import Chunk
+from tensorwright._tables.chunk import Chunk
 from tensorwright.batch._predictor import actor_threads, resolve_model
 from tensorwright.batch._processor import ChunkProcessor, ChunkResult, ProcessorSpec
 from tensorwright.batch._reading.source import Position

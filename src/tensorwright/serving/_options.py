@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -15,6 +15,8 @@ from tensorwright._wire.framing import MAX_MESSAGE_BYTES
 FilePath: TypeAlias = str | os.PathLike[str]
 
 DEFAULT_MESSAGE_BYTES = 2**26
+DEFAULT_CALL_BYTES = 2**29
+DEFAULT_CONNECTIONS = 2048
 DEFAULT_LIMITS = DecodeLimits(max_bytes=2**28)
 
 _RANGES = {
@@ -24,6 +26,8 @@ _RANGES = {
     "concurrency": (1, 1024),
     "max_queue": (0, 2**20),
     "max_message_bytes": (1, MAX_MESSAGE_BYTES),
+    "max_call_bytes": (1, 2**62),
+    "max_connections": (1, 2**20),
 }
 
 
@@ -58,6 +62,9 @@ class Options:
     tls_key: FilePath | None
     token: str | None = field(repr=False)
     access_log: bool
+    inputs: Mapping[str, Sequence[str]]
+    max_call_bytes: int
+    max_connections: int
 
     def __post_init__(self) -> None:
         for name, (low, high) in _RANGES.items():

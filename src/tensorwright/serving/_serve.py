@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from tensorwright._base.extras import require
 from tensorwright._runtime.tolerance import Metric, Precision
-from tensorwright.serving._options import DEFAULT_LIMITS, DEFAULT_MESSAGE_BYTES, FilePath, Options
+from tensorwright._tables.columns import column_lists
+from tensorwright.serving._options import (
+    DEFAULT_CALL_BYTES,
+    DEFAULT_CONNECTIONS,
+    DEFAULT_LIMITS,
+    DEFAULT_MESSAGE_BYTES,
+    FilePath,
+    Options,
+)
 
 if TYPE_CHECKING:
     from tensorwright._model import Model
@@ -46,8 +54,14 @@ def serve(
     tls_key: FilePath | None = None,
     token: str | None = None,
     access_log: bool = False,
+    inputs: Mapping[str, str | Iterable[str]] | None = None,
+    max_call_bytes: int = DEFAULT_CALL_BYTES,
+    max_connections: int = DEFAULT_CONNECTIONS,
 ) -> None:
-    """Serve KServe, Triton, TensorFlow Serving and Hydrosphere clients until SIGTERM or Ctrl-C.
+    """Serve models until SIGTERM or Ctrl-C.
+
+    It answers plain JSON records, and the clients of OpenAI, Cohere, KServe, Triton, TensorFlow
+    Serving and Hydrosphere.
 
     Args:
         source: An .onnx file, a folder of models, an `hf://` address, `"module:object"`, or a
@@ -59,7 +73,8 @@ def serve(
         workers: The number of processes. One that dies is restarted.
         concurrency: How many calls of one model run at once in a worker. By default one for each
             thread, or one in all for a function or with `batch`.
-        batch: Run waiting requests together. This asserts that rows are independent.
+        batch: Run waiting requests together. This asserts that rows are independent. A pretrained
+            model says so itself, and batches without it.
         pad: As in `Session.map`.
         batchable: As in `Session.map`.
         engine: As in `Session`.
@@ -80,21 +95,29 @@ def serve(
         tls_key: Its PEM private key.
         token: A bearer token that every request but a health check must carry.
         access_log: Log every prediction, not only the server's own failures.
+        inputs: The keys of a record that feed each input, as in `tw.batch.Predictor`.
+        max_call_bytes: The memory that one request may need, as estimated from its shapes. All
+            running calls and unsent replies share about as much.
+        max_connections: The most connections to each port of a worker.
     """
     settings = {**locals(), "pad": dict(pad or {}), "limits": limits or DEFAULT_LIMITS}
+    settings["inputs"] = column_lists(inputs)
     del settings["source"]
     options = Options(**settings)
     for module in ("grpc", "httptools", "prometheus_client", "uvicorn"):
         require(module, "serve")
-    from tensorwright.serving._logs import log, start_logging
+    from tensorwright.serving._logs import flush_log, log, start_logging
     from tensorwright.serving._server.ports import Ports
     from tensorwright.serving._server.server import Server
     from tensorwright.serving._server.supervisor import supervise
 
     start_logging()
-    with Ports(options) as ports:
-        if options.workers > 1:
-            supervise(source, options, ports)
-        else:
-            Server(source, options, ports).run(ports.announce)
-    log("stopped")
+    try:
+        with Ports(options) as ports:
+            if options.workers > 1:
+                supervise(source, options, ports)
+            else:
+                Server(source, options, ports).run(ports.announce)
+        log("stopped")
+    finally:
+        flush_log()

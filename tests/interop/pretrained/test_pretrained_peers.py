@@ -1,5 +1,6 @@
 """Pretrained models beside the libraries that they were published for, on awkward inputs."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,9 @@ def test_embeddings(theirs, source):
 
 def test_every_module_and_pooling_method(theirs, tmp_path):
     theirs("save_tiny", str(tmp_path), "FacebookAI/roberta-base")
+    # The library now saves lower-casing in tokenizer.json alone, and loses it on loading RoBERTa.
+    settings = tmp_path / "model" / "sentence_bert_config.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"do_lower_case": True}))
     found = ours(tmp_path / "model", text=TEXTS)["embedding"]
     np.testing.assert_allclose(
         found, theirs("embed", f"{tmp_path}/model", TEXTS), atol=1e-4, rtol=0

@@ -95,10 +95,7 @@ def command(
     reading = ReadOptions(format, encoding, _delimiter(delimiter), decimal, skip_rows)
     loaded = load(model)
     scoring = ScoringOptions(
-        {
-            name: options.parse_names([text])
-            for name, text in options.assignments("--input", inputs).items()
-        },
+        options.parse_columns(inputs),
         options.parse_names(keep),
         options.parse_names(outputs) or None,
         options.parse_pad(pad, loaded.signature),

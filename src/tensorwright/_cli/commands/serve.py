@@ -10,7 +10,12 @@ from typer import Option
 from tensorwright._cli import options
 from tensorwright._cli.tensor_files import Limits, parse_limits
 from tensorwright.serving import serve
-from tensorwright.serving._options import DEFAULT_LIMITS, DEFAULT_MESSAGE_BYTES
+from tensorwright.serving._options import (
+    DEFAULT_CALL_BYTES,
+    DEFAULT_CONNECTIONS,
+    DEFAULT_LIMITS,
+    DEFAULT_MESSAGE_BYTES,
+)
 
 _TOKEN_VARIABLE = "TENSORWRIGHT_TOKEN"
 
@@ -38,6 +43,10 @@ def command(
     ] = False,
     pad: options.Pad = None,
     batchable: options.Batchable = None,
+    inputs: Annotated[
+        list[str] | None,
+        Option("--input", metavar="NAME=A,B", help="Feed an input from these keys of a record."),
+    ] = None,
     engine: options.Engine = "auto",
     device: options.Device = "cpu",
     threads: options.Threads = None,
@@ -50,6 +59,10 @@ def command(
     ] = None,
     max_queue: Annotated[int, Option(help="Requests that may wait for one model.")] = 256,
     max_message_bytes: Annotated[int, Option(help="The largest request.")] = DEFAULT_MESSAGE_BYTES,
+    max_call_bytes: Annotated[
+        int, Option(help="The memory that one request may need, estimated from its shapes.")
+    ] = DEFAULT_CALL_BYTES,
+    max_connections: Annotated[int, Option(help="Connections to a port.")] = DEFAULT_CONNECTIONS,
     limit: Limits = None,
     timeout: Annotated[float | None, Option(help="Seconds that a request may take.")] = None,
     drain_timeout: Annotated[float, Option(help="Seconds to wait for requests on SIGTERM.")] = 30,
@@ -66,7 +79,7 @@ def command(
     ] = None,
     access_log: Annotated[bool, Option("--access-log", help="Log every prediction.")] = False,
 ) -> None:
-    """Serve models to KServe, Triton, TensorFlow Serving and Hydrosphere clients."""
+    """Serve models to curl, and to clients of OpenAI, Cohere, KServe, Triton and TF Serving."""
     token = token_file.read_text("latin-1") if token_file else os.environ.get(_TOKEN_VARIABLE)
     serve(
         source,
@@ -97,4 +110,7 @@ def command(
         tls_key=tls_key,
         token=token and token.strip(),
         access_log=access_log,
+        inputs=options.parse_columns(inputs),
+        max_call_bytes=max_call_bytes,
+        max_connections=max_connections,
     )

@@ -82,6 +82,11 @@ class NetworkExecutable:
         """There is no other library's object behind this one."""
         return self
 
+    @property
+    def divides_rows(self) -> bool:
+        """Whether a call runs a few rows at a time, and so needs memory for only those."""
+        return self._compiled.binary.network.batch is not None
+
     def run(
         self, feeds: Feeds, outputs: Sequence[str], cancellation: Cancellation | None
     ) -> list[Any]:

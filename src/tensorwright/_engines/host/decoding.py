@@ -1,8 +1,10 @@
 """`DecodeImage`: a picture's file to upright RGB pixels."""
 
+import contextlib
 import io
 import math
 import re
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +19,9 @@ from tensorwright._tensor.incoming import Array
 
 MOST_PIXELS = 1 << 26
 """A photo of 64 megapixels fits. Pillow holds four bytes for each."""
+_MOST_SCALED_PIXELS = 1 << 22
+_LARGE_PIXELS = 1 << 24
+_one_large_picture = threading.Lock()  # So that memory does not grow with the threads.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP")
 _FILTERS = {"nearest": "NEAREST", "linear": "BILINEAR", "cubic": "BICUBIC", "lanczos": "LANCZOS"}
 _FILE_NAME = re.compile(rb"[^\0\n]{1,1000}\.\w{3,4}")
@@ -44,8 +49,10 @@ class DecodeImage:
         try:
             with self._pillow.open(io.BytesIO(data), formats=_FORMATS) as picture:
                 _check_pixels("has", *picture.size)
-                self._ops.exif_transpose(picture, in_place=True)
-                return (np.asarray(self._resized(self._as_rgb(picture))),)
+                is_large = math.prod(picture.size) > _LARGE_PIXELS
+                with _one_large_picture if is_large else contextlib.nullcontext():
+                    self._ops.exif_transpose(picture, in_place=True)
+                    return (np.asarray(self._resized(self._as_rgb(picture))),)
         except (Error, MemoryError):
             raise
         except self._pillow.UnidentifiedImageError:
@@ -87,8 +94,11 @@ class DecodeImage:
         scaled = [self._shortest_edge * side // min(picture.size) for side in picture.size]
         size = self._size[::-1] or scaled
         _check_pixels("would be scaled to", *size)
-        # Only the part that the crop keeps is scaled, so a long thin picture stays cheap.
         corner = [(whole - kept) // 2 for whole, kept in zip(scaled, size, strict=True)]
+        if math.prod(scaled) <= max(math.prod(size), _MOST_SCALED_PIXELS):
+            ends = (start + kept for start, kept in zip(corner, size, strict=True))
+            return picture.resize(scaled, self._filter).crop((*corner, *ends))
+        # Scaling only what the crop keeps rounds differently, but keeps a long thin picture cheap.
         box = [
             (corner[axis] + end * size[axis]) * picture.size[axis] / scaled[axis]
             for end in (0, 1)

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tensorwright._base.errors import DTypeError
-from tensorwright.batch._arrow_types import is_binary, is_text
-from tensorwright.batch._chunk import Chunk
-from tensorwright.batch._columns import Header
+from tensorwright._tables.arrow_types import is_binary, is_text
+from tensorwright._tables.chunk import Chunk
+from tensorwright._tables.columns import Header
 from tensorwright.batch._reading.reader import CHUNK_BYTES, FileChunk, Reader
 
 # Pages are read through a buffer of this size, so a row group of any size takes little memory.

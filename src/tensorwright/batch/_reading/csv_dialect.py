@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tensorwright._base.errors import DecodeError, InputError
-from tensorwright.batch._chunk import NumberFormat
-from tensorwright.batch._columns import Header
+from tensorwright._tables.chunk import NumberFormat
+from tensorwright._tables.columns import Header
 from tensorwright.batch._reading.lines import MOST_ROW_CHARACTERS
 
 _DELIMITERS = ",;\t|"

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorwright._base.errors import DecodeError
-from tensorwright.batch._chunk import BadRow
+from tensorwright._tables.chunk import BadRow
 from tensorwright.batch._reading.csv_dialect import Dialect
 from tensorwright.batch._reading.lines import MOST_ROW_CHARACTERS, Lines, undecoded
 

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from tensorwright._base.errors import DecodeError, with_context
+from tensorwright._tables.chunk import BadRow, Chunk, NumberFormat
+from tensorwright._tables.columns import Columns, Header
 from tensorwright._tensor.incoming import Array
-from tensorwright.batch._chunk import BadRow, Chunk, NumberFormat
-from tensorwright.batch._columns import Columns, Header
 from tensorwright.batch._reading import lines as text
 from tensorwright.batch._reading.csv_dialect import find_dialect, find_number_format, records
 from tensorwright.batch._reading.csv_rows import split_rows

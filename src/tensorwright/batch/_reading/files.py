@@ -2,12 +2,12 @@
 
 import glob
 import hashlib
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from tensorwright._base.errors import InputError, listing, no_such
+from tensorwright._tables.columns import natural_order
 from tensorwright.batch._reading.lines import COMPRESSIONS
 
 _SUFFIXES = {
@@ -84,9 +84,7 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 def _natural(path: Path) -> tuple[list[int | str], str]:
-    """Orders part-2 before part-10."""
-    parts = re.split(r"(\d+)", path.as_posix())
-    return [int(part) if at % 2 else part for at, part in enumerate(parts)], path.as_posix()
+    return natural_order(path.as_posix())
 
 
 def _one_format(paths: list[Path]) -> str:

@@ -16,11 +16,12 @@ import pyarrow.compute as pc
 import pyarrow.json as arrow_json
 
 from tensorwright._base.errors import DecodeError, Error, listing
-from tensorwright.batch._arrow_types import is_list
-from tensorwright.batch._cells import exact_limit
-from tensorwright.batch._chunk import BadRow, Chunk
-from tensorwright.batch._columns import Columns, Header, normalize_name
-from tensorwright.batch._lists import text_lists
+from tensorwright._tables.arrow_types import is_list
+from tensorwright._tables.cells import exact_limit
+from tensorwright._tables.chunk import BadRow, Chunk
+from tensorwright._tables.columns import Columns, Header
+from tensorwright._tables.lists import text_lists
+from tensorwright._tables.records import value_of
 from tensorwright.batch._reading import lines as text
 from tensorwright.batch._reading.reader import FileChunk, Reader
 
@@ -98,13 +99,7 @@ class JsonLinesReader(Reader):
         self._examples = {name: self._examples[key] for name, key in self._keys.items()}
 
     def _value(self, row: dict[str, Any], name: str) -> Any:
-        key = self._keys[name]
-        if key in row:
-            return row[key]
-        others = (other for other in row if other not in self._keys.values())
-        return next(
-            (row[other] for other in others if normalize_name(other) == normalize_name(key)), None
-        )
+        return value_of(row, self._keys[name], self._keys.values())
 
     @classmethod
     def kept_types(cls, readers: Sequence[Self], names: Sequence[str]) -> dict[str, pa.DataType]:

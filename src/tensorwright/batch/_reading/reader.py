@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 
 import pyarrow as pa
 
-from tensorwright.batch._chunk import Chunk
-from tensorwright.batch._columns import Columns, Header
+from tensorwright._tables.chunk import Chunk
+from tensorwright._tables.columns import Columns, Header
 from tensorwright.batch._options import ReadOptions
 
 CHUNK_BYTES = 8 << 20

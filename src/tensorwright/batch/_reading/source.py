@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from tensorwright._base.errors import DecodeError, Error, with_context
+from tensorwright._tables.chunk import Chunk
+from tensorwright._tables.columns import bind, wanted_columns
 from tensorwright._tensor import Signature
-from tensorwright.batch._chunk import Chunk
-from tensorwright.batch._columns import bind, wanted_columns
 from tensorwright.batch._options import ReadOptions, ScoringOptions
 from tensorwright.batch._reading.columnar import ArrowReader, ParquetReader
 from tensorwright.batch._reading.delimited import CsvReader

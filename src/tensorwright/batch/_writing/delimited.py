@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from tensorwright._base.errors import InputError
-from tensorwright.batch._results import LABELS
+from tensorwright._tables.results import LABELS
+from tensorwright._tables.spelling import TEXT, to_json, to_text
 from tensorwright.batch._writing.encoder import Encoded, Encoder
-from tensorwright.batch._writing.json_lines import TEXT, to_json, to_text
 
 MOST_SPREAD_COLUMNS = 4096
 _FORMULA = r"^([\t\r\n]|[\s\p{Z}]*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}])"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
@@ -139,8 +140,11 @@ class Client:
     def _task(self, attempt: Callable[[Cancellation], R], timeout: float | None) -> Task[R]:
         def blocking(cancellation: Cancellation | None) -> R:
             self._check_open()
+            cancellation = cancellation or Cancellation()
+            if seconds is not None:
+                cancellation.deadline = time.monotonic() + seconds
             with self._scope._in_use():
-                return self._with_retries(attempt, cancellation or Cancellation())
+                return self._with_retries(attempt, cancellation)
 
         async def awaitable() -> R:
             self._check_open()

@@ -1,5 +1,7 @@
 """What the protocols' codecs share: JSON `documents`, protobuf `messages` and named `tensors`.
 
+Long replies are written by `streaming`.
+
 The server and the client both read with these, so that a malformed message gives a `DecodeError`:
 
 >>> from tensorwright.serving._codecs.documents import member, read_document

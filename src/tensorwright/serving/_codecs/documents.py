@@ -6,10 +6,14 @@ import jiter
 
 from tensorwright._base.errors import DecodeError
 from tensorwright._tensor.json_reader import parse_json
+from tensorwright._wire import DecodeLimits
 
 T = TypeVar("T")
 Document = dict[str, Any]
 
+_OBJECT_BYTES = {b",": 32, b'"': 32, b"[": 96, b"{": 256}
+"""About what each of these marks costs once it is parsed."""
+_LONG_BYTES = 2**23
 _KINDS = {
     str: "a string",
     list: "an array",
@@ -19,14 +23,24 @@ _KINDS = {
 }
 
 
-def read_document(body: bytes) -> Document:
-    """Parse a JSON object."""
+def read_json(body: bytes, limits: DecodeLimits | None = None) -> Any:
+    """Parse JSON, unless it would swell past `limits` as Python's objects."""
+    if limits and len(body) * max(_OBJECT_BYTES.values()) > limits.max_bytes:
+        size = sum(body.count(mark) * each for mark, each in _OBJECT_BYTES.items())
+        if size > limits.max_bytes:
+            finding = f"The JSON has so many values that parsing it would take {size:,} bytes"
+            raise limits._exceeded("max_bytes", finding)
     try:
-        document = jiter.from_json(body, allow_inf_nan=False, catch_duplicate_keys=True)
+        return jiter.from_json(body, allow_inf_nan=False, catch_duplicate_keys=True)
     except ValueError:
         # The standard library is several times slower on numbers. But it tells TensorFlow
         # Serving's bare `Infinity` from a number that overflows, and it words our errors.
-        document = parse_json(body)
+        return parse_json(body, interruptible=len(body) > _LONG_BYTES)
+
+
+def read_document(body: bytes, limits: DecodeLimits | None = None) -> Document:
+    """Parse a JSON object."""
+    document = read_json(body, limits)
     if type(document) is not dict:
         raise DecodeError(f"Expected a JSON object, got {_shown(document)}.")
     return document

@@ -5,11 +5,23 @@ handler. The handler finds its `Servable` with `context.admit("digits")`, decode
 returns a `Prediction`. `answer` checks the inputs and runs them: inline if such calls are known to
 be short, else through the model's `Scheduler`. It returns the reply that the prediction encodes,
 and the listener calls `context.finish()`, which records the metrics.
+
+A request's own bytes count in `Core.held_bytes`, and too many are refused. Its call and its reply
+count in `memory`, which makes later calls wait instead.
 """
 
 from tensorwright.serving._core.context import RequestContext
 from tensorwright.serving._core.core import Core
-from tensorwright.serving._core.inference import Prediction, Records, answer
+from tensorwright.serving._core.inference import Handler, Prediction, Records, RowPrediction, answer
 from tensorwright.serving._core.servable import Servable
 
-__all__ = ["Core", "Prediction", "Records", "RequestContext", "Servable", "answer"]
+__all__ = [
+    "Core",
+    "Handler",
+    "Prediction",
+    "Records",
+    "RequestContext",
+    "RowPrediction",
+    "Servable",
+    "answer",
+]

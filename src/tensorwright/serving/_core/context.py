@@ -20,13 +20,15 @@ LARGE_BYTES = 2**16
 class RequestContext:
     """One request. Its transport makes it when the request arrives, and must `finish` it."""
 
-    __slots__ = ("_held", "_model", "_protocol", "core", "start")
+    __slots__ = ("_held", "_model", "_protocol", "_reply_bytes", "core", "limits", "start")
 
     def __init__(self, core: Core, protocol: str | None) -> None:
         """`protocol` labels a prediction in metrics and logs. Other requests have none."""
         self.core, self._protocol = core, protocol
         self._model: Servable | None = None
-        self._held = 0
+        self._held = self._reply_bytes = 0
+        self.limits = core.options.limits
+        """What the handler may decode."""
         self.start = perf_counter()
 
     def admit(self, name: str, version: str = "") -> Servable:
@@ -35,7 +37,7 @@ class RequestContext:
         model.scheduler.check_capacity()
         return model
 
-    def hold(self, size: int) -> None:
+    def hold(self, size: int, *, is_arriving: bool = False) -> None:
         """Count bytes that this request keeps in memory, and refuse it if there are too many."""
         core = self.core
         self._held += size
@@ -43,11 +45,17 @@ class RequestContext:
         is_alone = self._held == core.held_bytes
         is_small_query = not self._protocol and self._held < LARGE_BYTES  # A health check, say.
         if not (is_alone or is_small_query):
-            core.check_capacity(0)
+            core.check_capacity(0, is_arriving=is_arriving)
 
     def hold_at_least(self, size: int) -> None:
         """Raise this request's count of bytes to `size`, if it is lower."""
         self.hold(max(size - self._held, 0))
+
+    def hold_reply(self, size: int) -> None:
+        """Count the bytes that wait to be sent, in place of the last count. End with 0."""
+        if change := size - self._reply_bytes:
+            self._reply_bytes = size
+            self.core.memory.add(change)
 
     def finish(self, error: BaseException | None = None) -> None:
         """Release what the request held, and record how it ended."""
@@ -74,6 +82,7 @@ class RequestContext:
                 error=error and message_of(error),
             )
 
-    def offload(self, work: Callable[..., R], *arguments: object) -> asyncio.Future[R]:
-        """Do work on a large message, away from the event loop."""
-        return asyncio.get_running_loop().run_in_executor(self.core.codec_threads, work, *arguments)
+    def offload(self, size: int, work: Callable[..., R], *arguments: object) -> asyncio.Future[R]:
+        """Do work on a message of about `size` bytes, away from the event loop."""
+        threads = self.core.codec_threads(size)
+        return asyncio.get_running_loop().run_in_executor(threads, work, *arguments)

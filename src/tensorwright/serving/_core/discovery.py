@@ -1,13 +1,18 @@
 """Finding models and their versions on disk. No name from a request is used as a path."""
 
 import contextlib
+import functools
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tensorwright._base.errors import InputError, ModelError, listing
+from tensorwright._base.errors import DecodeError, InputError, ModelError, listing
+from tensorwright._onnx.raw_data import data_locations
+from tensorwright.serving._core.triton_config import CONFIG_FILE, TritonConfig, read_config
 
 WARM_UP_FILE = "warmup.json"
+_USUAL = TritonConfig().file_name
 _VERSION = re.compile(r"[0-9]{1,18}")
 
 
@@ -20,18 +25,34 @@ class StoredVersion(NamedTuple):
     """A model's file, or a version's folder."""
     stamp: tuple[tuple[str, int, int, int], ...]
     """Each file's name, inode, size and time of modification."""
+    config: TritonConfig = TritonConfig()
+
+    def ignored_settings(self) -> list[str]:
+        """What Triton's configuration asks for, and this server does not do."""
+        return list(self.config.ignored)
 
     def model_file(self) -> Path:
         """The file to load."""
+        if self.config.error:
+            raise ModelError(self.config.error)
         if not self.path.is_dir():
             return self.path
-        files = [path for path in _visible(self.path) if path.suffix == ".onnx"]
-        if len(files) == 1:
-            return files[0]
-        if self.path / "model.onnx" in files:
-            return self.path / "model.onnx"
-        found = listing(file.name for file in files)
-        raise ModelError(f"Expected model.onnx or one .onnx file in {self.path}; found {found}.")
+        named = self.path / self.config.file_name
+        if named.is_dir():  # Triton's layout for a model with data files.
+            return _only_model(named)
+        return (
+            named if named.exists() or self.config.file_name != _USUAL else _only_model(self.path)
+        )
+
+
+def _only_model(folder: Path) -> Path:
+    files = [path for path in _visible(folder) if path.suffix == ".onnx"]
+    if len(files) == 1:
+        return files[0]
+    if folder / _USUAL in files:
+        return folder / _USUAL
+    found = listing(file.name for file in files)
+    raise ModelError(f"Expected {_USUAL} or one .onnx file in {folder}; found {found}.")
 
 
 def scan(root: Path, name: str | None) -> dict[str, list[StoredVersion]]:
@@ -53,19 +74,57 @@ def scan(root: Path, name: str | None) -> dict[str, list[StoredVersion]]:
 
 
 def _versions(name: str, folder: Path) -> list[StoredVersion]:
+    paths = [path for path in _numbered(folder) if not _holds_versions(path)]
+    config = read_config(folder) if paths else TritonConfig()
+    if config.versions is not None:
+        pinned = [path for path in paths if int(path.name) in config.versions]
+        missing = f"{folder / CONFIG_FILE} pins {listing(sorted(config.versions))}; none is there."
+        paths, config = (pinned, config) if pinned else (paths, config._replace(error=missing))
     versions = []
-    for path in _visible(folder):
-        if _VERSION.fullmatch(path.name) and path.is_dir():
-            with contextlib.suppress(FileNotFoundError):
-                versions.append(_stored_version(name, int(path.name), path))
-    return sorted(versions, reverse=True)
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            versions.append(_stored_version(name, int(path.name), path)._replace(config=config))
+    return sorted(versions, key=lambda stored: stored[:3], reverse=True)
+
+
+def _numbered(folder: Path) -> list[Path]:
+    return [path for path in _visible(folder) if _VERSION.fullmatch(path.name) and path.is_dir()]
+
+
+def _holds_versions(folder: Path) -> bool:
+    """Whether a folder with a number for its name is a model, such as `2024/1/model.onnx`."""
+    with contextlib.suppress(FileNotFoundError):
+        return bool(_numbered(folder)) and not any(folder.glob("*.onnx"))
+    return False
 
 
 def _stored_version(name: str, version: int, path: Path) -> StoredVersion:
-    files = [file for file in _visible(path) if file.exists()] if path.is_dir() else [path]
+    if path.is_dir():
+        return StoredVersion(name, version, path, _stamp(_files_below(path)))
+    own = _stamp([path])
+    data = [file for file in _data_files(path, own) if file.exists()]
+    return StoredVersion(name, version, path, own + _stamp(data))
+
+
+def _files_below(folder: Path, depth: int = 3) -> Iterator[Path]:
+    for path in _visible(folder):
+        if path.is_dir() and depth:
+            yield from _files_below(path, depth - 1)
+        elif path.exists():
+            yield path
+
+
+def _stamp(files: Iterable[Path]) -> tuple[tuple[str, int, int, int], ...]:
     stats = ((file.name, file.stat()) for file in files)
-    stamp = tuple((file, stat.st_ino, stat.st_size, stat.st_mtime_ns) for file, stat in stats)
-    return StoredVersion(name, version, path, stamp)
+    return tuple((name, stat.st_ino, stat.st_size, stat.st_mtime_ns) for name, stat in stats)
+
+
+@functools.lru_cache(maxsize=4096)
+def _data_files(path: Path, stamp: object) -> list[Path]:
+    """The files that a model keeps its weights in. It is read again only when `stamp` changes."""
+    with contextlib.suppress(OSError, DecodeError):  # Loading it will say what is wrong.
+        return [path.parent / location for location in data_locations(path.read_bytes())]
+    return []
 
 
 def _visible(folder: Path) -> list[Path]:

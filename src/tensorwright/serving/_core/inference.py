@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from tensorwright._base.errors import TimeoutError
+from tensorwright._base.errors import DecodeError, TimeoutError
 from tensorwright._runtime.arguments import choose_outputs
+from tensorwright._runtime.batching import Outcome
 from tensorwright._runtime.runner import Arrays
 from tensorwright._tensor import wrap
-from tensorwright._tensor.incoming import Array
 from tensorwright._tensor.tensor import from_record, to_record
 from tensorwright._wire import Record
-from tensorwright.dtypes import Map
+from tensorwright.dtypes import Map, String
 from tensorwright.serving._core.context import LARGE_BYTES, RequestContext
+from tensorwright.serving._core.memory import STRING_BYTES
+from tensorwright.serving._core.scheduler import Blocks, result_bytes
 from tensorwright.serving._core.servable import Servable
 from tensorwright.serving._status import Status, StatusError
 
@@ -36,9 +38,24 @@ class Prediction(Generic[R]):
     timeout: float | None = None
 
 
+@dataclass(slots=True)
+class RowPrediction(Generic[R]):
+    """An order to run rows that need not have one shape. It asserts that they are independent."""
+
+    model: Servable
+    blocks: Blocks
+    """Checked rows, as `Batcher.start` takes them."""
+    reply: Callable[[list[Outcome]], R]
+    """Encodes all of the model's outputs."""
+    timeout: float | None = None
+
+
+Handler: TypeAlias = Callable[[RequestContext, M], R | Prediction[R] | RowPrediction[R]]
+
+
 async def answer(
     context: RequestContext,
-    handler: Callable[[RequestContext, M], R | Prediction[R]],
+    handler: Handler[M, R],
     message: M,
     size: int,
     disconnect: WaitForDisconnect | None = None,
@@ -47,41 +64,66 @@ async def answer(
 
     `disconnect` returns when the client has gone, for transports that do not cancel the task.
     """
-    context.core.requests.add(context)
-    is_large = size >= LARGE_BYTES
-    if is_large:
-        request = await context.offload(handler, context, message)
-    else:
-        request = handler(context, message)
+    core = context.core
+    core.requests.add(context)
+    decoded: Any = None
+    if size < LARGE_BYTES:
+        context.limits = core.inline_limits
+        try:
+            decoded = _decode(context, handler, message)
+        except DecodeError:  # A short message may ask for a large tensor, as by TensorFlow's fill.
+            context.limits, size = core.options.limits, core.options.limits.max_bytes
+    if decoded is None:
+        decoded = await context.offload(size, _decode, context, handler, message)
+    request, work, outputs = decoded
+    if isinstance(request, RowPrediction):
+        outcomes: list[Outcome] = await _run_queued(context, request, work, outputs, disconnect)
+        context.hold_reply(size := result_bytes(outcomes))
+        return await context.offload(size, request.reply, outcomes)
     if not isinstance(request, Prediction):
         return request
     model = request.model
-    outputs = choose_outputs(model.outputs, request.outputs or None)
-    arrays = await context.offload(_check_inputs, request) if is_large else _check_inputs(request)
-    results = model.run_inline(arrays, outputs)
+    results = model.run_inline(work, outputs)
     if results is None:
-        # A short message can decode to a large tensor, which stays in memory while it waits.
-        context.hold_at_least(sum(array.nbytes for array in arrays.values()))
-        results = await _run_queued(context, request, arrays, outputs, disconnect)
+        results = await _run_queued(context, request, work, outputs, disconnect)
     records, reply_size = {}, 0
     for name, array in zip(outputs, results, strict=True):
         dtype = model.outputs[name].dtype
         records[name] = to_record(wrap(dtype, array)) if dtype is Map else (dtype, array)
         reply_size += array.nbytes
     reply: Callable[[Records], R] = request.reply
-    return await context.offload(reply, records) if reply_size >= LARGE_BYTES else reply(records)
+    if max(size, reply_size) < LARGE_BYTES:  # A reply may read the request again, as for `usage`.
+        return reply(records)
+    context.hold_reply(reply_size)
+    return await context.offload(reply_size, reply, records)
+
+
+def _decode(
+    context: RequestContext, handler: Handler[M, R], message: M
+) -> tuple[R | Prediction[R] | RowPrediction[R], Any, tuple[str, ...]]:
+    """The handler's result and, if that is a prediction, its checked inputs and its outputs."""
+    request = handler(context, message)
+    if isinstance(request, Prediction):
+        outputs = choose_outputs(request.model.outputs, request.outputs or None)
+        return request, _check_inputs(context, request), outputs
+    if isinstance(request, RowPrediction):
+        return request, request.blocks, tuple(request.model.outputs)
+    return request, None, ()
 
 
 async def _run_queued(
     context: RequestContext,
-    request: Prediction[R],
-    arrays: Arrays,
+    request: Prediction[R] | RowPrediction[R],
+    work: Arrays | Blocks,
     outputs: tuple[str, ...],
     disconnect: WaitForDisconnect | None,
-) -> list[Array]:
+) -> Any:
     """Wait for the model's threads, until the deadline passes or the client leaves."""
     loop, scheduler = asyncio.get_running_loop(), request.model.scheduler
-    queued = scheduler.submit(arrays, outputs)
+    # A short message can decode to a large tensor, which stays in memory while it waits.
+    blocks = work if isinstance(work, list) else [work]
+    context.hold_at_least(sum(array.nbytes for block in blocks for array in block.values()))
+    queued = scheduler.submit(work, outputs, request.model.memory_for(work, outputs))
     watchers: list[asyncio.TimerHandle | asyncio.Task[None]] = []
 
     async def cancel_after(disconnect: WaitForDisconnect) -> None:
@@ -105,9 +147,12 @@ async def _run_queued(
     return result
 
 
-def _check_inputs(request: Prediction[Any]) -> Arrays:
-    fields, given = request.model.inputs, {}
+def _check_inputs(context: RequestContext, request: Prediction[Any]) -> Arrays:
+    fields, given, strings = request.model.inputs, {}, 0
     for name, (dtype, array) in request.inputs.items():
+        if dtype is String:
+            strings += array.size
+            context.core.parse_limits._check_bytes(strings * STRING_BYTES)
         if not array.flags.aligned:  # It is a view of the message's bytes, at any offset.
             array = array.copy()
         is_plain = dtype._bits and name in fields and fields[name].dtype is dtype

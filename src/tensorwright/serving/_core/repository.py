@@ -1,34 +1,35 @@
 """Which version of each model takes traffic, and the switch to a new one."""
 
-import contextlib
 import logging
-from dataclasses import dataclass
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from tensorwright._base.errors import (
-    Error,
     InputError,
     ModelError,
     listing,
     no_such,
-    with_context,
 )
-from tensorwright._model import Model
-from tensorwright._model.examples import example_inputs
-from tensorwright._runtime.session import Session
-from tensorwright._sources import load
-from tensorwright._tensor import Inputs, Signature
-from tensorwright._tensor.json_reader import JsonReader, parse_json
-from tensorwright._tensor.tensor import from_record
+from tensorwright._sources import hub, load
 from tensorwright.serving._core.discovery import WARM_UP_FILE, StoredVersion, scan
+from tensorwright.serving._core.loading import LoadedVersion, Loader
+from tensorwright.serving._core.memory import CallMemory
 from tensorwright.serving._core.metrics import Metrics
 from tensorwright.serving._core.servable import Servable
-from tensorwright.serving._core.targets import Target, resolve
-from tensorwright.serving._function import Function
+from tensorwright.serving._core.targets import resolve
 from tensorwright.serving._logs import log
 from tensorwright.serving._options import Options
 from tensorwright.serving._status import Status, StatusError, message_of
+
+_TICK_SECONDS = 0.05
+# Models load one at a time, unless one takes longer than this. Then the others go on without it.
+_PATIENCE_SECONDS = 2.0
 
 
 class VersionState(NamedTuple):
@@ -39,15 +40,27 @@ class VersionState(NamedTuple):
     error: str | None
 
 
-@dataclass(eq=False)
-class LoadedVersion:
-    """A servable, with what must be freed after it."""
+class _Load:
+    """Work on a thread of its own, which a server that is stopping need not wait for."""
 
-    servable: Servable
-    resources: contextlib.ExitStack
-    origin: StoredVersion | None
-    warm_up_error: str | None
-    """Why generated inputs could not warm it up. That may be their fault and not the model's."""
+    def __init__(self, work: Callable[[], LoadedVersion | None]) -> None:
+        self.future: Future[LoadedVersion | None] = Future()
+        threading.Thread(
+            target=self._run, args=[work], name="tensorwright-load", daemon=True
+        ).start()
+
+    def _run(self, work: Callable[[], LoadedVersion | None]) -> None:
+        try:
+            self.future.set_result(work())
+        except BaseException as error:
+            self.future.set_exception(error)
+
+    def wait(self, seconds: float, is_stopping: Callable[[], bool]) -> bool:
+        """Whether the work has ended within `seconds`."""
+        deadline = time.monotonic() + seconds
+        while not (self.future.done() or is_stopping()) and time.monotonic() < deadline:
+            wait([self.future], _TICK_SECONDS)
+        return self.future.done()
 
 
 class Repository:
@@ -56,22 +69,47 @@ class Repository:
     One thread refreshes them. Others read without a lock, so its dicts are replaced, never changed.
     """
 
-    def __init__(self, source: object, options: Options, metrics: Metrics) -> None:
-        self._options, self._metrics = options, metrics
+    def __init__(
+        self,
+        source: object,
+        options: Options,
+        metrics: Metrics,
+        memory: CallMemory,
+        is_stopping: Callable[[], bool],
+    ) -> None:
+        self._options, self._metrics, self._is_stopping = options, metrics, is_stopping
+        self._loader = Loader(options, metrics, memory)
         self._live: dict[str, LoadedVersion] = {}
+        self._loads: dict[str, _Load] = {}
         self._broken: dict[StoredVersion, str] = {}
+        self._broken_lock = threading.Lock()
         self._seen: set[StoredVersion] | None = None
         self._scan_error = ""
+        self.alias = str(source).removeprefix("hf://") if hub.is_address(source) else None
+        """A model from the hub also goes by `owner/repo`."""
         resolved = resolve(source)
         self.root = resolved if isinstance(resolved, Path) else None
         if isinstance(resolved, Path):
-            self._load_folder(resolved)
+            self._apply(scan(resolved, options.name))
         else:
-            self._publish(self._load(options.name or resolved[0], 1, resolved[1], None))
+            name, target = options.name or resolved[0], resolved[1]
+            self._loads[name] = _Load(lambda: self._loader.load(name, 1, target, None))
+            self._collect(name, math.inf)
+        if not is_stopping():
+            self._check_start()
+
+    def _check_start(self) -> None:
+        if not self._live:
+            raise ModelError(
+                next(iter(self._broken.values()), None)
+                or f"There is no model in {self.root}. Expected NAME/VERSION/model.onnx, "
+                "VERSION/model.onnx or NAME.onnx."
+            )
         inputs = [name for servable in self.servables() for name in servable.inputs]
-        if unknown := [name for name in options.pad if name not in inputs]:
-            self.close()
-            raise InputError(f"Cannot pad. {no_such('input', unknown[0], inputs)}")
+        for verb, names in (("pad", self._options.pad), ("bind", self._options.inputs)):
+            if unknown := [name for name in names if name not in inputs]:
+                self.close()
+                raise InputError(f"Cannot {verb}. {no_such('input', unknown[0], inputs)}")
 
     def servables(self) -> list[Servable]:
         """The version of each model that takes traffic."""
@@ -79,8 +117,10 @@ class Repository:
 
     def find(self, name: str, version: str = "") -> Servable:
         """The model that a request names. With one model, the name may be empty."""
-        live = self._live
-        loaded = live.get(name) if name or len(live) != 1 else next(iter(live.values()))
+        live, version = self._live, version and _plain_version(version)
+        loaded = live.get(name)
+        if loaded is None and len(live) == 1 and name in ("", self.alias):
+            [loaded] = live.values()
         if loaded and (not version or version == loaded.servable.version):
             return loaded.servable
         state = self.states(loaded.servable.name if loaded else name, version)[0]
@@ -95,7 +135,7 @@ class Repository:
         states += [VersionState(v.name, str(v.version), why) for v, why in self._broken.items()]
         if name is None:
             return states
-        named = [state for state in states if state.name == name]
+        version, named = _plain_version(version), [state for state in states if state.name == name]
         if not named:
             raise StatusError(Status.NOT_FOUND, no_such("model", name, self._live))
         if matching := [state for state in named if version in ("", state.version)]:
@@ -120,28 +160,31 @@ class Repository:
         return self._apply(found)
 
     def close(self) -> None:
-        """Free every model."""
+        """Stop loading, and free every model."""
+        self._loader.stop()
+        for late in self._loads.values():
+            if late.wait(_PATIENCE_SECONDS, lambda: False) and (loaded := late.future.result()):
+                loaded.resources.close()
         for loaded in self._live.values():
             loaded.resources.close()
 
-    def _load_folder(self, root: Path) -> None:
-        self._apply(scan(root, self._options.name))
-        if not self._live:
-            raise ModelError(
-                next(iter(self._broken.values()), None)
-                or f"There is no model in {root}. Expected NAME/VERSION/model.onnx, "
-                "VERSION/model.onnx or NAME.onnx."
-            )
-
     def _apply(self, found: dict[str, list[StoredVersion]]) -> list[LoadedVersion]:
-        before = self._live
+        before, seen = self._live, self._seen
         present = {stored for versions in found.values() for stored in versions}
-        self._broken = {v: why for v, why in self._broken.items() if v in present}
+        with self._broken_lock:
+            self._broken = {v: why for v, why in self._broken.items() if v in present}
+        for name in list(self._loads):
+            self._collect(name, 0)
         for name, versions in found.items():
-            if chosen := self._choose(versions, before.get(name)):
-                self._publish(chosen)
+            current = self._live.get(name)
+            is_settled = name in self._loads or current is not before.get(name)
+            untried = next((stored for stored in versions if stored not in self._broken), None)
+            if untried and not is_settled and untried != (current and current.origin):
+                self._loads[name] = _Load(partial(self._choose, versions, current, seen))
+                self._collect(name, math.inf if seen is None else _PATIENCE_SECONDS)
         # Unload only what two scans in a row have missed, so that replacing a folder leaves no gap.
-        known = {stored.name for stored in present | (self._seen or set())}
+        known = {stored.name for stored in present | (seen or set())}
+        before = self._live | before
         for name in before.keys() - known:
             self._metrics.model_version.labels(name).set(-1)
             log("unloaded", model=name)
@@ -149,16 +192,25 @@ class Repository:
         self._seen = present
         return [loaded for name, loaded in before.items() if self._live.get(name) is not loaded]
 
+    def _collect(self, name: str, seconds: float) -> None:
+        """Publish what a model's load chose, if it ends within `seconds`."""
+        has_ended = self._loads[name].wait(seconds, self._is_stopping)
+        if has_ended and (chosen := self._loads.pop(name).future.result()):
+            self._publish(chosen)
+
     def _choose(
-        self, versions: list[StoredVersion], current: LoadedVersion | None
+        self,
+        versions: list[StoredVersion],
+        current: LoadedVersion | None,
+        seen: set[StoredVersion] | None,
     ) -> LoadedVersion | None:
         """The highest version that loads and warms up, if that is not the current one."""
         chosen = None
         cold = []  # Versions that loaded, but failed to warm up.
         for stored in versions:
-            if current and current.origin == stored:
+            if self._loader.is_stopped or (current and current.origin == stored):
                 break
-            if self._seen is not None and stored not in self._seen:
+            if seen is not None and stored not in seen:
                 break  # Its files changed since the last scan, so they may be incomplete.
             loaded = None if stored in self._broken else self._try_load(stored)
             # A failed warm-up counts against a version only if the current one passed its own.
@@ -181,45 +233,12 @@ class Repository:
 
     def _try_load(self, stored: StoredVersion) -> LoadedVersion | None:
         try:
-            return self._load(stored.name, stored.version, load(stored.model_file()), stored)
+            if ignored := stored.ignored_settings():
+                log("config_ignored", logging.WARNING, model=stored.name, settings=ignored)
+            return self._loader.load(stored.name, stored.version, load(stored.model_file()), stored)
         except Exception as error:
             self._report(stored, message_of(error))
             return None
-
-    def _load(
-        self, name: str, version: int, target: Target, origin: StoredVersion | None
-    ) -> LoadedVersion:
-        options = self._options
-        with contextlib.ExitStack() as resources:
-            if isinstance(target, Model):
-                target = resources.enter_context(
-                    Session(
-                        target,
-                        options.engine,
-                        options.device,
-                        options.threads,
-                        exact=options.exact,
-                        tolerance=options.tolerance,
-                        metric=options.metric,
-                        precision=options.precision,
-                    )
-                )
-            signature = target.signature
-            pad = {key: value for key, value in options.pad.items() if key in signature.inputs}
-            servable = Servable(name, version, target, pad, options, self._metrics)
-            resources.callback(servable.scheduler.close)
-            warm_up_error = None
-            if origin and (file := origin.path / WARM_UP_FILE).is_file():
-                try:
-                    servable.warm_up(_read_inputs(file, signature))
-                except Error as error:
-                    raise with_context(f"Cannot warm up with {file}", error) from None
-            elif not isinstance(target, Function):  # A function may have effects.
-                try:
-                    servable.warm_up(example_inputs(target._model))
-                except Error as error:
-                    warm_up_error = f"It failed on generated inputs: {error}"
-            return LoadedVersion(servable, resources.pop_all(), origin, warm_up_error)
 
     def _publish(self, loaded: LoadedVersion) -> None:
         servable = loaded.servable
@@ -231,15 +250,15 @@ class Repository:
         log("loaded", logging.INFO, None, model=servable.name, version=servable.version, **notes)
 
     def _report(self, stored: StoredVersion, why: str) -> None:
-        self._broken = {**self._broken, stored: why}
+        if self._loader.is_stopped:
+            return
+        with self._broken_lock:
+            self._broken = {**self._broken, stored: why}
         self._metrics.load_failures.labels(stored.name).inc()
         version = str(stored.version)
         log("load_failed", logging.ERROR, model=stored.name, version=version, error=why)
 
 
-def _read_inputs(file: Path, signature: Signature) -> Inputs:
-    document, reader = parse_json(file.read_bytes()), JsonReader()
-    if not isinstance(document, dict):
-        raise InputError("Expected a JSON object of inputs by name.")
-    fields = signature.inputs
-    return {key: from_record(reader.read(document[key], fields.get(key))) for key in document}
+def _plain_version(version: str) -> str:
+    """TensorFlow Serving's folders and paths pad a version with zeros."""
+    return version.lstrip("0") or version[:1]

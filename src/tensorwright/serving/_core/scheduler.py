@@ -2,22 +2,25 @@
 
 import asyncio
 import contextlib
-import itertools
 import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import RunError
+from tensorwright._runtime.batching import Outcome
 from tensorwright._runtime.runner import Arrays
 from tensorwright._tensor.incoming import Array
+from tensorwright.serving._core.memory import CallMemory
 from tensorwright.serving._core.metrics import Metrics
 from tensorwright.serving._status import Status, StatusError
 
-Result: TypeAlias = list[Array] | Exception
-RunRequests: TypeAlias = Callable[[list[Arrays], tuple[str, ...], Cancellation], Sequence[Result]]
+Blocks: TypeAlias = list[Arrays]
+Result: TypeAlias = list[Array] | list[Outcome] | Exception
+"""The outputs of a call, or the outcomes of blocks of rows."""
+RunRequests: TypeAlias = Callable[[list[Any], tuple[str, ...], Cancellation], Sequence[Result]]
 
 _STOP_SECONDS = 2.0
 
@@ -26,8 +29,9 @@ _STOP_SECONDS = 2.0
 class QueuedRequest:
     """One request, from when it is queued until its future has a result."""
 
-    arrays: Arrays
+    work: Arrays | Blocks
     outputs: tuple[str, ...]
+    memory: int
     future: asyncio.Future[Result]
     queued_at: float = field(default_factory=time.perf_counter)
     batch: "_Batch | None" = None
@@ -55,12 +59,13 @@ class Scheduler:
         name: str,
         run: RunRequests,
         metrics: Metrics,
+        memory: CallMemory,
         *,
         threads: int,
         max_queue: int,
         max_batch_requests: int,
     ) -> None:
-        self._name, self._run = name, run
+        self._name, self._run, self._memory = name, run, memory
         self._max_queue, self._max_batch_requests = max_queue, max_batch_requests
         self._length = metrics.queue_length.labels(name)
         self._waits = metrics.queue_seconds.labels(name)
@@ -86,9 +91,9 @@ class Scheduler:
                 "Try again later.",
             )
 
-    def submit(self, arrays: Arrays, outputs: tuple[str, ...]) -> QueuedRequest:
-        """Queue a request. Its caller must `withdraw` it when it stops waiting."""
-        request = QueuedRequest(arrays, outputs, asyncio.get_running_loop().create_future())
+    def submit(self, work: Arrays | Blocks, outputs: tuple[str, ...], memory: int) -> QueuedRequest:
+        """Queue a request that needs `memory` bytes. Its caller must `withdraw` it in the end."""
+        request = QueuedRequest(work, outputs, memory, asyncio.get_running_loop().create_future())
         with self._changed:
             self.check_capacity()
             self._waiting[request] = None
@@ -126,30 +131,48 @@ class Scheduler:
             if not self._waiting:
                 return False
             requests, batch = self._take()
-        now = time.perf_counter()
-        self._sizes.observe(len(requests))
-        for request in requests:
-            self._waits.observe(now - request.queued_at)
+        held = 0
         try:
-            results = self._run(
-                [request.arrays for request in requests], requests[0].outputs, batch.cancellation
-            )
+            needed = sum(request.memory for request in requests)
+            self._memory.reserve(needed, batch.cancellation)
+            held, now = needed, time.perf_counter()
+            self._sizes.observe(len(requests))
+            for request in requests:
+                self._waits.observe(now - request.queued_at)
+            work = [request.work for request in requests]
+            results = self._run(work, requests[0].outputs, batch.cancellation)
         except Exception as error:
             results = [error] * len(requests)
+        size = sum(map(result_bytes, results))
+        self._memory.add(size - held)
         with self._changed:
             self._idle += 1
         with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
-            requests[0].future.get_loop().call_soon_threadsafe(_complete, requests, results)
+            loop = requests[0].future.get_loop()
+            loop.call_soon_threadsafe(self._complete, requests, results, size)
         return True
 
-    def _take(self) -> tuple[list[QueuedRequest], _Batch]:
-        """Take the oldest request, and others that ask for the same outputs.
+    def _complete(
+        self, requests: list[QueuedRequest], results: Sequence[Result], size: int
+    ) -> None:
+        for request, result in zip(requests, results, strict=True):
+            request.complete(result)
+        # By then each request that still waits has woken, and counts its own reply.
+        asyncio.get_running_loop().call_soon(self._memory.add, -size)
 
-        Otherwise a request could fail on an output that only its neighbour asked for.
+    def _take(self) -> tuple[list[QueuedRequest], _Batch]:
+        """Take the oldest request, and as many of its kind as fit in memory with it.
+
+        They ask for the same outputs, or one could fail on an output that it never asked for.
         """
-        outputs = next(iter(self._waiting)).outputs
-        matching = (request for request in self._waiting if request.outputs == outputs)
-        requests = list(itertools.islice(matching, self._max_batch_requests))
+        first = next(iter(self._waiting))
+        requests, room = list[QueuedRequest](), self._memory.limit
+        for request in self._waiting:
+            if request.outputs == first.outputs and type(request.work) is type(first.work):
+                room -= request.memory
+                if room < 0 or len(requests) == self._max_batch_requests:
+                    break
+                requests.append(request)
         batch = _Batch(len(requests))
         for request in requests:
             del self._waiting[request]
@@ -159,6 +182,8 @@ class Scheduler:
         return requests, batch
 
 
-def _complete(requests: list[QueuedRequest], results: Sequence[Result]) -> None:
-    for request, result in zip(requests, results, strict=True):
-        request.complete(result)
+def result_bytes(result: Result) -> int:
+    """The bytes in a result's arrays."""
+    if isinstance(result, Exception):
+        return 0
+    return sum(result_bytes(x.result) if isinstance(x, Outcome) else x.nbytes for x in result)

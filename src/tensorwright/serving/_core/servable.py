@@ -3,22 +3,26 @@
 import contextlib
 import time
 from collections.abc import Hashable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import CALLER_ERRORS, Error, RunError
 from tensorwright._onnx.cost import has_steady_cost
+from tensorwright._onnx.host_ops import picture_inputs
 from tensorwright._runtime.arguments import InputChecker
-from tensorwright._runtime.batching import Batcher, Streams, find_row_axis
+from tensorwright._runtime.batching import Batcher, Outcome, Streams, find_row_axis
 from tensorwright._runtime.runner import Arrays, Run
 from tensorwright._runtime.session import Session
 from tensorwright._tensor import Inputs, wrap
 from tensorwright._tensor.checking import check_inputs
 from tensorwright._tensor.incoming import Array
+from tensorwright.serving._core.memory import CallMemory, Estimator
 from tensorwright.serving._core.metrics import Metrics
-from tensorwright.serving._core.scheduler import Result, Scheduler
+from tensorwright.serving._core.scheduler import Blocks, Result, Scheduler
 from tensorwright.serving._function import Function
 from tensorwright.serving._options import Options
+from tensorwright.serving._status import Status, StatusError
 
 _MAX_BATCHED_REQUESTS = 64
 _WARM_UP_CALLS = 3
@@ -39,56 +43,85 @@ class Servable:
         pad: Mapping[str, object],
         options: Options,
         metrics: Metrics,
+        memory: CallMemory,
     ) -> None:
         self.name, self.version = name, str(version)
         self.signature = signature = target.signature
         self.inputs, self.outputs = dict(signature.inputs), dict(signature.outputs)
-        self.checker = (
-            target._checker if isinstance(target, Session) else InputChecker(signature.inputs)
-        )
-        self.batcher: Batcher | None = None
+        self.session = session = target if isinstance(target, Session) else None
+        self.checker = session._checker if session else InputChecker(signature.inputs)
+        self.platform = "onnx_onnxv1" if session else "python"
+        self.pad, self._batchable, self._memory = pad, options.batchable, memory
         self._inline_shapes: set[Hashable] = set()
         self._last_slow_shapes: Hashable = None
-        self._run: Run
-        if isinstance(target, Session):
-            self.platform = "onnx_onnxv1"
-            self._run = target._run_checked
-            self._cost_follows_shapes = has_steady_cost(target._model._ir, target.signature)
-            threads = 1 if options.batch else target._programs.target.threads
-            if options.batch:
-                self.batcher = target._batcher(pad, options.batchable)
-        else:
-            self.platform = "python"
-            self._run, self._cost_follows_shapes, threads = (
-                partial(_call_function, target),
-                False,
-                1,
-            )
-            if options.batch:
-                axis = find_row_axis(signature, options.batchable)
-                self.batcher = Batcher(signature, axis, Streams(self._run), pad)
+        self._run: Run = (
+            target._run_checked if isinstance(target, Session) else partial(_call_function, target)
+        )
+        self._cost_follows_shapes = bool(session and has_steady_cost(session._model._ir, signature))
+        self._estimator = Estimator(session) if session else None
+        batches = options.batch or bool(session and session._model._task)
+        self.batcher = self.row_batcher if batches else None
+        threads = session._programs.target.threads if session and not batches else 1
         can_batch = self.batcher and not self.batcher.obstacle
         self.scheduler = Scheduler(
             name,
             self._run_requests,
             metrics,
+            memory,
             threads=options.concurrency or threads,
             max_queue=options.max_queue,
             max_batch_requests=_MAX_BATCHED_REQUESTS if can_batch else 1,
         )
 
-    def warm_up(self, inputs: Inputs) -> None:
+    @cached_property
+    def row_batcher(self) -> Batcher:
+        """Runs rows that are known to be independent, as records are."""
+        if self.session:
+            return self.session._batcher(self.pad, self._batchable)
+        axis = find_row_axis(self.signature, self._batchable)
+        return Batcher(self.signature, axis, Streams(self._run), self.pad)
+
+    @cached_property
+    def pictures(self) -> set[str]:
+        """The inputs that take the bytes of pictures."""
+        return picture_inputs(self.session._model._ir.graph) if self.session else set()
+
+    def count_tokens(self, arrays: Arrays) -> int:
+        """The tokens in some checked inputs, or 0 if the model has no tokenizer."""
+        prefixed = self.session and self.session._prefixed
+        return prefixed.count_tokens(arrays) if prefixed else 0
+
+    def warm_up(self, inputs: Inputs, cancellation: Cancellation) -> None:
         """Run `inputs` in each way that requests will run, so that none pays for a first call."""
         arrays, outputs = self.checker.check(inputs), tuple(self.outputs)
         for _ in range(_WARM_UP_CALLS):
-            self._run_timed(arrays, outputs, None)
+            self._run_timed(arrays, outputs, cancellation)
         streams = self.batcher.streams if self.batcher and not self.batcher.obstacle else None
         if streams and streams.together and streams.count > 1:
-            streams.together(arrays, outputs, None)
+            streams.together(arrays, outputs, cancellation)
+
+    def memory_for(self, work: Arrays | Blocks, outputs: tuple[str, ...]) -> int:
+        """The bytes that a request needs. One that needs too many is refused."""
+        if self._estimator is None:
+            return 0
+        if isinstance(work, list):
+            size = self._estimator.of_rows(work, outputs, self.row_batcher)
+        else:
+            size = self._estimator.of_call(work, outputs, self.batcher)
+        if size > self._memory.limit:
+            hint = "" if self.batcher else " If rows are independent, --batch divides a request."
+            raise StatusError(
+                Status.TOO_LARGE,
+                f"The request would need about {size:,} bytes of memory, over the limit of "
+                f"{self._memory.limit:,}, the server's max_call_bytes. Send fewer rows.{hint}",
+            )
+        return size
 
     def run_inline(self, arrays: Arrays, outputs: tuple[str, ...]) -> list[Array] | None:
         """Run on this thread if calls of these shapes are known to be short; else give `None`."""
         if not self._inline_shapes or (key := _key(arrays, outputs)) not in self._inline_shapes:
+            return None
+        if self._memory.used > self._memory.limit:
             return None
         start = time.perf_counter()
         results = self._run(arrays, outputs, None)
@@ -99,9 +132,11 @@ class Servable:
         return results
 
     def _run_requests(
-        self, requests: list[Arrays], outputs: tuple[str, ...], cancellation: Cancellation
+        self, requests: list[Any], outputs: tuple[str, ...], cancellation: Cancellation
     ) -> Sequence[Result]:
-        if self.batcher is None or len(requests) == 1:
+        if isinstance(requests[0], list):
+            return self._run_rows(requests, outputs, cancellation)
+        if self.batcher is None or (len(requests) == 1 and not self.batcher.is_large(requests[0])):
             return [self._run_timed(requests[0], outputs, cancellation)]
         start = time.perf_counter()
         results = self.batcher.run_requests(requests, outputs, cancellation)
@@ -110,6 +145,17 @@ class Servable:
         if is_short and self._cost_follows_shapes:
             with contextlib.suppress(Error):
                 self._run_timed(requests[0], outputs, None)
+        return results
+
+    def _run_rows(
+        self, requests: list[Blocks], outputs: tuple[str, ...], cancellation: Cancellation
+    ) -> list[list[Outcome]]:
+        owners = [(at, own) for at, blocks in enumerate(requests) for own in range(len(blocks))]
+        blocks = [block for request in requests for block in request]
+        results: list[list[Outcome]] = [[] for _ in requests]
+        for outcome in self.row_batcher.start(blocks, outputs, cancellation)():
+            request, block = owners[outcome.block]
+            results[request].append(outcome._replace(block=block))
         return results
 
     def _run_timed(

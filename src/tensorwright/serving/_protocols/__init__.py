@@ -12,7 +12,7 @@ A protocol has only the files that it needs. This would be a whole `http_routes.
     def predict(context: RequestContext, request: HttpRequest) -> Prediction[HttpReply]:
         '''Run a model on a JSON object of inputs.'''
         model = context.admit(request.model)
-        inputs = read_columns(read_document(request.body), model.inputs, limits)
+        inputs = read_columns(read_document(request.body), model.inputs, context.limits)
         return Prediction(model, inputs, (), lambda outputs: json_reply(...))
 
     ROUTES = [Route("POST", "/plain/{model}", predict, "plain")]

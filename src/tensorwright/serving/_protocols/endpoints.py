@@ -7,12 +7,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn, TypeAlias
 
-import orjson
-
 from tensorwright.serving._codecs.documents import Document
-from tensorwright.serving._core import Prediction, RequestContext, Servable
+from tensorwright.serving._codecs.streaming import Body, write_document
+from tensorwright.serving._core import Handler, Prediction, RequestContext, Servable
 from tensorwright.serving._protocols import schemas
-from tensorwright.serving._status import Status, not_offered
+from tensorwright.serving._status import message_of, not_offered
 
 Headers: TypeAlias = tuple[tuple[bytes, bytes], ...]
 JSON_HEADERS: Headers = ((b"content-type", b"application/json"),)
@@ -30,9 +29,9 @@ class HttpRequest:
 
 @dataclass(slots=True)
 class HttpReply:
-    """A whole response."""
+    """A response. A body that is an iterator is made as the client reads it."""
 
-    body: bytes
+    body: Body
     status: int = 200
     headers: Headers = JSON_HEADERS
 
@@ -50,11 +49,11 @@ class ErrorFormat(NamedTuple):
     """How a route words a failure."""
 
     schema: Document
-    document: Callable[[Status, str], Document]
+    document: Callable[[BaseException], Document]
 
 
 PLAIN_ERRORS = ErrorFormat(
-    schemas.object_of(["error"], error=schemas.STRING), lambda _, message: {"error": message}
+    schemas.object_of(["error"], error=schemas.STRING), lambda error: {"error": message_of(error)}
 )
 
 
@@ -63,7 +62,7 @@ class Route(NamedTuple):
 
     method: str
     path: str
-    handler: Callable[[RequestContext, HttpRequest], HttpReply | Prediction[HttpReply]]
+    handler: Handler[HttpRequest, HttpReply]
     """Its docstring is the endpoint's summary in the OpenAPI description."""
     protocol: str | None = None
     """The label of a prediction in metrics and logs."""
@@ -71,6 +70,8 @@ class Route(NamedTuple):
     """Whether it needs no token, as probes cannot send one."""
     bodies: JsonBodies | None = None
     errors: ErrorFormat = PLAIN_ERRORS
+    is_slow: bool = False
+    """Whether even a short request takes too long to decode on the event loop."""
 
 
 class Method(NamedTuple):
@@ -86,7 +87,7 @@ class Method(NamedTuple):
 
 def json_reply(document: object, status: int = 200) -> HttpReply:
     """A response of JSON."""
-    return HttpReply(orjson.dumps(document), status)
+    return HttpReply(write_document(document), status)
 
 
 def unimplemented(feature: str, instead: str) -> Callable[[RequestContext, object], NoReturn]:

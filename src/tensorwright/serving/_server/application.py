@@ -1,9 +1,10 @@
 """The ASGI application, which takes each HTTP request from its route to its reply."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import traceback
 
 from tensorwright.serving._core import Core, RequestContext, answer
+from tensorwright.serving._core.context import LARGE_BYTES
 from tensorwright.serving._protocols.endpoints import (
     PLAIN_ERRORS,
     ErrorFormat,
@@ -11,9 +12,9 @@ from tensorwright.serving._protocols.endpoints import (
     HttpRequest,
     json_reply,
 )
-from tensorwright.serving._server.bodies import Event, Receive, read_body
+from tensorwright.serving._server.bodies import Event, Receive, Send, read_body, send_in_pieces
 from tensorwright.serving._server.routing import find_route
-from tensorwright.serving._status import Status, message_of, status_of
+from tensorwright.serving._status import Status, status_of
 
 _FAILURE_HEADERS = {
     Status.UNAUTHENTICATED: ((b"www-authenticate", b"Bearer"),),
@@ -27,11 +28,27 @@ class Application:
     def __init__(self, core: Core) -> None:
         self._core = core
 
-    async def __call__(
-        self, scope: Event, receive: Receive, send: Callable[[Event], Awaitable[None]]
-    ) -> None:
-        core, context, failure = self._core, None, None
-        errors = PLAIN_ERRORS
+    async def __call__(self, scope: Event, receive: Receive, send: Send) -> None:
+        context, reply = await self._answer(scope, receive)
+        body, fields = reply.body, [*reply.headers]
+        if isinstance(body, bytes):
+            fields.append((b"content-length", b"%d" % len(body)))
+        if self._core.draining:
+            fields.append((b"connection", b"close"))
+        try:
+            await send({"type": "http.response.start", "status": reply.status, "headers": fields})
+            if context is None or (isinstance(body, bytes) and len(body) < LARGE_BYTES):
+                await send({"type": "http.response.body", "body": body})
+            else:
+                await send_in_pieces(context, body, receive, send)
+        finally:
+            if context:
+                context.hold_reply(0)
+
+    async def _answer(
+        self, scope: Event, receive: Receive
+    ) -> tuple[RequestContext | None, HttpReply]:
+        core, context, errors = self._core, None, PLAIN_ERRORS
         try:
             route, model, version = find_route(scope["method"], scope["raw_path"])
             context, errors = RequestContext(core, route.protocol), route.errors
@@ -40,21 +57,21 @@ class Application:
                 core.authorize(headers.get(b"authorization", b""))
             body = await read_body(context, headers, receive) if route.method == "POST" else b""
             request = HttpRequest(model, version, headers, body)
-            reply = await answer(context, route.handler, request, len(body), receive)
+            size = max(len(body), LARGE_BYTES) if route.is_slow else len(body)
+            reply = await answer(context, route.handler, request, size, receive)
         except (Exception, asyncio.CancelledError) as error:
-            reply, failure = _error_reply(error, errors), error
-        if context:
-            context.finish(failure)
-        failure = None  # Its traceback refers to this frame: a cycle that would keep the body.
-        fields = [*reply.headers, (b"content-length", b"%d" % len(reply.body))]
-        if core.draining:
-            fields.append((b"connection", b"close"))
-        await send({"type": "http.response.start", "status": reply.status, "headers": fields})
-        await send({"type": "http.response.body", "body": reply.body})
+            if context:
+                context.finish(error)
+            # The error is in a cycle with its frames, which would keep the request in memory.
+            traceback.clear_frames(error.__traceback__)
+            error.__traceback__ = None
+            return context, _error_reply(error, errors)
+        context.finish()
+        return context, reply
 
 
 def _error_reply(error: BaseException, format: ErrorFormat) -> HttpReply:
     status = status_of(error)
-    reply = json_reply(format.document(status, message_of(error)), status.http)
+    reply = json_reply(format.document(error), status.http)
     reply.headers += _FAILURE_HEADERS.get(status, ())
     return reply

@@ -1,19 +1,22 @@
-"""Reading an HTTP request's body from ASGI events, within limits of size and time."""
+"""HTTP bodies in and out, within limits of size. `connection` keeps the limits of time."""
 
 import asyncio
 import zlib
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from typing import Any, TypeAlias
 
-from tensorwright._base.errors import DecodeError, TimeoutError
+from tensorwright._base.errors import DecodeError
+from tensorwright.serving._codecs.streaming import Body
 from tensorwright.serving._core import RequestContext
 from tensorwright.serving._core.context import LARGE_BYTES
 from tensorwright.serving._status import Status, StatusError
 
 Event: TypeAlias = dict[str, Any]
 Receive: TypeAlias = Callable[[], Coroutine[Any, Any, Event]]
+Send: TypeAlias = Callable[[Event], Awaitable[None]]
 
-_BODY_SECONDS = 120
+_PIECE_BYTES = 2**18
+_MOST_INFLATION = 1032  # The best that deflate can do.
 
 
 async def read_body(
@@ -24,23 +27,54 @@ async def read_body(
     declared = int(headers.get(b"content-length", limit))
     if declared > limit:
         raise _too_large(limit)
-    # Nearly every small body is here already, and a timer would cost more than reading it.
-    event = await (receive() if declared < LARGE_BYTES else _within_time(receive()))
+    event = await receive()
     body: bytes = _chunk(context, event, limit)
     if event["more_body"]:
-        body = await _within_time(_read_rest(context, body, receive, limit))
+        body = await _read_rest(context, body, receive, limit)
     encoding = headers.get(b"content-encoding", b"identity").lower()
     if encoding != b"identity":
-        body = await context.offload(_decompressed, body, encoding, limit)
+        body = await context.offload(
+            len(body) * _MOST_INFLATION, _decompressed, body, encoding, limit
+        )
         context.hold(len(body))
     return body
 
 
-async def _within_time(reading: Awaitable[Any]) -> Any:
+async def send_in_pieces(context: RequestContext, body: Body, receive: Receive, send: Send) -> None:
+    """Send a long body no faster than the client reads it. Its memory counts until then."""
+
+    async def until_disconnected() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+
+    if isinstance(body, bytes):
+        context.hold_reply(len(body))
+    gone = asyncio.create_task(until_disconnected())
     try:
-        return await asyncio.wait_for(reading, _BODY_SECONDS)
-    except OSError:
-        raise TimeoutError(f"The body did not arrive within {_BODY_SECONDS} s.") from None
+        async for piece in _pieces(context, body):
+            await send({"type": "http.response.body", "body": piece, "more_body": True})
+            if gone.done():
+                return
+        await send({"type": "http.response.body", "body": b""})
+    finally:
+        gone.cancel()
+
+
+async def _pieces(context: RequestContext, body: Body) -> AsyncIterator[bytes]:
+    if isinstance(body, bytes):
+        for start in range(0, len(body), _PIECE_BYTES):
+            yield body[start : start + _PIECE_BYTES]
+            await asyncio.sleep(0)  # A client that reads at once must not keep the loop.
+    else:
+        while piece := await context.offload(_PIECE_BYTES, _next_piece, body):
+            yield piece
+
+
+def _next_piece(parts: Iterator[bytes]) -> bytes:
+    piece = b""
+    while len(piece) < LARGE_BYTES and (part := next(parts, None)) is not None:
+        piece += part
+    return piece
 
 
 async def _read_rest(context: RequestContext, first: bytes, receive: Receive, limit: int) -> bytes:
@@ -58,7 +92,7 @@ def _chunk(context: RequestContext, event: Event, limit: int, earlier: int = 0) 
     chunk: bytes = event["body"]
     if earlier + len(chunk) > limit:
         raise _too_large(limit)
-    context.hold(len(chunk))
+    context.hold(len(chunk), is_arriving=event["more_body"])
     return chunk
 
 

@@ -1,7 +1,6 @@
 """The gRPC listener. Handlers parse the messages, so that errors can say what is wrong."""
 
 import asyncio
-from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +8,12 @@ import grpc
 
 from tensorwright._base.errors import InputError
 from tensorwright.serving._core import Core, RequestContext, answer
+from tensorwright.serving._core.context import LARGE_BYTES
 from tensorwright.serving._protocols.endpoints import Method
 from tensorwright.serving._protocols.registry import METHODS
+from tensorwright.serving._server.connection import STALL_SECONDS
+from tensorwright.serving._server.ports import connection_limit
+from tensorwright.serving._server.uploads import Uploads
 from tensorwright.serving._status import Status, StatusError, message_of, not_offered, status_of
 
 # Past this many calls that the event loop has not yet seen, gRPC cancels them without a reason.
@@ -18,6 +21,7 @@ _MAX_PENDING_CALLS = 2**16
 # Channels that watch health call this without a token. Any error but UNIMPLEMENTED makes them
 # treat the server as unhealthy.
 _WATCH_HEALTH = "/grpc.health.v1.Health/Watch"
+_IDLE_SECONDS = 300
 
 
 class GrpcServer:
@@ -26,6 +30,7 @@ class GrpcServer:
     def __init__(self, core: Core, address: str) -> None:
         self._core, options = core, core.options
         self._stopping: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._uploads = Uploads()
         self._methods = {method.path: (method, self._handler(method)) for method in METHODS}
         settings = {
             "grpc.max_receive_message_length": options.max_message_bytes,
@@ -33,6 +38,11 @@ class GrpcServer:
             "grpc.server.max_pending_requests": _MAX_PENDING_CALLS,
             "grpc.server.max_pending_requests_hard_limit": _MAX_PENDING_CALLS,
             "grpc.enable_channelz": 0,
+            "grpc.max_allowed_incoming_connections": connection_limit(options),
+            "grpc.max_connection_idle_ms": _IDLE_SECONDS * 1000,
+            "grpc.server_handshake_timeout_ms": int(STALL_SECONDS * 1000),
+            # A client that has stopped reading answers no ping, and so loses its replies.
+            "grpc.keepalive_time_ms": int(STALL_SECONDS * 1000),
         }
         self._server = grpc.aio.server(handlers=[self], options=list(settings.items()))
         try:
@@ -71,37 +81,49 @@ class GrpcServer:
         return handler
 
     def _handler(self, method: Method) -> Any:
-        async def unary(data: bytes, context: Any) -> bytes:
+        async def unary(requests: Any, context: Any) -> bytes:
             try:
-                return await self._answer(method, data)
+                data = await self._uploads.read(context, is_urgent=method.public)
+                request, reply = await self._answer(method, data)
             except Exception as error:
                 context.set_code(grpc.StatusCode[status_of(error).grpc])
                 context.set_details(message_of(error))
                 return b""
+            request.hold_reply(len(reply) if len(reply) >= LARGE_BYTES else 0)
+            if len(reply) >= LARGE_BYTES:
+                context.add_done_callback(lambda _: request.hold_reply(0))
+            return reply
 
-        async def stream(requests: Any, context: Any) -> AsyncIterator[bytes]:
+        async def stream(requests: Any, context: Any) -> None:
             assert method.streamed
             while (data := await self._next_request(context)) is not grpc.aio.EOF:
                 try:
-                    item = method.streamed(await self._answer(method, data), "")
+                    request, reply = await self._answer(method, data)
                 except Exception as error:
-                    item = method.streamed(b"", message_of(error))
-                yield item
+                    await context.write(method.streamed(b"", message_of(error)))
+                    continue
+                try:
+                    await context.write(method.streamed(reply, ""))
+                finally:
+                    request.hold_reply(0)
 
+        # The two are alike on the wire. Only as a stream can a request be read when we choose.
         if method.streamed:
             return grpc.stream_stream_rpc_method_handler(stream)
-        return grpc.unary_unary_rpc_method_handler(unary)
+        return grpc.stream_unary_rpc_method_handler(unary)
 
-    async def _answer(self, method: Method, data: bytes) -> bytes:
+    async def _answer(self, method: Method, data: bytes) -> tuple[RequestContext, bytes]:
+        """The reply, and the request that counts its memory until it is sent."""
         request = RequestContext(self._core, method.protocol)
         try:
             request.hold(len(data))
             reply = await answer(request, method.handler, data, len(data))
         except BaseException as error:
             request.finish(error)
+            request.hold_reply(0)
             raise
         request.finish()
-        return reply
+        return request, reply
 
     async def _next_request(self, context: Any) -> Any:
         """A stream's next message. An idle stream must not hold up a server that is stopping."""

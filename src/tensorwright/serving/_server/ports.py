@@ -11,6 +11,8 @@ from tensorwright._base.errors import InputError
 from tensorwright.serving._logs import log
 from tensorwright.serving._options import Options
 
+_OTHER_FILES = 256
+
 
 class Ports:
     """The bound HTTP socket, and the address that gRPC binds for itself."""
@@ -66,6 +68,21 @@ class Ports:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def connection_limit(options: Options) -> int:
+    """How many connections each port may have. The process must be allowed to open them all."""
+    if sys.platform == "win32":
+        return options.max_connections
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * options.max_connections + _OTHER_FILES
+    if 0 <= soft < wanted:
+        soft = wanted if hard < 0 else min(wanted, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+        return max((soft - _OTHER_FILES) // 2, 1)
+    return options.max_connections
 
 
 def _bound(host: str, port: int, purpose: str) -> socket.socket:

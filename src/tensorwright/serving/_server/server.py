@@ -35,7 +35,7 @@ class Server:
             raise InputError("serve blocks, so call it outside the event loop, or in a thread.")
         with (
             stopping_on_signals(self.stop),
-            contextlib.closing(Core(self._source, self._options)) as core,
+            contextlib.closing(Core(self._source, self._options, lambda: self._stopping)) as core,
             asyncio.Runner(loop_factory=_new_loop) as runner,
         ):
             if not self._stopping:

@@ -17,7 +17,7 @@ from prometheus_client.multiprocess import mark_process_dead
 from tensorwright._base.errors import Error, InputError, RunError
 from tensorwright._runtime.cpus import default_threads
 from tensorwright.serving._core.metrics import SHARED_FOLDER_VARIABLE
-from tensorwright.serving._logs import log, start_logging
+from tensorwright.serving._logs import flush_log, log, start_logging
 from tensorwright.serving._options import Options
 from tensorwright.serving._server.ports import Ports
 from tensorwright.serving._server.server import Server
@@ -134,6 +134,7 @@ def _work(source: bytes, options: Options, ports: Ports, pipe: Connection, delay
 
     def report_ready() -> None:
         log("worker_ready")
+        flush_log()
         pipe.send(None)
 
     threading.Thread(target=stop_if_orphaned, daemon=True).start()
@@ -142,3 +143,5 @@ def _work(source: bytes, options: Options, ports: Ports, pipe: Connection, delay
     except Error as error:
         pipe.send(error)
         raise SystemExit(1) from None
+    finally:
+        flush_log()

@@ -1,6 +1,9 @@
 """Unary gRPC calls, from bytes to bytes."""
 
 import contextlib
+import os
+import ssl
+import time
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +12,7 @@ from tensorwright._base.errors import Error, RunError
 from tensorwright._base.extras import require
 from tensorwright.serving._status import Status
 from tensorwright.serving._transport.address import Address
-from tensorwright.serving._transport.errors import NotRunError, error_for
+from tensorwright.serving._transport.errors import NotRunError, error_for, was_turned_away
 
 _SETTINGS = {
     "grpc.max_receive_message_length": -1,
@@ -18,16 +21,16 @@ _SETTINGS = {
     "grpc.max_reconnect_backoff_ms": 1000,
     "grpc.use_local_subchannel_pool": 1,
 }
+_FOREVER = 1e8
+"""Seconds. gRPC takes a far longer timeout for one that has passed."""
 _SYNONYMS = {
     "PERMISSION_DENIED": Status.UNAUTHENTICATED,
     "FAILED_PRECONDITION": Status.INVALID_ARGUMENT,
     "OUT_OF_RANGE": Status.INVALID_ARGUMENT,
 }
-# UNAVAILABLE also reports a connection that broke in the middle of a call, and RESOURCE_EXHAUSTED a
-# model that ran out of memory. gRPC has no status for a call that never started, so these match
-# the error's text.
+# UNAVAILABLE also reports a connection that broke in the middle of a call, so the text decides.
 _NEVER_CONNECTED = ("failed to connect", "dns resolution failed", "errors resolving")
-_TURNED_AWAY = ("is not ready", "is full", "exceeds maximum queue size", "requests in flight fill")
+_TOO_LARGE = ("larger than max", "max_call_bytes")
 
 
 class GrpcTransport:
@@ -39,7 +42,7 @@ class GrpcTransport:
         host = f"[{address.host}]" if ":" in address.host else address.host
         target, settings = f"dns:///{host}:{address.port}", list(_SETTINGS.items())
         if address.secure:
-            roots = Path(address.ca_cert).read_bytes() if address.ca_cert else None
+            roots = Path(address.ca_cert).read_bytes() if address.ca_cert else _system_roots()
             self._channel = grpc.secure_channel(
                 target, grpc.ssl_channel_credentials(roots), settings
             )
@@ -50,7 +53,8 @@ class GrpcTransport:
     def call(self, path: str, cancellation: Cancellation, request: bytes) -> bytes:
         """Call a method. Cancelling here cancels on the server too."""
         cancellation.check()
-        future = self._channel.unary_unary(path).future(request, metadata=self._metadata)
+        seconds = cancellation.deadline and min(cancellation.deadline - time.monotonic(), _FOREVER)
+        future = self._channel.unary_unary(path).future(request, seconds, self._metadata)
         try:
             with (
                 cancellation.stopping(future.cancel),
@@ -69,11 +73,25 @@ class GrpcTransport:
     def _failure(self, call: Any) -> Error:
         code, details = call.code().name, call.details() or ""
         status = _SYNONYMS.get(code) or Status.__members__.get(code, Status.INTERNAL)
-        turned_away = any(sign in details.lower() for sign in _TURNED_AWAY)
+        turned_away = was_turned_away(status, details)
         if status is Status.RESOURCE_EXHAUSTED and not turned_away:
-            status = Status.TOO_LARGE if "larger than max" in details else Status.INTERNAL
+            status = Status.TOO_LARGE if any(x in details for x in _TOO_LARGE) else Status.INTERNAL
         elif status is Status.UNAVAILABLE and not turned_away:
             if details.lower().startswith(_NEVER_CONNECTED):
                 return NotRunError(f"Cannot connect to {self._address.url}: {details}.")
             return RunError(f"The connection to {self._address.url} failed: {details}.")
         return error_for(self._address, status, code, details)
+
+
+def _system_roots() -> bytes | None:
+    """The authorities that `https://` trusts. gRPC itself would trust only those in its wheel."""
+    if "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH" in os.environ:
+        return None
+    context = ssl.create_default_context()
+    # OpenSSL reads a folder of authorities only when it verifies, so they are loaded here.
+    folder = ssl.get_default_verify_paths().capath
+    for path in Path(folder).glob("*.[0-9]") if folder else ():
+        with contextlib.suppress(OSError):
+            context.load_verify_locations(path)
+    certificates = context.get_ca_certs(binary_form=True)
+    return "".join(map(ssl.DER_cert_to_PEM_cert, certificates)).encode() or None

@@ -3,8 +3,9 @@
 from functools import partial
 
 from tensorwright._base.errors import InputError
-from tensorwright._wire import FORMATS, Decoder, Format
+from tensorwright._wire import FORMATS, Decoder, Format, Record
 from tensorwright._wire.schema import Message
+from tensorwright.serving._codecs.messages import check_swelling
 from tensorwright.serving._codecs.tensors import read_tensors, write_tensors
 from tensorwright.serving._core import Prediction, Records, RequestContext
 from tensorwright.serving._protocols.endpoints import Method
@@ -44,14 +45,17 @@ def _predict(
     format: Format, context: RequestContext, name: str, request: Message
 ) -> Prediction[bytes]:
     model = context.admit(name)
-    decoder = Decoder(format, context.core.options.limits)
-    inputs = read_tensors(request.inputs, lambda _, tensor: decoder.from_bytes(tensor))
+    decoder = Decoder(format, context.limits)
+
+    def decode(name: str, tensor: bytes) -> Record:
+        check_swelling(format.message_class, tensor, context.core.parse_limits)
+        return decoder.from_bytes(tensor)
 
     def reply(outputs: Records) -> bytes:
         entries = write_tensors(outputs, format, "typed")
         return TENSORFLOW_MESSAGES.write("PredictResponse", outputs=entries)
 
-    return Prediction(model, inputs, (), reply)
+    return Prediction(model, read_tensors(request.inputs, decode), (), reply)
 
 
 def _status(context: RequestContext, data: bytes) -> bytes:

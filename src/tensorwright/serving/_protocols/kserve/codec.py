@@ -6,18 +6,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import orjson
 
 from tensorwright import dtypes
 from tensorwright._base.errors import DecodeError, DTypeError, Error, listing
+from tensorwright._tensor import Field
 from tensorwright._tensor.incoming import Array, convert_array, object_array
 from tensorwright._tensor.json_reader import JsonReader
-from tensorwright._tensor.json_writer import write_json
 from tensorwright._wire import DecodeLimits, Record, framing, varints
 from tensorwright._wire.schema import Message
 from tensorwright.dtypes import Boolean, DataType, String
 from tensorwright.serving._codecs.documents import Document, member, read_document
 from tensorwright.serving._codecs.messages import ProtoFile
+from tensorwright.serving._codecs.streaming import Body, joined, tensor_value, write_document
 from tensorwright.serving._codecs.tensors import check_name, naming_tensor
 
 MESSAGES = ProtoFile("tensorwright/serving/_protocols/kserve/messages.proto", "inference")
@@ -95,17 +95,19 @@ def write_protos(
             raw.append(_to_raw(dtype, array))
 
 
-def split_body(body: bytes, header_length: bytes | str | None) -> tuple[Document, memoryview]:
+def split_body(
+    body: bytes, header_length: bytes | str | None, limits: DecodeLimits | None = None
+) -> tuple[Document, memoryview]:
     """An HTTP body's JSON, and the binary tensors after it."""
     if header_length is None:
-        return read_document(body), memoryview(b"")
+        return read_document(body, limits), memoryview(b"")
     is_number = header_length.isascii() and header_length.isdigit() and len(header_length) < 20
     if not (is_number and 0 < int(header_length) <= len(body)):
         raise DecodeError(
             f"Expected {HEADER_LENGTH} to be from 1 to the body's {len(body):,} bytes; "
             f"got {header_length!r:.40}."
         )
-    return read_document(body[: int(header_length)]), memoryview(body)[int(header_length) :]
+    return read_document(body[: int(header_length)], limits), memoryview(body)[int(header_length) :]
 
 
 def read_entries(entries: list[Any], binary: memoryview, limits: DecodeLimits) -> dict[str, Record]:
@@ -139,7 +141,7 @@ def read_entries(entries: list[Any], binary: memoryview, limits: DecodeLimits) -
 
 def write_body(
     document: Document, key: str, records: Mapping[str, Record], binary: Iterable[str]
-) -> tuple[bytes, int | None]:
+) -> tuple[Body, int | None]:
     """An HTTP body with tensors under `key`, and the length of its JSON if bytes follow that."""
     document[key], parts = [], []
     for name, (dtype, array) in records.items():
@@ -148,10 +150,30 @@ def write_body(
             parts.append(_to_raw(dtype, array))
             entry["parameters"] = {"binary_data_size": len(parts[-1])}
         else:
-            entry["data"] = orjson.Fragment(write_json((dtype, array.ravel())))
+            entry["data"] = tensor_value((dtype, array.ravel()))
         document[key].append(entry)
-    head = orjson.dumps(document)
-    return (b"".join((head, *parts)), len(head)) if parts else (head, None)
+    if not parts:
+        return write_document(document), None
+    head = joined(write_document(document))
+    return b"".join((head, *parts)), len(head)
+
+
+def read_raw_input(field: Field, content: bytes) -> Record:
+    """A body that is nothing but one input's bytes. Its length settles the one open size."""
+    _datatype(field.name, field.dtype)
+    dims = [None] if field.shape.dims is None else field.shape.dims
+    if field.dtype is String:
+        return String, object_array([content]).reshape([1] * len(dims))
+    fixed = [dim for dim in dims if isinstance(dim, int)]
+    each = math.prod(fixed) * field.dtype.numpy.itemsize
+    # Beside another open size, the first counts rows, and Triton takes such a request as one row.
+    open_axes = [axis for axis, dim in enumerate(dims) if not isinstance(dim, int)]
+    if len(open_axes) > 1 + (open_axes[:1] == [0]):
+        raise DecodeError(f"The length of a raw request cannot settle the shape of {field}.")
+    shape = [dim if isinstance(dim, int) else 1 for dim in dims]
+    if open_axes:
+        shape[open_axes[-1]] = len(content) // max(each, 1)
+    return field.dtype, _from_raw(field.dtype, math.prod(shape), content).reshape(shape)
 
 
 class _ShapeChecker:

@@ -18,7 +18,7 @@ from tensorwright.serving._status import StatusError
 
 def infer(context: RequestContext, data: bytes) -> Prediction[bytes]:
     """Run a model. The reply is raw or typed as the request was, since clients read only one."""
-    request = MESSAGES.read("ModelInferRequest", data)
+    request = MESSAGES.read("ModelInferRequest", data, context.core.parse_limits)
     model = context.admit(request.model_name, request.model_version)
     tensors, raw, identifier = request.inputs[:], request.raw_input_contents[:], request.id
     wanted = request.outputs[:]
@@ -38,7 +38,7 @@ def infer(context: RequestContext, data: bytes) -> Prediction[bytes]:
         serialized: bytes = response.SerializeToString()
         return serialized
 
-    inputs = read_protos(tensors, raw, context.core.options.limits)
+    inputs = read_protos(tensors, raw, context.limits)
     return Prediction(model, inputs, [output.name for output in wanted], reply, timeout)
 
 

@@ -3,7 +3,8 @@
 import orjson
 
 from tensorwright._base.errors import DecodeError
-from tensorwright.serving._codecs.documents import member, read_document
+from tensorwright.serving._codecs.documents import Document, member, read_document
+from tensorwright.serving._codecs.streaming import joined
 from tensorwright.serving._codecs.tensors import check_name
 from tensorwright.serving._core import Prediction, Records, RequestContext, Servable
 from tensorwright.serving._protocols.endpoints import (
@@ -19,6 +20,7 @@ from tensorwright.serving._protocols.kserve.codec import (
     HEADER_LENGTH,
     TYPES,
     read_entries,
+    read_raw_input,
     split_body,
     write_body,
 )
@@ -32,7 +34,10 @@ _BINARY = b"content-type", b"application/octet-stream"
 def infer(context: RequestContext, request: HttpRequest) -> Prediction[HttpReply]:
     """Run a model."""
     model = context.admit(request.model, request.version)
-    document, tail = split_body(request.body, request.headers.get(_HEADER_LENGTH))
+    header_length = request.headers.get(_HEADER_LENGTH)
+    if header_length == b"0":
+        return _raw_request(model, request.body)
+    document, tail = split_body(request.body, header_length, context.core.parse_limits)
     if "inputs" not in document:
         raise DecodeError(f"The request has no 'inputs'. Expected {_REQUEST}.")
     entries, timeout, binary_by_default = member(document, "inputs", list), None, False
@@ -53,14 +58,27 @@ def infer(context: RequestContext, request: HttpRequest) -> Prediction[HttpReply
         head["id"] = identifier.encode(errors="replace").decode()
 
     def reply(outputs: Records) -> HttpReply:
-        binary = [name for name in outputs if is_binary.get(name, binary_by_default)]
-        body, length = write_body(head, "outputs", outputs, binary)
-        if length is None:
-            return HttpReply(body)
-        return HttpReply(body, headers=(_BINARY, (_HEADER_LENGTH, b"%d" % length)))
+        return _reply(head, outputs, [n for n in outputs if is_binary.get(n, binary_by_default)])
 
-    inputs = read_entries(entries, tail, context.core.options.limits)
+    inputs = read_entries(entries, tail, context.limits)
     return Prediction(model, inputs, list(is_binary), reply, timeout)
+
+
+def _raw_request(model: Servable, body: bytes) -> Prediction[HttpReply]:
+    """Triton's request without JSON, which is answered with every output in binary."""
+    required = [field for field in model.inputs.values() if not field.optional]
+    if len(required) != 1:
+        raise DecodeError(f"A raw request feeds one input, and the model has {len(required)}.")
+    head = {"model_name": model.name, "model_version": model.version}
+    inputs = {required[0].name: read_raw_input(required[0], body)}
+    return Prediction(model, inputs, (), lambda outputs: _reply(head, outputs, list(outputs)))
+
+
+def _reply(head: Document, outputs: Records, binary: list[str]) -> HttpReply:
+    body, length = write_body(head, "outputs", outputs, binary)
+    if length is None:
+        return HttpReply(body)
+    return HttpReply(body, headers=(_BINARY, (_HEADER_LENGTH, b"%d" % length)))
 
 
 def server_live(context: RequestContext, request: HttpRequest) -> HttpReply:
@@ -100,13 +118,17 @@ def model_config(context: RequestContext, request: HttpRequest) -> HttpReply:
 
 def repository_index(context: RequestContext, request: HttpRequest) -> HttpReply:
     """Every served version, and every broken one with its reason."""
-    only_ready = member(read_document(request.body or b"{}"), "ready", bool, False)
+    only_ready = member(
+        read_document(request.body or b"{}", context.core.parse_limits), "ready", bool, False
+    )
     return json_reply(service.repository_index(context, only_ready))
 
 
 def _example(model: Servable) -> object | None:
     inputs = example_inputs(model)
-    return None if inputs is None else orjson.Fragment(write_body({}, "inputs", inputs, ())[0])
+    return (
+        None if inputs is None else orjson.Fragment(joined(write_body({}, "inputs", inputs, ())[0]))
+    )
 
 
 _TENSOR = object_of(

@@ -1,13 +1,17 @@
 """Calling servers of the Open Inference Protocol: KServe, Triton, MLServer."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from tensorwright._base.cancellation import Cancellation
+from tensorwright._base.errors import InputError
 from tensorwright._tensor import Field, Signature
+from tensorwright._tensor.incoming import decode_strings
 from tensorwright._wire import Record
-from tensorwright.dtypes import Variant
+from tensorwright.dtypes import String, Variant
 from tensorwright.dtypes._lookup import BY_NAME
 from tensorwright.serving._codecs.documents import Document, member, read_document
+from tensorwright.serving._codecs.streaming import joined
 from tensorwright.serving._protocols.kserve import codec
 from tensorwright.serving._protocols.stub import Stub
 from tensorwright.serving._transport.errors import NotOfferedError
@@ -16,7 +20,11 @@ from tensorwright.serving._transport.http import HttpTransport
 
 
 class KServeHttp(Stub[HttpTransport]):
-    """Tensors go as bytes if the server has Triton's binary extension, and else as JSON."""
+    """Tensors go as bytes if the server has Triton's binary extension, and else as JSON.
+
+    JSON cannot carry bytes that are not text, so those always go as bytes. A server without the
+    extension then refuses them, where it would have read something else.
+    """
 
     keeps_order = True
     _binary: bool | None = None
@@ -40,25 +48,48 @@ class KServeHttp(Stub[HttpTransport]):
         cancellation: Cancellation,
     ) -> dict[str, Record]:
         if self._binary is None:
-            self._binary = codec.BINARY_EXTENSION in self._extensions(cancellation)
-        document: Document = {"parameters": {"binary_data_output": True}} if self._binary else {}
+            self._binary = self._has_binary_extension(cancellation)
+        as_bytes = self._binary or not all(map(_fits_json, inputs.values()))
+        document: Document = {"parameters": {"binary_data_output": True}} if as_bytes else {}
         if outputs:
             # Triton does not apply binary_data_output to an output that is named.
-            form = {"parameters": {"binary_data": True}} if self._binary else {}
+            form = {"parameters": {"binary_data": True}} if as_bytes else {}
             document["outputs"] = [{"name": name, **form} for name in outputs]
-        body, length = codec.write_body(document, "inputs", inputs, inputs if self._binary else ())
+        pieces, length = codec.write_body(document, "inputs", inputs, inputs if as_bytes else ())
+        body = joined(pieces)
         binary = {"content-type": "application/octet-stream", codec.HEADER_LENGTH: str(length)}
         path = f"{self.model_path('/v2')}/infer"
         content, headers = self.transport.call(path, cancellation, body, binary if length else {})
         reply, tail = codec.split_body(content, headers.get(codec.HEADER_LENGTH))
-        return codec.read_entries(member(reply, "outputs", list), tail, self.limits)
+        entries = [*map(_with_nans, member(reply, "outputs", list))]
+        return codec.read_entries(entries, tail, self.limits)
 
-    def _extensions(self, cancellation: Cancellation) -> list[object]:
+    def _has_binary_extension(self, cancellation: Cancellation) -> bool:
         try:
             metadata = read_document(self.transport.call("/v2", cancellation)[0])
         except NotOfferedError:  # A gateway may route only the models' own paths.
-            return []
-        return member(metadata, "extensions", list, [])
+            return False
+        is_kserve = metadata.get("name") == "kserve"  # It has the extension, and does not list it.
+        return is_kserve or codec.BINARY_EXTENSION in member(metadata, "extensions", list, [])
+
+
+def _fits_json(record: Record) -> bool:
+    dtype, array = record
+    try:
+        return dtype is not String or decode_strings(array) is not None
+    except InputError:
+        return False
+
+
+def _with_nans(entry: Any) -> Any:
+    """KServe's JSON has null where a float is NaN."""
+
+    def filled(value: Any) -> Any:
+        return [*map(filled, value)] if type(value) is list else "NaN" if value is None else value
+
+    data = entry.get("data") if member(entry, "datatype", str).startswith("FP") else None
+    is_plain = type(data) is not list or {list, type(None)}.isdisjoint(map(type, data))
+    return entry if is_plain else entry | {"data": filled(data)}
 
 
 class KServeGrpc(Stub[GrpcTransport]):

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import orjson
@@ -16,6 +17,7 @@ from tensorwright.dtypes import String, Variant
 from tensorwright.dtypes._lookup import BY_PROTO_TYPE
 from tensorwright.serving._codecs.documents import Document, member
 from tensorwright.serving._codecs.messages import ProtoFile
+from tensorwright.serving._codecs.streaming import tensor_value
 from tensorwright.serving._codecs.tensors import check_name, naming_tensor
 
 MESSAGES = ProtoFile(
@@ -49,17 +51,21 @@ def is_named(value: object, fields: Mapping[str, Field]) -> bool:
     return not (field.dtype._kind == "object" or (field.dtype is String and "b64" in value))
 
 
-def write_value(name: str, record: Record) -> orjson.Fragment:
+def write_value(name: str, record: Record) -> object:
     """A tensor's JSON, with NaN and infinities bare, and base64 where the name asks for it."""
+    return tensor_value(record, partial(_text, name))
+
+
+def _text(name: str, record: Record) -> bytes:
     dtype, array = record
     if dtype is String and name.endswith("_bytes"):
         encoded = object_array([{"b64": base64.b64encode(s).decode()} for s in array.flat])
-        return orjson.Fragment(orjson.dumps(encoded.reshape(array.shape).tolist()))
+        return orjson.dumps(encoded.reshape(array.shape).tolist())
     try:
         text = write_json(record)
     except Error as error:
         raise naming_tensor(name, error) from None
-    return orjson.Fragment(text.replace(b'"', b"") if dtype._kind in ("float", "complex") else text)
+    return text.replace(b'"', b"") if dtype._kind in ("float", "complex") else text
 
 
 def write_signature(signature: Signature) -> Document:

@@ -9,6 +9,7 @@ from tensorwright._wire import FORMATS, Decoder, Record
 from tensorwright._wire.schema import Message, parse
 from tensorwright.dtypes import Map
 from tensorwright.serving._codecs.documents import Document
+from tensorwright.serving._codecs.messages import check_swelling
 from tensorwright.serving._codecs.tensors import check_name, read_tensors, write_tensors
 from tensorwright.serving._core import Prediction, Records, RequestContext
 from tensorwright.serving._protocols.endpoints import Method, unimplemented
@@ -32,10 +33,11 @@ def predict(context: RequestContext, data: bytes) -> Prediction[bytes]:
     service.check_signature_name(context, model, signature_name)
     for name in (wanted := request.output_filter[:]):
         check_name(name, ())
-    limits = context.core.options.limits
+    limits = context.limits
     tensorflow, hydrosphere = Decoder(_TENSORFLOW, limits), Decoder(_HYDROSPHERE, limits)
 
     def decode(name: str, tensor: bytes) -> Record:
+        check_swelling(_HYDROSPHERE.message_class, tensor, context.core.parse_limits)
         # Type 27 is a map to Hydrosphere and a float8 to TensorFlow. The signature knows which.
         if name in model.inputs and model.inputs[name].dtype is Map:
             return hydrosphere.from_bytes(tensor)

@@ -3,12 +3,23 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tensorwright._base.errors import DecodeError, InputError, ShapeError, listing
+from tensorwright._base.errors import (
+    DecodeError,
+    Error,
+    InputError,
+    ShapeError,
+    listing,
+    with_context,
+)
+from tensorwright._runtime.arguments import InputChecker
+from tensorwright._runtime.batching import Outcome
 from tensorwright._tensor import Field
 from tensorwright._tensor.checking import name_inputs
+from tensorwright._tensor.tensor import from_record
 from tensorwright.serving._codecs.documents import member, read_document
+from tensorwright.serving._codecs.streaming import Body, array_of_rows, write_document
 from tensorwright.serving._codecs.tensors import check_name
-from tensorwright.serving._core import Prediction, Records, RequestContext, Servable
+from tensorwright.serving._core import Prediction, Records, RequestContext, RowPrediction, Servable
 from tensorwright.serving._protocols.endpoints import (
     HttpReply,
     HttpRequest,
@@ -22,10 +33,12 @@ from tensorwright.serving._protocols.tensorflow import service
 from tensorwright.serving._protocols.tensorflow.codec import is_named, read_columns, write_value
 
 
-def predict(context: RequestContext, request: HttpRequest) -> Prediction[HttpReply]:
+def predict(
+    context: RequestContext, request: HttpRequest
+) -> Prediction[HttpReply] | RowPrediction[HttpReply]:
     """Run a model on rows ("instances") or on columns ("inputs")."""
     model = context.admit(request.model, request.version)
-    document, fields = read_document(request.body), model.inputs
+    document, fields = read_document(request.body, context.core.parse_limits), model.inputs
     service.check_signature_name(context, model, member(document, "signature_name", str, ""))
     if ("instances" in document) == ("inputs" in document):
         raise DecodeError("Expected either 'instances' (rows) or 'inputs' (columns), and not both.")
@@ -37,8 +50,48 @@ def predict(context: RequestContext, request: HttpRequest) -> Prediction[HttpRep
     for name in columns:
         check_name(name, ())
     name_inputs(fields, columns)  # A misspelt name has no type to be read as.
-    inputs = read_columns(columns, fields, context.core.options.limits)
+    if any(_is_ragged(columns.get(name)) for name in model.pad):
+        return _padded(
+            context, model, columns, "outputs" if "inputs" in document else "predictions"
+        )
+    inputs = read_columns(columns, fields, context.limits)
     return Prediction(model, inputs, (), _columns if "inputs" in document else _rows)
+
+
+def _is_ragged(rows: object) -> bool:
+    return type(rows) is list and len({len(row) for row in rows if type(row) is list}) > 1
+
+
+def _padded(
+    context: RequestContext, model: Servable, columns: Mapping[str, Any], key: str
+) -> RowPrediction[HttpReply]:
+    """Rows of different lengths. The batcher pads them, and each gets results of its own length."""
+    if len({len(rows) if type(rows) is list else None for rows in columns.values()}) > 1:
+        raise ShapeError("The inputs do not have one number of rows.")
+    checker, blocks = InputChecker(model.row_batcher.packer.row_fields), []
+    for position, row in enumerate(zip(*columns.values(), strict=True)):
+        try:
+            records = read_columns(
+                dict(zip(columns, row, strict=True)), model.inputs, context.limits
+            )
+            arrays = checker.check({name: from_record(x) for name, x in records.items()})
+        except Error as error:
+            raise with_context(f"Row {position}", error) from None
+        blocks.append({name: array[None] for name, array in arrays.items()})
+
+    def reply(outcomes: list[Outcome]) -> HttpReply:
+        values: dict[str, list[object]] = {name: [] for name in model.outputs}
+        for position, _, _, result in outcomes:
+            if isinstance(result, Error):
+                raise with_context(f"Row {position}", result)
+            for (name, field), array in zip(model.outputs.items(), result, strict=True):
+                values[name].append(write_value(name, (field.dtype, array[0, ...])))
+        if len(values) == 1:
+            return json_reply({key: values.popitem()[1]})
+        rows = [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
+        return json_reply({key: values if key == "outputs" else rows})
+
+    return RowPrediction(model, blocks, reply)
 
 
 def _only_input(fields: Mapping[str, Field]) -> str:
@@ -73,11 +126,17 @@ def _rows(outputs: Records) -> HttpReply:
         raise ShapeError(
             f"The outputs do not have one number of rows: {shapes}. Send 'inputs' for columns."
         )
-    rows = [
-        {name: write_value(name, (t, array[row, ...])) for name, (t, array) in outputs.items()}
-        for row in range(counts.pop()[0])
-    ]
-    return json_reply({"predictions": rows})
+
+    def write(span: slice) -> Body:
+        return write_document(
+            [
+                {name: write_value(name, (t, x[row, ...])) for name, (t, x) in outputs.items()}
+                for row in range(span.start, span.stop)
+            ]
+        )
+
+    values = sum(array.size for _, array in outputs.values())
+    return json_reply({"predictions": array_of_rows(counts.pop()[0], values, write)})
 
 
 def status(context: RequestContext, request: HttpRequest) -> HttpReply:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-import orjson
 from google.protobuf.json_format import MessageToDict
 
 from tensorwright._base.cancellation import Cancellation
@@ -11,6 +10,7 @@ from tensorwright._base.errors import DecodeError, InputError, listing, no_such
 from tensorwright._tensor import Signature
 from tensorwright._wire import FORMATS, Decoder, FormatName, Record
 from tensorwright.serving._codecs.documents import Document, member, read_document
+from tensorwright.serving._codecs.streaming import joined, write_document
 from tensorwright.serving._codecs.tensors import read_tensors, write_tensors
 from tensorwright.serving._protocols.stub import Stub
 from tensorwright.serving._protocols.tensorflow import codec
@@ -38,7 +38,7 @@ class TensorFlowHttp(Stub[HttpTransport]):
         if unknown := [name for name in inputs if name not in signature.inputs]:
             raise InputError(no_such("input", unknown[0], signature.inputs))  # It would be ignored.
         columns = {name: codec.write_value(name, record) for name, record in inputs.items()}
-        body = orjson.dumps({"signature_name": self.signature_name, "inputs": columns})
+        body = joined(write_document({"signature_name": self.signature_name, "inputs": columns}))
         content, _ = self.transport.call(f"{self.model_path('/v1')}:predict", cancellation, body)
         reply, fields = read_document(content), signature.outputs
         if len(fields) != 1:

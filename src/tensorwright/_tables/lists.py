@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from tensorwright._base.errors import DTypeError, Error, InputError, ShapeError
-from tensorwright.batch._cells import CellErrors
+from tensorwright._tables.cells import CellErrors
 
 _MOST_DEPTH = 32
 # Numbers keep their spelling until the type of their input is known.
@@ -30,7 +30,7 @@ def parse_lists(text: pa.Array) -> tuple[pa.Array, CellErrors]:
 
 
 def text_lists(values: Sequence[object]) -> tuple[pa.Array, CellErrors]:
-    """JSON values whose numbers are text, as a column as deep as most of them are."""
+    """JSON values as a column of text, nested as deeply as most of them are."""
     depths = Counter(_depth(value) for value in values if value not in (None, []))
     depth = max(depths, key=depths.__getitem__, default=int([] in values))
     kind = pa.large_string() if depths else pa.null()
@@ -63,4 +63,4 @@ def _spelt(value: object, depth: int) -> object:
         return [_spelt(element, depth - 1) for element in value]
     if isinstance(value, str) and not value.isascii() and re.search("[\ud800-\udfff]", value):
         raise InputError(f"{value[:60]!r} is not valid Unicode.")
-    return str(value).lower() if isinstance(value, bool) else value
+    return str(value).lower() if isinstance(value, int | float) else value

@@ -2,20 +2,54 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from tensorwright._base.errors import ShapeError
+from tensorwright._base.errors import Error, ShapeError
 from tensorwright._base.shape import Shape
-from tensorwright._tensor import Field
+from tensorwright._runtime.batching import Outcome, RowAxis
+from tensorwright._tables.blocks import RowErrors
+from tensorwright._tables.columns import check_tabular
+from tensorwright._tensor import Field, Signature
 from tensorwright._tensor.incoming import Array
-from tensorwright.batch._columns import check_tabular
 from tensorwright.dtypes import String
 
 LABELS = b"labels"
 """The key, in a column's metadata, of a classifier's labels as a JSON list."""
+
+
+class Results:
+    """The chosen outputs of a model, as a table."""
+
+    def __init__(self, signature: Signature, axis: RowAxis, outputs: Sequence[str]) -> None:
+        self._columns = [ResultColumn(signature.outputs[n], n in axis.outputs) for n in outputs]
+        self.schema = pa.schema([column.field for column in self._columns])
+
+    def collect(
+        self, block_rows: Sequence[Array], outcomes: Iterable[Outcome], faults: RowErrors
+    ) -> tuple[Array, pa.Table]:
+        """The positions of the rows that were scored, in order, and their outputs.
+
+        `block_rows` has the positions of each block's rows. Those that failed go into `faults`.
+        """
+        positions: list[Array] = [np.empty(0, np.int64)]
+        parts: list[list[Array]] = []
+        for block, start, stop, result in outcomes:
+            rows = block_rows[block][start:stop]
+            if isinstance(result, Error):
+                faults[int(rows[0])] = None, result
+            else:
+                positions.append(rows)
+                parts.append(result)
+        scored = np.concatenate(positions)
+        columns = [column.build([p[at] for p in parts]) for at, column in enumerate(self._columns)]
+        table = pa.Table.from_arrays(columns, schema=self.schema)
+        if len(block_rows) < 2:
+            return scored, table
+        order = np.argsort(scored)
+        return scored[order], table.take(order)
 
 
 class ResultColumn:

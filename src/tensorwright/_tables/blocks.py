@@ -12,13 +12,13 @@ import pyarrow.compute as pc
 from tensorwright._base.errors import DTypeError, Error, InputError, ShapeError, with_context
 from tensorwright._base.shape import Shape
 from tensorwright._runtime.runner import Arrays
+from tensorwright._tables.arrow_types import is_list, is_text
+from tensorwright._tables.cells import CellErrors, to_values
+from tensorwright._tables.chunk import Chunk, NumberFormat
+from tensorwright._tables.lists import parse_lists
 from tensorwright._tensor import Field
 from tensorwright._tensor.checking import check_inputs
 from tensorwright._tensor.incoming import Array
-from tensorwright.batch._arrow_types import is_list, is_text
-from tensorwright.batch._cells import CellErrors, to_values
-from tensorwright.batch._chunk import Chunk, NumberFormat
-from tensorwright.batch._lists import parse_lists
 from tensorwright.dtypes import String
 
 RowErrors: TypeAlias = dict[int, tuple[str | None, Error]]
@@ -46,6 +46,17 @@ class _Ragged:
         else:
             taken = self.values[self.starts[rows, None] + np.arange(size)]
         return taken.reshape(len(rows), *_fitted(shape, field.shape))
+
+
+def check_widths(columns: Mapping[str, Sequence[str]], fields: Mapping[str, Field]) -> None:
+    """Refuse an input that gathers more or fewer columns than its rows have values."""
+    for name, sources in columns.items():
+        field = fields[name]
+        if len(sources) > 1 and field.shape.size not in (None, len(sources)):
+            raise ShapeError(
+                f"A row of input {field} has {field.shape.size} values, "
+                f"but {len(sources)} columns are gathered for it."
+            )
 
 
 def make_blocks(

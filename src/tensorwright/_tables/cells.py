@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorwright._base.errors import DTypeError, Error, InputError
+from tensorwright._tables.arrow_types import is_binary, is_text
+from tensorwright._tables.chunk import NumberFormat
 from tensorwright._tensor.incoming import Array, convert
-from tensorwright.batch._arrow_types import is_binary, is_text
-from tensorwright.batch._chunk import NumberFormat
 from tensorwright.dtypes import DataType, String
 
 CellErrors: TypeAlias = dict[int, Error]

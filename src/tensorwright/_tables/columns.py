@@ -1,5 +1,6 @@
 """Which of a table's columns feed which input, and which are carried through."""
 
+import dataclasses
 import re
 import unicodedata
 from collections import defaultdict
@@ -8,7 +9,6 @@ from dataclasses import dataclass
 
 from tensorwright._base.errors import DTypeError, InputError, listing, no_such, suggestion
 from tensorwright._tensor import Field, Signature
-from tensorwright.batch._options import ScoringOptions
 from tensorwright.dtypes import DataType
 
 _SEPARATORS = re.compile(r"[\s_\-.,:/()\[\]]+")
@@ -26,6 +26,12 @@ def normalize_name(name: str) -> str:
     """What is left of a name without its case, and with one separator between its words."""
     plain = unicodedata.normalize("NFKC", name).casefold()
     return _SEPARATORS.sub("_", plain).strip("_") or plain.strip()
+
+
+def natural_order(name: str) -> tuple[list[int | str], str]:
+    """A key that orders f2 before f10."""
+    parts = re.split(r"([0-9]{1,100})", name)
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)], name
 
 
 class Header:
@@ -94,21 +100,36 @@ class Columns:
         return list(dict.fromkeys([*self.dtypes, *self.kept.values()]))
 
 
-def wanted_columns(signature: Signature, scoring: ScoringOptions) -> list[str]:
+@dataclass(frozen=True)
+class ColumnChoice:
+    """The columns that a user named."""
+
+    inputs: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    """The columns or patterns of each input that does not bind by its own name."""
+    keep: Sequence[str] = ()
+    """Each is a column, a pattern, or `NEW=COLUMN`."""
+
+
+def column_lists(inputs: Mapping[str, str | Iterable[str]] | None) -> dict[str, list[str]]:
+    """`ColumnChoice.inputs` from an argument, in which one column needs no list."""
+    return {name: [x] if isinstance(x, str) else list(x) for name, x in (inputs or {}).items()}
+
+
+def wanted_columns(signature: Signature, choice: ColumnChoice) -> list[str]:
     """The names and patterns that a table's header should have."""
-    for name in scoring.inputs:
+    for name in choice.inputs:
         if name not in signature.inputs:
             raise InputError(no_such("input", name, signature.inputs))
-    fed = [column for name in signature.inputs for column in scoring.inputs.get(name, [name])]
-    return [*fed, *(item.split("=", 1)[-1] for item in scoring.keep)]
+    fed = [column for name in signature.inputs for column in choice.inputs.get(name, [name])]
+    return [*fed, *(item.split("=", 1)[-1] for item in choice.keep)]
 
 
-def bind(signature: Signature, scoring: ScoringOptions, header: Header, gather: str) -> Columns:
+def bind(signature: Signature, choice: ColumnChoice, header: Header, gather: str) -> Columns:
     """Choose columns from a header. `gather` shows, for the input `{}`, how to name its columns."""
     inputs: dict[str, list[str]] = {}
     for name, field in signature.inputs.items():
-        if name in scoring.inputs:
-            inputs[name] = [one for item in scoring.inputs[name] for one in header.expand(item)]
+        if name in choice.inputs:
+            inputs[name] = [one for item in choice.inputs[name] for one in header.expand(item)]
             if not inputs[name]:
                 raise InputError(f"Name at least one column for input {name!r}.")
         elif header.matches(name) or not field.optional:
@@ -121,7 +142,7 @@ def bind(signature: Signature, scoring: ScoringOptions, header: Header, gather: 
         check_tabular(signature.inputs[name])
         for column in columns:
             dtypes.setdefault(column, []).append(signature.inputs[name].dtype)
-    return Columns(inputs, _kept(scoring.keep, header), dtypes)
+    return Columns(inputs, _kept(choice.keep, header), dtypes)
 
 
 def _kept(items: Sequence[str], header: Header) -> dict[str, str]:

@@ -1,0 +1,83 @@
+"""The memory of running calls and unsent replies: what a request needs, and what is left."""
+
+import threading
+from collections.abc import Mapping, Sequence
+
+from tensorwright._base.cancellation import Cancellation
+from tensorwright._runtime.batching import Batcher
+from tensorwright._runtime.runner import Arrays
+from tensorwright._runtime.session import Session
+
+STRING_BYTES = 128
+"""About what Python and an engine together spend on a string, apart from its text."""
+_ROW_BYTES = 512
+"""The records that the batcher keeps of a row of text."""
+_REPLY_COPIES = 4
+"""An output is joined, encoded and framed, and each step may copy it."""
+_HEADROOM = 1.25
+"""Small calls can go on beside the largest one, and so cannot keep it waiting for ever."""
+_LOOK_SECONDS = 0.05
+
+
+class CallMemory:
+    """A budget of bytes. A call waits for its share, so a slow reader delays and never fails it."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.used, self.waiting = limit, 0, 0
+        self._changed = threading.Condition()
+
+    def reserve(self, size: int, cancellation: Cancellation) -> None:
+        """Take `size` bytes, as soon as they are free."""
+        with self._changed:
+            self.waiting += 1
+            try:
+                while self.used + size > self.limit * _HEADROOM:
+                    cancellation.check()
+                    self._changed.wait(_LOOK_SECONDS)
+            finally:
+                self.waiting -= 1
+            self.used += size
+
+    def add(self, size: int) -> None:
+        """Count bytes that exist already or, if `size` is negative, that were freed."""
+        with self._changed:
+            self.used += size
+            self._changed.notify_all()
+
+
+class Estimator:
+    """The bytes that a session needs for a request, from its shapes."""
+
+    def __init__(self, session: Session) -> None:
+        self._prefixed, target = session._prefixed, session._programs.target
+        self._footprint, self._threads = target.model._analysis.footprint, target.threads
+        parts = session._programs.single.program.parts
+        self._divides_rows = all(getattr(part.native, "divides_rows", False) for part in parts)
+
+    def of_call(self, arrays: Arrays, outputs: Sequence[str], batcher: Batcher | None) -> int:
+        """For one call, which `batcher` may divide by rows."""
+        shapes = self._shapes(arrays)
+        rows = max((shape[0] for shape in shapes.values() if shape), default=1)
+        need = self._footprint.of(shapes)
+        peak = need.peak
+        if rows > 1 and (self._divides_rows or (batcher and batcher.is_large(arrays))):
+            peak = peak * min(self._threads, rows) // rows
+        bookkeeping = rows * _ROW_BYTES if self._prefixed else 0
+        return peak + bookkeeping + _REPLY_COPIES * sum(need.outputs[name] for name in outputs)
+
+    def of_rows(self, blocks: Sequence[Arrays], outputs: Sequence[str], batcher: Batcher) -> int:
+        """For blocks of rows, which run a batch at a time."""
+        peak, rest = 0, 0
+        for block in blocks:
+            rows = len(next(iter(block.values())))
+            shapes = self._shapes(block)
+            is_rowed = batcher.axis.inputs.issuperset(block)
+            need = self._footprint.of({n: (1,) * is_rowed + s[1:] for n, s in shapes.items()})
+            peak = max(peak, need.peak * min(self._threads, rows))
+            rest += rows * (_ROW_BYTES + _REPLY_COPIES * sum(need.outputs[n] for n in outputs))
+        return peak + rest
+
+    def _shapes(self, arrays: Arrays) -> Mapping[str, tuple[int, ...]]:
+        if self._prefixed:
+            return self._prefixed.likely_shapes(arrays)
+        return {name: array.shape for name, array in arrays.items()}

@@ -1,0 +1,5 @@
+"""OpenAI's embeddings API, over HTTP.
+
+`POST /v1/embeddings` takes `{"model": "m", "input": ["A cat."]}`, and answers with a vector for
+each text under `data`. Any model fits that takes a vector of texts and gives a matrix of floats.
+"""

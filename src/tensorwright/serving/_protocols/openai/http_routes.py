@@ -1,0 +1,163 @@
+"""OpenAI's `/v1/embeddings` and `/v1/models`."""
+
+import base64
+import time
+from typing import Any
+
+from tensorwright.dtypes import Float32, String
+from tensorwright.serving._codecs.documents import Document, member, read_document
+from tensorwright.serving._codecs.streaming import Body, array_of_rows, tensor_value, write_document
+from tensorwright.serving._core import Prediction, Records, RequestContext, Servable
+from tensorwright.serving._protocols import text_models
+from tensorwright.serving._protocols.endpoints import (
+    ErrorFormat,
+    HttpReply,
+    HttpRequest,
+    JsonBodies,
+    Route,
+    json_reply,
+)
+from tensorwright.serving._protocols.schemas import STRING, array_of, object_of
+from tensorwright.serving._protocols.text_models import OptionError
+from tensorwright.serving._status import Status, message_of, status_of
+
+_OPTIONS = ("model", "input", "encoding_format", "dimensions", "user")
+_CODES = {
+    Status.UNAUTHENTICATED: "invalid_api_key",
+    Status.NOT_FOUND: "model_not_found",
+    Status.RESOURCE_EXHAUSTED: "rate_limit_exceeded",
+}
+_STARTED = int(time.time())
+
+
+def embeddings(context: RequestContext, request: HttpRequest) -> Prediction[HttpReply]:
+    """Embed texts, as OpenAI's API does."""
+    document = read_document(request.body, context.core.parse_limits)
+    model = context.admit(member(document, "model", str, ""))
+    if (names := _names(model)) is None:
+        raise OptionError(
+            f"Model {model.name!r} does not embed text: it is {model.signature}. Expected one "
+            "input of texts, and an output called 'embedding'.",
+            "model",
+        )
+    text_models.refuse_other_options(document, _OPTIONS)
+    encoding = document.get("encoding_format") or "float"
+    if encoding not in ("float", "base64"):
+        message = f"Expected 'encoding_format' to be 'float' or 'base64'; got {encoding!r:.40}."
+        raise OptionError(message, "encoding_format")
+    texts, dimensions = (
+        text_models.strings(_texts(document.get("input"))),
+        document.get("dimensions"),
+    )
+    if isinstance(width := model.outputs[names[1]].shape[1], int):
+        _check_dimensions(dimensions, width)
+
+    def reply(outputs: Records) -> HttpReply:
+        vectors = outputs[names[1]][1].astype("<f4", copy=False)
+        _check_dimensions(dimensions, vectors.shape[1])
+
+        def entry(index: int) -> Document:
+            if encoding == "base64":
+                vector: object = base64.b64encode(vectors[index].tobytes()).decode()
+            else:
+                vector = tensor_value((Float32, vectors[index]))
+            return {"object": "embedding", "index": index, "embedding": vector}
+
+        def write(span: slice) -> Body:
+            return write_document([*map(entry, range(span.start, span.stop))])
+
+        tokens = model.count_tokens({names[0]: texts})
+        return json_reply(
+            {
+                "object": "list",
+                "data": array_of_rows(len(vectors), vectors.size, write),
+                "model": model.name,
+                "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
+            }
+        )
+
+    return Prediction(model, {names[0]: (String, texts)}, [names[1]], reply)
+
+
+def _names(model: Servable) -> tuple[str, str] | None:
+    """The input and the output of a model that embeds text."""
+    inputs = text_models.text_inputs(model)
+    output = text_models.float_output(model, "embedding", [2])
+    return (inputs[0], output) if len(inputs) == 1 and output else None
+
+
+def _texts(given: object) -> list[str]:
+    texts: list[Any] = given if type(given) is list else [given]
+    if texts and type(texts[0]) in (int, list):
+        raise OptionError(
+            "'input' holds token ids, which would be another model's. Send the text. With "
+            "LangChain, pass check_embedding_ctx_length=False to OpenAIEmbeddings.",
+            "input",
+        )
+    if not texts or set(map(type, texts)) != {str}:
+        raise OptionError("Expected 'input' to be a string, or a list of one or more.", "input")
+    return texts
+
+
+def _check_dimensions(asked: object, width: int) -> None:
+    if asked is not None and asked != width:
+        raise OptionError(
+            f"This server cannot honour 'dimensions': {asked!r:.20}. The model gives {width}, and "
+            "only some models may be cut short.",
+            "dimensions",
+        )
+
+
+def models(context: RequestContext, request: HttpRequest) -> HttpReply:
+    """The served models, as OpenAI's API lists them."""
+    entries = [
+        {"id": model.name, "object": "model", "created": _STARTED, "owned_by": "tensorwright"}
+        for model in context.core.models.servables()
+    ]
+    return json_reply({"object": "list", "data": entries})
+
+
+def _error(error: BaseException) -> Document:
+    status = status_of(error)
+    return {
+        "error": {
+            "message": message_of(error),
+            "type": "server_error" if status.http >= 500 else "invalid_request_error",
+            "param": error.option if isinstance(error, OptionError) else None,
+            "code": _CODES.get(status),
+        }
+    }
+
+
+def _example(model: Servable) -> object | None:
+    return _names(model) and {"model": model.name, "input": ["A quiet film."]}
+
+
+_NULLABLE = {"type": ["string", "null"]}
+_ERRORS = ErrorFormat(
+    object_of(
+        ["error"],
+        error=object_of(["message"], message=STRING, type=STRING, param=_NULLABLE, code=_NULLABLE),
+    ),
+    _error,
+)
+_BODIES = JsonBodies(
+    object_of(
+        ["input"],
+        model=STRING,
+        input={"oneOf": [STRING, array_of(STRING)]},
+        encoding_format={"enum": ["float", "base64"]},
+    ),
+    object_of(
+        ["data", "model", "usage"],
+        data=array_of(object_of(["index", "embedding"], index={"type": "integer"}, embedding={})),
+        model=STRING,
+        usage={"type": "object"},
+    ),
+    _example,
+)
+
+ROUTES = [
+    Route("POST", "/v1/embeddings", embeddings, "openai", bodies=_BODIES, errors=_ERRORS),
+    Route("GET", "/v1/models", models, errors=_ERRORS),
+]

@@ -1,0 +1,45 @@
+"""What the OpenAI and Cohere routes share: finding a text model, and refusing options by name."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from tensorwright._base.errors import InputError, listing
+from tensorwright._tensor.incoming import Array, convert
+from tensorwright.dtypes import String
+from tensorwright.serving._codecs.documents import Document
+from tensorwright.serving._core import Servable
+
+
+class OptionError(InputError):
+    """A member of a request that cannot be honoured."""
+
+    def __init__(self, message: str, option: str | None = None) -> None:
+        super().__init__(message)
+        self.option = option
+
+
+def refuse_other_options(document: Document, known: Collection[str]) -> None:
+    """Ignoring an option could give an answer that was not asked for. A null asks for nothing."""
+    for name, value in document.items():
+        if name not in known and value is not None:
+            message = f"This server cannot honour {name!r:.60}. It takes {listing(known)}."
+            raise OptionError(message, name[:60])
+
+
+def text_inputs(model: Servable) -> list[str]:
+    """A model's required inputs, if each is a vector of texts."""
+    fields = [field for field in model.inputs.values() if not field.optional]
+    are_text = all(field.dtype is String and field.shape.rank == 1 for field in fields)
+    return [field.name for field in fields] if are_text and not model.pictures else []
+
+
+def float_output(model: Servable, name: str, ranks: Collection[int | None]) -> str | None:
+    """The output called `name` or else the only one, if it has floats of one of these ranks."""
+    outputs: Mapping[str, object] = model.outputs
+    field = model.outputs.get(name if name in outputs or len(outputs) > 1 else next(iter(outputs)))
+    fits = field and field.dtype.is_floating_point and field.shape.rank in ranks
+    return field.name if field and fits else None
+
+
+def strings(texts: Sequence[str]) -> Array:
+    """Texts as an input."""
+    return convert(texts, String)[1]
