@@ -19,6 +19,7 @@ AREAS = (
     "guards",
     "fused",
     "serving",
+    "embeddings",
     "batch",
 )
 

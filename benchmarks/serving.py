@@ -54,6 +54,17 @@ end
 """
 
 
+def wrk(folder, url, bodies, seconds):
+    """Post the bodies in turn. Returns requests a second, and their 99th percentile in seconds."""
+    (folder / "bodies").write_bytes(b"\n".join(bodies))
+    (folder / "wrk.lua").write_text(WRK_SCRIPT)
+    flags = "-t1", f"-c{IN_FLIGHT}", f"-d{seconds}s", "--timeout=30s", "-swrk.lua"
+    report = subprocess.check_output(["wrk", *flags, url, "--", "bodies"], cwd=folder, text=True)
+    rate, p99, errors = map(float, re.search(r"RESULT(.*)", report)[1].split())
+    assert not errors, report
+    return rate, p99
+
+
 class Load:
     """Requests in both encodings, and the tools that send them."""
 
@@ -61,8 +72,6 @@ class Load:
         self.folder, self.seconds = folder, seconds
         records = [{n: (tw.dtype(a.dtype), a) for n, a in inputs.items()} for inputs in requests]
         self.bodies = [joined(kserve.write_body({}, "inputs", inputs, ())[0]) for inputs in records]
-        (folder / "bodies").write_bytes(b"\n".join(self.bodies))
-        (folder / "wrk.lua").write_text(WRK_SCRIPT)
         request = kserve.MESSAGES.message_class("ModelInferRequest")(model_name="m")
         kserve.write_protos(records[0], request.inputs, request.raw_input_contents, typed=True)
         self.message = request.SerializeToString()
@@ -76,11 +85,7 @@ class Load:
             "outputs"
         ]
         np.testing.assert_allclose(output["data"], self.expected.ravel(), atol=1e-4)
-        flags = "-t1", f"-c{IN_FLIGHT}", f"-d{self.seconds}s", "--timeout=30s", "-swrk.lua"
-        report = self._run("wrk", *flags, server.http + INFER, "--", "bodies")
-        rate, p99, errors = map(float, re.search(r"RESULT(.*)", report)[1].split())
-        assert not errors, report
-        return rate, p99
+        return wrk(self.folder, server.http + INFER, self.bodies, self.seconds)
 
     def grpc(self, server):
         method = f"{kserve.INFERENCE_SERVICE}ModelInfer"

@@ -11,7 +11,7 @@ tensorflow=$(scripts/environment.sh tensorflow)
 # The tests build the environments of MLServer, Triton and Hydrosphere's SDKs as they need them.
 "$tensorflow" -m pytest -q tests/interop/serving tests/serving/test_round_trips.py
 
-"$(scripts/environment.sh clients)" -m pytest -q tests/interop/applications
+.venv/bin/python -m pytest -q tests/interop/applications
 
 scripts/environment.sh kserve >/dev/null  # The namespace cannot reach a registry.
 .venv/bin/python -m tests.support.ray_cluster -m pytest -q tests/interop/kserve

@@ -28,10 +28,10 @@ def read(cells, dtype, number_format=None, kind=None):
         (tw.Float32, {"1.5": 1.5, " -2 ": -2, "+.5": 0.5, "1E2": 100, "\N{MINUS SIGN}3": -3}),
         (tw.Float32, {"": NAN, " ": NAN, "NA": NAN, "nan": NAN, None: NAN, "-Inf": -math.inf}),
         (tw.Float32, {"abc": BAD, "1,5": BAD, "1e39": BAD, "1e999": BAD, "5%": BAD, "0x10": BAD}),
-        (tw.Float32, {"16777217": BAD, "16777217.0": 16777216, "16777218": 16777218}),
-        (tw.Float64, {"9007199254740993": BAD, "0.1": 0.1, "1 234.5": 1234.5}),
-        (tw.Float16, {"70000": BAD, "2049": BAD, "0.5": 0.5}),
-        (tw.BFloat16, {"257": BAD, "1.5": 1.5}),
+        (tw.Float32, {"16777217": 16777216, "16777217.0": 16777216, "16777218": 16777218}),
+        (tw.Float64, {"9007199254740993": 2**53, "0.1": 0.1, "1 234.5": 1234.5}),
+        (tw.Float16, {"70000": BAD, "2049": 2048, "0.5": 0.5}),
+        (tw.BFloat16, {"257": 256, "1.5": 1.5}),
         (tw.Int64, {"9223372036854775807": 2**63 - 1, "9223372036854775808": BAD, "-007": -7}),
         (tw.Int64, {"": BAD, None: BAD, "1.5": BAD, "1e3": BAD, "0x10": BAD, "--1": BAD}),
         (tw.Int64, {"3.00": 3, "+4": 4, "9007199254740993.0": 2**53 + 1, "9" * 5000: BAD}),
@@ -56,7 +56,7 @@ def test_thousands_are_grouped_only_where_the_decimal_mark_is_certain():
 
 def test_typed_columns():
     assert read([0.5, None, 1e300, math.inf], tw.Float32) == [0.5, NAN, BAD, math.inf]
-    assert read([1, None, 2**24 + 1, 2**40], tw.Float32) == [1, NAN, BAD, 2**40]
+    assert read([1, None, 2**24 + 1, 2**40], tw.Float32) == [1, NAN, 2**24, 2**40]
     assert read([2**63 - 1, None], tw.Int64) == [2**63 - 1, BAD]
     assert read([2**64 - 1, 5], tw.Int64, kind=pa.uint64()) == [BAD, 5]
     assert read([True, None], tw.Boolean) == [True, BAD]
@@ -80,7 +80,7 @@ def test_a_column_of_the_wrong_kind_is_refused(cells, dtype):
 def test_text_agrees_with_tensor(numbers, dtype):
     def alone(number):
         try:
-            return tw.tensor(number, dtype).item()
+            return tw.tensor(float(number), dtype).item()
         except tw.Error:
             return BAD
 

@@ -255,9 +255,13 @@ def test_forked_clients_get_their_own_replies():
 
 @pytest.mark.parametrize("transport", ["http", "grpc"])
 def test_the_systems_authorities_are_trusted(certificate, transport, monkeypatch):
-    monkeypatch.setenv("SSL_CERT_FILE", str(certificate["tls_cert"]))
+    cert, key = certificate
+    monkeypatch.setenv("SSL_CERT_FILE", str(cert))
     monkeypatch.delenv("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", raising=False)
-    with serving(DIGITS, **certificate) as server, server.client(transport=transport) as client:
+    with (
+        serving(DIGITS, tls_cert=cert, tls_key=key) as server,
+        server.client(transport=transport) as client,
+    ):
         assert "pixels" in client.signature.inputs
 
 
@@ -270,7 +274,9 @@ def test_a_grpc_call_tells_the_server_its_deadline():
     server = grpc.server(ThreadPoolExecutor(1), [service])
     url = f"grpc://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
     server.start()
-    with tw.serving.Client(url, "m", timeout=550) as client:
-        with pytest.raises(tw.RunError, match=r" 5\d\d s remain"):
-            client.run({})
+    with (
+        tw.serving.Client(url, "m", timeout=550) as client,
+        pytest.raises(tw.RunError, match=r" 5\d\d s remain"),
+    ):
+        client.run({})
     server.stop(0)

@@ -28,7 +28,8 @@ from tests.support.serving import ROOT, WAYS, Running, serve_command, serving, s
 PREDICT = "/v1/models/m:predict"
 GRPC_INFER = "/inference.GRPCInferenceService/ModelInfer"
 WIDE = """(float[n, 1] x) => (float[n, 250000] y) <int64[2] s = {1, 250000}> { y = Expand(x, s) }"""
-SQUARE = """(float[n, t] x) => (float[n] y) <int64[1] a = {1}, int64[1] b = {2}, int64[2] c = {1, 2}> {
+SQUARE = """(float[n, t] x) => (float[n] y)
+<int64[1] a = {1}, int64[1] b = {2}, int64[2] c = {1, 2}> {
   u = Unsqueeze(x, a)  v = Unsqueeze(x, b)  w = Max(u, v)  y = ReduceMax<keepdims = 0>(w, c)
 }"""
 
@@ -59,12 +60,12 @@ def string_fill(count):
 
 @pytest.mark.parametrize("batch", [False, True])
 def test_a_request_that_needs_too_much_memory_is_divided_or_refused(batch):
-    x = np.random.default_rng(0).random((64, 400), np.float32)
-    with serving(tw.load(parse(SQUARE)), max_call_bytes=2**23, batch=batch) as server:
+    x = np.random.default_rng(0).random((32, 1500), np.float32)
+    with serving(tw.load(parse(SQUARE)), max_call_bytes=2**27, batch=batch) as server:
         with server.client(transport="grpc") as client:
             assert client.run((x[:2],))["y"].tolist() == x[:2].max(axis=1).tolist()
             with pytest.raises(tw.InputError, match="max_call_bytes"):
-                client.run((np.ones((1, 4000), np.float32),))
+                client.run((np.ones((1, 9000), np.float32),))
         status, reply = server.request(PREDICT, {"inputs": x.tolist()})
     if batch:
         assert np.float32(reply["outputs"]).tolist() == x.max(axis=1).tolist()

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from PIL import Image
+from sklearn.datasets import load_sample_image
 
 import tensorwright as tw
 from tests.support.models import DIGITS
@@ -47,8 +48,6 @@ def saved(picture, format, **options):
 
 
 def photo(name="flower.jpg"):
-    from sklearn.datasets import load_sample_image
-
     return Image.fromarray(load_sample_image(name))
 
 

@@ -135,7 +135,7 @@ def test_variants():
         ("[256]", tw.UInt8, tw.InputError, "256 is out of range"),
         ("[-1]", tw.UInt64, tw.InputError, "-1 is out of range"),
         ("[18446744073709551616]", None, tw.InputError, "out of range"),
-        ("[16777217, 0.5]", tw.Float32, tw.InputError, "exactly"),
+        (f"[{10**400}, 0.5]", tw.Float32, tw.InputError, "out of range"),
         ("[1e39]", tw.Float32, tw.InputError, "out of range"),
         ("[1e999]", tw.Float64, tw.InputError, "out of range"),
         ('"\\ud800"', None, tw.InputError, "not valid Unicode"),
@@ -165,3 +165,8 @@ def test_refusals(text, dtype, error, message):
 def test_any_json_is_read_or_refused_with_one_of_our_errors(value):
     for dtype in [None, *DATA_TYPES, tw.Map]:
         targets.check_json(json.dumps(value), dtype)
+
+
+@pytest.mark.parametrize("dtype", [tw.Float32, tw.BFloat16])
+def test_a_number_rounds_however_it_is_spelt(dtype):
+    assert tw.Tensor.from_json("[20000001]", dtype) == tw.Tensor.from_json("[20000001.0]", dtype)

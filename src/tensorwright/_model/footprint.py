@@ -56,7 +56,7 @@ class Footprint:
         self._shapes, self._alive = list(columns), changes.cumsum(axis=0)
         self._need = functools.lru_cache(_MOST_REMEMBERED)(self._estimate)
 
-    @property
+    @functools.cached_property
     def knows_outputs(self) -> bool:
         """Whether the inputs' shapes decide those of all outputs."""
         given = sizes.symbols(*(d for dims in self._graph.input_dims.values() for d in dims or ()))

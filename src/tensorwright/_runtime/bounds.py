@@ -7,7 +7,7 @@ their own nodes. The imported graph can say which input it was, and what the bou
 import bisect
 import contextlib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,27 +26,51 @@ from tensorwright._tensor.incoming import Array
 _COSTLY = (Conv, Einsum, MatMul, Opaque, WhileLoop)
 
 
+class _Finding(NamedTuple):
+    names: str
+    words: str = ""
+    axis: int = 0
+    length: int = 0
+    most: int = 0
+
+    def __str__(self) -> str:
+        length = f"its axis {self.axis} has length {self.length}, and the most is {self.most}"
+        return f"Input {self.names} {OutOfRangeError.MARK}: {self.words or length}."
+
+
 def blame_input(graph: ImportedGraph, arrays: Mapping[str, Array], error: RunError) -> RunError:
     """An `OutOfRangeError` if that explains `error`, and else `error` itself."""
-    bindings = graph.bind((name, array.shape) for name, array in arrays.items()) or {}
-    unmet = graph.first_unmet(bindings)
-    findings = _too_long(graph, bindings, unmet) if unmet else _bad_indices(graph, arrays, bindings)
     with contextlib.suppress(Error, StopIteration):
-        names, finding = next(findings)
-        blamed = OutOfRangeError(f"Input {names} {OutOfRangeError.MARK}: {finding}.\n{error}")
+        blamed = OutOfRangeError(f"{next(_findings(graph, arrays))}\n{error}")
         blamed.__cause__ = error.__cause__
         return blamed
     return error
 
 
-def _too_long(
-    graph: ImportedGraph, bindings: Mapping[str, int], unmet: Requirement
-) -> Iterator[tuple[str, str]]:
+def _findings(graph: ImportedGraph, arrays: Mapping[str, Array]) -> Iterator[_Finding]:
+    bindings = graph.bind((name, array.shape) for name, array in arrays.items()) or {}
+    if (unmet := graph.first_unmet(bindings)) is None:
+        yield from _bad_indices(graph, arrays, bindings)
+        return
     involved = sizes.symbols(unmet.left, unmet.right) if unmet.relation == ">=" else set()
-    for name, dims in graph.input_dims.items():
-        for axis, dim in enumerate(dims or ()):
+    for name in arrays:
+        for axis, dim in enumerate(graph.input_dims[name] or ()):
             if dim in involved and (most := _largest_that_holds(unmet, bindings, str(dim))):
-                yield repr(name), _length_finding(axis, bindings[str(dim)], most)
+                # A later table may be shorter still, as RoBERTa's positions are.
+                later = _findings(graph, _shortened(graph, arrays, dim, most))
+                most = next((finding.most for finding in later), 0) or most
+                yield _Finding(repr(name), "", axis, bindings[str(dim)], most)
+
+
+def _shortened(
+    graph: ImportedGraph, arrays: Mapping[str, Array], symbol: sizes.Dim, length: int
+) -> dict[str, Array]:
+    def key(name: str) -> Iterator[slice]:
+        for dim in graph.input_dims[name] or ():
+            is_cut = graph.solver.simplify(dim) == graph.solver.simplify(symbol)
+            yield slice(length if is_cut else None)
+
+    return {name: np.asarray(array[tuple(key(name))]) for name, array in arrays.items()}
 
 
 def _largest_that_holds(requirement: Requirement, bindings: Mapping[str, int], symbol: str) -> int:
@@ -56,13 +80,9 @@ def _largest_that_holds(requirement: Requirement, bindings: Mapping[str, int], s
     )
 
 
-def _length_finding(axis: int, length: int, most: int) -> str:
-    return f"its axis {axis} has length {length}, and the most is {most}"
-
-
 def _bad_indices(
     graph: ImportedGraph, arrays: Mapping[str, Array], bindings: Mapping[str, int]
-) -> Iterator[tuple[str, str]]:
+) -> Iterator[_Finding]:
     feeds = {graph.inputs[name]: array for name, array in arrays.items()}
     costly: set[Op] = set()
     for op in needed_ops(graph.outputs.values(), _is_folded):
@@ -80,19 +100,17 @@ def _bad_indices(
                         yield _index_finding(given, values, int(wrong.max()), size)
 
 
-def _index_finding(
-    given: Mapping[str, Array], indices: Array, wrong: int, size: int
-) -> tuple[str, str]:
+def _index_finding(given: Mapping[str, Array], indices: Array, wrong: int, size: int) -> _Finding:
     for name, array in given.items():
-        if array.size == indices.size and np.array_equal(array.ravel(), indices.ravel()):
-            return repr(name), f"it has {wrong}, and the values go from 0 to {size - 1}"
+        if np.array_equal(array.ravel(), indices.ravel()):
+            return _Finding(repr(name), f"it has {wrong}, and the values go from 0 to {size - 1}")
+    are_positions = indices.ndim and (np.diff(indices) == 1).all(axis=-1).any()
     for name, array in given.items():
-        counts_along = indices.ndim and array.shape[-1:] == indices.shape[-1:]
-        steps = np.diff(indices).reshape(-1, max(indices.shape[-1] - 1, 1)) if counts_along else ()
-        if array.size > 1 and any((row == 1).all() for row in steps):  # They are positions.
-            length = array.shape[-1]
-            return repr(name), _length_finding(array.ndim - 1, length, length - wrong + size - 1)
-    return listing(given), f"it leads to index {wrong}, and the indices go from 0 to {size - 1}"
+        length = array.shape[-1] if array.ndim else 0
+        if are_positions and length == indices.shape[-1] > (excess := wrong - size + 1):
+            return _Finding(repr(name), "", array.ndim - 1, length, length - excess)
+    words = f"it leads to index {wrong}, and the indices go from 0 to {size - 1}"
+    return _Finding(listing(given), words)
 
 
 def _lookups(op: Op) -> Iterator[tuple[Output[Any], sizes.Dim]]:

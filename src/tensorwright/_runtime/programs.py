@@ -120,7 +120,7 @@ class SessionPrograms:
             self.row_axis(batchable),
             Streams(self.run_single, choice.streams, together),
             pad,
-            WorkModel(widest_product(model._ir), choice.batch_scale),
+            WorkModel(widest_product(model._ir), choice.batch_scale, model._analysis.footprint),
             max(map(_batch_error, filter(None, (self.single, bulk)))),
         )
 

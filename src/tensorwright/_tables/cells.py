@@ -27,11 +27,9 @@ _INTEGER = r"^[+-]?\d{1,400}$"
 _SHORT_INTEGER = r"^-?\d{1,18}$"
 
 
-def exact_limit(dtype: type[DataType]) -> float:
-    """The magnitude from which a float type may overflow, or miss an integer."""
-    if issubclass(dtype.numpy.type, np.floating):
-        return 2.0 ** (np.finfo(dtype.numpy).nmant + 1)
-    return 256.0 if dtype.name == "bfloat16" else 0.0
+def _has_nan(dtype: type[DataType]) -> bool:
+    """Some of the smallest float types have none."""
+    return dtype.numpy.itemsize > 1
 
 
 def to_values(
@@ -48,9 +46,8 @@ def to_values(
     if dtype is String and is_binary(kind):
         return _strings(cells), {}
     if dtype._kind == "float" and (pa.types.is_floating(kind) or pa.types.is_integer(kind)):
-        if pa.types.is_floating(kind):
-            return _floats(cells.to_numpy(zero_copy_only=False), dtype)
-        return _floats_from_integers(cells, dtype)
+        numbers = cells if pa.types.is_floating(kind) else cells.cast(pa.float64(), safe=False)
+        return _floats(numbers.to_numpy(zero_copy_only=False), dtype)
     if dtype._kind == "int" and pa.types.is_integer(kind):
         values, faults = _integers(_filled(cells, 0), dtype)
         return values, faults | _empty(cells, dtype)
@@ -93,7 +90,7 @@ def _parse_plain(
                 return None if faults else values
         elif dtype._kind == "float" and number_format.decimal == ".":
             numbers: Array = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
-            if not (np.abs(numbers) >= exact_limit(dtype)).any():
+            if _has_nan(dtype) and not (np.abs(numbers) > float(dtype.max)).any():
                 return numbers.astype(dtype.numpy)
     except pa.ArrowInvalid:
         pass
@@ -118,9 +115,6 @@ def _parse_floats(text: pa.Array, dtype: type[DataType]) -> tuple[Array, Array, 
     readable = pc.match_substring_regex(text, _FLOAT)
     numbers = pc.if_else(readable, text, "nan").cast(pa.float64()).to_numpy()
     values, faults = _floats(numbers, dtype)
-    large = np.flatnonzero(np.abs(numbers) >= exact_limit(dtype))
-    whole = large[_mask(pc.match_substring_regex(text.take(large), _INTEGER))]
-    faults |= _refusals(whole, [*map(int, text.take(whole).to_pylist())], dtype)
     for position in np.flatnonzero(np.isinf(numbers)).tolist():
         if "inf" not in (cell := text[position].as_py()):
             faults[position] = InputError(f"{cell:.60} is out of range for {dtype}.")
@@ -145,20 +139,10 @@ def _floats(numbers: Array, dtype: type[DataType]) -> tuple[Array, CellErrors]:
     with np.errstate(all="ignore"):
         values = numbers.astype(dtype.numpy)
         doubtful = np.abs(numbers) > float(dtype.max)
-    if not exact_limit(dtype):  # Some of the smallest types have no NaN.
+    if not _has_nan(dtype):
         doubtful |= np.isnan(numbers)
     positions = np.flatnonzero(doubtful)
     return values, _refusals(positions, numbers[positions].tolist(), dtype)
-
-
-def _floats_from_integers(cells: pa.Array, dtype: type[DataType]) -> tuple[Array, CellErrors]:
-    whole = _filled(cells, 0)
-    numbers = whole.astype(np.float64)
-    large = np.flatnonzero(np.abs(numbers) >= exact_limit(dtype))
-    if cells.null_count:
-        numbers[_mask(cells.is_null())] = np.nan
-    values, faults = _floats(numbers, dtype)
-    return values, faults | _refusals(large, whole[large].tolist(), dtype)
 
 
 def _integers(numbers: Array, dtype: type[DataType]) -> tuple[Array, CellErrors]:

@@ -5,7 +5,7 @@ import itertools
 import json
 import math
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,6 @@ _STRUCT_CODES: dict[type[DataType], str] = {
     UInt8: "B",
     UInt64: "Q",
 }
-_EXACT_INTEGERS = 2**24
 _STEP_VALUES = 2**18
 
 
@@ -126,14 +125,14 @@ class JsonReader:
         """The shape of nested lists, their leaves, and the leaves' classes."""
         dims: list[int] = []
         values = [value]
-        while list in (classes := set(map(type, values))):
-            if len(classes) > 1 or len(set(map(len, values))) > 1:
+        while list in (classes := _distinct(type, values)):
+            if len(classes) > 1 or len(_distinct(len, values)) > 1:
                 raise ShapeError(
                     f"The arrays at depth {len(dims)} have different lengths; a tensor's are equal."
                 )
             dims.append(len(values[0]))
             self._limits._check_rank(len(dims) - (pairs and dims[-1] == 2))
-            values = list(itertools.chain.from_iterable(values))
+            values = values[0] if len(values) == 1 else list(itertools.chain.from_iterable(values))
         return dims, values, classes
 
     def _maps(self, values: list[Any], fields: Iterable[Field], depth: int) -> Array:
@@ -180,6 +179,14 @@ class JsonReader:
     def _spend(self, size: int) -> None:
         self._bytes += size
         self._limits._check_bytes(self._bytes)
+
+
+def _distinct(function: Callable[[Any], Any], values: list[Any]) -> set[Any]:
+    """The results of `function`. Other threads can run only between the steps."""
+    if len(values) <= _STEP_VALUES:
+        return set(map(function, values))
+    steps = range(0, len(values), _STEP_VALUES)
+    return set().union(*(set(map(function, values[at : at + _STEP_VALUES])) for at in steps))
 
 
 def _syntax_problem(error: json.JSONDecodeError) -> str:
@@ -257,25 +264,33 @@ def _numbers(values: list[Any], classes: set[type], dtype: type[DataType]) -> Ar
         raise _unexpected(next(v for v in values if type(v) not in accepted), str(dtype))
     if (array := _plain_numbers(values, classes, dtype)) is not None:
         return array
+    if dtype._kind == "float" and int in classes:  # JSON has one kind of number, which rounds.
+        values, classes = [_rounded(value) for value in values], {float, *classes}
     array = convert(values, dtype)[1]
     if float in classes and any(type(values[i]) is float for i in np.flatnonzero(np.isinf(array))):
         raise InputError(f'A number is out of range for {dtype}. Write infinity as "Infinity".')
     return array
 
 
+def _rounded(number: float) -> float:
+    try:
+        return float(number) if type(number) is int else number
+    except OverflowError:
+        return math.inf
+
+
 def _plain_numbers(values: list[Any], classes: set[type], dtype: type[DataType]) -> Array | None:
     """What `convert` would give, several times sooner, for values that raise no question."""
     if dtype not in _STRUCT_CODES:
         return None
-    if len(values) > _STEP_VALUES:  # Other threads can run only between the steps.
+    if len(values) > _STEP_VALUES:
         steps = range(0, len(values), _STEP_VALUES)
         parts = [_plain_numbers(values[at : at + _STEP_VALUES], classes, dtype) for at in steps]
         plain = [part for part in parts if part is not None]
         return np.concatenate(plain) if len(plain) == len(parts) else None
     try:
-        # Every value is at most the norm: finite and, if an integer, exact.
-        bound = _EXACT_INTEGERS if int in classes else math.inf
-        if dtype._kind == "float" and not math.hypot(*values) < bound:
+        # Every value is at most the norm, and so is finite.
+        if dtype._kind == "float" and not math.hypot(*values) < math.inf:
             return None
         packed = struct.pack(f"={len(values)}{_STRUCT_CODES[dtype]}", *values)
     except (OverflowError, struct.error):

@@ -1,11 +1,12 @@
 """OpenAI's and Cohere's own clients call our server, on loopback."""
 
-import cohere
+from pathlib import Path
+
 import numpy as np
-import openai
 import pytest
 
 import tensorwright as tw
+from tests.support.peers import peer
 from tests.support.raw_inputs import text_models
 from tests.support.serving import serving
 
@@ -18,33 +19,35 @@ def models(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def url(models):
-    with serving(models, name=None, token="secret") as server:
-        yield server.http
+def call(models):
+    with (
+        serving(models, name=None, token="secret") as server,
+        peer("clients", Path(__file__).with_name("clients.py")) as clients,
+    ):
+        yield lambda kind, method, token="secret", **options: clients(
+            "call", kind, server.http, token, method, options
+        )
 
 
-def test_openai(url, models):
-    client = openai.OpenAI(base_url=f"{url}/v1", api_key="secret")
+def test_openai(call, models):
     with tw.Session(models / "embed.onnx") as session:
         expected = session.run({"text": DOCUMENTS})["embedding"].numpy()
     for options in ({}, {"encoding_format": "float"}):
-        reply = client.embeddings.create(model="embed", input=DOCUMENTS, **options)
-        np.testing.assert_allclose([x.embedding for x in reply.data], expected, atol=1e-5)
-        assert reply.usage.prompt_tokens == 10
-    assert "embed" in [model.id for model in client.models.list()]
-    with pytest.raises(openai.BadRequestError) as caught:
-        client.embeddings.create(model="embed", input="a", dimensions=2)
-    assert caught.value.param == "dimensions"
-    with pytest.raises(openai.NotFoundError):
-        client.embeddings.create(model="absent", input="a")
-    with pytest.raises(openai.AuthenticationError):
-        client.with_options(api_key="wrong").models.list()
+        reply = call("OpenAI", "embeddings.create", model="embed", input=DOCUMENTS, **options)
+        np.testing.assert_allclose([x["embedding"] for x in reply["data"]], expected, atol=1e-5)
+        assert reply["usage"]["prompt_tokens"] == 10
+    assert "embed" in [model["id"] for model in call("OpenAI", "models.list")["data"]]
+    kind, body = call("OpenAI", "embeddings.create", model="embed", input="a", dimensions=2)
+    assert (kind, body["param"]) == ("BadRequestError", "dimensions")
+    assert call("OpenAI", "embeddings.create", model="absent", input="a")[0] == "NotFoundError"
+    assert call("OpenAI", "models.list", "wrong")[0] == "AuthenticationError"
 
 
-@pytest.mark.parametrize("kind", [cohere.Client, cohere.ClientV2])
-def test_cohere(url, kind):
-    client = kind("secret", base_url=url)
-    reply = client.rerank(model="rerank", query="a", documents=DOCUMENTS, top_n=2)
-    assert [(x.index, round(x.relevance_score, 2)) for x in reply.results] == [(1, 0.5), (2, 0.27)]
-    with pytest.raises(cohere.BadRequestError, match="does not rerank"):
-        client.rerank(model="embed", query="a", documents=DOCUMENTS)
+@pytest.mark.parametrize("kind", ["Client", "ClientV2"])
+def test_cohere(call, kind):
+    results = call(kind, "rerank", model="rerank", query="a", documents=DOCUMENTS, top_n=2)[
+        "results"
+    ]
+    assert [(x["index"], round(x["relevance_score"], 2)) for x in results] == [(1, 0.5), (2, 0.27)]
+    error, body = call(kind, "rerank", model="embed", query="a", documents=DOCUMENTS)
+    assert (error, "does not rerank" in body["message"]) == ("BadRequestError", True)

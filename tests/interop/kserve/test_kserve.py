@@ -35,6 +35,8 @@ def server():
 @pytest.mark.parametrize("dtype", [dtype for dtype in DATATYPES if dtype is not tw.BFloat16])
 def test_every_type_that_it_has(server, transport, dtype):
     sent = edge_values(dtype)
+    if dtype is tw.String and transport == "http":
+        sent = tw.tensor(["a\0b", "größe"])
     with server.client("echo", transport=transport) as client, np.errstate(invalid="ignore"):
         assert client.run({"x": sent}) == {"x": sent}
 
@@ -42,5 +44,8 @@ def test_every_type_that_it_has(server, transport, dtype):
 def test_behind_a_gateway_that_hides_which_server_it_is(server, monkeypatch):
     monkeypatch.setattr(KServeHttp, "_has_binary_extension", lambda *_: False)
     with server.client("echo") as client:
-        for sent in (tw.tensor([1, np.nan], tw.Float32), tw.tensor([b"\xff\0\xfe"])):
-            assert client.run({"x": sent}) == {"x": sent}
+        sent = tw.tensor([1, np.nan], tw.Float32)
+        assert client.run({"x": sent}) == {"x": sent}
+        # KServe's HTTP server turns every string into text, so it must say that it cannot.
+        with pytest.raises(tw.RunError, match="UTF-8"):
+            client.run({"x": tw.tensor([b"\xff\0\xfe"])})

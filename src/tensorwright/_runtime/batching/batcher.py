@@ -128,6 +128,11 @@ class Batcher:
         row = self.packer.work_of(request) + self.work_of_bytes(string_bytes(request) // rows)
         return rows * row > self.work.budget * max(self.streams.count, 2)
 
+    @property
+    def knows_output_sizes(self) -> bool:
+        """Whether the work of a row accounts for its results."""
+        return bool(self.work.footprint and self.work.footprint.knows_outputs)
+
     def work_of_bytes(self, size: int) -> float:
         """The work in a row's strings, which its shape does not show."""
         return size

@@ -82,20 +82,20 @@ class Intake:
         self.ending: Exception | None = None
         """What stopped the reading: `StopIteration`, a bad row, or the iterable's own error."""
 
-    def read_window(self) -> list[Group]:
-        """The next rows. A group's positions count from the window's first row."""
+    def read_window(self, most: int) -> list[Group]:
+        """Up to `most` more rows. A group's positions count from the window's first row."""
         groups: dict[frozenset[object], Group] = {}
         try:
-            self._fill(groups)
+            self._fill(groups, min(most, MOST_WINDOW_ROWS))
         except Exception as error:
             self.ending = error
         self.count += sum(len(group.positions) for group in groups.values())
         return list(groups.values())
 
-    def _fill(self, groups: dict[frozenset[object], Group]) -> None:
+    def _fill(self, groups: dict[frozenset[object], Group], most: int) -> None:
         size, room = 0, self._window_work
         waiting: list[Inputs] = []
-        while waiting or (size < MOST_WINDOW_ROWS and room > 0):
+        while waiting or (size < most and room > 0):
             arrays = self._check(waiting.pop() if waiting else next(self._rows), size)
             key = frozenset[object]((name, array.shape) for name, array in arrays.items())
             if key not in groups:
@@ -106,7 +106,7 @@ class Intake:
             group.add(arrays)
             group.positions.append(size)
             room -= self._batcher.work_of_bytes(string_bytes(arrays))
-            more = max(min(MOST_WINDOW_ROWS - size, int(room / group.work)) - 1, 0)
+            more = max(min(most - size, int(room / group.work)) - 1, 0)
             waiting = group.add_matching(itertools.islice(self._rows, more), size + 1)
             size += len(group.positions) - before
             room -= (len(group.positions) - before) * group.work

@@ -81,7 +81,9 @@ class Packer:
 
     def work_of(self, block: Arrays) -> float:
         """The work in one row of `block`."""
-        return self._work.of_row(self._inputs, self._shapes(block))
+        shapes = self._shapes(block)
+        call = {name: (1,) * (name in self._axis.inputs) + shape for name, shape in shapes.items()}
+        return max(self._work.of_row(self._inputs, shapes), self._work.of_memory(call))
 
     def plan(self, blocks: Sequence[BlockSlice]) -> list[list[BlockSlice]]:
         """Group rows of similar size into batches of about equal work, the longest rows first."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -29,16 +30,23 @@ class RawBatcher(Batcher):
     def __init__(
         self, signature: Signature, axis: RowAxis, whole: Run, prefix: Prefix, network: Batcher
     ) -> None:
-        super().__init__(signature, axis, Streams(whole), work=network.work)
+        super().__init__(
+            signature, axis, Streams(whole), work=replace(network.work, footprint=None)
+        )
         self.network, self._prefix = network, prefix
         self.streams = Streams(whole, network.streams.count)
 
     def explain(self) -> str:
         return self.network.explain()
 
+    @property
+    def knows_output_sizes(self) -> bool:
+        return self.network.knows_output_sizes
+
     def work_of_bytes(self, size: int) -> float:
-        fields = self.network.signature.inputs
-        return size + self.work.of_row(fields, self._prefix.likely_shapes(size))
+        shapes, work = self._prefix.likely_shapes(size), self.network.work
+        memory = work.of_memory({name: (1, *shape) for name, shape in shapes.items()})
+        return size + max(work.of_row(self.network.signature.inputs, shapes), memory)
 
     def start(
         self,

@@ -8,11 +8,13 @@ from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import Error, RunError, with_context
 from tensorwright._runtime.batching.batcher import Batcher, Outcome
 from tensorwright._runtime.batching.intake import Intake
+from tensorwright._runtime.batching.pace import Pace
 from tensorwright._tensor import Inputs, Tensor
 from tensorwright._tensor.tensor import TYPED_CLASSES
 
 R = TypeVar("R")
 _new = object.__new__
+_WINDOW_BYTES = 64 << 20
 
 
 class _Window(NamedTuple):
@@ -31,10 +33,12 @@ def map_rows(
     cancellation = Cancellation()
     intake = Intake(batcher, iter(rows))
 
+    pace = Pace(batcher, _WINDOW_BYTES)
+
     def start() -> _Window:
-        first, groups = intake.count, intake.read_window()
-        outcomes = batcher.start([group.block() for group in groups], outputs, cancellation)
-        return _Window(first, [group.positions for group in groups], outcomes)
+        first, groups = intake.count, intake.read_window(pace.next_rows())
+        wait = batcher.start([group.block() for group in groups], outputs, cancellation)
+        return _Window(first, [group.positions for group in groups], lambda: pace.measured(wait()))
 
     try:
         window = start()

@@ -8,7 +8,9 @@ estimate uses shapes alone, so the same rows always make the same batches.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from tensorwright._model.footprint import Footprint
 from tensorwright._tensor import Field
 from tensorwright._tensor.incoming import Array
 from tensorwright.dtypes import Int32OrInt64
@@ -17,6 +19,8 @@ _FLOAT_BYTES = 4
 _CACHE_BYTES = 2 << 20
 _POSITIONS_FOR_REUSE = 384
 _MOST_ROWS = 16384
+_PEAK_PER_WORK = 32
+"""All of a batch's values together may take this many times its budget."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class WorkModel:
     """The number of values that the model keeps for each position, such as a token."""
     scale: float = 1.0
     """Tuning's correction to the size of a batch."""
+    footprint: Footprint | None = None
 
     @property
     def budget(self) -> float:
@@ -39,6 +44,13 @@ class WorkModel:
         positions = max((_positions(fields[name], shapes[name]) for name in shapes), default=1)
         return max(_FLOAT_BYTES * max(values, positions * self.width), self.budget / _MOST_ROWS)
 
+    def of_memory(self, shapes: Mapping[str, tuple[int, ...]]) -> float:
+        """The least work that a call for one row counts as, so that batches fit in memory."""
+        if self.footprint is None:
+            return 0
+        need = self.footprint.of(shapes)
+        return max(sum(need.outputs.values()), need.peak / _PEAK_PER_WORK)
+
 
 def _positions(field: Field, shape: tuple[int, ...]) -> int:
     """Each id is looked up as a position of its own; other inputs have one for each open index."""
@@ -49,7 +61,7 @@ def _positions(field: Field, shape: tuple[int, ...]) -> int:
     return math.prod(size for size, dim in sizes if not isinstance(dim, int))
 
 
-def string_bytes(arrays: Mapping[str, Array]) -> int:
+def string_bytes(arrays: Mapping[Any, Array]) -> int:
     """The bytes in the strings of some arrays."""
     elements = (x for array in arrays.values() if array.dtype.hasobject for x in array.flat)
     return sum(len(x) for x in elements if isinstance(x, bytes))

@@ -17,7 +17,6 @@ import pyarrow.json as arrow_json
 
 from tensorwright._base.errors import DecodeError, Error, listing
 from tensorwright._tables.arrow_types import is_list
-from tensorwright._tables.cells import exact_limit
 from tensorwright._tables.chunk import BadRow, Chunk
 from tensorwright._tables.columns import Columns, Header
 from tensorwright._tables.lists import text_lists
@@ -175,17 +174,15 @@ class JsonLinesReader(Reader):
         return Chunk(numbers, inputs, {name: cells[name] for name in kept})
 
     def _needs_exact_parse(self, name: str, cells: pa.Array, lines: pa.Array) -> bool:
-        """Whether a key may be spelt otherwise, or an integer may have been rounded."""
+        """Whether a key may be spelt otherwise, or a number may have overflowed."""
         if cells.null_count:
             key = orjson.dumps(self._keys[name]).decode()
             if not pc.all(pc.match_substring(lines.filter(cells.is_null()), key)).as_py():
                 return True
         while is_list(cells.type):
             cells = cells.flatten()
-        limits = [exact_limit(dtype) for dtype in self._columns.dtypes.get(name, ())]
-        if not (limits and pa.types.is_floating(cells.type)):
-            return False
-        return bool((np.abs(cells.to_numpy(zero_copy_only=False)) >= min(limits)).any())
+        is_float = name in self._columns.dtypes and pa.types.is_floating(cells.type)
+        return is_float and bool(pc.any(pc.is_inf(cells)).as_py())
 
     def _parse_each_line(
         self, taken: list[str], numbers: list[int], kept: Mapping[str, pa.DataType]

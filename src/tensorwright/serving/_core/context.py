@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from functools import partial
 from time import perf_counter
 from typing import TypeVar
 
@@ -84,5 +85,4 @@ class RequestContext:
 
     def offload(self, size: int, work: Callable[..., R], *arguments: object) -> asyncio.Future[R]:
         """Do work on a message of about `size` bytes, away from the event loop."""
-        threads = self.core.codec_threads(size)
-        return asyncio.get_running_loop().run_in_executor(threads, work, *arguments)
+        return self.core.offload(size, partial(work, *arguments))

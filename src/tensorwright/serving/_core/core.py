@@ -2,9 +2,13 @@
 
 import asyncio
 import dataclasses
+import gc
 import hmac
+import time
+import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from tensorwright._wire import DecodeLimits
 from tensorwright.serving._core.memory import CallMemory
@@ -13,11 +17,15 @@ from tensorwright.serving._core.repository import Repository
 from tensorwright.serving._options import DEFAULT_LIMITS, Options
 from tensorwright.serving._status import Status, StatusError
 
+R = TypeVar("R")
+
 _CODEC_THREADS = 2
 _MAX_HELD_MESSAGES = 8
 """Requests in flight may hold as many bytes as this many messages of the largest size."""
 _INLINE_BYTES = 2**18
-_HUGE_BYTES = 2**20
+_HUGE_BYTES = 2**22
+_BREATH_SECONDS = 0.002
+"""After a huge message, the event loop gets the interpreter for this long."""
 
 
 class Core:
@@ -41,9 +49,12 @@ class Core:
         self._codec_threads = ThreadPoolExecutor(_CODEC_THREADS, "tensorwright-codec")
         self._huge_codec_thread = ThreadPoolExecutor(1, "tensorwright-codec")
 
-    def codec_threads(self, size: int) -> ThreadPoolExecutor:
-        """Where to work on `size` bytes. Huge messages take turns, since each swells meanwhile."""
-        return self._huge_codec_thread if size >= _HUGE_BYTES else self._codec_threads
+    def offload(self, size: int, work: Callable[[], R]) -> asyncio.Future[R]:
+        """Work on about `size` bytes on a thread. Huge messages take turns, since each swells."""
+        loop = asyncio.get_running_loop()
+        if size < _HUGE_BYTES:
+            return loop.run_in_executor(self._codec_threads, work)
+        return loop.run_in_executor(self._huge_codec_thread, _without_collections, work)
 
     @property
     def is_short_of_memory(self) -> bool:
@@ -91,3 +102,18 @@ class Core:
         for threads in (self._codec_threads, self._huge_codec_thread):
             threads.shutdown(cancel_futures=True)
         self.models.close()
+
+
+def _without_collections(work: Callable[[], R]) -> R:
+    """Python's cycle collector would walk millions of parsed lists, and hold up every thread."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return work()
+    except Exception as error:
+        traceback.clear_frames(error.__traceback__)  # They hold what was parsed.
+        raise
+    finally:
+        if was_enabled:
+            gc.enable()
+        time.sleep(_BREATH_SECONDS)

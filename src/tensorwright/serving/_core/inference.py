@@ -51,6 +51,7 @@ class RowPrediction(Generic[R]):
 
 
 Handler: TypeAlias = Callable[[RequestContext, M], R | Prediction[R] | RowPrediction[R]]
+_Decoded: TypeAlias = tuple[R | Prediction[R] | RowPrediction[R], Any, tuple[str, ...]]
 
 
 async def answer(
@@ -66,7 +67,7 @@ async def answer(
     """
     core = context.core
     core.requests.add(context)
-    decoded: Any = None
+    decoded: _Decoded[R] | None = None
     if size < LARGE_BYTES:
         context.limits = core.inline_limits
         try:
@@ -75,6 +76,7 @@ async def answer(
             context.limits, size = core.options.limits, core.options.limits.max_bytes
     if decoded is None:
         decoded = await context.offload(size, _decode, context, handler, message)
+        assert decoded is not None
     request, work, outputs = decoded
     if isinstance(request, RowPrediction):
         outcomes: list[Outcome] = await _run_queued(context, request, work, outputs, disconnect)
@@ -98,9 +100,7 @@ async def answer(
     return await context.offload(reply_size, reply, records)
 
 
-def _decode(
-    context: RequestContext, handler: Handler[M, R], message: M
-) -> tuple[R | Prediction[R] | RowPrediction[R], Any, tuple[str, ...]]:
+def _decode(context: RequestContext, handler: Handler[M, R], message: M) -> _Decoded[R]:
     """The handler's result and, if that is a prediction, its checked inputs and its outputs."""
     request = handler(context, message)
     if isinstance(request, Prediction):

@@ -14,6 +14,8 @@ _ROW_BYTES = 512
 """The records that the batcher keeps of a row of text."""
 _REPLY_COPIES = 4
 """An output is joined, encoded and framed, and each step may copy it."""
+_BATCH_BYTES = 2**25
+"""About what a batch of small rows takes."""
 _HEADROOM = 1.25
 """Small calls can go on beside the largest one, and so cannot keep it waiting for ever."""
 _LOOK_SECONDS = 0.05
@@ -61,7 +63,7 @@ class Estimator:
         need = self._footprint.of(shapes)
         peak = need.peak
         if rows > 1 and (self._divides_rows or (batcher and batcher.is_large(arrays))):
-            peak = peak * min(self._threads, rows) // rows
+            peak = self._divided(peak // rows, rows)
         bookkeeping = rows * _ROW_BYTES if self._prefixed else 0
         return peak + bookkeeping + _REPLY_COPIES * sum(need.outputs[name] for name in outputs)
 
@@ -73,9 +75,13 @@ class Estimator:
             shapes = self._shapes(block)
             is_rowed = batcher.axis.inputs.issuperset(block)
             need = self._footprint.of({n: (1,) * is_rowed + s[1:] for n, s in shapes.items()})
-            peak = max(peak, need.peak * min(self._threads, rows))
+            peak = max(peak, self._divided(need.peak, rows))
             rest += rows * (_ROW_BYTES + _REPLY_COPIES * sum(need.outputs[n] for n in outputs))
         return peak + rest
+
+    def _divided(self, each: int, rows: int) -> int:
+        """The peak of `rows` rows that need `each` bytes, when every thread runs a batch."""
+        return min(each * rows, self._threads * max(each, _BATCH_BYTES))
 
     def _shapes(self, arrays: Arrays) -> Mapping[str, tuple[int, ...]]:
         if self._prefixed:

@@ -1,0 +1,27 @@
+"""Answers pickled calls on standard input by calling a server with OpenAI's or Cohere's client."""
+
+import operator
+import pickle
+import sys
+
+import cohere
+import openai
+from cohere.core import ApiError
+
+
+def call(kind, url, token, method, options):
+    """The reply as plain data, or the error's class and body."""
+    if kind == "OpenAI":
+        client = openai.OpenAI(base_url=f"{url}/v1", api_key=token)
+    else:
+        client = getattr(cohere, kind)(token, base_url=url)
+    try:
+        return operator.attrgetter(method)(client)(**options).model_dump()
+    except (openai.APIStatusError, ApiError) as error:
+        return type(error).__name__, error.body
+
+
+while sys.stdin.buffer.peek():
+    _, arguments = pickle.load(sys.stdin.buffer)
+    pickle.dump(call(*arguments), sys.stdout.buffer)
+    sys.stdout.buffer.flush()
