@@ -164,7 +164,11 @@ def tiny(folder):
     pixels = np.random.default_rng(0).random((64, 1, 64), np.float32)
     load = Load(folder, DIGITS, [{"pixels": row} for row in pixels], seconds=1)
     ours = "Tensorwright", "defaults"
-    servers = {ours: serve_command(DIGITS, "--name", "m")}
+    two = "Tensorwright", "two workers"
+    servers = {
+        ours: serve_command(DIGITS, "--name", "m"),
+        two: serve_command(DIGITS, "--name", "m", "--workers", 2),
+    }
     for batch in (1, IN_FLIGHT):
         servers["MLServer", f"batch {batch}"] = lean_mlserver(folder, DIGITS, 1, batch)
         servers["mosec", f"batch {batch}"] = mosec(DIGITS, 1, batch)
@@ -173,6 +177,7 @@ def tiny(folder):
         *compare("Serving a tiny model, HTTP", medians, ours, "http", "MLServer", headline=True),
         *compare("Serving a tiny model, HTTP", medians, ours, "http", "mosec", "batch 1"),
         *compare("Serving a tiny model, HTTP", medians, ours, "http", "mosec", "batch 16"),
+        *compare("The same with --workers 2", medians, two, "http", "mosec", "batch 16"),
         *compare("Serving a tiny model, gRPC", medians, ours, "grpc", "MLServer"),
     ]
 

@@ -1,5 +1,6 @@
 """The JSON bodies of requests and replies."""
 
+import time
 from typing import Any, TypeVar
 
 import jiter
@@ -13,7 +14,9 @@ Document = dict[str, Any]
 
 _OBJECT_BYTES = {b",": 32, b'"': 32, b"[": 96, b"{": 256}
 """About what each of these marks costs once it is parsed."""
+_STEP_BYTES = 2**18
 _LONG_BYTES = 2**23
+_BREATH_SECONDS = 0.01
 _KINDS = {
     str: "a string",
     list: "an array",
@@ -26,16 +29,28 @@ _KINDS = {
 def read_json(body: bytes, limits: DecodeLimits | None = None) -> Any:
     """Parse JSON, unless it would swell past `limits` as Python's objects."""
     if limits and len(body) * max(_OBJECT_BYTES.values()) > limits.max_bytes:
-        size = sum(body.count(mark) * each for mark, each in _OBJECT_BYTES.items())
+        size = sum(
+            body.count(mark, start, start + _STEP_BYTES) * each
+            for start in range(0, len(body), _STEP_BYTES)
+            for mark, each in _OBJECT_BYTES.items()
+        )
         if size > limits.max_bytes:
             finding = f"The JSON has so many values that parsing it would take {size:,} bytes"
             raise limits._exceeded("max_bytes", finding)
     try:
-        return jiter.from_json(body, allow_inf_nan=False, catch_duplicate_keys=True)
+        return _parse_quickly(body)
     except ValueError:
         # The standard library is several times slower on numbers. But it tells TensorFlow
         # Serving's bare `Infinity` from a number that overflows, and it words our errors.
         return parse_json(body, interruptible=len(body) > _LONG_BYTES)
+
+
+def _parse_quickly(body: bytes) -> Any:
+    try:
+        return jiter.from_json(body, allow_inf_nan=False, catch_duplicate_keys=True)
+    finally:
+        if len(body) > _LONG_BYTES:  # That held the interpreter, so let waiting threads finish.
+            time.sleep(_BREATH_SECONDS)
 
 
 def read_document(body: bytes, limits: DecodeLimits | None = None) -> Document:

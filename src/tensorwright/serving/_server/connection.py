@@ -8,10 +8,13 @@ of Java's client and of `curl --http2` do.
 import asyncio
 import math
 from time import monotonic
+from typing import cast
 
 import httptools
 import orjson
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from tensorwright.serving._server.corking import CorkedTransport
 
 # Longer than the 60 s of the usual load balancers, which must be the ones to close.
 KEEP_ALIVE_SECONDS = 75
@@ -43,7 +46,7 @@ class Connection(HttpToolsProtocol):
             if quietest := min(others, key=lambda other: other._heard_at, default=None):
                 self.connections.discard(quietest)
                 quietest.transport.abort()
-        super().connection_made(transport)
+        super().connection_made(cast(asyncio.Transport, CorkedTransport(transport)))
 
     def _is_waiting(self) -> bool:
         """Whether the next step is the client's."""
