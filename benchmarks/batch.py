@@ -5,7 +5,7 @@ $(scripts/environment.sh ray) -m tests.support.ray_cluster -m benchmarks.batch r
 """
 
 import os
-import statistics
+import re
 import subprocess
 import sys
 import tempfile
@@ -129,35 +129,60 @@ def memory(folder):
     return rows
 
 
-def pace(source, target, chunk_rows, **where):
-    """The seconds until a job's first chunk is written, and for each chunk after it."""
-    import tensorwright as tw
-    from tensorwright.batch._job import BatchJob, run_job
-    from tensorwright.batch._options import ScoringOptions
+def socket_bytes():
+    """The bytes that this process's open TCP connections have carried, both ways."""
+    report = subprocess.check_output(["ss", "-tinpH"], text=True).replace("\n\t", " ")
+    own = "".join(line for line in report.splitlines() if f"pid={os.getpid()}," in line)
+    return sum(map(int, re.findall(r"bytes_(?:sent|received):(\d+)", own)))
 
-    times = []
-    options = {"overwrite": True, "chunk_rows": chunk_rows, "threads": 1, **where}
-    job = BatchJob(tw.load(DIGITS), [str(source)], target, ScoringOptions(keep=["id"]), **options)
-    run_job(job, lambda progress: times.append(time.perf_counter()))
-    return times[1] - times[0], (times[-1] - times[1]) / (len(times) - 2)
+
+def drive(source, output, address):
+    """Print the driver's CPU seconds and bytes for a job on Ray, and its parts and seconds."""
+    import ray
+
+    import tensorwright as tw
+
+    ray.init(address, logging_level="ERROR", log_to_driver=False)
+    options = {"keep": ["id"], "ray": address, "overwrite": True}
+    tw.batch.run(DIGITS, "s3://b/warm/", output, **options)
+    seconds, traffic = time.process_time(), socket_bytes()
+    summary = tw.batch.run(DIGITS, source, output, **options)
+    print(time.process_time() - seconds, socket_bytes() - traffic, summary.parts, summary.seconds)
 
 
 def ray(folder):
-    """One actor on the second node, beside one local thread."""
+    """The driver's cost for ten times the rows, from S3 to S3, with workers on a second node."""
+    import pyarrow.fs
+
+    from tests.support.object_store import object_store
     from tests.support.ray_cluster import cluster
 
-    rows, starts = [], []
-    mine, local = folder / "ray.parquet", folder / "local.parquet"
-    with cluster(head_cpus=0, worker_cpus=1) as address:
-        for chunk_rows, chunks in ((16, 150), (16384, 60)):
-            source = write_rows(folder / "in.parquet", chunk_rows * chunks)
-            paces = pace(source, mine, chunk_rows, ray=address), pace(source, local, chunk_rows)
-            assert mine.read_bytes() == local.read_bytes()
-            first, each = zip(*paces, strict=True)
-            rows.append(Row(f"On Ray, each chunk of {chunk_rows:,} rows", "local", *each))
-            starts.append(first)
-    medians = map(statistics.median, zip(*starts, strict=True))
-    return [*rows, Row("On Ray, until the first chunk is written", "local", *medians)]
+    with cluster(head_cpus=0, worker_cpus=2) as nodes, object_store(folder / "store"):
+        sizes = {"warm": (1, 1000), "small": (10, MILLION // 10), "large": (10, MILLION)}
+        for name, (files, rows) in sizes.items():
+            file = str(write_rows(folder / "in.parquet", rows))
+            for at in range(files):
+                pyarrow.fs.copy_files(file, f"s3://b/{name}/{at}.parquet")
+        code = "import sys; from benchmarks.batch import drive; drive(*sys.argv[1:])"
+        command = [sys.executable, "-c", code]
+        small, large = (
+            [
+                *map(
+                    float,
+                    subprocess.check_output(
+                        [*command, source, "s3://b/out/", nodes.address]
+                    ).split(),
+                )
+            ]
+            for source in ("s3://b/small/", "s3://b/large/")
+        )
+    peer, case = "a million rows", "Ten million rows"
+    return [
+        Row(f"{case}: the driver's CPU time", peer, large[0], small[0]),
+        Row(f"{case}: the driver's traffic", peer, large[1] / 1e3, small[1] / 1e3, "kB"),
+        Row(f"{case}: parts", peer, large[2], small[2], "parts"),
+        Row(f"{case}: the whole job", peer, large[3], small[3]),
+    ]
 
 
 if __name__ == "__main__":

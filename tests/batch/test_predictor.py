@@ -2,12 +2,15 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
+import polars
 import pyarrow as pa
 import pytest
 
 import tensorwright as tw
 from tests.support.batch import SUM, TOKENS, identity
 from tests.support.models import parse
+from tests.support.pipelines import iris_classifier
 
 
 @pytest.mark.parametrize("make", [dict, pa.table, pa.record_batch])
@@ -65,3 +68,35 @@ def test_nothing_heavy_is_imported_until_it_is_used():
     code = "import sys, tensorwright as tw; tw.batch.Predictor; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"pyarrow", "ray", "onnx"} & set(loaded)
+
+
+@pytest.mark.parametrize("kind", ["pandas", "polars", "arrow", "batch", "mapping"])
+def test_predict_returns_the_kind_of_frame_that_it_was_given(kind):
+    fitted, proto, rows = iris_classifier()
+    ids = pd.array([2**62 + 1, None, 3], "Int64")
+    frame = pd.DataFrame(rows[::50], index=[9, 9, 4], columns=[*"abcd"]).assign(id=ids)
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    given = {
+        "pandas": frame,
+        "polars": polars.from_arrow(table),
+        "arrow": table,
+        "batch": table.to_batches()[0],
+        "mapping": table.to_pydict(),
+    }[kind]
+    with tw.batch.Predictor(proto, inputs={"X": [*"abcd"]}, keep=["key=id"]) as predictor:
+        result = predictor.predict(given)
+        assert predictor(given).column_names == ["key", "output_label", "output_probability"]
+    assert type(result) is type(given)
+    if kind == "pandas":
+        assert result.index.equals(frame.index)
+        result = result.reset_index(drop=True)
+    found = pa.table(result).to_pydict()
+    assert found.pop("key") == [2**62 + 1, None, 3]
+    assert found.pop("output_label") == fitted.classes_.tolist()
+    assert list(found) == [f"output_probability_{name}" for name in fitted.classes_]
+    np.testing.assert_allclose([*found.values()], fitted.predict_proba(rows[::50]).T, atol=1e-5)
+
+
+def test_a_lazy_frame_is_told_to_collect():
+    with pytest.raises(tw.InputError, match="collect"):
+        tw.batch.Predictor(parse(SUM)).predict(polars.LazyFrame({"a": [1], "b": [1]}))

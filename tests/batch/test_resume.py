@@ -14,7 +14,9 @@ import pytest
 
 import tensorwright as tw
 from tensorwright.batch._checkpoint import Checkpoint
-from tensorwright.batch._job import BatchJob, run_job
+from tensorwright.batch._job import BatchJob
+from tensorwright.batch._one_file import run_to_file
+from tensorwright.batch._storage import Location
 from tests.support.batch import LOOKUP, batch, identity, json_lines, save_model, write
 from tests.support.cli import tensorwright
 
@@ -49,10 +51,14 @@ def interrupt(after, output="out.parquet"):
             raise KeyboardInterrupt
 
     job = BatchJob(
-        tw.load(save_model(LOOKUP)), ["in"], Path(output), errors=Path("bad.csv"), chunk_rows=6
+        tw.load(save_model(LOOKUP)),
+        ["in"],
+        Location.of(output),
+        errors=Location.of("bad.csv"),
+        chunk_rows=6,
     )
     with pytest.raises(KeyboardInterrupt):
-        run_job(job, report)
+        run_to_file(job, report)
     assert not Path(output).exists()
 
 
@@ -119,7 +125,7 @@ def test_an_unreadable_checkpoint(name, content, message):
 
 
 def test_two_jobs_cannot_write_one_output():
-    with closing(Checkpoint(Path("out.csv"))):
+    with closing(Checkpoint(Location.of("out.csv"))):
         assert (
             "Another job"
             in batch(identity("int8[n]"), write("in.csv", "x\n1\n"), "-o", "out.csv").err
@@ -132,7 +138,7 @@ def test_what_changes_during_a_job_is_noticed(path, message):
         tw.load(save_model(identity("int8[n]"))), [write("in.csv", "x\n1\n")], Path("out.csv")
     )
     with pytest.raises(tw.InputError, match=message):
-        run_job(job, lambda progress: progress.scored and write(path, "x\n2\n"))
+        run_to_file(job, lambda progress: progress.scored and write(path, "x\n2\n"))
     assert Path(path).read_text() == "x\n2\n"
 
 

@@ -33,7 +33,7 @@ def is_isolated():
 
 @contextlib.contextmanager
 def cluster(head_cpus, worker_cpus):
-    """Start the nodes, and give their address. They are stopped by their own process ids."""
+    """Start the nodes, and give their `Cluster`. They are stopped by their own process ids."""
     if not is_isolated():
         raise RuntimeError(NO_NAMESPACE)
     from ray.cluster_utils import Cluster
@@ -41,10 +41,14 @@ def cluster(head_cpus, worker_cpus):
     nodes = Cluster()
     try:
         for cpus in (head_cpus, worker_cpus):
-            nodes.add_node(num_cpus=cpus, **_NODE)
-        yield nodes.address
+            add_node(nodes, cpus)
+        yield nodes
     finally:
         nodes.shutdown()
+
+
+def add_node(nodes, cpus):
+    return nodes.add_node(num_cpus=cpus, **_NODE)
 
 
 def _namespace():

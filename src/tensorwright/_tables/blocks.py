@@ -176,6 +176,8 @@ def _read(
         cells = _nested_tensors(cells)
     elif isinstance(cells, pa.ExtensionArray):
         cells = cells.storage
+    if pa.types.is_struct(cells.type) and field.dtype is String and "bytes" in cells.type.names:
+        cells = pc.struct_field(cells, "bytes")  # How Hugging Face's data sets store a picture.
     if is_text(cells.type) and _holds_lists(cells, field):
         (cells, faults), number_format = parse_lists(cells), NumberFormat()
     if pa.types.is_null(cells.type) and field.shape.size != 1:

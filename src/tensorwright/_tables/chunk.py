@@ -1,5 +1,6 @@
 """The unit of work: consecutive rows of one table, by columns."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,10 +18,12 @@ class BadRow(NamedTuple):
     column: str | None
     """`None` if the fault is the whole row's."""
     error: Error
+    file: str | None = None
+    """The row's own file, where each row is one."""
 
     def located(self, file: str | None) -> Error:
         """The error, saying where it happened."""
-        row = f"{file}, row {self.row}" if file else f"Row {self.row}"
+        row = self.file or (f"{file}, row {self.row}" if file else f"Row {self.row}")
         column = "" if self.column is None else f", column {self.column!r}"
         return with_context(row + column, self.error)
 
@@ -46,3 +49,16 @@ class Chunk:
     kept: Mapping[str, pa.Array]
     bad: Sequence[BadRow] = ()
     number_format: NumberFormat = NumberFormat()
+    files: Sequence[str] = ()
+    """Each row's file, where each row is one."""
+
+    def cut(self, start: int, stop: int) -> "Chunk":
+        """These rows, and the unread ones from the first of them up to the next row."""
+        low = self.numbers[start] if start else -math.inf
+        high = self.numbers[stop] if stop < len(self.numbers) else math.inf
+        inputs, kept = (
+            {n: x[start:stop] for n, x in side.items()} for side in (self.inputs, self.kept)
+        )
+        bad = [one for one in self.bad if low <= one.row < high]
+        numbers, files = self.numbers[start:stop], self.files[start:stop]
+        return Chunk(numbers, inputs, kept, bad, self.number_format, files)

@@ -93,6 +93,24 @@ class Columns:
     """The column behind each name in the output."""
     dtypes: Mapping[str, Sequence[type[DataType]]]
     """For each column that feeds inputs, their types."""
+    matched: Sequence[str] = ()
+    """The inputs whose columns a pattern chose."""
+
+    def warnings(self) -> list[str]:
+        """Numbered columns that a pattern took out of their order, as a sorted header has them."""
+        found = []
+        for name in self.matched:
+            families = defaultdict(list)
+            for column in self.inputs[name]:
+                families[re.sub(r"[0-9]+", "0", column)].append(column)
+            if any(family != sorted(family, key=natural_order) for family in families.values()):
+                natural = ",".join(sorted(self.inputs[name], key=natural_order)[:12])
+                found.append(
+                    f"Input {name!r} takes its columns in the table's order, "
+                    f"{listing(self.inputs[name])}, which is not the order of their numbers. If "
+                    f"the model was trained on that one, list them: {name}={natural},..."
+                )
+        return found
 
     @property
     def names(self) -> list[str]:
@@ -113,6 +131,15 @@ class ColumnChoice:
 def column_lists(inputs: Mapping[str, str | Iterable[str]] | None) -> dict[str, list[str]]:
     """`ColumnChoice.inputs` from an argument, in which one column needs no list."""
     return {name: [x] if isinstance(x, str) else list(x) for name, x in (inputs or {}).items()}
+
+
+def keep_list(keep: Iterable[str]) -> list[str]:
+    """`ColumnChoice.keep` from an argument."""
+    if isinstance(keep, str | Mapping):
+        raise InputError(
+            f"Expected keep to be a list, as in ['id'] or ['new_name=id']; got {keep!r:.60}."
+        )
+    return list(keep)
 
 
 def wanted_columns(signature: Signature, choice: ColumnChoice) -> list[str]:
@@ -142,7 +169,8 @@ def bind(signature: Signature, choice: ColumnChoice, header: Header, gather: str
         check_tabular(signature.inputs[name])
         for column in columns:
             dtypes.setdefault(column, []).append(signature.inputs[name].dtype)
-    return Columns(inputs, _kept(choice.keep, header), dtypes)
+    matched = [name for name, items in choice.inputs.items() if any("*" in x for x in items)]
+    return Columns(inputs, _kept(choice.keep, header), dtypes, matched)
 
 
 def _kept(items: Sequence[str], header: Header) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Scoring tables by columns. The `tensorwright batch` command does it for whole files.
+"""Scoring tables by columns. `Predictor` does it for a frame, and `run` for whole files.
 
 >>> import tensorwright as tw
 >>> model = tw.Model.from_outputs({"y": tw.placeholder(tw.Int64, ["n"], "x") * 2})
@@ -8,7 +8,10 @@
 """
 
 from tensorwright.batch._predictor import Predictor
+from tensorwright.batch._run import run
+from tensorwright.batch._summary import Summary
 
-Predictor.__module__ = __name__  # Ray pickles the class, and the private module may move.
+__all__ = ["Predictor", "Summary", "run"]
 
-__all__ = ["Predictor"]
+# Pickles name a class by its module, and the private ones may move.
+Predictor.__module__ = Summary.__module__ = run.__module__ = __name__

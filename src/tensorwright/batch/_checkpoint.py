@@ -6,12 +6,13 @@ on, and is replaced only after those bytes are on disk. Resuming cuts off whatev
 For each target, `output` and `errors`, the folder may have:
 
 - `output`: the rows so far, if the format is text.
-- `output.journal`: the rows so far, if it is Parquet.
-- `output.parquet`: the Parquet file, which each run writes from its start.
+- `output.journal`: the rows so far, if it is Parquet or a workbook.
+- `output.parquet` or `output.xlsx`: that file, which each run writes from its start.
 - `output.notes`: from version 1 only, the footers of the Parquet row groups that are in `output`.
 """
 
 import dataclasses
+import hashlib
 import json
 import os
 import shutil
@@ -22,30 +23,31 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import filelock
+import platformdirs
 
 from tensorwright._base.errors import DecodeError, InputError
 from tensorwright._base.files import atomic_write
+from tensorwright.batch._processor import Tally
+from tensorwright.batch._storage import Location
 from tensorwright.batch._writing.encoder import Encoded
 
 VERSION = 2
 _STATE, _LOCK = "checkpoint.json", "lock"
 _TARGETS = ("output", "errors")
 _GROWING = [target + suffix for target in _TARGETS for suffix in ("", ".journal", ".notes")]
-_FILES = [*_GROWING, *(f"{target}.parquet" for target in _TARGETS)]
-_RESTART = "Pass --restart to discard it and start again."
+_WHOLE = (".parquet", ".xlsx")
+_FILES = [*_GROWING, *(target + suffix for target in _TARGETS for suffix in _WHOLE)]
+RESTART = "Pass --restart to discard it and start again."
 
 
 @dataclass
-class Progress:
+class Progress(Tally):
     """How far a job has come."""
 
     file: int = 0
     offset: int = 0
     """The rows of that file that are done or, in a text file, its lines."""
     fraction: float = 0.0
-    scored: int = 0
-    bad: int = 0
-    blank: int = 0
     finished: bool = False
     """Whether the partial files are whole, and only have to be put in place."""
     errors_format: str | None = None
@@ -56,9 +58,9 @@ class Progress:
 class Checkpoint:
     """One job's folder, locked until `close`."""
 
-    def __init__(self, output: Path) -> None:
-        self.folder = output.with_name(f"{output.name}.partial")
-        self.folder.mkdir(exist_ok=True)
+    def __init__(self, output: Location) -> None:
+        self.folder = _folder_for(output)
+        self.folder.mkdir(exist_ok=True, parents=bool(output.remote))
         self._files: dict[str, BinaryIO] = {}
         self._identity: Mapping[str, Any] = {}
         foreign = [path.name for path in self.folder.iterdir() if not _is_ours(path)]
@@ -84,11 +86,9 @@ class Checkpoint:
             if saved["version"] not in (1, VERSION):
                 raise InputError(
                     f"{self.folder} has checkpoint version {saved['version']!r:.20}, and this "
-                    f"release reads up to version {VERSION}. Upgrade. Or: {_RESTART}"
+                    f"release reads up to version {VERSION}. Upgrade. Or: {RESTART}"
                 )
-            changed = [
-                key for key, value in self._identity.items() if saved["job"].get(key) != value
-            ]
+            job = dict(saved["job"])
             progress = Progress(**saved["progress"])
             sound = self._is_sound(progress)
         except InputError:
@@ -96,12 +96,8 @@ class Checkpoint:
         except (ValueError, TypeError, KeyError, AttributeError):
             sound = False
         if not sound:
-            raise DecodeError(f"The checkpoint in {self.folder} is damaged. {_RESTART}")
-        if changed:
-            raise InputError(
-                f"{self.folder} holds a job with a different {', '.join(changed)}. "
-                f"Run it as before to resume. {_RESTART}"
-            )
+            raise DecodeError(f"The checkpoint in {self.folder} is damaged. {RESTART}")
+        check_same_job(self.folder, job, self._identity)
         return progress
 
     def _is_sound(self, progress: Progress) -> bool:
@@ -143,21 +139,21 @@ class Checkpoint:
             file.write(json.dumps(state, indent=1).encode() + b"\n")
 
     def _finished_file(self, progress: Progress, target: str) -> Path:
-        parquet = f"{target}.parquet"
-        return self.folder / (parquet if parquet in progress.sizes else target)
+        whole = (target + suffix for suffix in _WHOLE if target + suffix in progress.sizes)
+        return self.folder / next(whole, target)
 
     def is_published(self, progress: Progress, target: str) -> bool:
         """Whether a finished file has been put in its place."""
         return not self._finished_file(progress, target).exists()
 
-    def publish(self, progress: Progress, target: str, path: Path) -> None:
+    def publish(self, progress: Progress, target: str, place: Location) -> None:
         """Put a finished file in its place, at once."""
         self._close_files()
-        source = self._finished_file(progress, target)
-        if source.stat().st_dev == path.absolute().parent.stat().st_dev:
+        source, path = self._finished_file(progress, target), Path(place.path)
+        if not place.remote and source.stat().st_dev == path.parent.stat().st_dev:
             source.replace(path)
         else:
-            with source.open("rb") as original, atomic_write(path) as copy:
+            with source.open("rb") as original, place.writing() as copy:
                 shutil.copyfileobj(original, copy)
             source.unlink()
 
@@ -182,6 +178,24 @@ class Checkpoint:
     def _close_files(self) -> None:
         while self._files:
             self._files.popitem()[1].close()
+
+
+def check_same_job(folder: object, saved: Mapping[str, Any], identity: Mapping[str, Any]) -> None:
+    """Refuse to go on with an unfinished job that had another model, input or option."""
+    now = json.loads(json.dumps(identity))
+    if changed := [key for key, value in now.items() if saved.get(key) != value]:
+        raise InputError(
+            f"{folder} holds a job with a different {', '.join(changed)}. "
+            f"Run it as before to resume. {RESTART}"
+        )
+
+
+def _folder_for(output: Location) -> Path:
+    """Beside the output or, since a store cannot append, in this machine's cache."""
+    if not output.remote:
+        return Path(f"{output.label.removeprefix('file://')}.partial")
+    cache = os.environ.get("TENSORWRIGHT_CACHE") or platformdirs.user_cache_dir("tensorwright")
+    return Path(cache, "jobs", hashlib.sha256(output.label.encode()).hexdigest()[:32])
 
 
 def _is_ours(path: Path) -> bool:

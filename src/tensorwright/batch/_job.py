@@ -1,44 +1,51 @@
-"""A whole job: from files to a file, by way of a checkpoint."""
+"""`BatchJob`: what to score and where the results go, and what follows from that."""
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensorwright._base.errors import InputError
 from tensorwright._model import Model
-from tensorwright._onnx.digest import digest
+from tensorwright._onnx.host_ops import picture_inputs
 from tensorwright._onnx.writing import Serialization
-from tensorwright.batch._checkpoint import Checkpoint, Progress
+from tensorwright._runtime.batching.pace import Pace
+from tensorwright._runtime.references import Target, parse_reference
+from tensorwright._runtime.session import Session
+from tensorwright._tensor import Field
 from tensorwright.batch._local import LocalRunner
 from tensorwright.batch._options import ReadOptions, ScoringOptions
-from tensorwright.batch._processor import ProcessorSpec
-from tensorwright.batch._ray import RayRunner
-from tensorwright.batch._reading.files import find_files, fingerprint
+from tensorwright.batch._reading.files import Files, find_files, fingerprint
 from tensorwright.batch._reading.reader import CHUNK_BYTES
-from tensorwright.batch._reading.source import RemainingChunks, TableSource
-from tensorwright.batch._recorder import ERROR_SCHEMA, Recorder
-from tensorwright.batch._writing.formats import encoder_for
+from tensorwright.batch._storage import Location
+from tensorwright.batch._targets import identity_of, model_of, resolve_target
+
+if TYPE_CHECKING:
+    from tensorwright.batch._ray import RayRunner
 
 _FEWEST_ROWS, _MOST_ROWS = 256, 65536
 # A chunk's rows times the model's bytes. This bounds the work that an interruption loses.
 _CHUNK_WORK = 1 << 36
+_FUNCTION_ROWS = 1024
 _ASSUMED_OPEN_SIZE = 32  # For an output axis whose size the signature leaves open.
 
 
 @dataclass(frozen=True)
 class BatchJob:
-    """What to score, and where the results go."""
+    """The arguments of `run`, which describes them."""
 
-    model: Model
+    model: Any
     sources: Sequence[str]
-    output: Path
+    output: Location
     scoring: ScoringOptions = field(default_factory=ScoringOptions)
     reading: ReadOptions = field(default_factory=ReadOptions)
-    errors: Path | None = None
+    errors: Location | None = None
+    part_format: str | None = None
+    """The format of the parts, if the output is a folder of them."""
     raw_text: bool = False
     overwrite: bool = False
     restart: bool = False
@@ -47,118 +54,120 @@ class BatchJob:
     ray: str | None = None
     actors: int | None = None
 
+    @cached_property
+    def target(self) -> Target:
+        return resolve_target(self.model)
 
-@dataclass(frozen=True)
-class Summary:
-    """What became of every row."""
+    def find_files(self) -> Files:
+        model = model_of(self.target)
+        wants_pictures = bool(model and picture_inputs(model._ir.graph))
+        try:
+            return find_files(self.sources, self.reading.format, wants_pictures=wants_pictures)
+        except OSError as error:
+            raise InputError(f"Cannot list the input: {error}") from None
 
-    progress: Progress
-    resumed: int
-    """The rows that earlier runs had scored."""
-    titles: int
-    ignored: list[Path]
-    obstacle: str | None
+    def input_identity(self, files: Files) -> str:
+        """Where this process does not read the files in turn, it does not look inside them."""
+        with_content = not self.part_format and files.format != "pictures"
+        return fingerprint(files.paths, with_content=with_content)
 
+    def identity(self, files: Files) -> dict[str, Any]:
+        """What decides the output, under the names that unfinished jobs store it by."""
+        options = dataclasses.asdict(self.scoring) | dataclasses.asdict(self.reading)
+        options |= {"input": options.pop("inputs"), "from": options.pop("format")}
+        options |= {"raw_text": self.raw_text, "to": self.part_format}
+        if options["metric"] == "max":  # Older checkpoints lack the flag.
+            options["metric"] = None
+        flags = {f"--{name.replace('_', '-')}": value for name, value in options.items()}
+        return {"model": identity_of(self.target), "input": self.input_identity(files), **flags}
 
-def run_job(job: BatchJob, report: Callable[[Progress], None] = lambda progress: None) -> Summary:
-    """Run a job, or what is left of it, calling `report` after each chunk."""
-    files = find_files(job.sources, job.reading.format)
-    targets = {"errors": job.errors, "output": job.output} if job.errors else {"output": job.output}
-    _check_targets([*targets.values()], files.paths)
-    makers = {name: encoder_for(path, raw_text=job.raw_text) for name, path in targets.items()}
-    identity = {"model": digest(job.model._ir), "input": fingerprint(files.paths), **_flags(job)}
-    with ExitStack() as stack:
-        checkpoint = stack.enter_context(closing(Checkpoint(job.output)))
-        progress = checkpoint.load(identity, restart=job.restart)
-        _check_errors_file(job, progress)
-        _check_not_overwriting(job, targets, checkpoint, progress)
-        source = TableSource(files, job.model.signature, job.scoring, job.reading)
-        resumed, obstacle = progress.scored, None
-        report(progress)
-        if not progress.finished:
-            spec = ProcessorSpec(
-                job.scoring, source.columns, source.empty_chunk(), makers["output"]
+    def has_changed(self, files: Files, identity: str) -> bool:
+        """Whether one of the files is no longer what it was when the job began."""
+        if files.paths[0].remote:  # One listing, where asking for each would be a request each.
+            listed = {file.path: file for file in self.find_files().paths}
+            now = [listed.get(file.path) for file in files.paths]
+        else:
+            now = [file.find() for file in files.paths]
+        present = files._replace(paths=[*filter(None, now)])
+        return self.input_identity(present) != identity
+
+    def runner(self) -> "LocalRunner | RayRunner":
+        if self.ray is None:
+            return LocalRunner(self.target, self.threads)
+        from tensorwright.batch._ray import RayRunner
+
+        return RayRunner(
+            self._for_workers(), self.scoring.device, self.threads, self.ray, self.actors
+        )
+
+    def _for_workers(self) -> object:
+        if isinstance(self.target, Model):
+            return self.target.to_bytes()
+        if reference := parse_reference(self.model):  # Each worker imports it for itself.
+            module, name = reference
+            file = Path(module if module.endswith(".py") else f"{module}.py")
+            return f"{file.absolute() if file.exists() else module}:{name}"
+        if isinstance(self.target, Session):
+            raise InputError("A session cannot be sent to a cluster. Give its model.")
+        return self.target
+
+    def rows_a_chunk(self) -> int:
+        """Fewer rows for a larger model, and for one whose results are large."""
+        if self.chunk_rows:
+            return self.chunk_rows
+        values = sum(
+            math.prod(dim if isinstance(dim, int) else _ASSUMED_OPEN_SIZE for dim in dims[1:])
+            for output in self._outputs()
+            if (dims := output.shape.dims)
+        )
+        by_work = _FUNCTION_ROWS
+        if model := model_of(self.target):
+            by_work = min(
+                max(_CHUNK_WORK // Serialization(model._ir).size, _FEWEST_ROWS), _MOST_ROWS
             )
-            runner = stack.enter_context(closing(_runner(job, spec)))
-            encoders = {"output": runner.encoder}
-            if job.errors:
-                encoders["errors"] = makers["errors"](ERROR_SCHEMA)
-            rows = job.chunk_rows or _chunk_rows(job, Serialization(job.model._ir).size)
-            results = runner.run(RemainingChunks(source, progress.file, progress.offset, rows))
-            recorder = Recorder(checkpoint, progress, encoders, stack)
-            obstacle = recorder.record(stack.enter_context(closing(results)), report)
-            if fingerprint(files.paths) != identity["input"]:
-                checkpoint.forget()
-                raise InputError("The input changed while the job ran. Run it again.")
-            progress = recorder.finish()
-            _check_not_overwriting(job, targets, checkpoint, progress)
-        for name, path in targets.items():
-            if not checkpoint.is_published(progress, name):
-                checkpoint.publish(progress, name, path)
-        checkpoint.forget()
-    return Summary(progress, resumed, source.titles, files.ignored, obstacle)
+        return max(1, min(by_work, CHUNK_BYTES // max(4 * values, 1)))
+
+    def pace(self) -> Pace | None:
+        """What cuts chunks shorter, where only the results can show how large they are."""
+        if all(x.shape.dims is not None and x.shape[1:].is_fully_defined for x in self._outputs()):
+            return None
+        return Pace(2 * CHUNK_BYTES, is_size_known=False)
+
+    def _outputs(self) -> list[Field]:
+        fields, chosen = self.target.signature.outputs, self.scoring.outputs
+        return [output for name, output in fields.items() if name in (chosen or [name])]
+
+    def check_targets(self, files: Files) -> None:
+        """Refuse places that cannot be written, or that would overwrite the input."""
+        targets = [x for x in (self.errors, None if self.part_format else self.output) if x]
+        if self.errors and _real(self.errors) == _real(self.output):
+            raise InputError("--errors needs a file of its own, but names the output.")
+        for target in targets:
+            path, is_local = Path(target.path), not target.remote
+            if is_local and not path.parent.is_dir():
+                raise InputError(
+                    f"Cannot write {target}, because there is no folder {target.parent}."
+                )
+            if is_local and path.exists() and not path.is_file():
+                raise InputError(f"Cannot write {target}, because it is not a regular file.")
+            if target.find() and any(_is_same(target, file) for file in files.paths):
+                raise InputError(f"{target} is part of the input, which is never overwritten.")
+        if self.part_format:
+            folder = f"{_real(self.output)}/"
+            sources = [f"{_real(Location.of(source))}/" for source in self.sources]
+            if any(map(folder.startswith, sources)) or any(x.startswith(folder) for x in sources):
+                raise InputError(
+                    f"The parts in {self.output} would mix with the input. Put them apart."
+                )
 
 
-def _runner(job: BatchJob, spec: ProcessorSpec) -> LocalRunner | RayRunner:
-    if job.ray is None:
-        return LocalRunner(job.model, spec, job.threads)
-    return RayRunner(job.model, spec, job.threads, job.ray, job.actors)
+def _real(place: Location) -> str:
+    return place.label if place.remote else os.path.realpath(place.path)
 
 
-def _flags(job: BatchJob) -> dict[str, Any]:
-    """The options that decide the output, under the names that checkpoints store them by."""
-    options = dataclasses.asdict(job.scoring) | dataclasses.asdict(job.reading)
-    options |= {"input": options.pop("inputs"), "from": options.pop("format")}
-    options["raw_text"] = job.raw_text
-    if options["metric"] == "max":  # Older checkpoints lack the flag.
-        options["metric"] = None
-    return {f"--{name.replace('_', '-')}": value for name, value in options.items()}
-
-
-def _chunk_rows(job: BatchJob, model_bytes: int) -> int:
-    """Fewer rows for a larger model, and for one whose results are large."""
-    values = sum(
-        math.prod(dim if isinstance(dim, int) else _ASSUMED_OPEN_SIZE for dim in dims[1:])
-        for name, output in job.model.signature.outputs.items()
-        if name in (job.scoring.outputs or [name]) and (dims := output.shape.dims)
+def _is_same(one: Location, other: Location) -> bool:
+    return (
+        one.label == other.label
+        if one.remote or other.remote
+        else Path(one.path).samefile(other.path)
     )
-    by_work = min(max(_CHUNK_WORK // model_bytes, _FEWEST_ROWS), _MOST_ROWS)
-    return max(1, min(by_work, CHUNK_BYTES // max(4 * values, 1)))
-
-
-def _check_targets(targets: list[Path], inputs: list[Path]) -> None:
-    if len({target.resolve() for target in targets}) < len(targets):
-        raise InputError("--errors needs a file of its own, but names the output.")
-    for target in targets:
-        if not target.absolute().parent.is_dir():
-            raise InputError(f"Cannot write {target}, because there is no folder {target.parent}.")
-        if target.exists() and not target.is_file():
-            raise InputError(f"Cannot write {target}, because it is not a regular file.")
-        if target.exists() and any(map(target.samefile, inputs)):
-            raise InputError(f"{target} is part of the input, which is never overwritten.")
-
-
-def _check_errors_file(job: BatchJob, progress: Progress) -> None:
-    """`--errors` may be added to a job that a bad row stopped, but not dropped once it has rows."""
-    format = job.errors.suffix.lower() if job.errors else None
-    if format != progress.errors_format:
-        if progress.bad or progress.finished:
-            had = (
-                f"--errors FILE{progress.errors_format}"
-                if progress.errors_format
-                else "no --errors"
-            )
-            raise InputError(f"The unfinished job had {had}. Do the same, or pass --restart.")
-        progress.errors_format = format
-        progress.sizes.pop("errors", None)
-
-
-def _check_not_overwriting(
-    job: BatchJob, targets: dict[str, Path], checkpoint: Checkpoint, progress: Progress
-) -> None:
-    for name, path in targets.items():
-        if progress.finished and checkpoint.is_published(progress, name):
-            if not path.exists():
-                raise InputError(f"The job finished, but {path} is gone. Pass --restart.")
-        elif path.exists() and not job.overwrite:
-            raise InputError(f"{path} exists. Pass --overwrite to replace it.")

@@ -1,8 +1,10 @@
 """What a user can ask of scoring, apart from where it runs."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tensorwright._base.errors import InputError
 from tensorwright._runtime.tolerance import Metric, Precision
 from tensorwright._tables.columns import ColumnChoice
 
@@ -32,3 +34,17 @@ class ReadOptions:
     """One character and, if spaces after it are not part of the cells, a space."""
     decimal: str | None = None
     skip_rows: int | None = None
+    quote: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"Expected . or , for --decimal; got {self.decimal!r}.")
+        if self.quote not in (None, '"', "none"):
+            raise InputError(f"""Expected " or none for --quote; got {self.quote!r}.""")
+        mark = self.delimiter
+        if mark is not None and not (mark.isascii() and re.fullmatch(r'[^"\r\n] ?', mark)):
+            raise InputError(
+                "Expected one ASCII character, or tab, and perhaps a space for --delimiter; "
+                f"got {mark!r}."
+            )

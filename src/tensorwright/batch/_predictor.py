@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-import math
-import sys
+import dataclasses
+import logging
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from tensorwright._base.errors import InputError
 from tensorwright._base.extras import require
 from tensorwright._model import Model
 from tensorwright._runtime.tolerance import Metric, Precision
-from tensorwright._sources import Source, load
+from tensorwright._sources import Source
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from tensorwright._runtime.function import Function
+    from tensorwright._runtime.session import Session
+    from tensorwright._tables.frames import Frame
+
+F = TypeVar("F")
+_log = logging.getLogger("tensorwright")
 
 
 class Predictor:
@@ -29,7 +36,7 @@ class Predictor:
 
     def __init__(
         self,
-        model: Model | Source,
+        model: Model | Source | Session | Function,
         *,
         inputs: Mapping[str, str | Iterable[str]] | None = None,
         keep: Iterable[str] = (),
@@ -45,20 +52,16 @@ class Predictor:
         precision: Precision | None = None,
     ) -> None:
         require("pyarrow", "batch")
-        from tensorwright._tables.columns import wanted_columns
+        from tensorwright._tables.columns import column_lists, keep_list, wanted_columns
         from tensorwright.batch._options import ScoringOptions
         from tensorwright.batch._scorer import Scorer
+        from tensorwright.batch._targets import actor_threads, resolve_target
 
-        if isinstance(keep, str | Mapping):
-            raise InputError(
-                f"Expected keep to be a list, as in ['id'] or ['new_name=id']; got {keep!r:.60}."
-            )
-        loaded = resolve_model(model)
-        gathered = {name: _names(columns) for name, columns in (inputs or {}).items()}
+        loaded = resolve_target(model)
         chosen = outputs if outputs is None or isinstance(outputs, str) else list(outputs)
         self._scoring = ScoringOptions(
-            gathered,
-            list(keep),
+            column_lists(inputs),
+            keep_list(keep),
             chosen,
             dict(pad or {}),
             batchable,
@@ -69,65 +72,76 @@ class Predictor:
             metric,
             precision,
         )
+        self._warned: set[str] = set()
         wanted_columns(loaded.signature, self._scoring)
         self._scorer = Scorer(
             loaded, self._scoring, actor_threads() if threads is None else threads
         )
 
     def __call__(self, batch: Any) -> pa.Table:
-        """Score an Arrow table, a pandas data frame or a mapping of arrays.
+        """Score an Arrow table, a data frame or a mapping of arrays, into an Arrow table.
 
         The result has the kept columns and then the outputs, with a row for each of the batch's.
         A bad row raises, naming its column and its position in the batch, from 0.
         """
+        from tensorwright._tables.frames import Frame
+
+        return self._score(Frame(batch), with_kept=True)[0]
+
+    def predict(self, frame: F) -> F:
+        """Score a frame into one of the same kind: pandas with its index, Polars, or Arrow.
+
+        It has the kept columns and then the outputs, with a column for each class of a classifier.
+        """
+        from tensorwright._tables.frames import Frame
+        from tensorwright._tables.spreading import with_class_columns
+
+        given = Frame(frame)
+        outputs, kept = self._score(given, with_kept=False)
+        results = with_class_columns(outputs)
+        if clashes := kept.keys() & results.column_names:
+            name = min(clashes)
+            raise InputError(
+                f"{name!r} is both a kept column and an output. Keep it as 'input_{name}={name}'."
+            )
+        result: F = given.like(kept, results)
+        return result
+
+    def _score(self, frame: Frame, *, with_kept: bool) -> tuple[pa.Table, dict[str, int]]:
+        """The results, and the position in the frame of each column to keep."""
         import numpy as np
 
+        from tensorwright._tables.categories import described
         from tensorwright._tables.chunk import Chunk
         from tensorwright._tables.columns import Header, bind
-        from tensorwright._tables.frames import column_names, read_column
 
-        header = Header(column_names(batch))
-        signature = self._scorer.session.signature
-        columns = bind(signature, self._scoring, header, 'inputs={{"{}": ["a", "b"]}}')
-        cells = {
-            name: read_column(batch, header.names[header.position(name)]) for name in columns.names
-        }
+        header = Header(frame.names)
+        columns = bind(self._scorer.signature, self._scoring, header, 'inputs={{"{}": ["a", "b"]}}')
+        kept = {name: header.position(column) for name, column in columns.kept.items()}
+        columns = columns if with_kept else dataclasses.replace(columns, kept={})
+        cells = {name: frame.column(header.position(name)) for name in columns.names}
         lengths = {len(column) for column in cells.values()}
         if len(lengths) > 1:
             raise InputError(f"The batch's columns have different lengths: {sorted(lengths)}.")
-        table, bad = self._scorer.score(Chunk(np.arange(lengths.pop()), cells, cells), columns)
+        table, bad, unknown = self._scorer.score(
+            Chunk(np.arange(lengths.pop()), cells, cells), columns
+        )
         if bad:
             raise bad[0].located(None)
-        return table
+        warnings = {x: x for x in columns.warnings()} | dict(
+            zip(unknown, described(unknown), strict=True)
+        )
+        for subject in warnings.keys() - self._warned:
+            self._warned.add(subject)
+            _log.warning("%s", warnings[subject])
+        return table, kept
 
     def close(self) -> None:
         """Free the engines once calls in flight have finished. Later calls raise `ClosedError`."""
-        self._scorer.session.close()
+        self._scorer.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def resolve_model(model: Any) -> Model:
-    """A model from any source, or from Ray's object store."""
-    ray = sys.modules.get("ray")
-    source = ray.get(model) if ray and isinstance(model, ray.ObjectRef) else model
-    return source if isinstance(source, Model) else load(source)
-
-
-def actor_threads() -> int | None:
-    """The CPUs that Ray gave this process, if it is one of Ray's workers."""
-    ray = sys.modules.get("ray")
-    if not (ray and ray.is_initialized()):
-        return None
-    context = ray.get_runtime_context()
-    if context.worker.mode != ray.WORKER_MODE:
-        return None
-    return max(1, math.floor(float(context.get_assigned_resources().get("CPU", 1))))
-
-
-def _names(names: str | Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)

@@ -1,20 +1,27 @@
-"""The work on one chunk, which is the same in a local thread and in a Ray actor."""
+"""The work on one chunk, which is the same on a local thread and in a worker of Ray's."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import orjson
 import pyarrow as pa
 
 from tensorwright._base.errors import Error, with_context
-from tensorwright._model import Model
+from tensorwright._runtime.references import Target
+from tensorwright._tables.categories import Unknown, merged
 from tensorwright._tables.chunk import BadRow, Chunk
 from tensorwright._tables.columns import Columns
 from tensorwright.batch._options import ScoringOptions
 from tensorwright.batch._reading.source import Position
-from tensorwright.batch._scorer import Scorer
+from tensorwright.batch._scorer import Scored, Scorer
 from tensorwright.batch._writing.encoder import Encoded, Encoder
+from tensorwright.batch._writing.formats import MakeEncoder
+
+ERROR_SCHEMA = pa.schema(
+    {"file": pa.string(), "row": pa.int64(), "column": pa.string(), "error": pa.string()}
+)
 
 
 @dataclass(frozen=True)
@@ -24,7 +31,26 @@ class ProcessorSpec:
     scoring: ScoringOptions
     columns: Columns
     empty: Chunk
-    make_encoder: Callable[[pa.Schema], Encoder]
+    make_encoder: MakeEncoder
+
+
+@dataclass
+class Tally:
+    """What became of some rows."""
+
+    scored: int = 0
+    bad: int = 0
+    blank: int = 0
+    unknown: Unknown = field(default_factory=dict)
+    obstacle: str | None = None
+    """Why rows ran singly, if they did."""
+
+    def add(self, other: "Tally") -> None:
+        self.scored += other.scored
+        self.bad += other.bad
+        self.blank += other.blank
+        self.unknown = merged(self.unknown, other.unknown)
+        self.obstacle = self.obstacle or other.obstacle
 
 
 class ChunkResult(NamedTuple):
@@ -32,28 +58,59 @@ class ChunkResult(NamedTuple):
 
     position: Position
     encoded: Encoded
-    rows: int
+    size: int
+    """The bytes of its results in memory."""
     bad: list[BadRow]
-    obstacle: str | None
+    tally: Tally
 
 
 class ChunkProcessor:
     """Scores and encodes chunks. Any number of threads may share one."""
 
-    def __init__(self, model: Model, spec: ProcessorSpec, threads: int | None) -> None:
-        self.scorer = Scorer(model, spec.scoring, threads)
+    def __init__(self, target: Target, spec: ProcessorSpec, threads: int | None) -> None:
+        self.scorer = Scorer(target, spec.scoring, threads)
         self._columns = spec.columns
-        empty, _ = self.scorer.score(spec.empty, spec.columns)
-        self.encoder = spec.make_encoder(empty.schema)
+        self.encoder = spec.make_encoder(self.scorer.score(spec.empty, spec.columns).table.schema)
 
-    def process(self, chunk: Chunk, position: Position) -> ChunkResult:
-        try:
-            table, bad = self.scorer.score(chunk, self._columns)
-            encoded = self.encoder.encode(table) if len(table) else b""
-        except Error as error:
-            raise with_context(position.label, error) from None
-        except (pa.ArrowException, UnicodeError, orjson.JSONEncodeError) as error:
-            raise Error(
-                f"{position.label}: The rows up to {position.offset} failed: {error}"
-            ) from error
-        return ChunkResult(position, encoded, len(table), bad, self.scorer.obstacle)
+    def score(self, chunk: Chunk, position: Position) -> tuple[Scored, Tally]:
+        with _naming(position):
+            table, bad, unknown = scored = self.scorer.score(chunk, self._columns)
+        return scored, Tally(len(table), len(bad), position.blank, unknown, self.scorer.obstacle)
+
+
+def process_chunk(processor: ChunkProcessor, item: tuple[Chunk, Position]) -> ChunkResult:
+    (table, bad, _), tally = processor.score(*item)
+    with _naming(item[1]):
+        encoded = processor.encoder.encode(table) if len(table) else b""
+    return ChunkResult(item[1], encoded, table.nbytes, bad, tally)
+
+
+def encoder_of(processor: ChunkProcessor, _: object) -> Encoder:
+    return processor.encoder
+
+
+def error_table(bad: list[BadRow], label: str, *, is_recorded: bool) -> pa.Table:
+    """Bad rows of the file `label`, for `--errors`. If that was not given, the first is raised."""
+    if not is_recorded:
+        error = bad[0].located(label)
+        raise type(error)(f"{error}\nTo record bad rows and go on, pass --errors FILE.")
+    rows = [(x.file or label, 1 if x.file else x.row, x.column, str(x.error)) for x in bad]
+    columns = [[*map(_storable, column)] for column in zip(*rows, strict=True)]
+    return pa.table(columns, schema=ERROR_SCHEMA)
+
+
+def _storable(value: object) -> object:
+    """Escape what Arrow cannot store: a file's name need not be valid Unicode."""
+    return value.encode(errors="backslashreplace") if isinstance(value, str) else value
+
+
+@contextmanager
+def _naming(position: Position) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise with_context(position.label, error) from None
+    except (pa.ArrowException, UnicodeError, orjson.JSONEncodeError) as error:
+        raise Error(
+            f"{position.label}: The rows up to {position.offset} failed: {error}"
+        ) from error

@@ -1,68 +1,58 @@
-"""Running a job's chunks on a Ray cluster that the user has started.
+"""Running a job's work on a Ray cluster that the user has started.
 
-One task reads on this node, actors anywhere score and encode, and this process appends their bytes
-in order. So no other node needs the files or the model on its disk.
+Each item is one task. Ray runs a task again if its worker or its node dies, on whichever node has
+room. A worker keeps its session between tasks, and fetches the model from the object store once.
 """
 
+import functools
 import logging
 import os
-import pickle
 import socket
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from tensorwright._base.errors import Error, InputError, RunError
 from tensorwright._base.extras import require
-from tensorwright._model import Model
-from tensorwright._tables.chunk import Chunk
-from tensorwright.batch._predictor import actor_threads, resolve_model
-from tensorwright.batch._processor import ChunkProcessor, ChunkResult, ProcessorSpec
-from tensorwright.batch._reading.source import Position
+from tensorwright.batch._processor import ChunkProcessor, ProcessorSpec
+from tensorwright.batch._targets import actor_threads, resolve_target
 
 _CONNECT_SECONDS = 5
-_RETRIES = 3  # By default Ray repeats a chunk for ever, even one that crashes its process.
-_BY_BLOCK: dict[str, Any] = {"batch_size": None, "batch_format": "pyarrow"}
+_RETRIES = 3
+_QUEUED_A_WORKER = 2
+_processors: dict[str, ChunkProcessor] = {}
+"""In a worker, the one processor of the job that it is running."""
 
 
 class RayRunner:
-    """One session in each of `actors` actors, which get `threads` CPUs each."""
+    """Up to `workers` tasks at a time, with `threads` CPUs each. `model` is what a worker loads."""
 
     def __init__(
-        self,
-        model: Model,
-        spec: ProcessorSpec,
-        threads: int | None,
-        address: str,
-        actors: int | None,
+        self, model: object, device: str, threads: int | None, address: str, workers: int | None
     ) -> None:
         _check_address(address)
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         self._ray = ray = require("ray", "ray")
-        require("ray.data", "ray")
-        data = model.to_bytes()
-        self._spec = spec
-        self._needs = {"CPU": threads or 1, "GPU": int(spec.scoring.device.startswith("gpu"))}
-        with _failures("Cannot join the Ray cluster"):
-            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        self._needs = {"CPU": threads or 1, "GPU": int(device.startswith("gpu"))}
+        self._is_guest = ray.is_initialized()
+        self._pending: list[Any] = []
+        if not self._is_guest:
+            with _failures("Cannot join the Ray cluster"):
+                ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         try:
-            self._actors = self._count_actors(actors)
-            with _failures("The Ray cluster cannot run the model"):
-                self._model = ray.put(data)
-                # This node may lack the device, so one that has it checks the spec.
-                remote = ray.remote(_probe).options(**self._resources())
-                self.encoder = _raise_errors(ray.get(remote.remote([self._model], spec)))
+            self.width = self._count_workers(workers)
+            self._most_pending = workers or _QUEUED_A_WORKER * self.width
+            with _failures("The Ray cluster cannot take the model"):
+                self._model = ray.put(model)
         except BaseException:
             self.close()
             raise
+        resources = {"num_cpus": self._needs["CPU"], "num_gpus": self._needs["GPU"]}
+        # Without max_calls=0, Ray would end a worker that has a GPU after each task.
+        self._task = ray.remote(max_calls=0, max_retries=_RETRIES, **resources)(tensorwright_task)
 
-    def _resources(self) -> dict[str, int]:
-        return {"num_cpus": self._needs["CPU"], "num_gpus": self._needs["GPU"]}
-
-    def _count_actors(self, asked: int | None) -> int:
+    def _count_workers(self, asked: int | None) -> int:
         needs = {kind: amount for kind, amount in self._needs.items() if amount}
         room = sum(
             int(min(node["Resources"].get(kind, 0) // amount for kind, amount in needs.items()))
@@ -72,44 +62,73 @@ class RayRunner:
         wanted = " and ".join(f"{amount} {kind}" for kind, amount in needs.items())
         if not (room or asked):
             raise InputError(
-                f"No node of the cluster has {wanted} for an actor. Lower --threads or, "
+                f"No node of the cluster has {wanted} for a worker. Lower --threads or, "
                 "if the cluster grows on demand, pass --actors."
             )
         if not room:
             logging.getLogger("tensorwright").warning("Waiting for a node with %s.", wanted)
         return asked or room
 
-    def run(self, chunks: Iterable[tuple[Chunk, Position]]) -> Generator[ChunkResult]:
-        """Each chunk's result, in order. `chunks` is iterated in another process."""
-        ray = self._ray
-        _configure(ray.data.DataContext.get_current())
-        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-        results = (
-            ray.data.from_arrow(_wrap(chunks))
-            .map_batches(_read, num_cpus=0, label_selector=here, max_retries=_RETRIES, **_BY_BLOCK)
-            .map_batches(
-                _Actor,
-                fn_constructor_args=(self._model, self._spec),
-                compute=ray.data.ActorPoolStrategy(size=self._actors),
-                max_task_retries=_RETRIES,
-                **self._resources(),
-                **_BY_BLOCK,
-            )
-        )
-        expected = 0
-        with _failures("The job failed on Ray"):
-            for block in results.iter_batches(**_BY_BLOCK):
-                for number, result in _unwrap(block):
-                    if number != expected:
-                        raise RunError(f"Ray gave chunk {number} in place of chunk {expected}.")
-                    if result is None:
-                        return
-                    yield _raise_errors(result)
-                    expected += 1
-        raise RunError(f"Ray stopped after {expected} chunks, before the end of the input.")
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        """Work that needs no model."""
+        return self._run(function, items, in_order=True)
+
+    def process(
+        self,
+        spec: ProcessorSpec,
+        function: Callable[[ChunkProcessor, Any], Any],
+        items: Iterable[Any],
+        *,
+        in_order: bool = True,
+    ) -> Generator[Any]:
+        """`function`'s result for each item: in order, or as soon as each is done."""
+        work = functools.partial(_with_processor, self._model, self._ray.put(spec), function)
+        return self._run(work, items, in_order)
+
+    def _run(
+        self, work: Callable[[Any], Any], items: Iterable[Any], in_order: bool
+    ) -> Generator[Any]:
+        pending = self._pending = []
+
+        def take() -> Any:
+            with _failures("The job failed on Ray"):
+                done = pending[0] if in_order else self._ray.wait(pending)[0][0]
+                pending.remove(done)
+                result = self._ray.get(done)
+            if isinstance(result, Error):
+                raise result
+            return result
+
+        for item in items:
+            if len(pending) >= self._most_pending:
+                yield take()
+            with _failures("The job cannot be sent to Ray"):
+                pending.append(self._task.remote(work, item))
+        while pending:
+            yield take()
 
     def close(self) -> None:
-        self._ray.shutdown()
+        for task in self._pending if self._is_guest else ():
+            self._ray.cancel(task)
+        if not self._is_guest:
+            self._ray.shutdown()
+
+
+def tensorwright_task(work: Callable[[Any], Any], item: Any) -> Any:
+    """Our own errors travel as values, so that they arrive as they were, and in their turn."""
+    try:
+        return work(item)
+    except Error as error:
+        return error
+
+
+def _with_processor(model: Any, spec: Any, function: Callable[..., Any], item: Any) -> Any:
+    key = model.hex()  # The reference itself would keep the model in the store after the job.
+    if key not in _processors:
+        _processors.clear()
+        loaded_spec = require("ray", "ray").get(spec)
+        _processors[key] = ChunkProcessor(resolve_target(model), loaded_spec, actor_threads())
+    return function(_processors[key], item)
 
 
 def _check_address(address: str) -> None:
@@ -139,14 +158,6 @@ def _latest_cluster() -> str | None:
         return None
 
 
-def _configure(context: Any) -> None:
-    context.execution_options.preserve_order = True
-    context.enable_progress_bars = context.print_on_execution_start = False
-    # A row here is a whole chunk, which must travel as soon as it is made.
-    context.target_max_block_size = context.target_min_block_size = 1
-    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-
-
 @contextmanager
 def _failures(what: str) -> Iterator[None]:
     try:
@@ -156,53 +167,3 @@ def _failures(what: str) -> Iterator[None]:
     except Exception as error:
         reason = str(getattr(error, "cause", None) or error).strip()
         raise RunError(f"{what}: {reason}") from error
-
-
-def _raise_errors(result: Any) -> Any:
-    """Our own errors travel as values, so that they arrive as they were, and in their turn."""
-    if isinstance(result, Error):
-        raise result
-    return result
-
-
-def _wrap(value: object) -> pa.Table:
-    return pa.table({"value": pa.array([pickle.dumps(value)], pa.large_binary())})
-
-
-def _unwrap(block: pa.Table) -> Iterator[Any]:
-    return (pickle.loads(value.as_buffer()) for value in block["value"])
-
-
-def _probe(references: list[Any], spec: ProcessorSpec) -> object:
-    try:
-        processor = ChunkProcessor(resolve_model(references[0]), spec, actor_threads())
-    except Error as error:
-        return error
-    processor.scorer.close()
-    return processor.encoder
-
-
-def _read(block: pa.Table) -> Iterator[pa.Table]:
-    """Number the chunks, and end with `None` or an error, so that a loss cannot go unseen."""
-    count = 0
-    try:
-        for item in next(_unwrap(block)):
-            yield _wrap((count, item))
-            count += 1
-    except Error as error:
-        yield _wrap((count, error))
-    else:
-        yield _wrap((count, None))
-
-
-class _Actor:
-    def __init__(self, model: Any, spec: ProcessorSpec) -> None:
-        self._processor = ChunkProcessor(resolve_model(model), spec, actor_threads())
-
-    def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
-        for number, item in _unwrap(block):
-            try:
-                result = self._processor.process(*item) if isinstance(item, tuple) else item
-            except Error as error:
-                result = error
-            yield _wrap((number, result))

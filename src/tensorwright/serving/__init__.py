@@ -9,8 +9,8 @@ session calls a local one. `Function` gives Python code a signature, so that it 
         result = client.run({"pixels": pixels})
 """
 
+from tensorwright._runtime.function import Function
 from tensorwright.serving._client.client import Client
-from tensorwright.serving._function import Function
 from tensorwright.serving._serve import serve
 
 __all__ = ["Client", "Function", "serve"]

@@ -19,9 +19,9 @@ from tensorwright.serving._options import (
 
 if TYPE_CHECKING:
     from tensorwright._model import Model
+    from tensorwright._runtime.function import Function
     from tensorwright._runtime.session import Session
     from tensorwright._wire import DecodeLimits
-    from tensorwright.serving._function import Function
 
 
 def serve(

@@ -9,7 +9,10 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pyarrow as pa
+import pyarrow.fs
+import pyarrow.parquet as pq
 import pytest
 import ray
 
@@ -18,6 +21,7 @@ from tests.support import ray_cluster
 from tests.support.batch import DIGITS, LOOKUP, identity, save_model, write
 from tests.support.cli import tensorwright
 from tests.support.models import parse
+from tests.support.object_store import MINIO, object_store
 
 pytestmark = pytest.mark.skipif(not ray_cluster.is_isolated(), reason=ray_cluster.NO_NAMESPACE)
 
@@ -26,13 +30,26 @@ FLAGS = ["--keep", "id", "--chunk-rows", "200"]
 
 
 @pytest.fixture(scope="module")
-def address():
-    with ray_cluster.cluster(head_cpus=1, worker_cpus=2) as address:
-        ray.init(address, log_to_driver=False)
+def nodes():
+    with ray_cluster.cluster(head_cpus=1, worker_cpus=2) as nodes:
+        ray.init(nodes.address, log_to_driver=False)
         try:
-            yield address
+            yield nodes
         finally:
             ray.shutdown()
+
+
+@pytest.fixture
+def address(nodes):
+    return nodes.address
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    if not MINIO.exists():
+        pytest.skip("MinIO is installed with micromamba, which is not here")
+    with object_store(tmp_path_factory.mktemp("store")):
+        yield pyarrow.fs.FileSystem.from_uri("s3://b")[0]
 
 
 @pytest.fixture(autouse=True)
@@ -58,8 +75,8 @@ def start(address):
     """Starts a job whose model comes through a pipe, so that no worker can have it on disk."""
     jobs = []
 
-    def start(model, *arguments):
-        command = [sys.executable, "-m", "tensorwright", "batch", "/dev/stdin", *arguments]
+    def start(model, *arguments, name="/dev/stdin"):
+        command = [sys.executable, "-m", "tensorwright", "batch", name, *arguments]
         with Path("log").open("wb") as log:
             job = subprocess.Popen(
                 [*command, "--ray", address], stdin=subprocess.PIPE, stdout=log, stderr=log
@@ -91,29 +108,95 @@ def wait_for_checkpoint(job):
         time.sleep(0.02)
 
 
-def scoring_actors():
-    actors = ray._private.state.actors().values()
-    return [a for a in actors if "_Actor" in a["ActorClassName"]]
+def kill_workers(title="ray::"):
+    """Kill this cluster's workers, which are our own descendants, and count them."""
+    count = 0
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if "".join(process.cmdline()).startswith(title):
+                process.kill()
+                count += 1
+    return count
 
 
 def test_the_output_is_that_of_a_local_run(start, local_files):
     assert ray_files(start_digits(start)) == local_files
-    nodes = {actor["Address"]["NodeID"] for actor in scoring_actors()}
-    assert nodes >= {node["NodeID"] for node in ray.nodes()}
 
 
-def test_actors_are_killed_midway(start, local_files):
+def test_workers_are_killed_midway(start, local_files):
     job = start_digits(start)
     wait_for_checkpoint(job)
     job.send_signal(signal.SIGSTOP)  # So that it cannot finish first.
-    victims = [actor for actor in scoring_actors() if actor["State"] == "ALIVE"]
-    for actor in victims:
-        os.kill(actor["Pid"], signal.SIGKILL)
+    victims = kill_workers()
     done = Path("ray.parquet.partial/output.journal").stat().st_size
     job.send_signal(signal.SIGCONT)
     assert victims
     assert done < len(local_files[0]) * 0.9
     assert ray_files(job) == local_files
+
+
+def test_files_in_a_store_without_ray(store, local_files, monkeypatch):
+    monkeypatch.setenv("TENSORWRIGHT_CACHE", "cache")
+    pyarrow.fs.copy_files("in.parquet", "s3://b/plain/in.parquet")
+    files = "-o", "s3://b/one.parquet", "--errors", "s3://b/bad.csv"
+    for source in ("s3://b/plain", "s3://b/pl*/*.parquet"):
+        assert (
+            "19,997 scored"
+            in tensorwright("batch", DIGITS, source, *files, *FLAGS, "--overwrite").out
+        )
+        assert store.open_input_file("b/one.parquet").read() == local_files[0]
+    assert "exists" in tensorwright("batch", DIGITS, "s3://b/plain", *files).err
+    assert "No file or folder" in tensorwright("batch", DIGITS, "s3://b/absent", *files).err
+
+
+def test_parts_survive_the_death_of_a_worker_a_node_and_the_driver(
+    nodes, store, start, local_files
+):
+    table = pq.read_table("in.parquet")
+    for at in range(4):
+        pq.write_table(table[at * 5000 :][:5000], f"b/in/{at}.parquet", filesystem=store)
+    arguments = "s3://b/in/", "-o", "s3://b/out/", "--errors", "bad.csv", "--keep", "id"
+
+    def names():
+        selector = pyarrow.fs.FileSelector("b/out", allow_not_found=True)
+        return sorted(info.base_name for info in store.get_file_info(selector))
+
+    def wait_for_more_parts(job):
+        before = sum(name.startswith("part") for name in names())
+        while sum(name.startswith("part") for name in names()) < before + 3:
+            assert job.poll() is None, Path("log").read_text()
+
+    job = start(DIGITS, *arguments, "--chunk-rows", "10")
+    wait_for_more_parts(job)
+    assert kill_workers()
+    wait_for_more_parts(job)
+    nodes.remove_node(next(iter(nodes.worker_nodes)), allow_graceful=False)
+    ray_cluster.add_node(nodes, 2)
+    wait_for_more_parts(job)
+    job.kill()
+    job.wait()
+    assert "_SUCCESS" not in names()
+    assert start(DIGITS, *arguments).wait(240) == 0, Path("log").read_text()
+    assert "Resumed after" in Path("log").read_text()
+    marker, *parts = names()
+    found = pa.concat_tables(pq.read_table(f"b/out/{x}", filesystem=store) for x in parts)
+    expected = pq.read_table("local.parquet")
+    assert (marker, found["id"]) == ("_SUCCESS", expected["id"])
+    scores = (table["probabilities"].to_pylist() for table in (found, expected))
+    np.testing.assert_allclose(*scores, atol=1e-5)
+    assert len(Path("bad.csv").read_text().splitlines()) == 4
+
+
+def test_a_function_runs_from_a_program_that_has_joined_the_cluster(address):
+    field = tw.Field("x", tw.Int64, ["n"])
+    double = tw.serving.Function(
+        lambda x: {"x": x["x"].numpy() * 2}, tw.Signature([field], [field])
+    )
+    assert (
+        tw.batch.run(double, write("in.csv", "x\n4\n"), "out/", to="csv", ray=address).scored == 1
+    )
+    assert Path("out/part-00000.csv").read_text().split() == ['"x"', "8"]
+    assert ray.is_initialized()
 
 
 def test_a_job_killed_on_ray_resumes_on_one_machine(start, local_files):
@@ -158,14 +241,13 @@ def test_auto_is_the_cluster_that_was_last_started_here(address):
         record.unlink()
 
 
-def test_actors_that_keep_dying_end_the_job(start, local_files):
-    job, deadline = start_digits(start), time.monotonic() + 240
-    wait_for_checkpoint(job)
-    while job.poll() is None and time.monotonic() < deadline:
-        for actor in scoring_actors():
-            if actor["State"] == "ALIVE":
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(actor["Pid"], signal.SIGKILL)
+def test_workers_that_keep_dying_end_the_job(start):
+    code = """import os, tensorwright as tw
+field = tw.Field("x", tw.Int64, ["n"])
+crash = tw.serving.Function(lambda _: os._exit(1), tw.Signature([field], [field]))"""
+    reference = f"{write('crashing.py', code)}:crash"
+    job = start(DIGITS, write("in.csv", "x\n1\n"), "-o", "out.csv", name=reference)
+    job.wait(240)
     assert job.poll() == 1
     assert "error: The job failed on Ray" in Path("log").read_text()
 

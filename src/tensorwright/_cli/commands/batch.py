@@ -1,24 +1,13 @@
 """`tensorwright batch`: score a table."""
 
-from __future__ import annotations
-
-import errno
-import re
-import time
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+import sys
+from typing import Annotated, Any
 
 import typer
 
-from tensorwright._base.errors import Error, InputError, listing
-from tensorwright._base.extras import require
 from tensorwright._cli import options
 from tensorwright._cli.terminal import console, say
-from tensorwright._sources import load
-from tensorwright.batch._options import ReadOptions, ScoringOptions
-
-if TYPE_CHECKING:
-    from tensorwright.batch._job import BatchJob, Summary
+from tensorwright.batch._run import RESUME, run
 
 
 def _option(panel: str, help: str, *names: str, **settings: Any) -> Any:
@@ -26,16 +15,24 @@ def _option(panel: str, help: str, *names: str, **settings: Any) -> Any:
 
 
 def command(
-    model: options.ModelArgument,
+    model: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODEL", help="A model's file, folder or address, or module:object."
+        ),
+    ],
     sources: Annotated[
         list[str],
         typer.Argument(
             metavar="INPUT...",
-            help="Parquet, Arrow, CSV or JSON Lines: files, folders or patterns.",
+            help="Parquet, Arrow, CSV, JSON, Excel or pictures: files, folders, patterns or URLs.",
         ),
     ],
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="A .parquet, .csv, .tsv or .jsonl file.")
+        str,
+        typer.Option(
+            "--output", "-o", help="A .parquet, .csv, .tsv, .jsonl or .xlsx file, or FOLDER/."
+        ),
     ],
     inputs: Annotated[
         list[str] | None,
@@ -49,7 +46,7 @@ def command(
     ] = None,
     outputs: options.Outputs = None,
     errors: Annotated[
-        Path | None, _option("Writing", "Record bad rows here and go on.", metavar="FILE")
+        str | None, _option("Writing", "Record bad rows here and go on.", metavar="FILE")
     ] = None,
     overwrite: Annotated[
         bool, _option("Writing", "Replace existing output.", "--overwrite")
@@ -58,21 +55,32 @@ def command(
     raw_text: Annotated[
         bool, _option("Writing", "Leave text in CSV as it is, formulas included.", "--raw-text")
     ] = False,
+    to: Annotated[
+        str | None,
+        _option(
+            "Writing", "The format of a folder's parts.", metavar="FORMAT", show_default="parquet"
+        ),
+    ] = None,
     format: Annotated[
-        str | None, _option("Reading", "parquet, arrow, csv or jsonl.", "--from", metavar="FORMAT")
+        str | None,
+        _option(
+            "Reading", "parquet, arrow, csv, jsonl, excel or pictures.", "--from", metavar="FORMAT"
+        ),
     ] = None,
     encoding: Annotated[str | None, _option("Reading", "Of text files, such as cp1252.")] = None,
     delimiter: Annotated[
         str | None, _option("Reading", "One character, or tab; ', ' drops spaces.")
     ] = None,
     decimal: Annotated[str | None, _option("Reading", "The decimal mark: . or ,")] = None,
+    quote: Annotated[str | None, _option("Reading", 'What encloses cells: " or none.')] = None,
+    sheet: Annotated[str | None, _option("Reading", "The sheet of a workbook.")] = None,
     skip_rows: Annotated[int | None, _option("Reading", "Lines above the header.", min=0)] = None,
     chunk_rows: Annotated[int | None, _option("Reading", "Most rows to a chunk.", min=1)] = None,
     ray: Annotated[
         str | None, _option("Ray", "A running cluster: HOST:PORT or auto.", metavar="ADDRESS")
     ] = None,
     actors: Annotated[
-        int | None, _option("Ray", "Actors, with --threads CPUs each. All that fit.", min=1)
+        int | None, _option("Ray", "Workers, with --threads CPUs each. All that fit.", min=1)
     ] = None,
     pad: options.Pad = None,
     batchable: options.Batchable = None,
@@ -85,105 +93,25 @@ def command(
     precision: options.Precision = None,
 ) -> None:
     """Score a table, on this machine or on a Ray cluster. Run it again to resume."""
-    require("pyarrow", "batch" if ray is None else "ray")
-    from tensorwright.batch._job import BatchJob
+    flags = dict(locals())
+    for name in ("model", "sources", "output"):
+        del flags[name]
+    flags |= {
+        "inputs": options.parse_columns(inputs),
+        "keep": options.parse_names(keep),
+        "outputs": options.parse_names(outputs) or None,
+        "pad": None,
+    }
+    target: Any = model
+    if pad:  # Only the model says whether a value is text.
+        from tensorwright._model import Model
+        from tensorwright.batch._targets import resolve_target
 
-    if actors and ray is None:
-        raise InputError("--actors needs --ray.")
-    if decimal not in (None, ".", ","):
-        raise InputError(f"Expected . or , for --decimal; got {decimal!r}.")
-    reading = ReadOptions(format, encoding, _delimiter(delimiter), decimal, skip_rows)
-    loaded = load(model)
-    scoring = ScoringOptions(
-        options.parse_columns(inputs),
-        options.parse_names(keep),
-        options.parse_names(outputs) or None,
-        options.parse_pad(pad, loaded.signature),
-        batchable,
-        engine,
-        device,
-        exact,
-        tolerance,
-        metric,
-        precision,
-    )
-    job = BatchJob(
-        loaded,
-        sources,
-        output,
-        scoring,
-        reading,
-        errors=errors,
-        raw_text=raw_text,
-        overwrite=overwrite,
-        restart=restart,
-        chunk_rows=chunk_rows,
-        threads=threads,
-        ray=ray,
-        actors=actors,
-    )
-    started = time.perf_counter()
-    _print_summary(job, _run(job), time.perf_counter() - started)
-
-
-def _delimiter(text: str | None) -> str | None:
-    if text is None:
-        return None
-    delimiter = re.sub(r"^(tab|\\t)", "\t", text)
-    if not (delimiter.isascii() and re.fullmatch(r'[^"\r\n] ?', delimiter)):
-        raise InputError(
-            "Expected one ASCII character, or tab, and perhaps a space for --delimiter; "
-            f"got {text!r}."
-        )
-    return delimiter
-
-
-def _run(job: BatchJob) -> Summary:
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
-
-    from tensorwright.batch._job import run_job
-
-    terminal = console(stderr=True)
-    columns = BarColumn(), TaskProgressColumn(), "{task.description}", TimeRemainingColumn()
-    resume = "Run the same command again to resume."
-    with Progress(
-        *columns, console=terminal, transient=True, disable=not terminal.is_terminal
-    ) as bar:
-        task = bar.add_task("starting", total=1)
-        try:
-            return run_job(
-                job,
-                lambda done: bar.update(
-                    task, completed=done.fraction, description=_count(done.scored + done.bad, "row")
-                ),
-            )
-        except KeyboardInterrupt:
-            terminal.print(f"Interrupted. {resume}")
-            raise
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise
-            message = f"Cannot write {job.output}: {error.strerror}. Make room. {resume}"
-            raise Error(message) from None
-
-
-def _print_summary(job: BatchJob, summary: Summary, seconds: float) -> None:
-    done = summary.progress
-    total = _count(done.scored + done.bad + done.blank, "row")
-    say(f"Read {total}: {done.scored:,} scored, {done.bad:,} bad, {done.blank:,} blank.")
-    if summary.titles:
-        say(f"Skipped {_count(summary.titles, 'line')} above the header.")
-    if summary.ignored:
-        say(f"Left out files that are empty or not tables: {listing(map(str, summary.ignored))}.")
-    if summary.resumed:
-        say(f"Resumed after {_count(summary.resumed, 'scored row')}.")
-    if summary.obstacle:
-        say(f"Rows ran singly: {summary.obstacle.replace('batchable=True', '--batchable')}.")
-    if done.bad:
-        say(f"The bad rows are listed in {job.errors}.")
-    rate = (done.scored - summary.resumed) / seconds
-    say(f"Wrote {job.output} in {seconds:.1f} s, at {rate:,.0f} rows a second.")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+        loaded = resolve_target(model)
+        flags["pad"] = options.parse_pad(pad, loaded.signature)
+        target = loaded if isinstance(loaded, Model) else model
+    try:
+        say(run(target, sources, output, **flags, progress=sys.stderr.isatty()))
+    except KeyboardInterrupt:
+        console(stderr=True).print(f"Interrupted. {RESUME}")
+        raise

@@ -48,6 +48,13 @@ class Outcome(NamedTuple):
     result: list[Array] | Error
     """The outputs asked for, each with a leading axis of these rows, or why one row failed."""
 
+    @property
+    def nbytes(self) -> int:
+        """The size of the outputs, with their strings' text."""
+        if isinstance(self.result, Error):
+            return 0
+        return sum(x.nbytes for x in self.result) + string_bytes(dict(enumerate(self.result)))
+
 
 class Batcher:
     """Batches the rows of one signature. Any number of threads may share one."""

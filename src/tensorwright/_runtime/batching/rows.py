@@ -33,12 +33,16 @@ def map_rows(
     cancellation = Cancellation()
     intake = Intake(batcher, iter(rows))
 
-    pace = Pace(batcher, _WINDOW_BYTES)
+    pace = Pace(_WINDOW_BYTES, is_size_known=batcher.knows_output_sizes)
+
+    def measured(outcomes: list[Outcome]) -> list[Outcome]:
+        pace.learn(sum(x.stop - x.start for x in outcomes), sum(x.nbytes for x in outcomes))
+        return outcomes
 
     def start() -> _Window:
         first, groups = intake.count, intake.read_window(pace.next_rows())
         wait = batcher.start([group.block() for group in groups], outputs, cancellation)
-        return _Window(first, [group.positions for group in groups], lambda: pace.measured(wait()))
+        return _Window(first, [group.positions for group in groups], lambda: measured(wait()))
 
     try:
         window = start()

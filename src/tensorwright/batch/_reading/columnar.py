@@ -2,7 +2,7 @@
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,10 +13,12 @@ from tensorwright._base.errors import DTypeError
 from tensorwright._tables.arrow_types import is_binary, is_text
 from tensorwright._tables.chunk import Chunk
 from tensorwright._tables.columns import Header
-from tensorwright.batch._reading.reader import CHUNK_BYTES, FileChunk, Reader
+from tensorwright.batch._reading.reader import FileChunk, Reader
+from tensorwright.batch._reading.row_sizes import parquet_rows, regroup
 
 # Pages are read through a buffer of this size, so a row group of any size takes little memory.
 _COLUMN_BUFFER = 64 << 10
+_REMOTE_COLUMN_BUFFERS = 32 << 20  # For all columns together. Each read of a store is a request.
 
 
 class _Columnar(Reader):
@@ -30,7 +32,7 @@ class _Columnar(Reader):
                 kind = _plain(reader._schema.field(reader._positions[name]).type)
                 if (common := _common_type(before, kind)) is None:
                     raise DTypeError(
-                        f"Column {name!r} is {kind} in {reader.label}, but {before} in the files "
+                        f"Column {name!r} is {kind} in {reader.file}, but {before} in the files "
                         "before it. A kept column needs one type."
                     )
                 types[name] = common
@@ -38,7 +40,7 @@ class _Columnar(Reader):
 
     def read(self, start: int, rows: int, kept: Mapping[str, pa.DataType]) -> Iterator[FileChunk]:
         names = [self.header.names[position] for position in self._positions.values()]
-        with pa.OSFile(str(self.path)) as file:
+        with self.file.open() as file:
             for batch, fraction in self._batches(file, list(dict.fromkeys(names)), start, rows):
                 cells = dict(zip(self._positions, map(batch.column, names), strict=True))
                 chunk = Chunk(
@@ -58,25 +60,38 @@ class _Columnar(Reader):
 
 class ParquetReader(_Columnar):
     def _open(self, wanted: Sequence[str]) -> None:
-        with pa.OSFile(str(self.path)) as file:
-            self._schema = pq.ParquetFile(file).schema_arrow
+        with self.file.open() as file:
+            parquet = pq.ParquetFile(file)
+        self._schema, groups = parquet.schema_arrow, range(parquet.num_row_groups)
+        self._groups = [parquet.metadata.row_group(at).num_rows for at in groups]
         self.header = Header(self._schema.names)
+
+    def groups(self) -> list[int]:
+        return self._groups
 
     def _batches(
         self, file: pa.NativeFile, names: list[str], start: int, rows: int
     ) -> Iterator[tuple[pa.RecordBatch, float]]:
+        buffer = _REMOTE_COLUMN_BUFFERS // len(names) if self.file.remote else 0
         parquet = pq.ParquetFile(
-            file, buffer_size=_COLUMN_BUFFER, pre_buffer=False, page_checksum_verification=True
+            file,
+            buffer_size=min(max(buffer, _COLUMN_BUFFER), _REMOTE_COLUMN_BUFFERS // 8),
+            pre_buffer=False,
+            page_checksum_verification=True,
         )
-        groups = [*map(parquet.metadata.row_group, range(parquet.num_row_groups))]
-        ends = np.cumsum([0, *(group.num_rows for group in groups)]).tolist()
+        ends = np.cumsum([0, *self._groups]).tolist()
         if start >= ends[-1]:
             return
-        rows = _fitting(rows, _row_bytes(max(groups, key=lambda group: group.num_rows), names))
         first = int(np.searchsorted(ends, start, "right")) - 1
         # The other cores are computing, so decoding on several threads would gain nothing.
-        batches = parquet.iter_batches(rows, range(first, len(groups)), names, use_threads=False)
-        for batch in _regroup(batches, start - ends[first], rows):
+        batches = itertools.chain.from_iterable(
+            parquet.iter_batches(
+                parquet_rows(file, parquet, at, names, rows), [at], names, use_threads=False
+            )
+            for at in range(first, len(self._groups))
+            if self._groups[at]
+        )
+        for batch in regroup(batches, start - ends[first], rows):
             start += len(batch)
             yield batch, start / ends[-1]
 
@@ -85,7 +100,7 @@ class ArrowReader(_Columnar):
     """Arrow's file format, which is also Feather 2, and its stream format."""
 
     def _open(self, wanted: Sequence[str]) -> None:
-        with pa.OSFile(str(self.path)) as file:
+        with self.file.open() as file:
             self._schema = _open_arrow(file).schema
         self.header = Header(self._schema.names)
 
@@ -104,51 +119,14 @@ class ArrowReader(_Columnar):
                 if len(batch):
                     yield batch.select(names)
 
-        batches = iter(()) if count == 0 else stored()
-        if (first := next(batches, None)) is not None:
-            rows = _fitting(rows, first.nbytes / len(first))
-            for batch in _regroup(itertools.chain([first], batches), start, rows):
-                yield batch, fraction
+        for batch in regroup(() if count == 0 else stored(), start, rows):
+            yield batch, fraction
 
 
 def _open_arrow(file: pa.NativeFile) -> Any:
     is_file = file.read(6) == b"ARROW1"
     file.seek(0)
     return pa.ipc.open_file(file) if is_file else pa.ipc.open_stream(file)
-
-
-def _row_bytes(group: Any, names: list[str]) -> float:
-    """About how much memory a row's columns take, once decoded."""
-    tops = set(names)
-    size = sum(
-        max(column.total_uncompressed_size, 4 * column.num_values)
-        for column in map(group.column, range(group.num_columns))
-        if column.path_in_schema in tops or column.path_in_schema.partition(".")[0] in tops
-    )
-    return float(size / group.num_rows)
-
-
-def _fitting(rows: int, row_bytes: float) -> int:
-    return max(1, min(rows, int(CHUNK_BYTES / max(row_bytes, 1))))
-
-
-def _regroup(batches: Iterable[pa.RecordBatch], skip: int, rows: int) -> Iterator[pa.RecordBatch]:
-    """The rows after the first `skip`, `rows` at a time, however the file groups them."""
-    held: list[pa.RecordBatch] = []
-    count = 0
-    for batch in batches:
-        if len(batch) == rows and not (skip or held):
-            yield batch
-            continue
-        batch, skip = batch.slice(min(skip, len(batch))), max(skip - len(batch), 0)
-        while len(batch):
-            held.append(batch.slice(0, rows - count))
-            batch, count = batch.slice(len(held[-1])), count + len(held[-1])
-            if count == rows:
-                yield pa.concat_batches(held)
-                held, count = [], 0
-    if held:
-        yield pa.concat_batches(held)
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:

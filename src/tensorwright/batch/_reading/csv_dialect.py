@@ -97,20 +97,26 @@ def _best_header(
     rows = list(itertools.islice(_rows(lines, delimiter), _MOST_ROWS + 1))
     if not rows:
         return
+    chosen, found = find_header([row.header for row in rows], wanted, titled=titled)
+    dialect, data = rows[chosen], rows[chosen + 1 :]
+    fits = 2 * sum(len(row.header) <= len(dialect.header) for row in data) >= len(data)
+    wide = _filled(dialect.header) > 1
+    yield (found, wide or fits, _filled(dialect.header)), dialect
+
+
+def find_header(rows: list[list[str]], wanted: Sequence[str], *, titled: bool) -> tuple[int, int]:
+    """Which of these rows, none of them blank, is the header, and how many of `wanted` it has."""
     widest = max(map(_filled, rows))
     best, chosen = (-1, False), 0
     for at, row in enumerate(rows if titled else rows[:1]):
-        header = Header(row.header)
+        header = Header(row)
         # A pattern can match a title too, so prefer a row that fills most of the cells.
         score = sum(bool(header.matches(name)) for name in wanted), 2 * _filled(row) > widest
         if score > best:
             best, chosen = score, at
         if best[0] == len(wanted) and (best[1] or not any("*" in name for name in wanted)):
             break
-    dialect, data = rows[chosen], rows[chosen + 1 :]
-    fits = 2 * sum(len(row.header) <= len(dialect.header) for row in data) >= len(data)
-    wide = _filled(dialect) > 1
-    yield (best[0], wide or fits, _filled(dialect)), dialect
+    return chosen, best[0]
 
 
 def _rows(lines: list[str], delimiter: str) -> Iterator[Dialect]:
@@ -133,8 +139,8 @@ def _is_spaced(row: Dialect) -> bool:
     return bool(cells) and all(cell.startswith(" ") for cell in cells)
 
 
-def _filled(row: Dialect) -> int:
-    return sum(bool(cell.strip()) for cell in row.header)
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
 
 
 def find_number_format(cells: Iterable[tuple[int, str]], delimiter: str) -> NumberFormat:

@@ -6,29 +6,35 @@ Arrow gives no line numbers, and would take all that follows a lost quote as one
 import re
 from collections import deque
 from collections.abc import Iterator
+from typing import Literal, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensorwright._base.errors import DecodeError
+from tensorwright._base.errors import DecodeError, InputError
 from tensorwright._tables.chunk import BadRow
 from tensorwright.batch._reading.csv_dialect import Dialect
 from tensorwright.batch._reading.lines import MOST_ROW_CHARACTERS, Lines, undecoded
 
-_LOST_QUOTE = 'A quoted cell does not end properly. Write a quote inside one as "".'
+Quoting: TypeAlias = Literal["on", "off", "doubtful"]
+"""Some programs quote cells between tabs, and others take a quote there as plain text."""
+
+_LOST_QUOTE = (
+    'A quoted cell does not end properly. Write a quote inside one as "". '
+    "If this file's quotes are plain text, pass --quote none."
+)
 
 
 def split_rows(
-    taken: list[str], lines: Lines, dialect: Dialect
+    taken: list[str], lines: Lines, dialect: Dialect, quoting: Quoting
 ) -> tuple[dict[int, str], list[BadRow], int]:
     """The rows in the lines just `taken`, by line number; the bad rows; and how many were blank.
 
     This reads on in `lines` if the last row has more of them.
     """
     first, text = lines.count - len(taken) + 1, "".join(taken)
-    numbered = (
-        _join_quoted(taken, first, lines, dialect) if '"' in text else enumerate(taken, first)
-    )
+    has_quotes = quoting != "off" and '"' in text
+    numbered = _join_quoted(taken, first, lines, dialect) if has_quotes else enumerate(taken, first)
     rows, bad, blank = {}, [], 0
     padding = f" \t\r\n{dialect.delimiter}"
     for number, row in numbered:
@@ -40,12 +46,26 @@ def split_rows(
             bad.append(BadRow(number, None, error))
         else:
             rows[number] = row
+            if has_quotes and quoting == "doubtful":
+                _refuse_if_rows(number, row, dialect)
     if dialect.spaced:
         mark = _escaped(dialect.delimiter)
         cell = rf' *((?:"(?:[^"]|"")*")?[^{mark}]*{mark}?)'
         tight = pc.replace_substring_regex(pa.array(rows.values(), pa.large_string()), cell, r"\1")
         rows = dict(zip(rows, tight.to_pylist(), strict=True))
     return rows, bad, blank
+
+
+def _refuse_if_rows(number: int, row: str, dialect: Dialect) -> None:
+    """Raise if the lines of one quoted row could as well be a row each."""
+    lines = [line for line in re.split(r"[\r\n]+", row) if line.strip()]
+    width = len(dialect.header)
+    if len(lines) > 1 and all(line.count(dialect.delimiter) + 1 == width for line in lines):
+        raise InputError(
+            f"A quote on line {number} opens a cell that takes in {len(lines) - 1} more lines, "
+            "each of which could be a row. Pass --quote none if quotes are plain text, or "
+            """--quote '"' if they enclose cells."""
+        )
 
 
 def _join_quoted(

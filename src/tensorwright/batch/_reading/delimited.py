@@ -16,10 +16,11 @@ from tensorwright._tables.columns import Columns, Header
 from tensorwright._tensor.incoming import Array
 from tensorwright.batch._reading import lines as text
 from tensorwright.batch._reading.csv_dialect import find_dialect, find_number_format, records
-from tensorwright.batch._reading.csv_rows import split_rows
+from tensorwright.batch._reading.csv_rows import Quoting, split_rows
 from tensorwright.batch._reading.reader import FileChunk, Reader
 
 _MOST_SAMPLED_CELLS = 20_000
+_WIDE_DIGITS = {ord("0") + digit: 0xFF10 + digit for digit in range(10)}
 _EMPTY_CELL = re.compile(r'\s*|"\s*"')
 
 
@@ -27,13 +28,17 @@ class CsvReader(Reader):
     def _open(self, wanted: Sequence[str]) -> None:
         reading = self._reading
         skip = reading.skip_rows or 0
-        sample = text.sample_lines(self.path, reading.encoding, skip)
+        sample = text.sample_lines(self.file, reading.encoding, skip)
         dialect = find_dialect(sample, wanted, reading.delimiter, titled=reading.skip_rows is None)
         self._dialect, self._data_line = dialect, skip + dialect.data_line
         self.titles = skip + dialect.first_line
         if error := text.undecoded("".join(dialect.header)):
             raise with_context("In its header", error)
         self.header = Header(dialect.header)
+        is_tsv = dialect.delimiter == "\t" or ".tsv" in self.file.name.lower()
+        self._quoting: Quoting = "off" if reading.quote == "none" else "on"
+        if is_tsv and reading.quote is None:
+            self._quoting = "doubtful"
 
     def prepare(self, columns: Columns) -> None:
         super().prepare(columns)
@@ -49,7 +54,7 @@ class CsvReader(Reader):
             for name, dtypes in self._columns.dtypes.items()
             if any(dtype.is_numeric for dtype in dtypes)
         ]
-        sample = text.sample_lines(self.path, self._reading.encoding, self._data_line)
+        sample = text.sample_lines(self.file, self._reading.encoding, self._data_line)
         reader = records(sample, self._dialect.delimiter, spaced=self._dialect.spaced, strict=False)
         for cells in reader:
             line = self._data_line + reader.line_num
@@ -60,13 +65,13 @@ class CsvReader(Reader):
         return dict.fromkeys(names, pa.string())
 
     def read(self, start: int, rows: int, kept: Mapping[str, pa.DataType]) -> Iterator[FileChunk]:
-        with text.open_lines(self.path, self._reading.encoding) as lines:
+        with text.open_lines(self.file, self._reading.encoding) as lines:
             lines.skip(max(start, self._data_line))
             while taken := lines.take(rows):
-                found, bad, blank = split_rows(taken, lines, self._dialect)
+                found, bad, blank = split_rows(taken, lines, self._dialect, self._quoting)
                 table, numbers = self._parse(found, bad)
                 named = {
-                    name: table[str(position)].combine_chunks()
+                    name: table[_column_name(position)].combine_chunks()
                     for name, position in self._positions.items()
                 }
                 inputs = {name: named[name] for name in self._columns.dtypes}
@@ -100,14 +105,17 @@ class CsvReader(Reader):
 
         delimiter = self._dialect.delimiter
         # Columns are named by position, because a header can repeat a name or leave one out.
-        header = delimiter.join(f'"{position}"' for position in range(len(self.header.names)))
+        header = delimiter.join(map(_column_name, range(len(self.header.names))))
         data = "".join([header, "\n", *rows]).encode()
-        types = {str(position): pa.string() for position in self._positions.values()}
+        types = {_column_name(position): pa.string() for position in self._positions.values()}
         table = arrow_csv.read_csv(
             pa.BufferReader(data),
             arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 1),
             arrow_csv.ParseOptions(
-                delimiter=delimiter, newlines_in_values=True, invalid_row_handler=skip
+                delimiter=delimiter,
+                quote_char=self._quoting != "off" and '"',
+                newlines_in_values=True,
+                invalid_row_handler=skip,
             ),
             arrow_csv.ConvertOptions(
                 check_utf8=False, column_types=types, include_columns=list(types)
@@ -129,3 +137,8 @@ class CsvReader(Reader):
             f"Expected {len(names)} cells, as the header has, separated by {delimiter!r}; "
             f"got {width}{span}: {lines[0].strip()[:60]!r}."
         )
+
+
+def _column_name(position: int) -> str:
+    """A name with no ASCII in it, so that it cannot hold the delimiter."""
+    return str(position).translate(_WIDE_DIGITS)

@@ -1,95 +1,151 @@
-"""From the paths and patterns that a user gives to a list of files of one format."""
+"""From the paths, URLs and patterns that a user gives to a list of files of one format."""
 
+import fnmatch
 import glob
 import hashlib
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from tensorwright._base.errors import InputError, listing, no_such
+from tensorwright._base.files import PICTURE_SUFFIXES
 from tensorwright._tables.columns import natural_order
 from tensorwright.batch._reading.lines import COMPRESSIONS
+from tensorwright.batch._reading.table_logs import refuse_logged_tables
+from tensorwright.batch._storage import Location
 
 _SUFFIXES = {
     "parquet": (".parquet", ".pq"),
     "arrow": (".arrow", ".arrows", ".feather", ".ipc"),
     "csv": (".csv", ".tsv", ".txt"),
     "jsonl": (".jsonl", ".ndjson", ".json"),
+    "excel": (".xlsx", ".xlsm"),
+    "pictures": PICTURE_SUFFIXES,
 }
+_PLAIN_TABLES = ("parquet", "arrow", "csv", "jsonl")
 _FINGERPRINT_BYTES = 64 << 10
 
 
 class Files(NamedTuple):
     """The input of a job."""
 
-    paths: list[Path]
+    paths: list[Location]
     format: str
-    ignored: list[Path]
+    ignored: list[Location]
     """The other files in the folders that were named."""
 
 
-def format_of(path: Path) -> str | None:
+def format_of(file: Location) -> str | None:
     """The format that a file's name implies."""
-    name = path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path
+    path = Path(file.path)
+    name = path.with_suffix("") if file.suffix in COMPRESSIONS else path
     return next((key for key, ends in _SUFFIXES.items() if name.suffix.lower() in ends), None)
 
 
-def find_files(sources: Sequence[str], format: str | None) -> Files:
+def find_files(
+    sources: Sequence[str], format: str | None, *, wants_pictures: bool = False
+) -> Files:
     """The files in the order given, with those of a folder or a pattern in natural order."""
     if format not in (None, *_SUFFIXES):
         raise InputError(no_such("format", format, _SUFFIXES))
-    paths: dict[Path, Path] = {}
-    ignored: list[Path] = []
+    paths: dict[str, Location] = {}
+    ignored: list[Location] = []
     for match in (match for source in sources for match in _matches(source)):
-        found = [match]
-        if match.is_dir():
+        if file := match if match.modified else match.find():
+            found = [file]
+        elif match.is_folder():
             inside = sorted(_walk(match), key=_natural)
-            found = [p for p in inside if _belongs(p, format) and p.stat().st_size]
-            found = found or (inside if format else [])
-            ignored += sorted({*inside} - {*found})
-            if not found:
-                raise InputError(
-                    f"The folder {match} has no Parquet, Arrow, CSV or JSON Lines file."
-                )
-        elif not match.is_file():
+            refuse_logged_tables(inside)
+            found = _chosen(match, inside, format, wants_pictures)
+            ignored += sorted({*inside} - {*found}, key=_natural)
+        else:
             raise InputError(
                 f"{match} is not a regular file, which a job needs in order to resume."
             )
-        for path in found:
-            if paths.setdefault(path.resolve(), path) is not path:
-                raise InputError(f"{path} is in the input twice, so its rows would be repeated.")
+        for file in found:
+            key = file.path if file.remote else os.path.realpath(file.path)
+            if paths.setdefault(key, file) is not file:
+                raise InputError(f"{file} is in the input twice, so its rows would be repeated.")
+    if not paths:
+        raise InputError("Name at least one file or folder to read.")
     return Files([*paths.values()], format or _one_format([*paths.values()]), ignored)
 
 
-def _belongs(path: Path, format: str | None) -> bool:
-    return format_of(path) == format if format else format_of(path) is not None
+def _chosen(
+    folder: Location, inside: list[Location], format: str | None, wants_pictures: bool
+) -> list[Location]:
+    """A folder's files of the first kind that it has. A workbook beside tables is their summary."""
+    kinds: list[Sequence[str]] = [_PLAIN_TABLES, ["excel"], ["pictures"]]
+    if format or wants_pictures:
+        kinds = [[format]] if format else [["pictures"], *kinds]
+    for kind in kinds:
+        # An empty picture is a bad row, where an empty table has no rows.
+        if found := [x for x in inside if format_of(x) in kind and (x.size or "pictures" in kind)]:
+            return found
+    if not (format and inside):
+        raise InputError(
+            f"The folder {folder} has no Parquet, Arrow, CSV or JSON Lines file, and no workbook "
+            "or picture."
+        )
+    return inside
 
 
-def _matches(source: str) -> list[Path]:
-    if source and Path(source).exists():
-        return [Path(source)]
-    if "://" in source:
-        raise InputError(f"Only local files can be read; got {source}. Copy or mount it first.")
-    # Path.glob takes no absolute pattern.
-    if matches := sorted(map(Path, glob.glob(source, recursive=True)), key=_natural):  # noqa: PTH207
-        return matches
-    raise InputError(f"No file or folder matches {source!r}.")
+def _matches(source: str) -> list[Location]:
+    if "://" in source and not Path(source).exists():
+        matches = _url_matches(source)
+    elif source and Path(source).exists():
+        return [Location.of(source)]
+    else:
+        # Path.glob takes no absolute pattern.
+        matches = [*map(Location.of, glob.glob(source, recursive=True))]  # noqa: PTH207
+    if not matches:
+        raise InputError(f"No file or folder matches {Location.of(source).label!r}.")
+    if "*" in source:
+        refuse_logged_tables(matches)
+    return sorted(matches, key=_natural)
 
 
-def _walk(folder: Path) -> Iterator[Path]:
+def _url_matches(url: str) -> list[Location]:
+    whole = folder = Location.of(url)
+    if "*" not in whole.path:
+        return [whole] if whole.find() or whole.is_folder() else []
+    while "*" in folder.path:
+        folder = folder.parent
+    depth = None if "**" in whole.path else whole.path.count("/")
+    pattern = whole.path.replace("**/", "*")
+    found = (file for file in _walk(folder) if fnmatch.fnmatchcase(file.path, pattern))
+    return [file for file in found if depth in (None, file.path.count("/"))]
+
+
+def _walk(folder: Location) -> Iterator[Location]:
     """The files below a folder, apart from hidden ones and markers such as `_SUCCESS`."""
-    for path in folder.iterdir():
-        if not path.name.startswith((".", "_")) and path.suffix != ".partial":
-            yield from _walk(path) if path.is_dir() else [path]
+    if folder.remote:
+        files = folder.listing().items()
+        yield from (file for name, file in files if not any(map(_is_hidden, name.split("/"))))
+        return
+    for entry in (folder / path.name for path in Path(folder.path).iterdir()):
+        if not _is_hidden(entry.name):
+            yield from _walk(entry) if entry.is_folder() else [entry.find() or entry]
 
 
-def _natural(path: Path) -> tuple[list[int | str], str]:
-    return natural_order(path.as_posix())
+def _is_hidden(name: str) -> bool:
+    """Excel marks a workbook that is open with `~$`. Cameras start a photo's name with `_`."""
+    is_marker = name.startswith("_") and not name.lower().endswith(PICTURE_SUFFIXES)
+    return is_marker or name.startswith((".", "~$")) or name.endswith(".partial")
 
 
-def _one_format(paths: list[Path]) -> str:
+def _natural(file: Location) -> tuple[list[int | str], str]:
+    return natural_order(file.label)
+
+
+def _one_format(paths: list[Location]) -> str:
     examples = {format_of(path): path for path in reversed(paths)}
     if None in examples:
+        if examples[None].suffix in (".xls", ".xlsb", ".ods", ".numbers"):
+            raise InputError(
+                f"Of workbooks, only .xlsx can be read. Save {examples[None]} as that."
+            )
         raise InputError(
             f"The name of {examples[None]} does not tell its format. If it is one of "
             f"{listing(_SUFFIXES)}, pass --from; otherwise save it as one."
@@ -102,14 +158,14 @@ def _one_format(paths: list[Path]) -> str:
     return str(next(iter(examples)))
 
 
-def fingerprint(paths: Sequence[Path]) -> str:
-    """A hash of each file's name, size, time of change, and first and last bytes."""
+def fingerprint(files: Sequence[Location], *, with_content: bool) -> str:
+    """A hash of each file's name, size and time of change, and perhaps its first and last bytes."""
     digest = hashlib.sha256()
-    for path in paths:
-        status = path.stat()
-        digest.update(f"{path.name!a} {status.st_size} {status.st_mtime_ns}\n".encode())
-        with path.open("rb") as file:
-            digest.update(file.read(_FINGERPRINT_BYTES))
-            file.seek(max(file.tell(), status.st_size - _FINGERPRINT_BYTES))
-            digest.update(file.read(_FINGERPRINT_BYTES))
+    for file in files:
+        digest.update(f"{file.name!a} {file.size} {file.modified}\n".encode())
+        if with_content and not file.remote:
+            with Path(file.path).open("rb") as stream:
+                digest.update(stream.read(_FINGERPRINT_BYTES))
+                stream.seek(max(stream.tell(), file.size - _FINGERPRINT_BYTES))
+                digest.update(stream.read(_FINGERPRINT_BYTES))
     return digest.hexdigest()

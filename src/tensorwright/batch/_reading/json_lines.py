@@ -1,4 +1,4 @@
-"""JSON Lines files: an object on each line.
+"""JSON Lines files, with an object on each line. An array of records is read as such lines.
 
 Python's `json` decides what a line means, because only it keeps a number's spelling and reports a
 repeated key and the line at fault. Arrow parses the chunks on which the two must agree: without it
@@ -21,11 +21,12 @@ from tensorwright._tables.chunk import BadRow, Chunk
 from tensorwright._tables.columns import Columns, Header
 from tensorwright._tables.lists import text_lists
 from tensorwright._tables.records import value_of
+from tensorwright.batch._reading import json_array
 from tensorwright.batch._reading import lines as text
 from tensorwright.batch._reading.reader import FileChunk, Reader
+from tensorwright.batch._reading.type_inference import SCALARS, TypeInference, common_type
 
 _SCAN_LINES = 8192
-_SCALARS = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
 
 
 class _Number(str):
@@ -68,7 +69,10 @@ class JsonLinesReader(Reader):
         self.titles = self._reading.skip_rows or 0
         self._examples: dict[str, list[Any]] = {}
         failure = None
-        sample = text.sample_lines(self.path, self._reading.encoding, self.titles)
+        encoding = self._reading.encoding
+        [start] = text.sample_lines(self.file, encoding, 0, json_array.first_characters)
+        self._split = json_array.elements if json_array.is_array(start) else text.whole_lines
+        sample = text.sample_lines(self.file, encoding, self.titles, self._split)
         for line in filter(str.strip, sample):
             try:
                 for key, value in _parse(line).items():
@@ -82,8 +86,8 @@ class JsonLinesReader(Reader):
             raise DecodeError("It has no rows.")
         if first in ("[", "{") or first.startswith("[{") or (failure and not self._examples):
             raise DecodeError(
-                "Expected JSON Lines, with one whole object on each line. To convert an array or "
-                f"indented JSON, use jq -c '.[]' or jq -c. {failure}"
+                "Expected an array of records, or JSON Lines with one whole object on each line. "
+                f"To convert other indented JSON, use jq -c. {failure}"
             )
         self.header = Header(self._examples)
 
@@ -96,25 +100,28 @@ class JsonLinesReader(Reader):
             for name, found in spellings.items()
         }
         self._examples = {name: self._examples[key] for name, key in self._keys.items()}
+        self._seen = {name: TypeInference() for name in columns.kept.values()}
+        if self._seen:
+            self._scan()
+
+    def _scan(self) -> None:
+        """JSON declares no types, so every kept value is looked at first."""
+        with text.open_lines(self.file, self._reading.encoding, self._split) as lines:
+            lines.skip(self.titles)
+            while taken := lines.take(_SCAN_LINES):
+                rows = [row for row in map(_parse_for_types, taken) if isinstance(row, dict)]
+                for name, seen in self._seen.items():
+                    seen.add([self._value(row, name) for row in rows])
 
     def _value(self, row: dict[str, Any], name: str) -> Any:
         return value_of(row, self._keys[name], self._keys.values())
 
     @classmethod
     def kept_types(cls, readers: Sequence[Self], names: Sequence[str]) -> dict[str, pa.DataType]:
-        """JSON declares no types, so every value is looked at first."""
-        seen = {name: _TypeInference() for name in names}
-        for reader in readers if names else ():
-            with text.open_lines(reader.path, reader._reading.encoding) as lines:
-                lines.skip(reader.titles)
-                while taken := lines.take(_SCAN_LINES):
-                    rows = [row for row in map(_parse_for_types, taken) if isinstance(row, dict)]
-                    for name in names:
-                        seen[name].add([reader._value(row, name) for row in rows])
-        return {name: seen[name].type() for name in names}
+        return {name: common_type((x._seen[name] for x in readers), pa.json_()) for name in names}
 
     def read(self, start: int, rows: int, kept: Mapping[str, pa.DataType]) -> Iterator[FileChunk]:
-        with text.open_lines(self.path, self._reading.encoding) as lines:
+        with text.open_lines(self.file, self._reading.encoding, self._split) as lines:
             lines.skip(max(start, self.titles))
             while taken := lines.take(rows):
                 filled = ~np.fromiter(map(str.isspace, taken), bool, len(taken))
@@ -133,7 +140,7 @@ class JsonLinesReader(Reader):
             value, depth = next(iter(value), None), depth + 1
         kinds = {dtype._kind for dtype in self._columns.dtypes[name]}
         scalar = {"float": float, "int": int, "bool": bool}.get(kinds.pop(), str)
-        kind = _SCALARS[str if kinds or type(value) is str else scalar]
+        kind = SCALARS[str if kinds or type(value) is str else scalar]
         for _ in range(depth):
             kind = pa.list_(kind)
         return kind
@@ -223,33 +230,6 @@ def _parse_for_types(line: str) -> Any:
             return json.loads(line)  # It also reads NaN, and numbers of any size.
         except (ValueError, RecursionError):
             return None
-
-
-class _TypeInference:
-    """Finds the type of a kept column from all its values."""
-
-    def __init__(self) -> None:
-        self._classes: set[type] = set()
-        self._low: float = 0
-        self._high: float = 0
-
-    def add(self, values: list[Any]) -> None:
-        self._classes |= set(map(type, values)) - {type(None)}
-        if self._classes <= {int, float}:
-            numbers = [*filter(None, values)]
-            self._low, self._high = min([self._low, *numbers]), max([self._high, *numbers])
-
-    def type(self) -> pa.DataType:
-        """A type that holds every value exactly. JSON text holds what nothing else does."""
-        low, high = self._low, self._high
-        if self._classes <= {str} or self._classes == {bool}:
-            return _SCALARS[next(iter(self._classes), str)]
-        if self._classes == {int} and low >= -(2**63) and high < 2**63:
-            return pa.int64()
-        if self._classes == {int} and low >= 0 and high < 2**64:
-            return pa.uint64()
-        exact = self._classes <= {int, float} and max(-low, high) < 2**53
-        return pa.float64() if exact else pa.json_()
 
 
 def _kept_value(value: Any, kind: pa.DataType) -> Any:

@@ -5,15 +5,19 @@ import io
 import itertools
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
+from typing import TextIO, TypeAlias
 
 import pyarrow as pa
 
 from tensorwright._base.errors import DecodeError, InputError
 from tensorwright.batch._reading.reader import CHUNK_BYTES
+from tensorwright.batch._storage import Location
+
+Split: TypeAlias = Callable[[TextIO], Iterator[str]]
+"""Cuts text into its rows."""
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 MOST_ROW_CHARACTERS = 64 << 20
@@ -25,6 +29,7 @@ _MARKS = (
     ((codecs.BOM_UTF8,), "utf-8-sig"),
 )
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_REMOTE_BUFFER = 4 << 20  # Each read of a store is a request.
 _SAMPLE_LINES = 2000
 _STEP = 64  # The most lines to read before checking their size.
 
@@ -32,9 +37,8 @@ _STEP = 64  # The most lines to read before checking their size.
 class Lines:
     """Hands out lines with their endings, and counts them."""
 
-    def __init__(self, text: io.TextIOWrapper, file: pa.NativeFile) -> None:
-        self._lines = iter(partial(text.readline, MOST_ROW_CHARACTERS), "")
-        self._file = file
+    def __init__(self, lines: Iterator[str], file: pa.NativeFile) -> None:
+        self._lines, self._file = lines, file
         self.count = 0
 
     @property
@@ -62,30 +66,39 @@ class Lines:
         return taken
 
 
+def whole_lines(text: TextIO) -> Iterator[str]:
+    return iter(partial(text.readline, MOST_ROW_CHARACTERS), "")
+
+
 @contextmanager
-def open_lines(path: Path, encoding: str | None) -> Iterator[Lines]:
+def open_lines(
+    source: Location, encoding: str | None, split: Split = whole_lines
+) -> Iterator[Lines]:
     """Open a file, as its byte-order mark says, or else in `encoding` or UTF-8."""
-    compression = COMPRESSIONS.get(path.suffix.lower())
-    with pa.input_stream(str(path), compression) as stream:
+    compression = COMPRESSIONS.get(source.suffix)
+    with source.open() as file, pa.input_stream(file, compression) as stream:
         head = stream.read(4)
     codec = next((name for marks, name in _MARKS if head.startswith(marks)), encoding)
     if codec is None and b"\0" in head:
         raise DecodeError("It is not UTF-8 text. If it is UTF-16, pass --encoding utf-16-le.")
-    with pa.OSFile(str(path)) as file, pa.input_stream(file, compression) as stream:
+    buffer = _REMOTE_BUFFER if source.remote else None
+    with source.open() as file, pa.input_stream(file, compression, buffer) as stream:
         try:
             # Bytes that do not decode become lone surrogates, so that only their rows are bad.
             text = io.TextIOWrapper(stream, codec or "utf-8", "surrogateescape", newline="")
         except LookupError:
             raise InputError(f"There is no text encoding called {encoding!r}.") from None
         try:
-            yield Lines(text, file)
+            yield Lines(split(text), file)
         except UnicodeError as error:
             raise DecodeError(f"It is not {text.encoding} text: {error}.") from None
 
 
-def sample_lines(path: Path, encoding: str | None, skip: int = 0) -> list[str]:
+def sample_lines(
+    source: Location, encoding: str | None, skip: int = 0, split: Split = whole_lines
+) -> list[str]:
     """The first lines after `skip`, from which a file's layout is judged."""
-    with open_lines(path, encoding) as lines:
+    with open_lines(source, encoding, split) as lines:
         lines.skip(skip)
         return lines.take(_SAMPLE_LINES)
 

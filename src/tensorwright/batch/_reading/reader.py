@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple, Self
 
 import pyarrow as pa
@@ -10,6 +9,7 @@ import pyarrow as pa
 from tensorwright._tables.chunk import Chunk
 from tensorwright._tables.columns import Columns, Header
 from tensorwright.batch._options import ReadOptions
+from tensorwright.batch._storage import Location
 
 CHUNK_BYTES = 8 << 20
 
@@ -32,10 +32,9 @@ class Reader(ABC):
     titles = 0
     """The lines above the header."""
 
-    def __init__(self, path: Path, reading: ReadOptions, wanted: Sequence[str]) -> None:
+    def __init__(self, file: Location, reading: ReadOptions, wanted: Sequence[str]) -> None:
         """Read the header, which should have the names and patterns in `wanted`."""
-        self.path, self.label = path.absolute(), str(path)
-        self._reading = reading
+        self.file, self._reading = file, reading
         self._open(wanted)
 
     @abstractmethod
@@ -45,6 +44,10 @@ class Reader(ABC):
         """Find the columns in this file, or raise."""
         self._columns = columns
         self._positions = {name: self.header.position(name) for name in columns.names}
+
+    def groups(self) -> list[int] | None:
+        """The rows in each group at which reading can start cheaply, if the format has those."""
+        return None
 
     @classmethod
     @abstractmethod

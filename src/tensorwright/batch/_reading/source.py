@@ -1,30 +1,44 @@
-"""All of a job's files as one stream of chunks."""
+"""All of a job's files: as one stream of chunks, or as pieces that can be read apart."""
 
-from collections.abc import Iterator
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from tensorwright._base.errors import DecodeError, Error, with_context
+from tensorwright._runtime.batching.pace import Pace
 from tensorwright._tables.chunk import Chunk
-from tensorwright._tables.columns import bind, wanted_columns
+from tensorwright._tables.columns import ColumnChoice, Columns, bind, wanted_columns
 from tensorwright._tensor import Signature
-from tensorwright.batch._options import ReadOptions, ScoringOptions
+from tensorwright.batch._options import ReadOptions
+from tensorwright.batch._reading import pictures
 from tensorwright.batch._reading.columnar import ArrowReader, ParquetReader
 from tensorwright.batch._reading.delimited import CsvReader
 from tensorwright.batch._reading.files import Files
 from tensorwright.batch._reading.json_lines import JsonLinesReader
 from tensorwright.batch._reading.reader import Reader
+from tensorwright.batch._reading.workbook import WorkbookReader
+from tensorwright.batch._storage import Location
+from tensorwright.dtypes import String
+
+Map: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+"""Python's `map`, or one that runs on a cluster."""
 
 _READERS: dict[str, type[Reader]] = {
     "parquet": ParquetReader,
     "arrow": ArrowReader,
     "csv": CsvReader,
     "jsonl": JsonLinesReader,
+    "excel": WorkbookReader,
 }
+_PICTURES_A_READER = 256
 
 
 class Position(NamedTuple):
@@ -38,27 +52,62 @@ class Position(NamedTuple):
     blank: int = 0
 
 
+@dataclass(frozen=True)
+class Piece:
+    """Consecutive rows of one file, with all that another process needs to read them."""
+
+    reader: Reader
+    format: str
+    kept: Mapping[str, pa.DataType]
+    start: int = 0
+    stop: float = math.inf
+
+    def chunks(self, rows: int, pace: Pace | None) -> Iterator[tuple[Chunk, Position]]:
+        """Chunks of up to `rows` rows, or as many as `pace` allows. Fractions are of the file."""
+        label = self.reader.file.label
+        with _naming(label, self.format):
+            for chunk, end, share, blank in self.reader.read(self.start, rows, self.kept):
+                if end > self.stop:
+                    chunk = chunk.cut(0, int(np.searchsorted(chunk.numbers, self.stop, "right")))
+                while pace and (most := pace.next_rows()) < len(chunk.numbers):
+                    offset = int(chunk.numbers[most]) - 1
+                    yield chunk.cut(0, most), Position(label, 0, offset, share)
+                    chunk = chunk.cut(most, len(chunk.numbers))
+                yield chunk, Position(label, 0, end, share, blank)
+                if end >= self.stop:
+                    return
+
+
 class TableSource:
     """Checks every file's header first, so that a missing column cannot fail a job hours in."""
 
     def __init__(
-        self, files: Files, signature: Signature, scoring: ScoringOptions, reading: ReadOptions
+        self,
+        files: Files,
+        signature: Signature,
+        choice: ColumnChoice,
+        reading: ReadOptions,
+        map_files: Map = map,
     ) -> None:
-        wanted, kind = wanted_columns(signature, scoring), _READERS[files.format]
         self._format = files.format
-        self._readers: list[Reader] = []
-        for path in files.paths:
-            with self._naming(str(path)):
-                reader = kind(path, reading, wanted)
-                if not self._readers:
-                    self.columns = bind(signature, scoring, reader.header, "--input {}=a,b,c")
-                reader.prepare(self.columns)
-            self._readers.append(reader)
-        with self._naming("The input"):
-            self._kept = kind.kept_types(
-                self._readers, [*dict.fromkeys(self.columns.kept.values())]
+        if files.format == "pictures":
+            starts = range(0, len(files.paths), _PICTURES_A_READER)
+            groups = (files.paths[at : at + _PICTURES_A_READER] for at in starts)
+            self._readers: list[Reader] = [*map(pictures.PictureReader, groups)]
+            self.columns = _bind(
+                signature, _for_pictures(signature, choice), self._readers[0], "pictures"
             )
-        self._sizes = np.cumsum([0, *(path.stat().st_size for path in files.paths)]).tolist()
+            for reader in self._readers:
+                reader.prepare(self.columns)
+        else:
+            opened = partial(_opened, files.format, reading, wanted_columns(signature, choice))
+            [first] = map_files(partial(opened, None), files.paths[:1])
+            self.columns = _bind(signature, choice, first, files.format)
+            self._readers = [*map_files(partial(opened, self.columns), files.paths)]
+        with _naming("The input", files.format):
+            names = [*dict.fromkeys(self.columns.kept.values())]
+            self._kept = self._readers[0].kept_types(self._readers, names)
+        self._sizes = np.cumsum([0, *(max(x.file.size, 1) for x in self._readers)]).tolist()
         self.titles = sum(reader.titles for reader in self._readers)
 
     def empty_chunk(self) -> Chunk:
@@ -66,34 +115,77 @@ class TableSource:
         kept = {name: pa.nulls(0, kind) for name, kind in self._kept.items()}
         return Chunk(np.empty(0, np.int64), {}, kept)
 
-    def chunks(self, file: int, offset: int, rows: int) -> Iterator[tuple[Chunk, Position]]:
+    def chunks(
+        self, file: int, offset: int, rows: int, pace: Pace | None
+    ) -> Iterator[tuple[Chunk, Position]]:
         """The chunks from `offset` in the file at position `file`, to the end of the last file."""
         for at, reader in enumerate(self._readers[file:], file):
             before, after = self._sizes[at : at + 2]
-            start = offset if at == file else 0
-            with self._naming(reader.label):
-                for chunk, end, share, blank in reader.read(start, rows, self._kept):
-                    fraction = (before + share * (after - before)) / self._sizes[-1]
-                    yield chunk, Position(reader.label, at, end, fraction, blank)
+            piece = Piece(reader, self._format, self._kept, offset if at == file else 0)
+            for chunk, end in piece.chunks(rows, pace):
+                fraction = (before + end.fraction * (after - before)) / self._sizes[-1]
+                yield chunk, end._replace(file=at, fraction=fraction)
 
-    @contextmanager
-    def _naming(self, label: str) -> Iterator[None]:
-        try:
-            yield
-        except Error as error:
-            raise with_context(label, error) from None
-        except (pa.ArrowException, OSError, UnicodeError) as error:
-            raise DecodeError(f"{label} cannot be read as {self._format}: {error}") from None
+    def known_rows(self) -> int:
+        """The rows in those files that can be divided."""
+        return sum(sum(reader.groups() or ()) for reader in self._readers)
+
+    def pieces(self, rows: int) -> list[Piece]:
+        """The input in order, cut into about `rows` rows where its format allows."""
+        return [
+            Piece(reader, self._format, self._kept, start, stop)
+            for reader in self._readers
+            for start, stop in _spans(reader.groups(), rows)
+        ]
 
 
-@dataclass(frozen=True)
-class RemainingChunks:
-    """The chunks that a job has yet to do. Unlike a generator, this can be pickled."""
+def _spans(groups: Sequence[int] | None, rows: int) -> list[tuple[int, float]]:
+    """Small row groups are joined, and large ones are cut evenly."""
+    cuts, position = [0], 0
+    for size in groups or ():
+        parts = max(round(size / rows), 1)
+        cuts += [position + size * part // parts for part in range(1, parts)]
+        position += size
+        if position - cuts[-1] >= rows / 2:
+            cuts.append(position)
+    starts = [cut for cut in cuts if cut < position] or [0]
+    return list(itertools.zip_longest(starts, starts[1:], fillvalue=math.inf))  # type: ignore[arg-type]
 
-    source: TableSource
-    file: int
-    offset: int
-    rows: int
 
-    def __iter__(self) -> Iterator[tuple[Chunk, Position]]:
-        return self.source.chunks(self.file, self.offset, self.rows)
+def _opened(
+    format: str,
+    reading: ReadOptions,
+    wanted: Sequence[str],
+    columns: Columns | None,
+    file: Location,
+) -> Reader:
+    with _naming(file.label, format):
+        reader = _READERS[format](file, reading, wanted)
+        if columns:
+            reader.prepare(columns)
+    return reader
+
+
+def _bind(signature: Signature, choice: ColumnChoice, reader: Reader, format: str) -> Columns:
+    wanted_columns(signature, choice)
+    with _naming(reader.file.label, format):
+        return bind(signature, choice, reader.header, "--input {}=a,b,c")
+
+
+def _for_pictures(signature: Signature, choice: ColumnChoice) -> ColumnChoice:
+    """A model's one string input takes the pictures, whatever its name, and the path is kept."""
+    strings = [name for name, field in signature.inputs.items() if field.dtype is String]
+    inputs = {strings[0]: [pictures.IMAGE]} if len(strings) == 1 else {}
+    has_path = any(item.endswith((pictures.PATH, "*")) for item in choice.keep)
+    keep = choice.keep if has_path else [pictures.PATH, *choice.keep]
+    return dataclasses.replace(choice, inputs={**inputs, **choice.inputs}, keep=keep)
+
+
+@contextmanager
+def _naming(label: str, format: str) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise with_context(label, error) from None
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise DecodeError(f"{label} cannot be read as {format}: {error}") from None

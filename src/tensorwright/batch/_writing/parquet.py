@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, Protocol
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,7 +20,29 @@ from tensorwright._base.errors import DecodeError, DTypeError
 from tensorwright.batch._writing.encoder import Encoded, Encoder
 
 
+class TableFile(Protocol):
+    """A file that is whole only once it is closed."""
+
+    def write_table(self, table: pa.Table) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class JournalEncoder(Encoder):
+    suffix = ".parquet"
+
+    def open_file(self, path: Any) -> TableFile:
+        """The real file, at a path or on an open stream."""
+        # Scores and ids seldom repeat, and trying a dictionary on them is slow.
+        texts = [field.name for field in self.schema if field.type == pa.string()]
+        try:
+            file: TableFile = pq.ParquetWriter(
+                path, self.schema, use_dictionary=texts, write_page_checksum=True
+            )
+        except pa.ArrowNotImplementedError as error:
+            raise DTypeError(f"Parquet cannot hold one of the columns: {error}") from None
+        return file
+
     def encode(self, table: pa.Table) -> Encoded:
         sink = pa.BufferOutputStream()
         options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
@@ -31,16 +54,9 @@ class JournalEncoder(Encoder):
 class BackgroundWriter:
     """Writes each table as a row group, on a thread of its own so that the job can read on."""
 
-    def __init__(self, path: Path, schema: pa.Schema) -> None:
-        self._path, self._schema = path, schema
-        # Scores and ids seldom repeat, and trying a dictionary on them is slow.
-        texts = [field.name for field in schema if field.type == pa.string()]
-        try:
-            self._writer = pq.ParquetWriter(
-                str(path), schema, use_dictionary=texts, write_page_checksum=True
-            )
-        except pa.ArrowNotImplementedError as error:
-            raise DTypeError(f"Parquet cannot hold one of the columns: {error}") from None
+    def __init__(self, path: Path, encoder: JournalEncoder) -> None:
+        self.path, self._schema = path, encoder.schema
+        self._writer = encoder.open_file(str(path))
         self._thread = ThreadPoolExecutor(1, "tensorwright-parquet")
         self._last = self._thread.submit(lambda: None)
 
@@ -57,14 +73,14 @@ class BackgroundWriter:
             if getattr(error, "errno", None):  # Arrow also raises `OSError` for bad data.
                 raise
             raise DecodeError(
-                f"The checkpoint in {self._path.parent} is damaged ({error}). Pass --restart."
+                f"The checkpoint in {self.path.parent} is damaged ({error}). Pass --restart."
             ) from None
 
     def finish(self) -> int:
         """End the file, put it on disk, and return its size."""
         self._last.result()
         self._writer.close()
-        with self._path.open("ab") as file:
+        with self.path.open("ab") as file:
             os.fsync(file.fileno())
             return file.tell()
 

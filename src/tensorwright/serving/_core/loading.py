@@ -10,6 +10,8 @@ from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import Error, InputError, RunError, TimeoutError, with_context
 from tensorwright._model import Model
 from tensorwright._model.examples import example_inputs
+from tensorwright._runtime.function import Function
+from tensorwright._runtime.references import Target
 from tensorwright._runtime.session import Session
 from tensorwright._tensor import Inputs, Signature
 from tensorwright._tensor.json_reader import JsonReader, parse_json
@@ -18,8 +20,6 @@ from tensorwright.serving._core.discovery import WARM_UP_FILE, StoredVersion
 from tensorwright.serving._core.memory import CallMemory
 from tensorwright.serving._core.metrics import Metrics
 from tensorwright.serving._core.servable import Servable
-from tensorwright.serving._core.targets import Target
-from tensorwright.serving._function import Function
 from tensorwright.serving._options import Options
 
 WARM_UP_SECONDS = 60.0

@@ -186,4 +186,4 @@ def result_bytes(result: Result) -> int:
     """The bytes in a result's arrays."""
     if isinstance(result, Exception):
         return 0
-    return sum(result_bytes(x.result) if isinstance(x, Outcome) else x.nbytes for x in result)
+    return sum(x.nbytes for x in result)

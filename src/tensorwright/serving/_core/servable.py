@@ -7,20 +7,19 @@ from functools import cached_property, partial
 from typing import Any
 
 from tensorwright._base.cancellation import Cancellation
-from tensorwright._base.errors import CALLER_ERRORS, Error, RunError
+from tensorwright._base.errors import Error
 from tensorwright._onnx.cost import has_steady_cost
 from tensorwright._onnx.host_ops import picture_inputs
 from tensorwright._runtime.arguments import InputChecker
 from tensorwright._runtime.batching import Batcher, Outcome, Streams, find_row_axis
+from tensorwright._runtime.function import Function, call_function
 from tensorwright._runtime.runner import Arrays, Run
 from tensorwright._runtime.session import Session
-from tensorwright._tensor import Inputs, wrap
-from tensorwright._tensor.checking import check_inputs
+from tensorwright._tensor import Inputs
 from tensorwright._tensor.incoming import Array
 from tensorwright.serving._core.memory import CallMemory, Estimator
 from tensorwright.serving._core.metrics import Metrics
 from tensorwright.serving._core.scheduler import Blocks, Result, Scheduler
-from tensorwright.serving._function import Function
 from tensorwright.serving._options import Options
 from tensorwright.serving._status import Status, StatusError
 
@@ -55,7 +54,7 @@ class Servable:
         self._inline_shapes: set[Hashable] = set()
         self._last_slow_shapes: Hashable = None
         self._run: Run = (
-            target._run_checked if isinstance(target, Session) else partial(_call_function, target)
+            target._run_checked if isinstance(target, Session) else partial(call_function, target)
         )
         self._cost_follows_shapes = bool(session and has_steady_cost(session._model._ir, signature))
         self._estimator = Estimator(session) if session else None
@@ -175,23 +174,3 @@ def _key(arrays: Arrays, outputs: tuple[str, ...]) -> Hashable:
     for name, array in arrays.items():
         key += (name, array.shape)
     return key
-
-
-def _call_function(
-    function: Function, arrays: Arrays, outputs: Sequence[str], _: Cancellation | None
-) -> list[Array]:
-    """Call a user's function. Whatever it does wrong becomes an error of this call alone."""
-    signature = function.signature
-    inputs = {name: wrap(signature.inputs[name].dtype, array) for name, array in arrays.items()}
-    try:
-        returned = function.function(inputs)
-    except (*CALLER_ERRORS, RunError):
-        raise
-    except BaseException as error:
-        raise RunError(f"The function raised {type(error).__name__}: {error}") from error
-    try:
-        results = check_inputs(signature.outputs, returned, "output")
-        # A function may refill one buffer on every call, before the last reply is written.
-        return [results[name]._array.copy() for name in outputs]
-    except (Error, KeyError) as error:
-        raise RunError(f"The function's result does not fit its signature. {error}") from None

@@ -50,7 +50,7 @@ def predict(context: RequestContext, request: HttpRequest) -> HttpReply | RowPre
     table = results.Results(model.signature, batcher.axis, list(model.outputs))
     chunk = records.chunk_of(rows, header, columns, model.pictures)
     made, faults = blocks.make_blocks(chunk, columns.inputs, batcher.packer.row_fields)
-    _raise_first(faults | {row: (key, error) for row, key, error in chunk.bad})
+    _raise_first(faults | {bad.row: (bad.column, bad.error) for bad in chunk.bad})
     is_list = type(given) is list
 
     def reply(outcomes: list[Outcome]) -> HttpReply:

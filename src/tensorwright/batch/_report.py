@@ -1,0 +1,48 @@
+"""What a job that has ended knows about itself, on its way to a `Summary`."""
+
+import logging
+from typing import NamedTuple
+
+from tensorwright._tables.categories import described
+from tensorwright._tables.columns import Columns
+from tensorwright.batch._processor import Tally
+from tensorwright.batch._reading.files import Files
+from tensorwright.batch._reading.source import TableSource
+from tensorwright.batch._summary import Summary
+
+
+class Report(NamedTuple):
+    tally: Tally
+    resumed: int
+    source: TableSource
+    files: Files
+    parts: int = 0
+
+    def summary(self, output: str, errors: str | None, seconds: float) -> Summary:
+        tally, columns = self.tally, self.source.columns
+        warnings = [*columns.warnings(), *described(tally.unknown)]
+        if tally.obstacle:
+            warnings.append(
+                f"Rows ran singly: {tally.obstacle.replace('batchable=True', '--batchable')}."
+            )
+        return Summary(
+            output=output,
+            errors=errors,
+            scored=tally.scored,
+            bad=tally.bad,
+            blank=tally.blank,
+            resumed=self.resumed,
+            titles=self.source.titles,
+            parts=self.parts,
+            seconds=seconds,
+            matched={name: tuple(columns.inputs[name]) for name in columns.matched},
+            unknown={column: count for column, (count, _) in tally.unknown.items()},
+            ignored=tuple(map(str, self.files.ignored)),
+            warnings=tuple(warnings),
+        )
+
+
+def announce(columns: Columns) -> None:
+    """Warn of a doubtful binding before the job spends its time on it."""
+    for warning in columns.warnings():
+        logging.getLogger("tensorwright").warning("%s", warning)

@@ -1,0 +1,146 @@
+"""`run`: the `batch` command, from Python."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TypeAlias
+
+from tensorwright._base.errors import Error, InputError
+from tensorwright._base.extras import require
+from tensorwright._runtime.tolerance import Metric, Precision
+from tensorwright.batch._summary import Summary, counted
+
+if TYPE_CHECKING:
+    from tensorwright._runtime.references import Target
+    from tensorwright._sources import Source
+    from tensorwright.batch._checkpoint import Progress
+
+Place: TypeAlias = str | os.PathLike[str]
+RESUME = "Run the same command again to resume."
+
+
+def run(
+    model: Target | Source,
+    input: Place | Iterable[Place],
+    output: Place,
+    *,
+    inputs: Mapping[str, str | Iterable[str]] | None = None,
+    keep: Iterable[str] = (),
+    outputs: Iterable[str] | None = None,
+    errors: Place | None = None,
+    overwrite: bool = False,
+    restart: bool = False,
+    raw_text: bool = False,
+    to: str | None = None,
+    format: str | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    quote: str | None = None,
+    sheet: str | None = None,
+    skip_rows: int | None = None,
+    chunk_rows: int | None = None,
+    ray: str | None = None,
+    actors: int | None = None,
+    pad: Mapping[str, object] | None = None,
+    batchable: bool | None = None,
+    engine: str = "auto",
+    device: str = "cpu",
+    threads: int | None = None,
+    exact: bool = True,
+    tolerance: float | None = None,
+    metric: Metric = "max",
+    precision: Precision | None = None,
+    progress: bool = False,
+) -> Summary:
+    """Score files, as `tensorwright batch` does. Call it again to resume a job that stopped.
+
+    Each keyword is the flag of its name; `inputs` is `--input`, and `format` is `--from`.
+
+    Args:
+        model: Anything that `tw.load` takes, a `Model`, a `Session`, a `tw.serving.Function`, or
+            `"module:object"` for one of those.
+        input: One or more files, folders, patterns or URLs.
+        output: A file or a URL. One that ends in a slash, or is a folder, gets a folder of parts.
+        progress: Show a progress bar on standard error.
+    """
+    started = time.perf_counter()
+    require("pyarrow", "batch" if ray is None else "ray")
+    from tensorwright._tables.columns import column_lists, keep_list
+    from tensorwright.batch._job import BatchJob
+    from tensorwright.batch._options import ReadOptions, ScoringOptions
+    from tensorwright.batch._storage import Location
+
+    counts = {
+        "skip_rows": skip_rows,
+        "chunk_rows": chunk_rows,
+        "actors": actors,
+        "threads": threads,
+    }
+    for name, count in counts.items():
+        if count is not None and not (type(count) is int and count >= (name != "skip_rows")):
+            raise InputError(f"Expected {name} to be a count; got {count!r}.")
+    if actors and ray is None:
+        raise InputError("--actors needs --ray.")
+    place = Location.of(output)
+    ends_in_slash = os.fspath(output).partition("?")[0].endswith(("/", os.sep))
+    is_folder = ends_in_slash or (not place.suffix and place.is_folder())
+    if to and not is_folder:
+        raise InputError("--to is the format of a folder's parts. A file's name gives its own.")
+    chosen = outputs if outputs is None or isinstance(outputs, str) else list(outputs)
+    settings = dict(pad or {}), batchable, engine, device, exact, tolerance, metric, precision
+    mark = delimiter and re.sub(r"^(tab|\\t)", "\t", delimiter)
+    job = BatchJob(
+        model,
+        [os.fspath(x) for x in ([input] if isinstance(input, str | os.PathLike) else input)],
+        place,
+        ScoringOptions(column_lists(inputs), keep_list(keep), chosen, *settings),
+        ReadOptions(format, encoding, mark, decimal, skip_rows, quote, sheet),
+        errors=None if errors is None else Location.of(errors),
+        part_format=(to or "parquet") if is_folder else None,
+        raw_text=raw_text,
+        overwrite=overwrite,
+        restart=restart,
+        chunk_rows=chunk_rows,
+        threads=threads,
+        ray=ray,
+        actors=actors,
+    )
+    if is_folder:
+        from tensorwright.batch._parts import run_to_parts as run_job
+    else:
+        from tensorwright.batch._one_file import run_to_file as run_job
+    try:
+        with _progress_bar(progress) as show:
+            report = run_job(job, show)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise Error(f"Cannot write {place}: {error.strerror}. Make room. {RESUME}") from None
+        if place.remote and not isinstance(error, Error):
+            raise Error(f"Cannot write {place}: {error}") from None
+        raise
+    return report.summary(
+        place.label, job.errors.label if job.errors else None, time.perf_counter() - started
+    )
+
+
+@contextmanager
+def _progress_bar(is_shown: bool) -> Iterator[Callable[[Progress], None]]:
+    if not is_shown:
+        yield lambda _: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = progress.BarColumn(), progress.TaskProgressColumn(), "{task.description}"
+    remaining, console = progress.TimeRemainingColumn(), Console(stderr=True)
+    with progress.Progress(*columns, remaining, console=console, transient=True) as bar:
+        task = bar.add_task("starting", total=1)
+        yield lambda done: bar.update(
+            task, completed=done.fraction, description=counted(done.scored + done.bad, "row")
+        )

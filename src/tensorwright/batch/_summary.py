@@ -1,0 +1,57 @@
+"""`Summary`: what became of every row of a job."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from tensorwright._base.errors import listing
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """What became of every row of a job. Printing it gives the command's own words."""
+
+    output: str
+    errors: str | None
+    """The file that lists the bad rows, if one was asked for."""
+    scored: int
+    bad: int
+    blank: int
+    resumed: int
+    """The rows among `scored` that earlier runs had done."""
+    titles: int
+    """The lines that were skipped above headers."""
+    parts: int
+    """The files in the output, if that is a folder."""
+    seconds: float
+    matched: Mapping[str, tuple[str, ...]]
+    """The columns that a pattern chose for each input, in their order."""
+    unknown: Mapping[str, int]
+    """For each column, the cells that are not among the model's categories."""
+    ignored: tuple[str, ...]
+    """The files in the input's folders that were left out."""
+    warnings: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines())
+
+    def _lines(self) -> Iterator[str]:
+        total = counted(self.scored + self.bad + self.blank, "row")
+        yield f"Read {total}: {self.scored:,} scored, {self.bad:,} bad, {self.blank:,} blank."
+        for name, columns in self.matched.items():
+            yield f"Input {name!r} took {counted(len(columns), 'column')}: {listing(columns)}."
+        if self.titles:
+            yield f"Skipped {counted(self.titles, 'line')} above the header."
+        if self.ignored:
+            yield f"Left out files that are empty or not tables: {listing(self.ignored)}."
+        if self.resumed:
+            yield f"Resumed after {counted(self.resumed, 'scored row')}."
+        yield from self.warnings
+        if self.bad:
+            yield f"The bad rows are listed in {self.errors}."
+        what = f"{counted(self.parts, 'part')} to {self.output}" if self.parts else self.output
+        rate = (self.scored - self.resumed) / self.seconds
+        yield f"Wrote {what} in {self.seconds:.1f} s, at {rate:,.0f} rows a second."
+
+
+def counted(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -1,0 +1,58 @@
+"""What scores a table: a model, a session or a function, however it was given."""
+
+import hashlib
+import inspect
+import math
+import sys
+from contextlib import suppress
+from typing import Any
+
+from tensorwright._model import Model
+from tensorwright._runtime.function import Function
+from tensorwright._runtime.references import Target, imported, parse_reference
+from tensorwright._runtime.session import Session
+from tensorwright._sources import load
+
+
+def resolve_target(given: Any) -> Target:
+    """From any source, from `module:object`, or from Ray's object store."""
+    ray = sys.modules.get("ray")
+    source = ray.get(given) if ray and isinstance(given, ray.ObjectRef) else given
+    if isinstance(source, Model | Session | Function):
+        return source
+    reference = parse_reference(source)
+    return imported(*reference) if reference else load(source)
+
+
+def model_of(target: Target) -> Model | None:
+    return (
+        target._model
+        if isinstance(target, Session)
+        else target
+        if isinstance(target, Model)
+        else None
+    )
+
+
+def identity_of(target: Target) -> str:
+    """A hash of a model's content, or of a function's name, signature and source."""
+    from tensorwright._onnx.digest import digest
+
+    if not isinstance(target, Function):
+        return digest((target._model if isinstance(target, Session) else target)._ir)
+    code: Any = target.function if inspect.isroutine(target.function) else type(target.function)
+    parts = [code.__qualname__, repr(target.signature)]
+    with suppress(OSError, TypeError):
+        parts.append(inspect.getsource(code))
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def actor_threads() -> int | None:
+    """The CPUs that Ray gave this process, if it is one of Ray's workers."""
+    ray = sys.modules.get("ray")
+    if not (ray and ray.is_initialized()):
+        return None
+    context = ray.get_runtime_context()
+    if context.worker.mode != ray.WORKER_MODE:
+        return None
+    return max(1, math.floor(float(context.get_assigned_resources().get("CPU", 1))))

@@ -1,0 +1,181 @@
+"""Workbooks, pictures, arrays of records and functions; and files that used to mislead."""
+
+import datetime
+import json
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import tensorwright as tw
+from tests.support.batch import SUM, batch, identity, refusal, score, score_with_errors, write
+from tests.support.cli import tensorwright
+from tests.support.raw_inputs import photo, picture_repository, saved
+
+TEXT = identity("string[n]")
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save("in.xlsx")
+    return "in.xlsx"
+
+
+def test_a_workbook_as_people_keep_it():
+    day = datetime.datetime(2024, 2, 1)
+    rows = [["Report"], [], ["Id", "A", "B", "When"], ["007", 1, 2.5, day], [], ["x", "3", None]]
+    rows += [["y", "#DIV/0!", 1], ["z", "=1+1", 1], ["w", 20000001, 0]]
+    source = workbook(Notes=[["Read me"]], Data=rows)
+    columns, bad = score_with_errors(SUM, source, "--keep", "Id,When")
+    assert (columns["Id"], columns["When"]) == (["007", "x", "w"], [day, None, None])
+    np.testing.assert_array_equal(columns["total"], [3.5, np.nan, 2e7])
+    assert {row: column for row, (column, _) in bad.items()} == {7: "a", 8: "a"}
+    assert "never been calculated" in bad[8][1]
+
+
+def test_a_sheet_is_chosen_where_several_fit():
+    source = workbook(Old=[["a", "b"], [1, 1]], New=[["a", "b"], [2, 2]])
+    assert "Pass --sheet" in refusal(SUM, source)
+    assert "'New'" in refusal(SUM, source, "--sheet", "Nwe")
+    assert score(SUM, source, "--sheet", "new") == {"total": [4]}
+    assert "not an .xlsx workbook" in refusal(SUM, write("in.xlsx", "a,b\n1,2\n"))
+
+
+def test_text_stays_text_in_a_workbook_that_is_written():
+    texts = ["=SUM(A1)", "007", "a\x01b\r\n", "http://x", "@x"]
+    table = pa.table({"x": texts, "id": [1, 2**60, 3, 4, 5], "f": np.float32([0.1] * 5)})
+    assert not batch(TEXT, write("in.parquet", table), "-o", "out.xlsx", "--keep", "id,f").status
+    cells = [*openpyxl.load_workbook("out.xlsx").active.iter_rows(min_row=2)]
+    assert {row[2].data_type for row in cells} == {"s"}
+    assert [[x.value for x in row[:2]] for row in cells[:2]] == [[1, 0.1], [str(2**60), 0.1]]
+    assert score(TEXT, "out.xlsx", "--input", "x=y") == {"y": texts}
+
+
+def test_a_folder_of_pictures(tmp_path):
+    model = tw.load(picture_repository(tmp_path / "model"))
+    files = [saved(photo(name).resize((50, 40)), "PNG") for name in ("flower.jpg", "china.jpg")]
+    for name, data in {
+        "2.png": files[0],
+        "more/10.PNG": files[1],
+        "3.jpg": b"",
+        "a.csv": b"x",
+    }.items():
+        write(f"photos/{name}", data)
+    summary = tw.batch.run(model, "photos", "labels.csv", errors="bad.csv")
+    assert (summary.scored, summary.bad, summary.ignored) == (2, 1, ("photos/a.csv",))
+    assert pd.read_csv("bad.csv")["file"].tolist() == ["photos/3.jpg"]
+    found = pd.read_csv("labels.csv")
+    assert found["path"].tolist() == ["photos/2.png", "photos/more/10.PNG"]
+    stored = pa.table({"image": [{"bytes": data, "path": None} for data in files]})
+    with tw.batch.Predictor(model) as predictor:
+        expected = predictor.predict(stored)["probabilities_cat"]
+    np.testing.assert_allclose(found["probabilities_cat"], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_an_array_of_records(indent):
+    records = [{"a": n, "b": 1, "id": f"]}}, {n}"} for n in range(5000)]
+    text = json.dumps(records, indent=indent)
+    found = score(SUM, write("in.json", "\ufeff" + text), "--keep", "id", "--chunk-rows", 999)
+    assert found == {"id": [x["id"] for x in records], "total": list(range(1, 5001))}
+    assert "Record 5000 is not JSON" in refusal(SUM, write("in.json", text[:-8]))
+    assert "more after the array" in refusal(SUM, write("in.json", text + text))
+
+
+def test_a_function():
+    code = """import tensorwright as tw
+fields = [tw.Field("text", tw.String, ["n"])], [tw.Field("words", tw.Int64, ["n"])]
+count = lambda inputs: {"words": [len(x.split()) for x in inputs["text"].tolist()]}
+words = tw.serving.Function(count, tw.Signature(*fields))"""
+    files = write("counting.py", code), write("in.csv", "text\na b\nc\n")
+    assert not tensorwright("batch", f"{files[0]}:words", files[1], "-o", "out.csv").status
+    assert Path("out.csv").read_text().split() == ['"words"', "2", "1"]
+
+
+def test_a_quote_in_a_tsv_file_never_swallows_rows_silently():
+    source = write("in.tsv", 'id\tx\n1\t"so\n2\tb\n3\tsix feet"\n4\td\n')
+    assert "--quote none" in refusal(TEXT, source)
+    assert score(TEXT, source, "--quote", "none")["y"] == ['"so', "b", 'six feet"', "d"]
+    assert len(score(TEXT, source, "--quote", '"')["y"]) == 2
+    assert score(TEXT, write("in.tsv", 'id\tx\n1\t"two\nlines"\n'))["y"] == ["two\nlines"]
+
+
+@pytest.mark.parametrize(("header", "warns"), [("f1,f10,f2", True), ("f1,f2,f10", False)])
+def test_a_patterns_binding_is_shown(header, warns):
+    source = write("in.csv", f"{header}\n1,2,3\n")
+    said = batch(identity("float[n, 3]"), source, "--input", "x=f*", "-o", "out.csv").out
+    assert f"took 3 columns: {str(header.split(','))[1:-1]}" in said
+    assert ("not the order of their numbers" in said) == warns
+
+
+def test_unknown_categories_are_counted():
+    from skl2onnx import to_onnx
+    from sklearn.compose import make_column_transformer
+    from sklearn.impute import SimpleImputer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder
+
+    frame = pd.DataFrame({"city": ["Paris", "München"] * 2, "plan": [*"aabb"], "tier": [1, 2] * 2})
+    frame = frame.astype({"city": object, "plan": object})
+    filling = SimpleImputer(missing_values="", strategy="most_frequent")
+    texts = make_pipeline(filling, OneHotEncoder(handle_unknown="ignore"))
+    columns = (texts, ["city", "plan"]), (OneHotEncoder(handle_unknown="ignore"), ["tier"])
+    fitted = make_pipeline(make_column_transformer(*columns), LogisticRegression())
+    model = tw.load(to_onnx(fitted.fit(frame, [0, 1, 0, 1]), frame[:1]))
+    cities = ["PARIS", " Paris ", unicodedata.normalize("NFD", "München"), "Paris", ""]
+    rows = pa.table({"city": cities, "plan": [*"aaaab"], "tier": [1, 2, 9, 1, 1]})
+    summary = tw.batch.run(model, write("in.parquet", rows), "out.csv", chunk_rows=2)
+    assert summary.unknown == {"city": 3, "tier": 1}
+    assert "'PARIS' (near 'Paris')" in str(summary)
+    assert "(near 'München')" in str(summary)
+
+
+def test_a_text_classifier_gives_a_label_and_a_column_for_each_class():
+    from skl2onnx import to_onnx
+    from skl2onnx.common.data_types import StringTensorType
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+
+    texts, labels = ["my bill is wrong", "the app crashes"], ["billing", "bug"]
+    for shape in ([None], [None, 1]):
+        for stop_words in (None, "english"):
+            fitted = make_pipeline(TfidfVectorizer(stop_words=stop_words), LogisticRegression())
+            options = {TfidfVectorizer: {"locale": "C"}}
+            types = [("text", StringTensorType(shape))]
+            proto = to_onnx(fitted.fit(texts, labels), initial_types=types, options=options)
+            source = write("in.csv", "\n".join(["text", *texts]))
+            tw.batch.run(proto, source, "out.csv", overwrite=True)
+            found = pd.read_csv("out.csv")
+            assert found.pop("output_label").tolist() == labels
+            assert list(found) == [f"output_probability_{label}" for label in labels]
+            np.testing.assert_allclose(found, fitted.predict_proba(texts), atol=1e-5)
+
+
+@pytest.mark.parametrize("log", ["_delta_log/0.json", "metadata/v1.metadata.json"])
+def test_a_table_with_a_log_is_refused(log):
+    file = write("t/data/day=1/a.parquet", pa.table({"a": [1], "b": [2]}))
+    write(f"t/{log}", "{}")
+    for source in ("t", "t/data/day=1", "t/**/*.parquet"):
+        assert "its log has removed" in refusal(SUM, source, "--from", "parquet")
+    assert score(SUM, file) == {"total": [3]}
+
+
+def test_chunks_are_sized_by_what_rows_really_take():
+    rows = pa.DictionaryArray.from_arrays([0] * 300 + [1] * 300, ["a", "long " * 20_000])
+    pq.write_table(pa.table({"x": rows}), "in.parquet", store_schema=False)
+    graph = "(string[n] x) => (bool[n] y) { y = Equal(x, x) }"
+    assert score(graph, "in.parquet", "--keep", "x")["x"] == rows.to_pylist()
+    metadata = pq.read_metadata("out.parquet")
+    assert max(metadata.row_group(at).num_rows for at in range(1, metadata.num_row_groups)) < 90
