@@ -144,7 +144,7 @@ def drive(source, output, address):
 
     ray.init(address, logging_level="ERROR", log_to_driver=False)
     options = {"keep": ["id"], "ray": address, "overwrite": True}
-    tw.batch.run(DIGITS, "s3://b/warm/", output, **options)
+    tw.batch.run(DIGITS, "s3://bucket/warm/", output, **options)
     seconds, traffic = time.process_time(), socket_bytes()
     summary = tw.batch.run(DIGITS, source, output, **options)
     print(time.process_time() - seconds, socket_bytes() - traffic, summary.parts, summary.seconds)
@@ -162,7 +162,7 @@ def ray(folder):
         for name, (files, rows) in sizes.items():
             file = str(write_rows(folder / "in.parquet", rows))
             for at in range(files):
-                pyarrow.fs.copy_files(file, f"s3://b/{name}/{at}.parquet")
+                pyarrow.fs.copy_files(file, f"s3://bucket/{name}/{at}.parquet")
         code = "import sys; from benchmarks.batch import drive; drive(*sys.argv[1:])"
         command = [sys.executable, "-c", code]
         small, large = (
@@ -170,11 +170,11 @@ def ray(folder):
                 *map(
                     float,
                     subprocess.check_output(
-                        [*command, source, "s3://b/out/", nodes.address]
+                        [*command, source, "s3://bucket/out/", nodes.address]
                     ).split(),
                 )
             ]
-            for source in ("s3://b/small/", "s3://b/large/")
+            for source in ("s3://bucket/small/", "s3://bucket/large/")
         )
     peer, case = "a million rows", "Ten million rows"
     return [

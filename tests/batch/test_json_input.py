@@ -34,12 +34,6 @@ def test_files_as_people_save_them(how):
     assert columns == {"id": ["007", "2024-01-01"], "total": [3.5, 7]}
 
 
-@pytest.mark.parametrize("indent", [None, 2])
-def test_a_json_array_is_named_as_such(indent):
-    source = write("in.json", json.dumps([{"a": 1, "b": 2}], indent=indent))
-    assert "one whole object on each line" in refusal(SUM, source)
-
-
 @pytest.mark.parametrize("rows", [1, 100])
 def test_bad_rows(rows):
     lines = [

@@ -14,11 +14,11 @@ MINIO = ROOT / ".venv-minio" / "bin" / "minio"
 
 @contextlib.contextmanager
 def object_store(folder):
-    """MinIO with the bucket `b`, and the variables that point clients at it and at nothing else."""
+    """MinIO with one bucket, `bucket`, and the variables that point clients at it alone."""
     if not is_isolated():
         raise RuntimeError(NO_NAMESPACE)
     (port,), secret = free_ports(1), "not-a-secret"
-    Path(folder, "b").mkdir(parents=True)
+    Path(folder, "bucket").mkdir(parents=True)
     server = {"MINIO_ROOT_USER": "tests", "MINIO_ROOT_PASSWORD": secret, "MINIO_UPDATE": "off"}
     client = {
         "AWS_ACCESS_KEY_ID": "tests",

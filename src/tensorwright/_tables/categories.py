@@ -119,7 +119,10 @@ def _places(model: Model, encoders: list[ir.Node]) -> Iterator[tuple[tuple[str, 
         node = graph.nodes[op]
         if node.op_type == "ArrayFeatureExtractor":
             return [np.atleast_2d(operands[0])[..., operands[1].ravel()]]
-        if node.op_type == "LabelEncoder" and op._outputs[0].dtype is not String:
+        if node.op_type == "LabelEncoder":  # An imputer: a marker is never its key.
+            if op._outputs[0].dtype is String:
+                default = attribute(node, "default_string", "_Unused").encode()
+                return [np.full(operands[0].shape, default, object)]
             return [np.full(operands[0].shape, attribute(node, "default_int64", -1))]
         raise RunError("The marker would not come through.")
 

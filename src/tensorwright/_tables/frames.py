@@ -54,9 +54,8 @@ class Frame:
                 else results
             )
         scores = narwhals.from_arrow(results, backend=frame.implementation)
-        own = {name: frame.get_column(key) for name, key in keys.items()}
-        columns = own | {name: scores.get_column(name) for name in scores.columns}
-        native = narwhals.from_dict(columns, backend=frame.implementation).to_native()
+        own = [frame.get_column(key).alias(name) for name, key in keys.items()]
+        native = frame.select(*own, *scores.iter_columns()).to_native()
         if (index := narwhals.maybe_get_index(frame)) is not None:
             native.index = index
         return native

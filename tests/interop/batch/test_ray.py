@@ -49,7 +49,7 @@ def store(tmp_path_factory):
     if not MINIO.exists():
         pytest.skip("MinIO is installed with micromamba, which is not here")
     with object_store(tmp_path_factory.mktemp("store")):
-        yield pyarrow.fs.FileSystem.from_uri("s3://b")[0]
+        yield pyarrow.fs.FileSystem.from_uri("s3://bucket")[0]
 
 
 @pytest.fixture(autouse=True)
@@ -108,12 +108,12 @@ def wait_for_checkpoint(job):
         time.sleep(0.02)
 
 
-def kill_workers(title="ray::"):
+def kill_workers():
     """Kill this cluster's workers, which are our own descendants, and count them."""
     count = 0
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            if "".join(process.cmdline()).startswith(title):
+            if "".join(process.cmdline()).startswith(("ray::IDLE", "ray::tensorwright_task")):
                 process.kill()
                 count += 1
     return count
@@ -137,16 +137,16 @@ def test_workers_are_killed_midway(start, local_files):
 
 def test_files_in_a_store_without_ray(store, local_files, monkeypatch):
     monkeypatch.setenv("TENSORWRIGHT_CACHE", "cache")
-    pyarrow.fs.copy_files("in.parquet", "s3://b/plain/in.parquet")
-    files = "-o", "s3://b/one.parquet", "--errors", "s3://b/bad.csv"
-    for source in ("s3://b/plain", "s3://b/pl*/*.parquet"):
+    pyarrow.fs.copy_files("in.parquet", "s3://bucket/plain/in.parquet")
+    files = "-o", "s3://bucket/one.parquet", "--errors", "s3://bucket/bad.csv"
+    for source in ("s3://bucket/plain", "s3://bucket/pl*/*.parquet"):
         assert (
             "19,997 scored"
             in tensorwright("batch", DIGITS, source, *files, *FLAGS, "--overwrite").out
         )
-        assert store.open_input_file("b/one.parquet").read() == local_files[0]
-    assert "exists" in tensorwright("batch", DIGITS, "s3://b/plain", *files).err
-    assert "No file or folder" in tensorwright("batch", DIGITS, "s3://b/absent", *files).err
+        assert store.open_input_file("bucket/one.parquet").read() == local_files[0]
+    assert "exists" in tensorwright("batch", DIGITS, "s3://bucket/plain", *files).err
+    assert "No file or folder" in tensorwright("batch", DIGITS, "s3://bucket/absent", *files).err
 
 
 def test_parts_survive_the_death_of_a_worker_a_node_and_the_driver(
@@ -154,11 +154,11 @@ def test_parts_survive_the_death_of_a_worker_a_node_and_the_driver(
 ):
     table = pq.read_table("in.parquet")
     for at in range(4):
-        pq.write_table(table[at * 5000 :][:5000], f"b/in/{at}.parquet", filesystem=store)
-    arguments = "s3://b/in/", "-o", "s3://b/out/", "--errors", "bad.csv", "--keep", "id"
+        pq.write_table(table[at * 5000 :][:5000], f"bucket/in/{at}.parquet", filesystem=store)
+    arguments = "s3://bucket/in/", "-o", "s3://bucket/out/", "--errors", "bad.csv", "--keep", "id"
 
     def names():
-        selector = pyarrow.fs.FileSelector("b/out", allow_not_found=True)
+        selector = pyarrow.fs.FileSelector("bucket/out", allow_not_found=True)
         return sorted(info.base_name for info in store.get_file_info(selector))
 
     def wait_for_more_parts(job):
@@ -179,7 +179,7 @@ def test_parts_survive_the_death_of_a_worker_a_node_and_the_driver(
     assert start(DIGITS, *arguments).wait(240) == 0, Path("log").read_text()
     assert "Resumed after" in Path("log").read_text()
     marker, *parts = names()
-    found = pa.concat_tables(pq.read_table(f"b/out/{x}", filesystem=store) for x in parts)
+    found = pa.concat_tables(pq.read_table(f"bucket/out/{x}", filesystem=store) for x in parts)
     expected = pq.read_table("local.parquet")
     assert (marker, found["id"]) == ("_SUCCESS", expected["id"])
     scores = (table["probabilities"].to_pylist() for table in (found, expected))
