@@ -10,6 +10,7 @@ AREAS = (
     "precision",
     "trees",
     "raw",
+    "training",
     "throughput",
     "latency",
     "opening",

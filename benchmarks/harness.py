@@ -52,9 +52,12 @@ def interleave(
     return {name: statistics.median(samples) for name, samples in seconds.items()}
 
 
-def peak_megabytes() -> float:
-    """This process's peak resident memory. Unlike `getrusage`, it does not inherit the parent's."""
-    status = Path("/proc/self/status").read_text()
+def peak_megabytes(status: str = "") -> float:
+    """A process's peak resident memory, from its /proc status. By default it is this process's.
+
+    Unlike `getrusage`, it does not inherit the parent's.
+    """
+    status = status or Path("/proc/self/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 

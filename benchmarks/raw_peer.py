@@ -2,8 +2,6 @@
 
 import functools
 import io
-import pickle
-import sys
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -39,10 +37,3 @@ def classify(files):
         row[0]["label"] for row in loaded("image-classification", "microsoft/resnet-50")(pictures)
     ]
 
-
-if __name__ == "__main__":
-    replies, sys.stdout = sys.stdout.buffer, sys.stderr
-    while sys.stdin.buffer.peek():
-        name, arguments = pickle.load(sys.stdin.buffer)
-        pickle.dump(globals()[name](*arguments), replies)
-        replies.flush()

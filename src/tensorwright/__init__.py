@@ -24,6 +24,7 @@ _GRAPH_CLASSES = {
     "OutputIndexedSlices",
     "OutputLike",
     "SparseOutput",
+    "Variable",
 }
 
 # Pickles and tracebacks name a class's module, and the private ones may move. This cannot wait for

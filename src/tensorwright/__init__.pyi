@@ -8,6 +8,9 @@ from . import nn as nn
 from . import onnx as onnx
 from . import serving as serving
 from . import text as text
+from . import train as train
+from ._autodiff.gradients import gradients as gradients
+from ._autodiff.gradients import stop_gradient as stop_gradient
 from ._base.errors import ClosedError as ClosedError
 from ._base.errors import DecodeError as DecodeError
 from ._base.errors import DTypeError as DTypeError
@@ -25,6 +28,7 @@ from ._graph import Output as Output
 from ._graph import OutputIndexedSlices as OutputIndexedSlices
 from ._graph import OutputLike as OutputLike
 from ._graph import SparseOutput as SparseOutput
+from ._graph import Variable as Variable
 from ._graph import device as device
 from ._graph import name_scope as name_scope
 from ._model import Model as Model

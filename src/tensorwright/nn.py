@@ -3,6 +3,7 @@
 from tensorwright._ops.nn import (
     average_pool,
     conv,
+    cross_entropy,
     gelu,
     layer_norm,
     log_softmax,
@@ -15,6 +16,7 @@ from tensorwright._ops.nn import (
 __all__ = [
     "average_pool",
     "conv",
+    "cross_entropy",
     "gelu",
     "layer_norm",
     "log_softmax",

@@ -9,7 +9,6 @@ from tests.support.batch import (
     batch,
     identity,
     json_lines,
-    refusal,
     score,
     score_with_errors,
     write,

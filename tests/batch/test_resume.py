@@ -135,7 +135,9 @@ def test_two_jobs_cannot_write_one_output():
 @pytest.mark.parametrize(("path", "message"), [("in.csv", "input changed"), ("out.csv", "exists")])
 def test_what_changes_during_a_job_is_noticed(path, message):
     job = BatchJob(
-        tw.load(save_model(identity("int8[n]"))), [write("in.csv", "x\n1\n")], Location.of("out.csv")
+        tw.load(save_model(identity("int8[n]"))),
+        [write("in.csv", "x\n1\n")],
+        Location.of("out.csv"),
     )
     with pytest.raises(tw.InputError, match=message):
         run_to_file(job, lambda progress: progress.scored and write(path, "x\n2\n"))

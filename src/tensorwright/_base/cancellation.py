@@ -10,9 +10,10 @@ from tensorwright._base.errors import Error
 class Cancellation:
     """Set once, from any thread, with the error that the stopped call should raise."""
 
-    __slots__ = ("_lock", "_stoppers", "deadline", "reason")
+    __slots__ = ("_lock", "_outer", "_stoppers", "deadline", "is_committed", "reason")
 
-    def __init__(self) -> None:
+    def __init__(self, outer: "Cancellation | None" = None) -> None:
+        self._outer, self.is_committed = outer, False
         self.reason: Error | None = None
         self.deadline: float | None = None
         """When a timeout will cancel the call, by `time.monotonic`, for a server to be told."""
@@ -22,10 +23,18 @@ class Cancellation:
     def cancel(self, reason: Error) -> None:
         """Stop whatever runs under this signal, now or later."""
         with self._lock:
-            if self.reason is None:
+            if self.reason is None and not self.is_committed:
                 self.reason = reason
                 for stop in self._stoppers:
                     stop()
+
+    def commit(self) -> None:
+        """Raise the reason, or else make it too late to cancel, as the call now takes effect."""
+        if self._outer:
+            self._outer.commit()
+        with self._lock:
+            self.check()
+            self.is_committed = True
 
     def check(self) -> None:
         """Raise the reason, if the call was cancelled."""

@@ -16,6 +16,7 @@ from tensorwright._graph.output import Output
 from tensorwright._graph.output_like import OutputLike
 from tensorwright._graph.scopes import device, name_scope
 from tensorwright._graph.sparse import OutputIndexedSlices, SparseOutput
+from tensorwright._graph.variable import Variable
 
 __all__ = [
     "Graph",
@@ -25,6 +26,7 @@ __all__ = [
     "OutputIndexedSlices",
     "OutputLike",
     "SparseOutput",
+    "Variable",
     "device",
     "name_scope",
 ]

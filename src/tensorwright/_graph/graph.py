@@ -48,6 +48,7 @@ class Graph:
         self._ops: dict[str, Op] = {}
         self._names = NamePool()
         self._dim_names: set[str] = set()
+        self._updates: dict[Any, Any] = {}  # Each variable's `Update`.
         self._frozen = False
         # A loose graph is made for an op that had none to join, and merges with those it meets.
         # A body belongs to a cond or a while_loop.
@@ -140,6 +141,11 @@ def new_graph(role: Literal["loose", "body"]) -> Graph:
     graph = Graph()
     graph._role = role
     return graph
+
+
+def open_graph() -> Graph | None:
+    """The innermost graph that is open."""
+    return next(reversed(_open_graphs.get()), None)
 
 
 def outermost(graph: Graph) -> Graph:

@@ -12,7 +12,7 @@ from tensorwright._base.errors import Error, InputError, RunError
 from tensorwright._graph.op import Op, needed_ops
 from tensorwright._graph.output import Output
 from tensorwright._primitives.casts import Bitcast, Cast
-from tensorwright._primitives.opaque import Call, Cond, HostCall, Opaque, WhileLoop
+from tensorwright._primitives.opaque import Call, Cond, HostCall, InnerValues, Opaque, WhileLoop
 from tensorwright._primitives.primitive import Placeholder
 from tensorwright._tensor.incoming import Array
 from tensorwright.dtypes import BFloat16, Float16, Float32, Float64, Variant
@@ -116,4 +116,4 @@ class _Interpreter:
         return self._run_opaque(op, operands)
 
 
-_NOT_COMPUTED = frozenset({Placeholder, Cond, WhileLoop, Call, HostCall, Opaque})
+_NOT_COMPUTED = frozenset({Placeholder, Cond, WhileLoop, Call, InnerValues, HostCall, Opaque})

@@ -10,10 +10,11 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from tensorwright._base.errors import DTypeError, InputError
+from tensorwright._base.errors import DTypeError, InputError, ModelError
 from tensorwright._model.notebook import signature_table
+from tensorwright._model.variables import frozen, without_variables
 from tensorwright._onnx import marks
-from tensorwright._onnx.metadata import METADATA_KEY, read_task
+from tensorwright._onnx.metadata import METADATA_KEY, read_task, read_variables
 from tensorwright._tensor import Inputs, Signature, Tensor
 from tensorwright._tensor.checking import name_inputs
 from tensorwright.dtypes import DataType
@@ -43,12 +44,17 @@ class Model:
         self._ir, graph = _ir, _ir.graph
         self._metadata: Mapping[str, str] = _ir.metadata_props
         self._origins: Mapping[str, str] = {}
-        self._signature = signature_of(
+        whole = signature_of(
             map(declaration_of, graph.inputs),
             map(declaration_of, dict.fromkeys(graph.outputs)),
             self._metadata,
             graph.initializers,
         )
+        self._declare(whole)
+
+    def _declare(self, whole: Signature) -> None:
+        self._whole_signature, self._variables = whole, read_variables(self._metadata)
+        self._signature = without_variables(whole, self._variables)
 
     @classmethod
     def from_outputs(
@@ -60,17 +66,20 @@ class Model:
     ) -> Model:
         """The model that computes `outputs`. Its inputs are the placeholders that they need.
 
-        `metadata` and `opset` are as in `tw.trace`.
+        It makes the updates to variables that their graph has. `metadata` and `opset` are as in
+        `tw.trace`.
 
         >>> import tensorwright as tw
         >>> Model.from_outputs({"y": tw.placeholder(tw.Int8, ["n"], "x") > 0})
         <Model (x: int8[n]) -> (y: bool[n])>
         """
-        from tensorwright._model.placeholders import placeholders_of
+        from tensorwright._model.placeholders import placeholders_of, updates_of
 
         if not isinstance(outputs, Mapping):
             raise DTypeError(f"Expected outputs by name, as in {{'y': y}}; got {outputs!r:.60}.")
-        return cls._exported(placeholders_of(outputs.values()), outputs, metadata, opset)
+        updates = updates_of(outputs.values())
+        inputs = placeholders_of([*outputs.values(), *(u.next for u in updates.values())])
+        return cls._exported(inputs, outputs, metadata, opset, updates)
 
     @classmethod
     def _exported(
@@ -79,15 +88,19 @@ class Model:
         outputs: Mapping[str, Output[Any]],
         metadata: Mapping[str, str] | None,
         opset: int | None,
+        updates: Mapping[Any, Any] | None = None,
     ) -> Model:
         from tensorwright._convert.exporting.export import export
         from tensorwright._onnx.signature import signature_of
 
         model = cls.__new__(cls)
-        model._skeleton = export(inputs, outputs, metadata or {}, opset)
+        model._skeleton = export(inputs, outputs, metadata or {}, opset, updates)
         proto, model._origins = model._skeleton.proto, model._skeleton.origins
         model._metadata = {entry.key: entry.value for entry in proto.metadata_props}
-        model._signature = signature_of(proto.graph.input, proto.graph.output, model._metadata)
+        defaults = {*model._skeleton.weights, *(tensor.name for tensor in proto.graph.initializer)}
+        model._declare(
+            signature_of(proto.graph.input, proto.graph.output, model._metadata, defaults)
+        )
         return model
 
     def __call__(
@@ -101,6 +114,7 @@ class Model:
         from tensorwright._model.calling import call
         from tensorwright._model.weights import check_mapping
 
+        self._refuse_updates("another model")
         fields = self._analysis.inputs
         given = {name: (fields[name], x) for name, x in name_inputs(fields, inputs).items()}
         if weights is not None:
@@ -125,11 +139,23 @@ class Model:
         """The part of the model that computes the values named `outputs`.
 
         It starts from the values named `inputs`, and from whichever of the model's own inputs it
-        still needs. `tensorwright inspect --values` lists the names.
+        still needs. `tensorwright inspect --values` lists the names. Variables become weights, and
+        their updates are dropped.
         """
         from tensorwright._model.cutting import cut
 
+        if self._variables:
+            return self._edited(frozen(self._ir, self._variables)).extract(outputs, inputs)
         return self._edited(cut(self._ir, self._analysis.imported, outputs, inputs or ()))
+
+    def _refuse_updates(self, user: str) -> None:
+        if self._variables:
+            raise ModelError(
+                f"The model updates variables, such as {next(iter(self._variables))!r}, so {user} "
+                "cannot use it. Freeze it: trace a function that makes no update "
+                "and call .with_weights(session.variables) on that, or take "
+                f"session.snapshot().extract({list(self._signature.outputs)})."
+            )
 
     def _edited(self, edited: ir.Model) -> Model:
         model = Model(edited)
@@ -151,7 +177,7 @@ class Model:
     def _analysis(self) -> Analysis:
         from tensorwright._model.analysis import Analysis
 
-        return Analysis(self._ir, self._signature)
+        return Analysis(self._ir, self._whole_signature)
 
     @cached_property
     def _ir(self) -> ir.Model:

@@ -1,12 +1,13 @@
-"""Finding the inputs that some outputs depend on."""
+"""Finding the inputs that some outputs depend on, and the updates that go with them."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tensorwright._base.errors import ClosedError, DTypeError, InputError
-from tensorwright._graph import Output
-from tensorwright._graph.graph import NamePool
+from tensorwright._graph import Output, Variable
+from tensorwright._graph.graph import NamePool, open_graph
 from tensorwright._graph.op import needed_ops
+from tensorwright._graph.variable import Update
 from tensorwright._primitives.primitive import Placeholder
 
 
@@ -32,3 +33,11 @@ def placeholders_of(
                 raise InputError(f"Two placeholders are called {name!r}. Rename one of them.")
             found[name] = op.outputs[0]
     return found
+
+
+def updates_of(outputs: Iterable[object]) -> dict[Variable[Any], Update]:
+    """The updates in the outputs' graphs or, if those are all constants, in the open graph."""
+    given = [x for x in outputs if isinstance(x, Output)]
+    graphs = [x.graph for x in given if not x.op._is_constant]
+    graphs = graphs or [*(x.graph for x in given), *filter(None, [open_graph()])]
+    return {key: update for graph in graphs for key, update in graph._updates.items()}

@@ -57,19 +57,22 @@ def trace(
             "time, make each with tw.placeholder, and call tw.Model.from_outputs."
         )
     _check_keys("shapes", shapes, list(types))
-    with Graph():
+    with Graph() as graph:
         arguments = {
             name: placeholder(dtype, shapes.get(name), names.get(name, name))
             for name, dtype in types.items()
             if dtype
         }
-        outputs = _named_outputs(called(fn, arguments))
+        result = called(fn, arguments)
+        outputs = {} if result is None and graph._updates else _named_outputs(result)
     _check_keys("names", names, [*arguments, *outputs])
-    if outer := placeholders_of(outputs.values(), list(arguments.values())):
+    results = [*outputs.values(), *(update.next for update in graph._updates.values())]
+    if outer := placeholders_of(results, list(arguments.values())):
         raise InputError(
             f"The function uses the placeholder {listing(outer)}. Make it a parameter."
         )
-    return Model._exported(_renamed(arguments, names), _renamed(outputs, names), metadata, opset)
+    inputs, outputs = _renamed(arguments, names), _renamed(outputs, names)
+    return Model._exported(inputs, outputs, metadata, opset, graph._updates)
 
 
 def parameter_types(

@@ -4,16 +4,35 @@ The metadata is JSON under one key:
 `{"format": 1, "values": {name: {"dtype": "complex64", "labels": [...]}}}`.
 A model from `tw.pretrained` also has a `"task"`, which says that its rows are independent and that
 its padding is inert.
+
+A model that updates variables has format 2, which a reader that would drop the updates refuses. It
+adds `"variables": {input: {"next": output, "rows": output, "delta": output, "slot": true}}`.
 """
 
 import json
 from collections.abc import Mapping, MutableMapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorwright._base.errors import ModelError
 
 METADATA_KEY = "tensorwright"
-FORMAT = 1
+FORMAT = 2
+
+
+class VariableNote(NamedTuple):
+    """The outputs that update the variable which one input is."""
+
+    next: str
+    rows: str = ""
+    """With `delta`, the same update as an addition to some rows."""
+    delta: str = ""
+    slot: bool = False
+    """Whether it is an optimiser's own state."""
+
+    @property
+    def outputs(self) -> list[str]:
+        """All of those outputs."""
+        return [name for name in (self.next, self.rows, self.delta) if name]
 
 
 def read_notes(metadata: Mapping[str, str]) -> dict[str, dict[str, Any]]:
@@ -40,11 +59,26 @@ def read_task(metadata: Mapping[str, str]) -> str | None:
     return task
 
 
+def read_variables(metadata: Mapping[str, str]) -> dict[str, VariableNote]:
+    """The variables that a model updates, once its notes have been read."""
+    try:
+        variables = json.loads(metadata.get(METADATA_KEY, "{}")).get("variables", {})
+        return {name: VariableNote(**note) for name, note in variables.items()}
+    except (TypeError, AttributeError) as error:
+        raise ModelError(f"The model's {METADATA_KEY!r} metadata is damaged: {error}") from error
+
+
 def write_notes(
     metadata: MutableMapping[str, str],
     notes: Mapping[str, Mapping[str, Any]],
     task: str | None = None,
+    variables: Mapping[str, VariableNote] | None = None,
 ) -> None:
     """Record the true `dtype` (its name) or the `labels` of inputs and outputs."""
-    record = {"format": FORMAT, "values": notes, **({"task": task} if task else {})}
+    record = {"format": 2 if variables else 1, "values": notes, **({"task": task} if task else {})}
+    if variables:
+        record["variables"] = {
+            name: {key: value for key, value in note._asdict().items() if value}
+            for name, note in variables.items()
+        }
     metadata[METADATA_KEY] = json.dumps(record, sort_keys=True)

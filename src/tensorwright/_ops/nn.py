@@ -6,17 +6,20 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 from tensorwright._base.errors import InputError, ShapeError
-from tensorwright._graph.kinds import FloatT, NumPyData, ShortFloatT
+from tensorwright._graph.kinds import FloatT, Has, NumPyData, ShortFloatT
 from tensorwright._graph.output import Output, Same, apply, as_operands
-from tensorwright._ops.arguments import arguments_of, combine, dims_of
+from tensorwright._ops.arguments import arguments_of, as_output, checked, combine, dims_of, length
 from tensorwright._ops.creation import shape
-from tensorwright._ops.manipulation import broadcast_to
+from tensorwright._ops.manipulation import broadcast_to, reshape
+from tensorwright._ops.selection import where
 from tensorwright._ops.statistics import mean, var
+from tensorwright._ops.statistics import sum as total
 from tensorwright._ops.unary import sqrt
 from tensorwright._primitives import elementwise
+from tensorwright._primitives.indexing import TakeAlong
 from tensorwright._primitives.kernels import Conv, LayerNorm, Pool, Softmax
-from tensorwright._primitives.spec import FLOATS, SHORT_FLOATS, axis_of, one_of, whole
-from tensorwright.dtypes import Float64
+from tensorwright._primitives.spec import FLOATS, SHORT_FLOATS, agree, axis_of, one_of, whole
+from tensorwright.dtypes import Float64, Int64, IntOrUInt
 
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[int | tuple[int, int]]
@@ -48,6 +51,38 @@ def softmax(x: Output[FloatT], /, *, axis: int = -1) -> Output[FloatT]:
 def log_softmax(x: Output[FloatT], /, *, axis: int = -1) -> Output[FloatT]:
     """The logarithm of `softmax`, without underflow on the way."""
     return combine(Softmax(axis, log=True), x)
+
+
+def cross_entropy(
+    logits: Output[FloatT], labels: Has[IntOrUInt] | Same[FloatT] | NumPyData, /
+) -> Output[FloatT]:
+    """Each row's loss: minus the logarithm of the softmax of `logits` [..., classes] at its label.
+
+    `labels` are positions of shape [...], or probabilities of the shape of `logits`.
+    """
+    with arguments_of("cross_entropy", logits, accepts=FLOATS):
+        logs, given = log_softmax(logits), as_output(labels)
+        if not given.dtype.is_integer:
+            shares = as_output(labels, logits.dtype)
+            agree(
+                [len(dims_of(logits)), len(dims_of(shares))],
+                "the ranks of logits and probabilities",
+            )
+            # A class that is ruled out by both has no loss, though 0 * -inf is NaN.
+            return -total(where(shares == 0, 0, logs) * shares, axis=-1)
+        agree(
+            [len(dims_of(logits)) - 1, len(dims_of(given))],
+            "the labels' rank and one less than the logits'",
+        )
+        for axis in range(len(dims_of(given))):
+            agree(
+                [dims_of(logits)[axis], dims_of(given)[axis]], "the numbers of rows and of labels"
+            )
+        positions = given.cast(Int64)
+        is_bad = (positions < 0) | (positions >= length(logits, -1))
+        positions = checked(positions, is_bad, "a label must be from 0 up to the number of classes")
+        positions = reshape(positions, shape(logits)[:-1])
+        return -apply(TakeAlong(-1), logs, positions[..., None])[..., 0]
 
 
 def layer_norm(

@@ -55,7 +55,6 @@ def op(
     if any(spec.dtype.is_complex or spec.dtype.is_quantized for spec in specs.values()):
         raise DTypeError(f"{context}: ONNX's operators take no complex or quantized types.")
     names = [f"output_{at}" for at in range(outputs if isinstance(outputs, int) else len(outputs))]
-    domain = "" if domain == "ai.onnx" else domain
     version = opset or _default_version(op_type, domain)
     try:
         node = onnx.helper.make_node(op_type, slots, names, op_type, domain=domain)

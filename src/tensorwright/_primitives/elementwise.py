@@ -204,6 +204,7 @@ POW = Elementwise(
 )
 NEGATIVE = Elementwise("Negative", NUMBERS, np.negative, "Neg", operator.neg)
 POSITIVE = Elementwise("Positive", NUMBERS, np.positive, _same)
+STOP_GRADIENT = Elementwise("StopGradient", ELEMENTS, np.asarray, "Identity", _reads_bits=True)
 ABS = Elementwise("Abs", NUMBERS, np.abs, "Abs", abs, complexes.magnitude, "real")
 # Written as a function so that float16 widens: its own kernel turns NaN into 0.
 SIGN = Elementwise("Sign", NUMBERS, np.sign, lambda x: x.op("Sign"), _complex_rule=complexes.sign)

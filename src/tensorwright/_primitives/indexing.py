@@ -100,12 +100,19 @@ class Index(Primitive):
             axis += width
         return layout
 
-    def picked_axes(self, x: Any, operands: Sequence[Any]) -> dict[int, Any]:
-        """Which of an op's operands index which axis of `x`. All of them are outputs."""
-        specs = [operand._spec for operand in operands]
-        by_spec = {id(spec): operand for spec, operand in zip(specs, operands, strict=True)}
-        picks = self._layout(x._spec.dims, specs).picks
-        return {axis: by_spec[id(spec)] for axis, spec in picks.items()}
+    def layout_of(self, x: Any, operands: Sequence[Any]) -> _Layout:
+        """What the key does to `x`, given an op's operands. All of them are outputs."""
+        specs = [operand._spec._replace() for operand in operands]  # Outputs may share a spec.
+        outputs = {id(spec): operand for spec, operand in zip(specs, operands, strict=True)}
+        spans, picks, result = self._layout(x._spec.dims, specs)
+        return _Layout(
+            {
+                axis: (outputs.get(id(start), start), outputs.get(id(stop), stop), step)
+                for axis, (start, stop, step) in spans.items()
+            },
+            {axis: outputs[id(spec)] for axis, spec in picks.items()},
+            result,
+        )
 
     def infer(self, x: Spec, *operands: Spec) -> Spec:
         dtype, layout = ELEMENTS.check(x), self._layout(x.dims, operands)

@@ -65,8 +65,8 @@ class Builder(Protocol):
     def subgraph(self, body: Any) -> object:
         """Lower a branch or a loop's body, for use as an attribute."""
 
-    def inline(self, fragment: Any, inputs: Mapping[str, str]) -> list[str]:
-        """Add a piece of ready-made ONNX, and name its results."""
+    def inline(self, call: Any, inputs: Mapping[str, str]) -> Mapping[str, str]:
+        """Add a call's ready-made ONNX, unless it is there already, and name all its values."""
 
 
 class Value:

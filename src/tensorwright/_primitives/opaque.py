@@ -42,9 +42,38 @@ class Call(ManyResults):
     def name(self) -> str:
         return self._name
 
-    def emit(self, builder: Builder, operands: Sequence[Lowered]) -> list[Lowered]:
+    @property
+    def value_names(self) -> Sequence[str]:
+        """The fragment's names for the results."""
+        return list(dict.fromkeys(value.name for value in self._fragment.proto.graph.output))
+
+    def copy_in(self, builder: Builder, operands: Sequence[Lowered]) -> Mapping[str, str]:
+        """Write the fragment, and give the builder's name for each of its values."""
         names = {name: packed(x).name for name, x in zip(self._inputs, operands, strict=True)}
-        return self._unpacked(builder, builder.inline(self._fragment, names))
+        return builder.inline(self, names)
+
+    def emit(self, builder: Builder, operands: Sequence[Lowered]) -> list[Lowered]:
+        names = self.copy_in(builder, operands)
+        return self._unpacked(builder, [names[name] for name in self.value_names])
+
+
+@dataclass(frozen=True, eq=False)
+class InnerValues(ManyResults):
+    """Values that a call computes on the way, which its gradient reads. It adds no nodes."""
+
+    _call: Call
+    _names: tuple[str, ...]
+
+    @property
+    def value_names(self) -> Sequence[str]:
+        """The fragment's names for the results."""
+        return self._names
+
+    def emit(self, builder: Builder, operands: Sequence[Lowered]) -> list[Lowered]:
+        names = self._call.copy_in(builder, operands)
+        if lost := [name for name in self._names if name not in names]:
+            raise ModelError(f"The model's value {lost[0]!r} does not survive a change of opset.")
+        return self._unpacked(builder, [names[name] for name in self._names])
 
 
 @dataclass(frozen=True, eq=False)

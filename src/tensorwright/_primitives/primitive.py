@@ -1,4 +1,4 @@
-"""`Primitive`, the base of every operation, and the three that have no operands."""
+"""`Primitive`, the base of every operation, and those that have no operands."""
 
 from __future__ import annotations
 
@@ -181,3 +181,22 @@ class Placeholder(Primitive):
 
     def infer(self) -> Spec:
         return self._spec
+
+
+@dataclass(frozen=True, eq=False)
+class VariableValue(Primitive):
+    """A variable's value at the start of a call. It is never folded, since it may be replaced."""
+
+    _spec: Spec
+    _initial: Array
+    variable_name: str
+
+    @property
+    def name(self) -> str:
+        return "Variable"
+
+    def infer(self) -> Spec:
+        return self._spec
+
+    def compute(self) -> Array:
+        return self._initial

@@ -119,7 +119,7 @@ def _lookups(op: Op) -> Iterator[tuple[Output[Any], sizes.Dim]]:
     if dims and isinstance(primitive, TakeAlong):
         yield op._inputs[1], dims[primitive.axis]
     elif dims and isinstance(primitive, Index):
-        for axis, index in primitive.picked_axes(op._inputs[0], op._inputs[1:]).items():
+        for axis, index in primitive.layout_of(op._inputs[0], op._inputs[1:]).picks.items():
             if index._spec.dtype.is_integer:
                 yield index, dims[axis]
 

@@ -65,6 +65,7 @@ class Session:
         from tensorwright._runtime.prefix import Prefix
         from tensorwright._runtime.prefixed import PrefixedModel
         from tensorwright._runtime.programs import SessionPrograms
+        from tensorwright._runtime.variables import VariableState
 
         if threads is not None and not (type(threads) is int and 1 <= threads <= _MOST_THREADS):
             raise InputError(
@@ -77,11 +78,16 @@ class Session:
             raise InputError(
                 f'precision={precision!r} needs the compiler: use engine="auto", not {engine!r}.'
             )
-        self._model = model if isinstance(model, Model) else load(model)
-        signature = self._model.signature
+        self._given = self._model = model if isinstance(model, Model) else load(model)
+        signature = self._given.signature
         self._outputs = tuple(signature.outputs)
         self._classes = {name: TYPED_CLASSES[f.dtype] for name, f in signature.outputs.items()}
         self._scope = Scope()
+        self._state = (
+            self._scope.own(VariableState(self._given)) if self._given._variables else None
+        )
+        if self._state:
+            self._model = self._state.step
         threads = threads or default_threads()
         split = split_prefix(self._model)
         prefix = split and Prefix(split.prefix, threads)
@@ -92,12 +98,27 @@ class Session:
         allowed = Tolerance(tolerance, metric) if tolerance and not precision else None
         self._programs = self._scope.own(SessionPrograms(target, self._scope, allowed))
         self._prefixed = prefix and PrefixedModel(self._model, prefix, self._programs)
-        self._checker = InputChecker(self._model._analysis.inputs)
+        fields = self._model._analysis.inputs
+        self._checker = InputChecker({name: fields[name] for name in signature.inputs})
 
     @property
     def signature(self) -> Signature:
         """The model's inputs and outputs."""
-        return self._model.signature
+        return self._given.signature
+
+    @property
+    def variables(self) -> dict[str, Tensor[Any]]:
+        """The present value of each variable that the model updates, less an optimiser's own."""
+        with self._scope._in_use():
+            return self._state.tensors(with_slots=False) if self._state else {}
+
+    def snapshot(self) -> Model:
+        """A model that goes on from the present state, the optimiser's included."""
+        with self._scope._in_use():
+            state = self._state
+            return (
+                self._given.with_weights(state.tensors(with_slots=True)) if state else self._given
+            )
 
     @property
     def scope(self) -> Scope:
@@ -133,8 +154,10 @@ class Session:
     ) -> Task[dict[str, Tensor[Any]]]:
         """The same call as `run`, as a lazy task. The inputs are read each time that it runs."""
         with self._scope._in_use():
-            names = choose_outputs(self.signature.outputs, outputs)
-        task = Task(lambda cancellation: self._call(inputs, names, cancellation))
+            names = None if outputs is None else choose_outputs(self.signature.outputs, outputs)
+        task = Task(
+            lambda cancellation: self._call(inputs, names, cancellation), None, bool(self._state)
+        )
         return task if timeout is None else task.timeout(timeout)
 
     def map(
@@ -237,6 +260,7 @@ class Session:
     def _batcher(
         self, pad: Mapping[str, object] | None = None, batchable: bool | None = None
     ) -> Batcher:
+        self._given._refuse_updates("map, tune or a batch job")
         with self._scope._in_use():
             return (self._prefixed or self._programs).batcher(pad, batchable)
 
@@ -260,7 +284,10 @@ class Session:
             if outputs is not None:
                 names = choose_outputs(self.signature.outputs, outputs)
             program, given = self._prefixed or self._programs.single, self._checker.check(inputs)
-            arrays = program.run(given, names, cancellation)
+            if self._state is None:
+                arrays = program.run(given, names, cancellation)
+            else:
+                arrays = self._state.run(program.run, given, names, cancellation)
         except RunError as error:
             raise explained(self._model, given, error, cancellation) from error.__cause__
         finally:

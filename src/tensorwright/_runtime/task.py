@@ -34,14 +34,15 @@ class Task(Generic[R_co]):
     and stops the engine at its next check.
     """
 
-    __slots__ = ("_awaitable", "_blocking")
+    __slots__ = ("_awaitable", "_blocking", "_has_effect")
 
     def __init__(
         self,
         _blocking: Callable[[Cancellation | None], R_co],
         _awaitable: Callable[[], Awaitable[R_co]] | None = None,
+        _has_effect: bool = False,
     ) -> None:
-        self._blocking = _blocking
+        self._blocking, self._has_effect = _blocking, _has_effect
         self._awaitable = _awaitable or (lambda: in_worker(_blocking))
 
     def run(self) -> R_co:
@@ -58,7 +59,9 @@ class Task(Generic[R_co]):
             result = await self
             return await in_worker(lambda _: function(result))
 
-        return Task(lambda cancellation: function(self._blocking(cancellation)), awaitable)
+        return Task(
+            lambda cancellation: function(self._blocking(cancellation)), awaitable, self._has_effect
+        )
 
     def timeout(self, seconds: float) -> Task[R_co]:
         """A task that raises `tw.TimeoutError` after `seconds`, time spent queueing included."""
@@ -71,7 +74,7 @@ class Task(Generic[R_co]):
         def blocking(outer: Cancellation | None) -> R_co:
             from concurrent.futures import wait
 
-            inner = Cancellation()
+            inner = Cancellation(outer)
             with (outer or Cancellation()).stopping(lambda: inner.cancel(_cancelled())):
                 future = thread_pools.timed_calls().submit(_unless_cancelled, self._blocking, inner)
                 try:
@@ -79,6 +82,8 @@ class Task(Generic[R_co]):
                         return future.result()
                 finally:  # Also on Ctrl-C.
                     inner.cancel(expired())
+                if inner.is_committed:
+                    return future.result()
                 raise expired()
 
         async def awaitable() -> R_co:
@@ -93,7 +98,8 @@ class Task(Generic[R_co]):
                     raise expired() from None
                 raise
 
-        return Task(blocking, awaitable)
+        # asyncio's timeout could not tell that it came too late to stop an update.
+        return Task(blocking, None if self._has_effect else awaitable, self._has_effect)
 
     def retry(self, times: int, *, delay: float = 0.0) -> Task[R_co]:
         """A task that runs again after a failure, up to `times` more, `delay` seconds apart.
@@ -119,7 +125,7 @@ class Task(Generic[R_co]):
                 await asyncio.sleep(delay)
             return await self
 
-        return Task(blocking, awaitable)
+        return Task(blocking, awaitable, self._has_effect)
 
 
 async def in_worker(call: Callable[[Cancellation | None], S], pool: Executor | None = None) -> S:

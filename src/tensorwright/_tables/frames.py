@@ -54,8 +54,8 @@ class Frame:
                 else results
             )
         scores = narwhals.from_arrow(results, backend=frame.implementation)
-        own = [frame.get_column(key).alias(name) for name, key in keys.items()]
-        native = frame.select(*own, *scores.iter_columns()).to_native()
+        series = [frame.get_column(key).alias(name) for name, key in keys.items()]
+        native = frame.select(*series, *scores.iter_columns()).to_native()
         if (index := narwhals.maybe_get_index(frame)) is not None:
             native.index = index
         return native

@@ -1,8 +1,6 @@
 """Answers pickled calls on standard input by calling a server with OpenAI's or Cohere's client."""
 
 import operator
-import pickle
-import sys
 
 import cohere
 import openai
@@ -20,8 +18,3 @@ def call(kind, url, token, method, options):
     except (openai.APIStatusError, ApiError) as error:
         return type(error).__name__, error.body
 
-
-while sys.stdin.buffer.peek():
-    _, arguments = pickle.load(sys.stdin.buffer)
-    pickle.dump(call(*arguments), sys.stdout.buffer)
-    sys.stdout.buffer.flush()

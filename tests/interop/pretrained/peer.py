@@ -1,8 +1,6 @@
 """Answers pickled calls on standard input with sentence-transformers or transformers."""
 
 import io
-import pickle
-import sys
 
 import sentence_transformers as st
 import torch
@@ -62,9 +60,3 @@ def save_tiny(folder, tokenizer_source):
     prompts = {"prompts": {"query": "Query: "}, "default_prompt_name": "query"}
     st.SentenceTransformer(modules=parts, device="cpu", **prompts).save(f"{folder}/model")
 
-
-replies, sys.stdout = sys.stdout.buffer, sys.stderr
-while sys.stdin.buffer.peek():
-    name, arguments = pickle.load(sys.stdin.buffer)
-    pickle.dump(globals()[name](*arguments), replies)
-    replies.flush()

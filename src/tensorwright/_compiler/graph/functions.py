@@ -51,6 +51,7 @@ def _extreme(op: str, x: Register, y: Register) -> Register:
 
 _FORMULAS: dict[str, Callable[..., Register]] = {
     "Positive": lambda x: x,
+    "StopGradient": lambda x: x,
     "NotEqual": lambda x, y: ~x.equals(y),
     "Greater": lambda x, y: x > y,
     "GreaterEqual": lambda x, y: x >= y,

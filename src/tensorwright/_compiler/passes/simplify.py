@@ -38,7 +38,7 @@ def _simplified_map(node: Map) -> Node:
         values = [building.array_of(x) for x in node.operands]
         if (value := building.evaluate(node.function, node.dtype, values)) is not None:
             return number(value, node.dtype)
-    if node.function in ("Cast", "Positive") and first.dtype == node.dtype:
+    if node.function in ("Cast", "Positive", "StopGradient") and first.dtype == node.dtype:
         return first
     if node.function == "Where" and isinstance(first, Number):
         return node.operands[1 if first.value else 2]

@@ -19,7 +19,7 @@ from tensorwright._onnx.skeleton import Skeleton
 from tensorwright._ops.control import Body
 from tensorwright._primitives.casts import FIRST_OPSET
 from tensorwright._primitives.declarations import declare
-from tensorwright._primitives.elementwise import Elementwise
+from tensorwright._primitives.elementwise import STOP_GRADIENT, Elementwise
 from tensorwright._primitives.kernels import Resize
 from tensorwright._primitives.lowering import (
     Lowered,
@@ -29,10 +29,11 @@ from tensorwright._primitives.lowering import (
     packed,
     unpacked,
 )
-from tensorwright._primitives.opaque import ManyResults
+from tensorwright._primitives.opaque import Call, ManyResults
 from tensorwright._primitives.primitive import Primitive
 from tensorwright._primitives.spec import Spec
 from tensorwright._tensor.incoming import Array
+from tensorwright.dtypes import Resource
 
 
 class OpsetTooOld(Exception):
@@ -53,6 +54,7 @@ class OnnxBuilder(NodeWriter):
         self.called_models: list[Skeleton] = []
         self._is_fixed = is_fixed
         self._values: dict[int, Lowered] = {}  # By id, since == on outputs builds an op.
+        self._inlined: dict[object, Mapping[str, str]] = {}
         self._quote = functools.cache(quoted)
 
     def bind(self, output: Output[Any], name: str) -> None:
@@ -73,7 +75,8 @@ class OnnxBuilder(NodeWriter):
                 results = op._primitive.emit(self, operands)
             except ModelError as error:
                 raise with_context(f"Cannot export {op.name}", error) from error.__cause__
-            if len(self.graph.nodes) > first + 1 or type(op._primitive) is Resize:
+            is_ambiguous = type(op._primitive) is Resize or op._primitive is STOP_GRADIENT
+            if len(self.graph.nodes) > first + 1 or is_ambiguous:
                 self._mark_group(op._primitive, first, operands, results)
             self._keep(op, results)
         self.metadata = {}
@@ -107,6 +110,8 @@ class OnnxBuilder(NodeWriter):
         value = self._values.get(id(output))
         if value is None:
             assert output._spec.value is not None
+            if output.dtype is Resource:
+                raise ModelError("A variable's handle cannot be saved. Use the variable itself.")
             return lowered_constant(self, output._spec.dtype, output._spec.value)
         return value
 
@@ -118,17 +123,21 @@ class OnnxBuilder(NodeWriter):
             raise OpsetTooOld(opset, feature)
 
     def subgraph(self, body: Body) -> GraphRecord:
-        outer_values, self._values = self._values, dict(self._values)
+        outer = self._values, self._inlined
+        self._values, self._inlined = dict(self._values), dict(self._inlined)
         with self.body() as graph:
             for parameter in body.parameters:
                 self.bind(parameter, self.names.claim(f"{graph.name}/state"))
             for name, result in zip(self.lower(body.results), body.results, strict=True):
                 self.add_result(name, declare(result._spec))
-        self._values = outer_values
+        self._values, self._inlined = outer
         return graph
 
-    def inline(self, fragment: Skeleton, inputs: Mapping[str, str]) -> list[str]:
-        if not self._is_fixed:
-            self.require(imports_of(fragment.proto).get("", 0), "a called model")
-        self.called_models.append(fragment)
-        return ModelCopy(self, fragment).write(inputs)
+    def inline(self, call: Call, inputs: Mapping[str, str]) -> Mapping[str, str]:
+        key, fragment = (call, *inputs.values()), call._fragment
+        if key not in self._inlined:
+            if not self._is_fixed:
+                self.require(imports_of(fragment.proto).get("", 0), "a called model")
+            self.called_models.append(fragment)
+            self._inlined[key] = ModelCopy(self, fragment).write(inputs)
+        return self._inlined[key]

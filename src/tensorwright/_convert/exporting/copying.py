@@ -27,8 +27,8 @@ class ModelCopy:
         self._proto = at_opset(model, writer.opset)
         self._imports = imports_of(self._proto)
 
-    def write(self, inputs: Mapping[str, str]) -> list[str]:
-        """Copy the nodes, reading the values that `inputs` names, and name the outputs."""
+    def write(self, inputs: Mapping[str, str]) -> dict[str, str]:
+        """Copy the nodes, reading the values that `inputs` names, and name all their values."""
         writer, graph, names = self._writer, self._proto.graph, dict(inputs)
         for name, tensor in self._model.weights.items():
             if name not in names:
@@ -41,7 +41,7 @@ class ModelCopy:
                 empty = {"type": value.type.optional_type.elem_type}
                 [names[value.name]] = writer.node("Optional", [], empty)
         self._copy_nodes(graph, ChainMap(names))
-        return [names[name] for name in dict.fromkeys(value.name for value in graph.output)]
+        return names
 
     def _copy_nodes(self, graph: onnx.GraphProto, names: _Names) -> None:
         local = names.maps[0]

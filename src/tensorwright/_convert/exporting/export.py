@@ -9,7 +9,7 @@
 3. Write. Records that no output needs are dropped, and the rest become one message. Large
    constants stay beside it as the skeleton's weights, and are not copied.
 4. Describe. The message gets the opsets that its nodes use, the called models' metadata, and our
-   notes on the types that ONNX lacks.
+   notes on variables and on the types that ONNX lacks.
 """
 
 from collections.abc import Mapping
@@ -20,33 +20,39 @@ import onnx
 
 from tensorwright._base.errors import DTypeError, InputError, ModelError
 from tensorwright._convert.exporting.builder import OnnxBuilder, OpsetTooOld
-from tensorwright._graph import Output
+from tensorwright._convert.exporting.variables import ExportedVariables, Named, Updates
 from tensorwright._graph.graph import NamePool
 from tensorwright._onnx import marks
 from tensorwright._onnx.marks import OPSET
-from tensorwright._onnx.metadata import METADATA_KEY, write_notes
+from tensorwright._onnx.metadata import METADATA_KEY, VariableNote, write_notes
 from tensorwright._onnx.opsets import imports_of, nodes_of, shared_version
 from tensorwright._onnx.skeleton import Skeleton
 from tensorwright._primitives.declarations import declare
 from tensorwright.dtypes import Variant
 from tensorwright.dtypes._lookup import stored_type
 
-Named = Mapping[str, Output[Any]]
 _OLDEST_OPSET = 18  # Before it, reductions and padding take their axes in other ways.
 
 
 def export(
-    inputs: Named, outputs: Named, metadata: Mapping[str, str], opset: int | None
+    inputs: Named,
+    outputs: Named,
+    metadata: Mapping[str, str],
+    opset: int | None,
+    updates: Updates | None = None,
 ) -> Skeleton:
-    """The model that computes `outputs` from `inputs`."""
-    _check_arguments(inputs, outputs, metadata, opset)
-    builder, results = _lowered(inputs, outputs, opset)
+    """The model that computes `outputs` from `inputs`, and makes `updates` to its variables."""
+    variables = ExportedVariables(inputs, outputs, updates or {})
+    all_inputs, all_outputs = {**inputs, **variables.inputs}, {**outputs, **variables.outputs}
+    _check_arguments(all_inputs, all_outputs, metadata, opset)
+    builder, results = _lowered(all_inputs, all_outputs, opset)
     if (opset, builder.opset) == (None, OPSET) and any(map(_fails_at_21, builder.called_models)):
         with suppress(ModelError):  # Something else may need opset 21.
-            return export(inputs, outputs, metadata, 20)
-    renamed = _name_outputs(builder, outputs, results)
-    skeleton = _written(builder, renamed)
-    for key, text in sorted(_metadata(builder, {**inputs, **outputs}, metadata).items()):
+            return export(inputs, outputs, metadata, 20, updates)
+    renamed = _name_outputs(builder, all_outputs, results)
+    skeleton = variables.stored_in(_written(builder, renamed))
+    entries = _metadata(builder, {**inputs, **outputs}, metadata, variables.notes)
+    for key, text in sorted(entries.items()):
         skeleton.proto.metadata_props.add(key=key, value=text)
     if builder.opset < OPSET:
         _check_old_opset(skeleton, builder.opset)
@@ -136,7 +142,12 @@ def _written(builder: OnnxBuilder, renamed: Mapping[str, str]) -> Skeleton:
     return Skeleton(proto, weights, builder.origins)
 
 
-def _metadata(builder: OnnxBuilder, values: Named, given: Mapping[str, str]) -> dict[str, str]:
+def _metadata(
+    builder: OnnxBuilder,
+    values: Named,
+    given: Mapping[str, str],
+    variables: Mapping[str, VariableNote],
+) -> dict[str, str]:
     """The called models' metadata, the user's over it, and our notes on types and labels."""
     entries = (entry for part in builder.called_models for entry in part.proto.metadata_props)
     pairs = dict.fromkeys(
@@ -150,8 +161,8 @@ def _metadata(builder: OnnxBuilder, values: Named, given: Mapping[str, str]) -> 
             notes[name] = {"dtype": output.dtype.name}
         elif output._spec.labels:
             notes[name] = {"labels": output._spec.labels}
-    if notes:
-        write_notes(metadata, notes)
+    if notes or variables:
+        write_notes(metadata, notes, variables=variables)
     return metadata
 
 

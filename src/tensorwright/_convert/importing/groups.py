@@ -90,7 +90,7 @@ class _Lowering:
     def subgraph(self, body: Any) -> object:
         raise ValueError("a group has no subgraph")
 
-    def inline(self, fragment: Any, inputs: Mapping[str, str]) -> list[str]:
+    def inline(self, call: Any, inputs: Mapping[str, str]) -> Mapping[str, str]:
         raise ValueError("a group calls no model")
 
     def matches(self, name: str, value: ir.Value | None) -> bool:

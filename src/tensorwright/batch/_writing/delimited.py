@@ -1,6 +1,5 @@
 """CSV, with small tensors spread over columns, and text that no spreadsheet will run."""
 
-
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv

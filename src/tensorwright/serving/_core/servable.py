@@ -48,6 +48,8 @@ class Servable:
         self.signature = signature = target.signature
         self.inputs, self.outputs = dict(signature.inputs), dict(signature.outputs)
         self.session = session = target if isinstance(target, Session) else None
+        if session:
+            session._given._refuse_updates("the server")
         self.checker = session._checker if session else InputChecker(signature.inputs)
         self.platform = "onnx_onnxv1" if session else "python"
         self.pad, self._batchable, self._memory = pad, options.batchable, memory
