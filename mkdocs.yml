@@ -37,6 +37,8 @@ nav:
       - raw-inputs.md
       - graphs.md
       - functions.md
+      - numpy.md
+      - training.md
       - engines.md
       - speed.md
       - compiler.md

@@ -36,4 +36,3 @@ def classify(files):
     return [
         row[0]["label"] for row in loaded("image-classification", "microsoft/resnet-50")(pictures)
     ]
-

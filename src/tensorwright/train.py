@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -102,23 +103,17 @@ class Adam(_Optimizer):
         steps = Variable(0, Int64, f"{pairs[0][1].name}/adam_steps")
         steps._is_slot = True
         count, rate = steps.assign_add(1).cast(Float64), self._rate.cast(Float64)
-        # The corrections for starting from zero are folded into two scalars.
-        root = sqrt(1 - self._betas[1] ** count)
-        scalars = (
-            rate * root / (1 - self._betas[0] ** count),
-            root * self._epsilon,
-            1 - rate * self._decay,
-        )
+        # The slots hold decaying sums. What turns those into means is folded into two scalars.
+        first_weight, second_weight = ((1 - beta**count) / (1 - beta) for beta in self._betas)
+        root = sqrt(second_weight)
+        scalars = rate * root / first_weight, root * self._epsilon, 1 - rate * self._decay
+        typed = functools.cache(lambda dtype: [scalar.cast(dtype) for scalar in scalars])
         for gradient, variable in pairs:
             g = widened(gradient.to_output())
-            size, epsilon, kept = (scalar.cast(g.dtype) for scalar in scalars)
-            first, second = (
-                mean.assign(mean * beta + term * (1 - beta))
-                for mean, beta, term in (
-                    (_slot(variable, "adam_m"), self._betas[0], g),
-                    (_slot(variable, "adam_v"), self._betas[1], g * g),
-                )
-            )
+            size, epsilon, kept = typed(g.dtype)
+            total, squares = _slot(variable, "adam_m"), _slot(variable, "adam_v")
+            first = total.assign(total * self._betas[0] + g)
+            second = squares.assign(squares * self._betas[1] + g * g)
             start = widened(variable) * kept if self._decay else widened(variable)
             variable.assign((start - first * size / (sqrt(second) + epsilon)).cast(variable.dtype))
 

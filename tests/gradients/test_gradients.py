@@ -67,7 +67,10 @@ def test_a_loaded_model_its_weights_and_second_derivatives(rows, dims):
     rng, results = np.random.default_rng(0), []
     shapes = {x: (4, 3), shift: (rows, 3), w: (3,)}
     feeds = {key: rng.normal(size=shape).astype("f4") for key, shape in shapes.items()}
-    for y in (tw.load(parse(SOFTSIGN))((x, shift), weights={"w": w})["y"], moved / (1 + abs(moved))):
+    for y in (
+        tw.load(parse(SOFTSIGN))((x, shift), weights={"w": w})["y"],
+        moved / (1 + abs(moved)),
+    ):
         first = tw.gradients(y, [x, shift, w])
         results.append(tw.evaluate([*first, *tw.gradients(first[0], [x, shift, w])], feeds))
     for found, expected in zip(*results, strict=True):

@@ -1,5 +1,6 @@
 """The examples run, and give the right answers."""
 
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 import tensorwright as tw
 from tests.support import hub
@@ -20,6 +22,7 @@ def run(tmp_path, monkeypatch, capsys):
     def run(name):
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(sys, "argv", [name])
+        monkeypatch.syspath_prepend(EXAMPLES)
         names = runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
         [saved] = tmp_path.glob("*.onnx")
         onnx.checker.check_model(saved, full_check=True)
@@ -41,6 +44,22 @@ def test_image_classifier(run):
     hub.download("microsoft/resnet-50/config.json")
     printed, _ = run("image_classifier")
     assert "china.jpg: palace" in printed
+
+
+@pytest.mark.slow
+def test_saliency(run):
+    hub.download("microsoft/resnet-50/config.json")
+    assert "palace" in run("saliency")[0]
+    light = np.asarray(Image.open("saliency.png")).mean(-1)
+    assert light[:, :112].mean() > light[:, 112:].mean() / 2 > 0  # The pagoda is on the left.
+
+
+@pytest.mark.slow
+def test_low_rank_tuning(run):
+    original = tw.load(hub.download(hub.MINILM))
+    before, after = map(int, re.findall(r"(\d+)%", run("low_rank_tuning")[0]))
+    assert after > max(before + 20, 85)
+    assert tw.load("tuned.onnx").signature == original.signature
 
 
 def test_letterbox_detector(run):

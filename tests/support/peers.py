@@ -18,7 +18,13 @@ def python_of(environment):
 @contextlib.contextmanager
 def peer(environment, script, *arguments):
     """A function that calls one of the script's functions by name, through pickles on pipes."""
-    command = [python_of(environment), "-P", Path(__file__).with_name("peer_server.py"), script, *arguments]
+    command = [
+        python_of(environment),
+        "-P",
+        Path(__file__).with_name("peer_server.py"),
+        script,
+        *arguments,
+    ]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
 
         def call(name, *values):

@@ -9,14 +9,13 @@ from tensorwright._base.errors import InputError, ShapeError
 from tensorwright._graph.kinds import FloatT, Has, NumPyData, ShortFloatT
 from tensorwright._graph.output import Output, Same, apply, as_operands
 from tensorwright._ops.arguments import arguments_of, as_output, checked, combine, dims_of, length
-from tensorwright._ops.creation import shape
+from tensorwright._ops.creation import arange, shape
 from tensorwright._ops.manipulation import broadcast_to, reshape
 from tensorwright._ops.selection import where
 from tensorwright._ops.statistics import mean, var
 from tensorwright._ops.statistics import sum as total
 from tensorwright._ops.unary import sqrt
 from tensorwright._primitives import elementwise
-from tensorwright._primitives.indexing import TakeAlong
 from tensorwright._primitives.kernels import Conv, LayerNorm, Pool, Softmax
 from tensorwright._primitives.spec import FLOATS, SHORT_FLOATS, agree, axis_of, one_of, whole
 from tensorwright.dtypes import Float64, Int64, IntOrUInt
@@ -78,11 +77,12 @@ def cross_entropy(
             agree(
                 [dims_of(logits)[axis], dims_of(given)[axis]], "the numbers of rows and of labels"
             )
-        positions = given.cast(Int64)
-        is_bad = (positions < 0) | (positions >= length(logits, -1))
+        positions, classes = given.cast(Int64), length(logits, -1)
+        is_bad = (positions < 0) | (positions >= classes)
         positions = checked(positions, is_bad, "a label must be from 0 up to the number of classes")
-        positions = reshape(positions, shape(logits)[:-1])
-        return -apply(TakeAlong(-1), logs, positions[..., None])[..., 0]
+        if dims_of(positions) != dims_of(logits)[:-1] or None in dims_of(positions):
+            positions = reshape(positions, shape(logits)[:-1])  # One label must not broadcast.
+        return -total(where(positions[..., None] == arange(classes), logs, 0), axis=-1)
 
 
 def layer_norm(

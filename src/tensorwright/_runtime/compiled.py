@@ -38,6 +38,7 @@ class Target:
     threads: int
     exact: bool
     precision: Precision = "float32"
+    is_training: bool = False
 
     def default(self, goal: Goal) -> Choice:
         """The untuned choice. Independent one-thread batches beat dividing each between threads."""
@@ -50,7 +51,13 @@ class Target:
 
     def compile(self, choice: Choice, rewritten: ir.Model | None = None) -> Compiled:
         """Compile the model or, for a choice that has rewrites, their result."""
-        settings = Settings(self.device, choice.threads, choice.streams, products=self.precision)
+        settings = Settings(
+            self.device,
+            choice.threads,
+            choice.streams,
+            products=self.precision,
+            returns_memory=self.is_training,
+        )
         if choice.engine == "fused" and choice.precision != "exact":
             settings = replace(settings, products=choice.precision)
         elif choice.precision == "bfloat16":

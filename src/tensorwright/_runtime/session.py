@@ -93,7 +93,16 @@ class Session:
         prefix = split and Prefix(split.prefix, threads)
         network = split.network if split else self._model
         prepared = self._scope.own(PreparedModel(network))
-        target = Target(network, prepared, engine, device, threads, exact, precision or "float32")
+        target = Target(
+            network,
+            prepared,
+            engine,
+            device,
+            threads,
+            exact,
+            precision or "float32",
+            bool(self._state),
+        )
         # A precision that is named leaves none for an earlier tuning to choose.
         allowed = Tolerance(tolerance, metric) if tolerance and not precision else None
         self._programs = self._scope.own(SessionPrograms(target, self._scope, allowed))

@@ -17,4 +17,3 @@ def call(kind, url, token, method, options):
         return operator.attrgetter(method)(client)(**options).model_dump()
     except (openai.APIStatusError, ApiError) as error:
         return type(error).__name__, error.body
-

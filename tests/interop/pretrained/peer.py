@@ -59,4 +59,3 @@ def save_tiny(folder, tokenizer_source):
     ]
     prompts = {"prompts": {"query": "Query: "}, "default_prompt_name": "query"}
     st.SentenceTransformer(modules=parts, device="cpu", **prompts).save(f"{folder}/model")
-

@@ -1,11 +1,12 @@
 """Gradients of reductions and running totals."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from tensorwright._graph.output import apply
 from tensorwright._ops import statistics
-from tensorwright._ops.arguments import dims_of
+from tensorwright._ops.arguments import as_output, dims_of, length
 from tensorwright._ops.creation import shape
 from tensorwright._ops.manipulation import expand_dims, flip
 from tensorwright._ops.selection import where
@@ -29,8 +30,8 @@ def _reduce(primitive: Reduce, at: int, g: Any, y: Any, x: Any) -> Any:
             return apply(Expand(), g, shape(x))
         case "Mean":
             wide = statistics.widened(g)
-            sizes = shape(x) if axes is None else shape(x)[list(axes)]
-            share = wide / statistics.prod(sizes.cast(wide.dtype))
+            sizes = [length(x, a) for a in (range(len(dims_of(x))) if axes is None else axes)]
+            share = wide / as_output(math.prod(sizes)).cast(wide.dtype)
             return apply(Expand(), share.cast(g.dtype), shape(x))
         case "Norm":
             return x * (g / where(y == 0, 1, y))

@@ -80,6 +80,8 @@ def _options(ort: Any, settings: Settings) -> Any:
     options.log_severity_level = _FATAL_ONLY  # Errors are raised, so logging them says it twice.
     for key, value in _FAITHFUL_QUANTIZATION.items():
         options.add_session_config_entry(key, value)
+    if settings.returns_memory and settings.shares_threads:
+        options.enable_mem_pattern = options.enable_cpu_mem_arena = False
     if settings.shares_threads:
         options.add_session_config_entry("session.force_spinning_stop", "1")
     if settings.device != "cpu":

@@ -88,7 +88,11 @@ def stages(found: Sequence[Candidate]) -> list[list[Candidate]]:
     """The candidates that can share a part."""
     grouped: dict[object, list[Candidate]] = {}
     for candidate in found:
-        grouped.setdefault(candidate.stage, []).append(candidate)
+        # Those that no other node waits for, such as an optimiser's updates, can all run last.
+        members = set(candidate.nodes)
+        is_last = all(members.issuperset(node.successors()) for node in members)
+        level, opset = candidate.stage
+        grouped.setdefault((None if is_last else level, opset), []).append(candidate)
     return list(grouped.values())
 
 
