@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable
 
 import numpy as np
-from tqdm import tqdm
+from rich.progress import track
 
 import tensorwright as tw
 from tensorwright import Float32, Int64, Output, String
@@ -64,10 +64,9 @@ def tuned(encoder: tw.Model, data: dict[str, np.ndarray]) -> tw.Model:
         return loss
 
     with tw.Session(tw.trace(step, shapes={"text": ["n"], "label": ["n"]})) as trainer:
-        for _ in (bar := tqdm(range(STEPS), "Tuning")):
+        for _ in track(range(STEPS), "Tuning"):
             rows = rng.choice(len(data["label"]), ROWS)
-            loss = trainer.run({name: column[rows] for name, column in data.items()})["output"]
-            bar.set_postfix(loss=loss.item())
+            trainer.run({name: column[rows] for name, column in data.items()})
         learnt = {name: value.numpy() for name, value in trainer.variables.items()}
     return encoder.with_weights(
         {name: square[name] + learnt[a.name] @ learnt[b.name] for name, (a, b) in factors.items()}
@@ -82,9 +81,10 @@ def main() -> None:
     held_out = reviews("film chair printer", "terrible poor useless", "excellent lovely reliable")
     tuned(encoder, seen).save("tuned.onnx")
     result = tw.load("tuned.onnx")
+    before, after = accuracy(encoder, held_out), accuracy(result, held_out)
     print(result)
     print(
-        f"Held out: {accuracy(encoder, held_out):.0%} before, {accuracy(result, held_out):.0%} after"
+        f"Held out: {before:.0%} before, {after:.0%} after"
     )
 
 

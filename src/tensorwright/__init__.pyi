@@ -1,5 +1,6 @@
 """The public names. `__init__.py` reads this file, as do type checkers and the manual."""
 
+from . import array_api as array_api
 from . import batch as batch
 from . import dtypes as dtypes
 from . import image as image

@@ -18,6 +18,7 @@ from tensorwright._ops.statistics import widened
 from tensorwright._ops.unary import sqrt
 from tensorwright._tensor import wrap
 from tensorwright.dtypes import Float64, Int64
+from tensorwright.dtypes._lookup import BY_NAME
 
 __all__ = ["SGD", "Adam"]
 
@@ -107,10 +108,10 @@ class Adam(_Optimizer):
         first_weight, second_weight = ((1 - beta**count) / (1 - beta) for beta in self._betas)
         root = sqrt(second_weight)
         scalars = rate * root / first_weight, root * self._epsilon, 1 - rate * self._decay
-        typed = functools.cache(lambda dtype: [scalar.cast(dtype) for scalar in scalars])
+        typed = functools.cache(lambda name: [scalar.cast(BY_NAME[name]) for scalar in scalars])
         for gradient, variable in pairs:
             g = widened(gradient.to_output())
-            size, epsilon, kept = typed(g.dtype)
+            size, epsilon, kept = typed(g.dtype.name)
             total, squares = _slot(variable, "adam_m"), _slot(variable, "adam_v")
             first = total.assign(total * self._betas[0] + g)
             second = squares.assign(squares * self._betas[1] + g * g)

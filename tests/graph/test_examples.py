@@ -51,13 +51,15 @@ def test_saliency(run):
     hub.download("microsoft/resnet-50/config.json")
     assert "palace" in run("saliency")[0]
     light = np.asarray(Image.open("saliency.png")).mean(-1)
-    assert light[:, :112].mean() > light[:, 112:].mean() / 2 > 0  # The pagoda is on the left.
+    assert (
+        light[60:120, 100:140].mean() > 2 * light[:40, -40:].mean() > 0
+    )  # The eaves, not the sky.
 
 
 @pytest.mark.slow
 def test_low_rank_tuning(run):
     original = tw.load(hub.download(hub.MINILM))
-    before, after = map(int, re.findall(r"(\d+)%", run("low_rank_tuning")[0]))
+    before, after = map(int, re.findall(r"(\d+)% [ab]", run("low_rank_tuning")[0]))
     assert after > max(before + 20, 85)
     assert tw.load("tuned.onnx").signature == original.signature
 

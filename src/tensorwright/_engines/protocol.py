@@ -41,8 +41,8 @@ class Settings:
     """What OpenVINO may compute in."""
     shares_threads: bool = False
     """Another part runs right after this one, so idle threads must sleep when a call returns."""
-    returns_memory: bool = False
-    """A part frees its working memory for the next, where a training step makes its updates."""
+    is_training: bool = False
+    """The model is a training step, whose peak memory is worth more care."""
     products: Precision = "float32"
     """The format of a compiled network's dense layers."""
 

@@ -36,14 +36,14 @@ from tensorwright._graph.kinds import (
     U,
 )
 from tensorwright._graph.op import Input, Op
-from tensorwright._graph.output_like import OutputLike
+from tensorwright._graph.output_like import OutputLike, unwrapped
 from tensorwright._primitives import elementwise
 from tensorwright._primitives.casts import Bitcast, Cast
 from tensorwright._primitives.indexing import OPERAND, Bound, Index, Item, Span
 from tensorwright._primitives.kernels import MatMul
 from tensorwright._primitives.movement import Transpose
 from tensorwright._primitives.primitive import Constant, Primitive
-from tensorwright._primitives.spec import Spec, public_shape, whole
+from tensorwright._primitives.spec import FOR_NUMPY_CODE, Spec, public_shape, whole
 from tensorwright._tensor import Tensor, tensor
 from tensorwright.dtypes import (
     Boolean,
@@ -201,6 +201,24 @@ class Output(OutputLike[T]):
 
     def __repr__(self) -> str:
         return f"<Output {self.name} {self._spec}{f' on {self.device}' if self.device else ''}>"
+
+    def __array_function__(
+        self, function: Any, types: object, arguments: Any, keywords: Any
+    ) -> Any:
+        if function in (np.shape, np.size):  # These only read an attribute.
+            return function.__wrapped__(*arguments, **keywords)
+        raise DTypeError(f"np.{function.__name__} does not take an Output. {FOR_NUMPY_CODE}")
+
+    if not TYPE_CHECKING:  # Type checkers must still reject these.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            hint = f" {FOR_NUMPY_CODE}" if name[:1] != "_" and hasattr(np.ndarray, name) else ""
+            raise AttributeError(f"An Output has no attribute {name!r}.{hint}", name=name, obj=self)
+
+        def __setitem__(self, key: object, value: object) -> NoReturn:
+            raise DTypeError(
+                f"An Output never changes; see tw.scatter and tw.where. {FOR_NUMPY_CODE}"
+            )
 
     def __reduce__(self) -> NoReturn:
         raise DTypeError("An Output cannot be pickled or copied. Make a Model, and pickle that.")
@@ -636,7 +654,7 @@ def _number(number: float, signed_zero: str, dtype: type[DataType] | None) -> Co
 
 def as_operand(neighbour: Output[Any], data: object, dtype: type[DataType] | None) -> Output[Any]:
     """`data` if it is an output, or else a constant in the graph where `neighbour` is used."""
-    if isinstance(data, Output):
+    if isinstance(data, Output) or isinstance(data := unwrapped(data), Output):
         return data
     return build(constant_of(data, dtype), graph=graph_for([neighbour]))[0]
 
@@ -653,7 +671,7 @@ def as_operands(name: str, operands: Sequence[object]) -> list[Output[Any]]:
                 if first.dtype.is_integer and any(map(_is_fraction, operands)):
                     raise DTypeError(
                         f"{call}: Expected {first.dtype}, got a float with a fraction. To compute "
-                        "in floats, cast the output first, as in x.to_float32()."
+                        f"in floats, cast the output first, as in x.to_float32(). {FOR_NUMPY_CODE}"
                     ) from None
                 raise with_context(call, error) from None
     got = ", ".join(type(operand).__name__ for operand in operands)

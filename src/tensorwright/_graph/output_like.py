@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from tensorwright.dtypes import DataType
 
@@ -58,3 +58,17 @@ class OutputLike(ABC, Generic[T]):
     def device(self) -> str:
         """The device that was asked for, or `""`."""
         return self.op.device
+
+
+class HoldsOutput(ABC):
+    """Something that stands for one output, as `array_api.Array` does."""
+
+    @property
+    @abstractmethod
+    def output(self) -> Output[Any]:
+        """That output."""
+
+
+def unwrapped(value: Any) -> Any:
+    """The output that `value` holds, or else `value` itself."""
+    return value.output if isinstance(value, HoldsOutput) else value

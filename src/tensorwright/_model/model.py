@@ -73,10 +73,12 @@ class Model:
         >>> Model.from_outputs({"y": tw.placeholder(tw.Int8, ["n"], "x") > 0})
         <Model (x: int8[n]) -> (y: bool[n])>
         """
+        from tensorwright._graph.output_like import unwrapped
         from tensorwright._model.placeholders import placeholders_of, updates_of
 
         if not isinstance(outputs, Mapping):
             raise DTypeError(f"Expected outputs by name, as in {{'y': y}}; got {outputs!r:.60}.")
+        outputs = {name: unwrapped(x) for name, x in outputs.items()}
         updates = updates_of(outputs.values())
         inputs = placeholders_of([*outputs.values(), *(u.next for u in updates.values())])
         return cls._exported(inputs, outputs, metadata, opset, updates)

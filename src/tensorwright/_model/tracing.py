@@ -12,6 +12,7 @@ from typing import Any
 from tensorwright._base.errors import DTypeError, InputError, listing, suggestion
 from tensorwright._base.shape import ShapeLike
 from tensorwright._graph import Graph, Output
+from tensorwright._graph.output_like import unwrapped
 from tensorwright._model.model import Model
 from tensorwright._model.placeholders import placeholders_of
 from tensorwright._ops.creation import placeholder
@@ -65,6 +66,7 @@ def trace(
         }
         result = called(fn, arguments)
         outputs = {} if result is None and graph._updates else _named_outputs(result)
+        outputs = {name: unwrapped(x) for name, x in outputs.items()}
     _check_keys("names", names, [*arguments, *outputs])
     results = [*outputs.values(), *(update.next for update in graph._updates.values())]
     if outer := placeholders_of(results, list(arguments.values())):

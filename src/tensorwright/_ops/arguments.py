@@ -11,6 +11,7 @@ import numpy as np
 from tensorwright._base.errors import DTypeError, Error, ShapeError, with_context
 from tensorwright._base.shape import Shape
 from tensorwright._graph.output import Output, apply, as_operands, build, call_text, constant_of
+from tensorwright._graph.output_like import unwrapped
 from tensorwright._primitives.constraints import at_least
 from tensorwright._primitives.movement import Check, Concat, ShapeOf
 from tensorwright._primitives.primitive import Primitive
@@ -43,6 +44,7 @@ def combine(primitive: Primitive, *operands: object) -> Output[Any]:
 
 def as_output(data: object, dtype: type[DataType] | None = None) -> Output[Any]:
     """`data` if it is an output, or else a constant."""
+    data = unwrapped(data)
     return data if isinstance(data, Output) else build(constant_of(data, dtype))[0]
 
 

@@ -10,14 +10,20 @@ from tensorwright._ops.arguments import Size, arguments_of, dims_of, length, of_
 from tensorwright._ops.creation import shape, zeros_like
 from tensorwright._ops.manipulation import concat, flat, pad, reshape
 from tensorwright._ops.selection import scatter, take
+from tensorwright._ops.statistics import any as some
 from tensorwright._ops.statistics import cumulative_sum, diff
+from tensorwright._ops.statistics import sum as total
+from tensorwright._ops.unary import isnan
 from tensorwright._primitives.indexing import NonZero, TakeAlong
 from tensorwright._primitives.reductions import ArgSort
-from tensorwright._primitives.spec import SORTABLE, axis_of, one_of
+from tensorwright._primitives.spec import REALS, SORTABLE, axis_of, one_of
 from tensorwright.dtypes import Boolean, Int64, IntOrUInt
 
 if TYPE_CHECKING:
     from tensorwright._graph.output import Same
+
+_MOST_COMPARED = 32
+"""Up to this many entries, comparing each value with all of them is faster than sorting."""
 
 
 class TopK(NamedTuple, Generic[T]):
@@ -111,7 +117,14 @@ def searchsorted(
     with arguments_of("searchsorted", table, wanted, accepts=SORTABLE):
         one_of(side, "side", "left", "right")
         of_rank(table, 1, "x1")
-        table, queries = table if sorter is None else take(table, sorter), flat(wanted)
+        table = table if sorter is None else take(table, sorter)
+        if (
+            isinstance(size := dims_of(table)[0], int)
+            and size <= _MOST_COMPARED
+            and REALS.members >= {table.dtype}
+        ):
+            return _counted(table, wanted, side)
+        queries = flat(wanted)
         # In a stable sort of both, a query's answer is the number of table entries before it.
         order = argsort(concat([queries, table] if side == "left" else [table, queries]))
         split = length(queries if side == "left" else table, 0)
@@ -120,12 +133,25 @@ def searchsorted(
         return reshape(answers[:split] if side == "left" else answers[split:], shape(wanted))
 
 
+def _counted(table: Output[Any], wanted: Output[Any], side: str) -> Output[Int64]:
+    """`searchsorted` by comparing with every entry. NaN counts as the largest."""
+    entries = table[(..., *[None] * (wanted.rank or 0))] if wanted.rank is not None else table
+    value, axis = (wanted, 0) if wanted.rank is not None else (wanted[..., None], -1)
+    is_before = entries < value if side == "left" else entries <= value
+    if table.dtype.is_floating_point:
+        is_before |= isnan(value) & ~isnan(entries) if side == "left" else isnan(value)
+    return total(is_before.to_float32(), axis=axis).cast(Int64)
+
+
 def isin(
     x1: Output[SortableT], x2: Same[SortableT] | IntData, /, *, invert: bool = False
 ) -> Output[Boolean]:
     """Which elements of `x1` equal some element of `x2`, or with `invert` none."""
     wanted, members = as_operands("isin", [x1, x2])
     with arguments_of("isin", wanted, members, accepts=SORTABLE):
+        if members.size is not None and members.size <= _MOST_COMPARED:
+            is_member = some(wanted[..., None] == flat(members), axis=-1)
+            return ~is_member if invert else is_member
         table = sort(flat(members))
         at = searchsorted(table, wanted)
         found = (at < length(table, 0)) & (take(pad(table, [(0, 1)]), at) == wanted)

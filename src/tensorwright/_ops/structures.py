@@ -7,12 +7,13 @@ from typing import Any
 
 from tensorwright._base.errors import DTypeError
 from tensorwright._graph import Output
+from tensorwright._graph.output_like import HoldsOutput, unwrapped
 
 
 def leaves(nested: object, what: str) -> list[Output[Any]]:
     """The outputs in `nested`, in order. `what` names it in an error."""
-    if isinstance(nested, Output):
-        return [nested]
+    if isinstance(nested, Output | HoldsOutput):
+        return [unwrapped(nested)]
     if not isinstance(nested, Mapping | tuple | list):
         raise DTypeError(
             f"{what} must be an Output, or a tuple, list or dict of them; got {nested!r:.60}. "
@@ -28,7 +29,7 @@ def rebuilt(nested: Any, values: Iterable[object]) -> Any:
 
 
 def _rebuilt(nested: Any, values: Iterator[object]) -> Any:
-    if isinstance(nested, Output):
+    if isinstance(nested, Output | HoldsOutput):
         return next(values)
     if isinstance(nested, Mapping):
         return {key: _rebuilt(part, values) for key, part in nested.items()}
@@ -38,6 +39,7 @@ def _rebuilt(nested: Any, values: Iterator[object]) -> Any:
 
 def matching_leaves(nested: Any, pattern: Any, what: str) -> list[Output[Any]]:
     """The outputs in `nested`, in the order of `pattern`, whose form and types they must have."""
+    nested, pattern = unwrapped(nested), unwrapped(pattern)
     if isinstance(pattern, Output):
         if isinstance(nested, Output) and nested.dtype is pattern.dtype:
             return [nested]

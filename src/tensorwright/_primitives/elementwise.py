@@ -21,6 +21,7 @@ from tensorwright._primitives.spec import (
     BOOLEANS,
     ELEMENTS,
     FLOATS,
+    FOR_NUMPY_CODE,
     INEXACT,
     INTEGERS,
     NUMBERS,
@@ -185,7 +186,7 @@ DIVIDE = Elementwise(
     floats.divide,
     _complex_rule=complexes.divide,
     _hint="For integers write // to floor, tw.truncate_divide to round toward zero, "
-    "or cast to a float type first.",
+    f"or cast to a float type first. {FOR_NUMPY_CODE}",
 )
 FLOOR_DIVIDE = _division(
     "FloorDivide", REALS, np.floor_divide, floats.floor_divide, integers.floor_divide

@@ -12,7 +12,7 @@ import numpy as np
 from tensorwright._base.errors import ShapeError
 from tensorwright._primitives import arrays
 from tensorwright._primitives.constraints import require
-from tensorwright._primitives.lowering import HALVES, NARROW, Pair, Value, pick
+from tensorwright._primitives.lowering import HALVES, NARROW, Lowered, Pair, Value, packed, pick
 from tensorwright._primitives.primitive import Primitive
 from tensorwright._primitives.sizes import Dim, add, floor_divide
 from tensorwright._primitives.spec import (
@@ -260,6 +260,32 @@ class Resize(Primitive):
         if len(x.dims) != 4:
             resized = resized.reshape(x.shape(end=-2).op("Concat", size, axis=0))
         return resized.cast(x.dtype)
+
+
+@dataclass(frozen=True)
+class Fourier(Primitive):
+    """The discrete Fourier transform of complex numbers along the last axis, or its inverse."""
+
+    inverse: bool
+
+    def infer(self, z: Spec) -> Spec:
+        if z.known_dims[-1] == 0:
+            raise ShapeError("an empty axis has no transform.")
+        return Spec(z.dtype, z.dims)
+
+    def compute(self, z: Array) -> Any:
+        return np.fft.ifft(z) if self.inverse else np.fft.fft(z)
+
+    def lower_complex(self, z: Pair) -> Lowered:
+        assert z.re.dims is not None
+        z.re.builder.require(20, "a Fourier transform")
+        size = z.re.dims[-1]
+        # ONNX Runtime's method for other lengths loses several digits.
+        is_power_of_2 = isinstance(size, int) and size.bit_count() == 1
+        wide = packed(z if is_power_of_2 else z.cast(Float64))
+        rows = wide.reshape(wide.constant([-1], Int64).op("Concat", wide.shape(start=-2), axis=0))
+        result = rows.op("DFT", inverse=self.inverse).reshape(wide.shape()).cast(z.re.dtype)
+        return Pair(pick(result, 0), pick(result, 1))
 
 
 @dataclass(frozen=True)

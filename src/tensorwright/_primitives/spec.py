@@ -17,6 +17,7 @@ from tensorwright.dtypes import DataType
 from tensorwright.dtypes._lookup import ALL_TYPES
 
 Dims: TypeAlias = tuple[Dim, ...]
+FOR_NUMPY_CODE = "To run NumPy code as it is, wrap the output with tw.array_api.asarray."
 
 
 class Spec(NamedTuple):
@@ -79,7 +80,8 @@ class Accepts:
             if spec.dtype is not dtype:
                 raise DTypeError(
                     "the operands must have one type, and nothing is promoted. "
-                    f"Convert one, as in .cast({dtype!r}) or .cast({spec.dtype!r})."
+                    f"Convert one, as in .cast({dtype!r}) or .cast({spec.dtype!r}). "
+                    + FOR_NUMPY_CODE
                 )
         if dtype not in self.members:
             raise DTypeError(f"expected {self.words}, got {dtype}. {hint}")

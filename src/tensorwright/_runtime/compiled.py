@@ -56,7 +56,7 @@ class Target:
             choice.threads,
             choice.streams,
             products=self.precision,
-            returns_memory=self.is_training,
+            is_training=self.is_training,
         )
         if choice.engine == "fused" and choice.precision != "exact":
             settings = replace(settings, products=choice.precision)

@@ -11,6 +11,7 @@ import numpy as np
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import RunError
 from tensorwright._base.forks import watch_forks
+from tensorwright._base.mapping import release
 from tensorwright._model import Model
 from tensorwright._model.variables import as_step
 from tensorwright._runtime.runner import Arrays, Run
@@ -28,6 +29,7 @@ class VariableState:
         self.step = model._edited(as_step(model._ir, self._notes))
         """What the engines run."""
         self._values: Arrays = {name: model.weights[name]._array for name in self._notes}
+        self._initial = list(self._values.values())
         self._whole = [name for name, note in self._notes.items() if not note.rows]
         self._by_rows = [name for name, note in self._notes.items() if note.rows]
         self._fetched = (
@@ -57,6 +59,8 @@ class VariableState:
             if cancellation:
                 cancellation.commit()
             self._values = values
+            while self._initial:  # Pages of a model's file, which no later call reads.
+                release(self._initial.pop())
             for name, rows, delta in additions:
                 np.add.at(values[name], rows, delta)
                 self._unshared.add(name)

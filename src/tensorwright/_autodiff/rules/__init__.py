@@ -17,6 +17,7 @@ from tensorwright._autodiff.rules import (
 )
 from tensorwright._primitives.casts import Bitcast
 from tensorwright._primitives.elementwise import Elementwise
+from tensorwright._primitives.kernels import Fourier
 from tensorwright._primitives.opaque import HostCall, Opaque, WhileLoop
 from tensorwright._primitives.primitive import Primitive
 
@@ -31,6 +32,7 @@ RULES: dict[object, Callable[..., Cotangent | None]] = {
 
 NO_GRADIENT: dict[object, str] = {
     Bitcast: "it reads bits",
+    Fourier: "it works on complex numbers",
     HostCall: "it reads text or a file",
     Opaque: "its operator has no import rule",
     WhileLoop: "a while_loop does not keep the state of each round. Unroll it with a Python loop",

@@ -22,6 +22,7 @@ _FAITHFUL_QUANTIZATION = {
     "session.qdq_matmulnbits_accuracy_level": "1",
     "session.disable_double_qdq_remover": "1",
 }
+_MOST_FOLDED_BYTES = "optimization.constant_folding_max_output_size_in_bytes"
 _FATAL_ONLY = 4
 
 
@@ -80,8 +81,10 @@ def _options(ort: Any, settings: Settings) -> Any:
     options.log_severity_level = _FATAL_ONLY  # Errors are raised, so logging them says it twice.
     for key, value in _FAITHFUL_QUANTIZATION.items():
         options.add_session_config_entry(key, value)
-    if settings.returns_memory and settings.shares_threads:
-        options.enable_mem_pattern = options.enable_cpu_mem_arena = False
+    if settings.is_training and settings.shares_threads:
+        options.enable_mem_pattern = False  # A pattern is a second block beside the first call's.
+        # Folding would keep a table's gradient of zeros for good.
+        options.add_session_config_entry(_MOST_FOLDED_BYTES, str(1 << 24))
     if settings.shares_threads:
         options.add_session_config_entry("session.force_spinning_stop", "1")
     if settings.device != "cpu":

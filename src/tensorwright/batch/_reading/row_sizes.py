@@ -71,10 +71,10 @@ def _cell_bytes(cells: pa.Array) -> Array | float:
     items = _cell_bytes(cells.flatten())
     if pa.types.is_fixed_size_list(kind) and not isinstance(items, np.ndarray):
         return float(kind.list_size * items)
-    sizes: np.ndarray[Any, Any] = cells.value_lengths().fill_null(0).to_numpy()
+    counts: np.ndarray[Any, Any] = cells.value_lengths().fill_null(0).to_numpy()
     if not isinstance(items, np.ndarray):
-        return sizes * float(items)
-    return np.diff(np.append(0, items.cumsum())[np.append(0, sizes.cumsum())])
+        return counts * float(items)
+    return np.diff(np.append(0, items.cumsum())[np.append(0, counts.cumsum())])
 
 
 def regroup(batches: Iterable[pa.RecordBatch], skip: int, rows: int) -> Iterator[pa.RecordBatch]:
