@@ -16,6 +16,7 @@ AREAS = (
     "opening",
     "overhead",
     "graphs",
+    "arrays",
     "wire",
     "guards",
     "fused",

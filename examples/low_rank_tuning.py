@@ -83,9 +83,7 @@ def main() -> None:
     result = tw.load("tuned.onnx")
     before, after = accuracy(encoder, held_out), accuracy(result, held_out)
     print(result)
-    print(
-        f"Held out: {before:.0%} before, {after:.0%} after"
-    )
+    print(f"Held out: {before:.0%} before, {after:.0%} after")
 
 
 if __name__ == "__main__":

@@ -9,5 +9,6 @@ python=$("$root/scripts/environment.sh" arrays)
 cd "$1"
 shift
 export ARRAY_API_TESTS_MODULE=tensorwright.array_api
-exec "$python" -m pytest --numprocesses auto --hypothesis-disable-deadline --hypothesis-derandomize \
+exec "$python" -m pytest --rootdir . --config-file pytest.ini --numprocesses auto \
+    --hypothesis-disable-deadline --hypothesis-derandomize \
     --xfails-file "$root/tests/arrays/standard-failures.txt" "${@:-array_api_tests}"

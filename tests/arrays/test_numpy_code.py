@@ -55,7 +55,9 @@ def test_an_idiom(line):
     for feeds in map(data, (5, 8)):
         expected = np.asarray(result_of(line, feeds, np))
         [found] = plain.run(None, feeds)
-        assert_same(found.view(expected.dtype)[..., 0] if np.iscomplexobj(expected) else found, expected)
+        assert_same(
+            found.view(expected.dtype)[..., 0] if np.iscomplexobj(expected) else found, expected
+        )
     eager = result_of(line, {name: xp.asarray(value) for name, value in feeds.items()}, xp)
     assert_same(np.asarray(eager), expected)
 
@@ -65,7 +67,7 @@ UFUNCS = [f for f in IMPLEMENTATIONS if isinstance(f, np.ufunc) and f.nout == 1 
 
 @pytest.mark.parametrize("ufunc", UFUNCS, ids=lambda ufunc: ufunc.__name__)
 def test_a_ufunc_promotes_as_numpy_does(ufunc):
-    arrays = [np.array([1, 2]).astype(dtype) for dtype in "? i1 u1 i8 u8 f2 f4 f8".split()]
+    arrays = [np.array([1, 2]).astype(dtype) for dtype in ["?", "i1", "u1", "i8", "u8", "f2", "f4", "f8"]]
     others = [[x] for x in (*arrays, True, 3, 2.5, np.float64(2))] if ufunc.nin == 2 else [[]]
     for first, rest in ((first, rest) for first in arrays for rest in others):
         try:
@@ -88,7 +90,8 @@ def test_a_ufunc_promotes_as_numpy_does(ufunc):
         ("len(x)", r"x.shape\[0\]"),
         ("list(x)", r"x.shape\[0\]"),
         ("float(x[0,0])", "astype"),
-        ("np.zeros(x.shape[0])", "xp.zeros"),
+        ("range(x.shape[0])", "<open size n> has no value.*xp.zeros"),
+        ('np.take(np.arange(5,dtype="f4"),i)', r"xp.asarray\(table\)"),
         ("np.asarray(x)", "xp.asarray"),
         ("W[i]", r"xp.asarray\(table\)"),
         ("z=np.zeros(4);z+=x[0];z", "A NumPy array cannot take"),
@@ -148,6 +151,9 @@ def test_the_graph_is_that_of_the_strict_ops():
         return tw.concat([tw.where(z > 0, z, 0), tw.log1p(y).mT.mT], axis=1)[:, 1:]
 
     line = "z=(x-x.mean(0))/x.std(0);np.hstack([np.where(z>0,z,0),np.log1p(y).T.T])[:,1:]"
-    models = traced(line), tw.trace(strict, shapes={"x": ["n", 4], "y": ["n", 4], "i": ["n"], "t": ["n"]})
+    models = (
+        traced(line),
+        tw.trace(strict, shapes={"x": ["n", 4], "y": ["n", 4], "i": ["n"], "t": ["n"]}),
+    )
     ours, theirs = ([node.op_type for node in model._ir.graph] for model in models)
     assert ours == theirs

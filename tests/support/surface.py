@@ -13,7 +13,21 @@ from tensorwright._cli.app import _build
 from tensorwright.serving._core.metrics import Metrics
 from tensorwright.serving._protocols.registry import METHODS, ROUTES
 
-MODULES = (tw, tw.dtypes, tw.linalg, tw.nn, tw.text, tw.image, tw.onnx, tw.serving, tw.batch)
+MODULES = (
+    tw,
+    tw.dtypes,
+    tw.linalg,
+    tw.nn,
+    tw.text,
+    tw.image,
+    tw.onnx,
+    tw.serving,
+    tw.batch,
+    tw.train,
+    tw.array_api,
+    tw.array_api.linalg,
+    tw.array_api.fft,
+)
 
 
 def members():

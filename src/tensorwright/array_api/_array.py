@@ -436,6 +436,10 @@ class _Number(Array):
 
     __hash__ = object.__hash__
 
+    def __repr__(self) -> str:
+        sizes = self.output._spec.sizes if self.dtype.kind == "i" else None
+        return f"<open size {sizes[0]}>" if sizes and sizes[0] else "<open size>"
+
 
 _MAY_COPY = "NumPy would give a view or a copy, by the layout in memory. Say which with copy()."
 _NOT_NUMPY = (

@@ -132,6 +132,7 @@ def linspace(
     """`num` evenly spaced values from `start` to `stop`."""
     check_device(device)
     if not holds_lazy([start, stop, num]):
+        start, stop = (np.asarray(x) if isinstance(x, Array) else x for x in (start, stop))
         return _new(
             np.linspace(start, stop, plain(num), endpoint, dtype=dtype and numpy_type(dtype))
         )

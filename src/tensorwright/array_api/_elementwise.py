@@ -109,7 +109,9 @@ log10 = _unary(np.log10, unary.log10)
 logical_not = _unary(np.logical_not, unary.logical_not)
 negative = _unary(np.negative, unary.negative)
 positive = _unary(np.positive, unary.positive)
-reciprocal = _unary(np.reciprocal, unary.reciprocal)
+reciprocal = _unary(
+    np.reciprocal, lambda x: binary.truncate_divide(1, x) if x.dtype.is_integer else 1 / x
+)
 sign = _unary(np.sign, unary.sign)
 signbit = _unary(np.signbit, unary.signbit)
 sin = _unary(np.sin, unary.sin)

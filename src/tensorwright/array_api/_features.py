@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -158,7 +157,9 @@ def _average(x: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = 
     if weights.ndim != x.ndim:
         if weights.ndim != 1 or not isinstance(axis, int):
             raise DTypeError("Weights have the shape of the array, or are a vector along one axis.")
-        weights = weights[(..., *[None] * (x.ndim - 1 - axis % x.ndim))]
+        weights = weights[
+            tuple(slice(None) if at == axis % x.ndim else None for at in range(x.ndim))
+        ]
     weights = weights.astype(dtype)
     return (x * weights).sum(axis, keepdims=keepdims) / weights.sum(axis, keepdims=keepdims)
 

@@ -1,0 +1,19 @@
+"""Feature code for any namespace of the Array API standard, and its export by ndonnx."""
+
+
+def features(xp, x, seconds):
+    filled = xp.where(xp.isnan(x), 0.0, x)
+    scaled = xp.clip((filled - xp.mean(filled, axis=0)) / xp.std(filled, axis=0), -3.0, 3.0)
+    weekday = xp.astype((seconds // 86400 + 3) % 7, xp.float32)
+    positive = xp.astype(xp.sum(filled > 0, axis=1, keepdims=True), xp.float32)
+    return xp.concat([scaled, xp.log(xp.abs(filled) + 1), weekday[:, None], positive], axis=1)
+
+
+def exported_by_ndonnx():
+    import ndonnx
+
+    inputs = {
+        "x": ndonnx.argument(shape=("n", 16), dtype=ndonnx.float32),
+        "seconds": ndonnx.argument(shape=("n",), dtype=ndonnx.int64),
+    }
+    return ndonnx.build(inputs, {"output": features(ndonnx, **inputs)}).SerializeToString()
