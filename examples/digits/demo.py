@@ -1,4 +1,4 @@
-"""Wrap a digit classifier so that it takes raw images, and run it on both engines."""
+"""Wrap a digit classifier to take raw images, and run it on our compiler and on both engines."""
 
 import time
 from importlib.util import find_spec
@@ -9,6 +9,7 @@ from train import BRIGHTEST, MODEL, split
 import tensorwright as tw
 from tensorwright import Float32, Int64, Output, UInt8
 
+ENGINES = {"fused": "Our compiler", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 network = tw.load(MODEL)
 
 
@@ -22,9 +23,9 @@ def main() -> None:
     _, images, _, labels = split()
     model = tw.trace(read_digit, shapes={"images": ("batch", 8, 8)})
     print(f"loaded  {network}\nwrapped {model}")
-    for engine in ("onnxruntime", "openvino"):
-        if not find_spec(engine):
-            print(f"{engine:12} is not installed on this platform")
+    for engine, name in ENGINES.items():
+        if engine == "openvino" and not find_spec(engine):
+            print(f"{name:12} is not installed on this platform")
             continue
         with tw.Session(model, engine=engine) as session:
             guesses = session.run({"images": images})["digit"].numpy()
@@ -33,7 +34,7 @@ def main() -> None:
                 session.run({"images": images})
             rate = 200 * len(images) / (time.perf_counter() - start)
         accuracy = np.mean(guesses == labels)
-        print(f"{engine:12} accuracy {accuracy:.1%} on {len(labels)} digits, {rate:,.0f} digits/s")
+        print(f"{name:12} accuracy {accuracy:.1%} on {len(labels)} digits, {rate:,.0f} digits/s")
 
 
 if __name__ == "__main__":

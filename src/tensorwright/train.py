@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -18,7 +17,6 @@ from tensorwright._ops.statistics import widened
 from tensorwright._ops.unary import sqrt
 from tensorwright._tensor import wrap
 from tensorwright.dtypes import Float64, Int64
-from tensorwright.dtypes._lookup import BY_NAME
 
 __all__ = ["SGD", "Adam"]
 
@@ -108,10 +106,12 @@ class Adam(_Optimizer):
         first_weight, second_weight = ((1 - beta**count) / (1 - beta) for beta in self._betas)
         root = sqrt(second_weight)
         scalars = rate * root / first_weight, root * self._epsilon, 1 - rate * self._decay
-        typed = functools.cache(lambda name: [scalar.cast(BY_NAME[name]) for scalar in scalars])
+        typed: dict[object, list[Output[Any]]] = {}
         for gradient, variable in pairs:
             g = widened(gradient.to_output())
-            size, epsilon, kept = typed(g.dtype.name)
+            if g.dtype not in typed:
+                typed[g.dtype] = [scalar.cast(g.dtype) for scalar in scalars]
+            size, epsilon, kept = typed[g.dtype]
             total, squares = _slot(variable, "adam_m"), _slot(variable, "adam_v")
             first = total.assign(total * self._betas[0] + g)
             second = squares.assign(squares * self._betas[1] + g * g)

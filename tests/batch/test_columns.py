@@ -111,7 +111,8 @@ def test_keeping_renaming_and_selecting():
 @pytest.mark.parametrize(
     ("graph", "flags", "message"),
     [
-        (identity("float[n, 2]"), [], "--input x=a,b,c"),
+        (identity("float[n, 9]"), [], "--input x=a,b,c."),
+        (identity("float[n]"), [], "--input x=COLUMN"),
         (identity("float[n, 3]"), ["--input", "x=a,b"], "has 3 values, but 2 columns"),
         (identity("int64[n]"), ["--input", "x=a"], "Column 'a' cannot feed input 'x'"),
         (SUM, ["--input", "aa=a"], "Did you mean 'a'?"),

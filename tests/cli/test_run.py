@@ -135,3 +135,19 @@ def test_bench_and_tune(monkeypatch, folder):
     assert "chosen" in tensorwright("tune", *options).out
     assert "Tuned for latency" in tensorwright("bench", *options).out
     assert tensorwright("tune", DIGITS, "--tolerance", "0.1").status == 2
+
+
+def test_plain_text_feeds_a_string_input():
+    onnx.save(parse("(string[n] text) => (string[n] y) { y = Identity(text) }"), "text.onnx")
+    printed = tensorwright("run", "text.onnx", "text=A film: 2=1.", "text=007", "--json").out
+    assert json.loads(printed) == {"y": ["A film: 2=1.", "007"]}
+    assert "Quote text" in tensorwright("run", "text.onnx", "text=[sic").err
+
+
+def test_of_many_classes_the_likeliest_are_shown():
+    labels = ", ".join(f'"c{at}"' for at in range(30))
+    graph = f"""(float[n, 30] x) => (seq(map(string, float)) y) {{
+        y = ai.onnx.ml.ZipMap<classlabels_strings=[{labels}]>(x) }}"""
+    onnx.save(parse(graph, imports=', "ai.onnx.ml": 1'), "classes.onnx")
+    printed = tensorwright("run", "classes.onnx", f"x={[list(range(30))]}").out
+    assert printed.splitlines()[1] == "c29 29; c28 28; c27 27; c26 26; c25 25"

@@ -38,3 +38,13 @@ def test_node_cases_are_right_or_refused(open_sizes):
     outcomes = {name: outcome(case, open_sizes) for name, case in sample}
     assert {k: v for k, v in outcomes.items() if v not in ("right", "refused")} == {}
     assert list(outcomes.values()).count("right") > 150
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("name", ["argmax", "argmin"])
+def test_the_first_extreme_or_nan_is_found(name, axis):
+    data = np.random.default_rng(0).integers(-2, 3, (5, 19, 3)).astype("f4")
+    data[1, 7:9, 1], data[2] = np.nan, -np.inf
+    x = tw.placeholder(tw.Float32, ["n", "m", 3], "x")
+    found = compiled(tw.Model.from_outputs({"y": getattr(tw, name)(x, axis=axis)}))({"x": data})
+    np.testing.assert_array_equal(found["y"], getattr(np, name)(data, axis))

@@ -1,6 +1,7 @@
 """Reading a call's inputs from arguments and files, and writing its outputs."""
 
 import json
+import os
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -30,14 +31,14 @@ def read_inputs(
     wire_format: str | None = None,
     limits: DecodeLimits | None = None,
 ) -> dict[str, Any]:
-    """Read files of named values, `name=FILE` and inline `name=JSON`."""
+    """Read files of named values, `name=FILE` and inline `name=JSON` or `name=TEXT`."""
     values: dict[str, Any] = {}
-    pictures: dict[str, list[bytes]] = {}
+    strings: dict[str, list[bytes]] = {}
     for argument in arguments or ():
-        name, _, path = argument.partition("=")
-        takes_bytes = name in signature.inputs and signature.inputs[name].dtype is String
-        if takes_bytes and Path(path).suffix.lower() in PICTURE_SUFFIXES:
-            pictures.setdefault(name, []).append(Path(path).read_bytes())
+        name, equals, text = argument.partition("=")
+        takes_strings = name in signature.inputs and signature.inputs[name].dtype is String
+        if equals and takes_strings and (string := _one_string(text)) is not None:
+            strings.setdefault(name, []).append(string)
             continue
         with blaming(argument):
             found = _read_argument(
@@ -46,12 +47,22 @@ def read_inputs(
         if repeated := found.keys() & values.keys():
             raise InputError(f"Input {min(repeated)!r} is given twice.")
         values |= found
-    for name, files in pictures.items():
+    for name, given in strings.items():
         if name in values:
             raise InputError(f"Input {name!r} is given twice.")
-        is_scalar = signature.inputs[name].shape.rank == 0 and len(files) == 1
-        values[name] = files[0] if is_scalar else files
+        is_scalar = signature.inputs[name].shape.rank == 0 and len(given) == 1
+        values[name] = given[0] if is_scalar else given
     return values
+
+
+def _one_string(text: str) -> bytes | None:
+    """A picture's bytes or plain text, or `None` for JSON and for what may be a file's name."""
+    suffix = Path(text).suffix.lower()
+    if suffix in PICTURE_SUFFIXES:
+        return Path(text).read_bytes()
+    is_other = text.lstrip()[:1] in ("[", "{", '"', "") or suffix in (".json", ".npy", ".pb")
+    # Unlike Path.is_file, this takes text that is too long to be a name.
+    return None if is_other or os.path.isfile(text) else os.fsencode(text)  # noqa: PTH113
 
 
 def given_or_generated(

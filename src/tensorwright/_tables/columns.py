@@ -2,9 +2,10 @@
 
 import dataclasses
 import re
+import shlex
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tensorwright._base.errors import DTypeError, InputError, listing, no_such, suggestion
@@ -151,8 +152,26 @@ def wanted_columns(signature: Signature, choice: ColumnChoice) -> list[str]:
     return [*fed, *(item.split("=", 1)[-1] for item in choice.keep)]
 
 
-def bind(signature: Signature, choice: ColumnChoice, header: Header, gather: str) -> Columns:
-    """Choose columns from a header. `gather` shows, for the input `{}`, how to name its columns."""
+def as_flag(name: str, columns: list[str]) -> str:
+    """The `--input` flag that feeds an input from these columns."""
+    return f"--input {shlex.quote(name + '=' + ','.join(columns))}"
+
+
+def _example_columns(field: Field, header: Header) -> list[str]:
+    """The table's own columns, if there are just as many as a row of the input takes."""
+    row = (field.shape.dims or (None, None))[1:]
+    if row in ((), (1,)):
+        return header.names if len(header.names) == 1 else ["COLUMN"]
+    return header.names if row == (len(header.names),) and len(header.names) <= 12 else [*"abc"]
+
+
+def bind(
+    signature: Signature,
+    choice: ColumnChoice,
+    header: Header,
+    spelling: Callable[[str, list[str]], str] = as_flag,
+) -> Columns:
+    """Choose columns from a header. `spelling` shows how this caller names an input's columns."""
     inputs: dict[str, list[str]] = {}
     for name, field in signature.inputs.items():
         if name in choice.inputs:
@@ -160,7 +179,8 @@ def bind(signature: Signature, choice: ColumnChoice, header: Header, gather: str
             if not inputs[name]:
                 raise InputError(f"Name at least one column for input {name!r}.")
         elif header.matches(name) or not field.optional:
-            header.position(name, f" Name the columns for input {field}, as {gather.format(name)}.")
+            example = spelling(name, _example_columns(field, header))
+            header.position(name, f" Say which columns feed {field}, as in {example}.")
             inputs[name] = [name]
     if not inputs:
         raise InputError("The model has no input that the table's columns could feed.")

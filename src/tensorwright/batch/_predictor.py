@@ -116,7 +116,12 @@ class Predictor:
         from tensorwright._tables.columns import Header, bind
 
         header = Header(frame.names)
-        columns = bind(self._scorer.signature, self._scoring, header, 'inputs={{"{}": ["a", "b"]}}')
+        columns = bind(
+            self._scorer.signature,
+            self._scoring,
+            header,
+            lambda name, fed: f"inputs={ {name: fed} }",
+        )
         kept = {name: header.position(column) for name, column in columns.kept.items()}
         columns = columns if with_kept else dataclasses.replace(columns, kept={})
         cells = {name: frame.column(header.position(name)) for name in columns.names}

@@ -42,7 +42,7 @@ class Summary:
         if self.titles:
             yield f"Skipped {counted(self.titles, 'line')} above the header."
         if self.ignored:
-            yield f"Left out files that are empty or not tables: {listing(self.ignored)}."
+            yield f"Left out files that are empty or of another kind: {listing(self.ignored)}."
         if self.resumed:
             yield f"Resumed after {counted(self.resumed, 'scored row')}."
         yield from self.warnings
@@ -50,7 +50,8 @@ class Summary:
             yield f"The bad rows are listed in {self.errors}."
         what = f"{counted(self.parts, 'part')} to {self.output}" if self.parts else self.output
         rate = (self.scored - self.resumed) / self.seconds
-        yield f"Wrote {what} in {self.seconds:.1f} s, at {rate:,.0f} rows a second."
+        speed = f", at {rate:,.0f} rows a second" if rate >= 10 else ""
+        yield f"Wrote {what} in {self.seconds:.1f} s{speed}."
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,7 +1,8 @@
 """`tensorwright run`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -11,8 +12,12 @@ from tensorwright._cli import call_files, options, tensor_files
 from tensorwright._cli.terminal import say
 from tensorwright._runtime.session import Session
 from tensorwright._sources import load
+from tensorwright._tensor import Tensor
 from tensorwright._wire import FORMATS
 from tensorwright.dtypes import String, Variant
+
+_MOST_CLASSES = 20
+"""Of more, only the likeliest are shown."""
 
 
 def command(
@@ -77,9 +82,17 @@ def command(
         print(call_files.outputs_as_json(results))
     elif not output:
         for name, tensor in results.items():
-            labels = loaded.signature.outputs[name].labels
-            say(
-                f"{name}: {tensor.dtype}{tensor.shape}" + (f" for {list(labels)}" if labels else "")
-            )
-            whole = tensor.dtype in (String, Variant)
-            say(tensor.to_json() if whole else np.array2string(tensor.numpy(), separator=", "))
+            _show(name, tensor, loaded.signature.outputs[name].labels)
+
+
+def _show(name: str, tensor: Tensor[Any], labels: Sequence[int | str] | None) -> None:
+    heading = f"{name}: {tensor.dtype}{tensor.shape}"
+    if tensor.dtype in (String, Variant):
+        say(f"{heading}\n{tensor.to_json()}")
+    elif labels and len(labels) > _MOST_CLASSES:
+        say(f"{heading}, the largest of each row")
+        for row in tensor.numpy().reshape(-1, len(labels)):
+            say("; ".join(f"{labels[at]} {row[at]:.3g}" for at in np.argsort(row)[:-6:-1]))
+    else:
+        say(heading + (f" for {list(labels)}" if labels else ""))
+        say(np.array2string(tensor.numpy(), separator=", "))

@@ -308,6 +308,8 @@ class Translation:
             wide = apply("Cast", x, dtype=FLOAT64)  # Its squares may overflow.
             root = apply("Sqrt", _reduced("Sum", apply("Multiply", wide, wide), axes))
             return reshaped(apply("Cast", root, dtype=x.dtype), shape)
+        if kind in ("ArgMax", "ArgMin"):
+            return reshaped(_first_extreme(kind.removeprefix("Arg"), x, *axes), shape)
         if kind not in ("Sum", "Mean", "Max", "Min", "Any"):
             raise Unsupported(f"{kind} is not compiled")
         return reshaped(_reduced("Max" if kind == "Any" else kind, x, axes), shape)
@@ -452,6 +454,16 @@ def _reduced(kind: Any, x: Node, axes: Sequence[int]) -> Node:
     reduced = tuple(sorted(axis for axis in axes if x.dim(axis) != 1))
     shape = tuple(1 if axis in reduced else x.dim(axis) for axis in x.axes)
     return nodes.Reduce((x,), shape, x.dtype, kind, reduced) if reduced else x
+
+
+def _first_extreme(kind: str, x: Node, axis: int) -> Node:
+    """The least position that holds the largest or smallest element, or a NaN."""
+    is_found = apply("Equal", x, _reduced(kind, x, [axis]), dtype=BOOL)
+    if x.dtype.kind == "f":
+        is_found = apply("Or", is_found, apply("IsNan", x, dtype=BOOL))
+    places = reshaped(nodes.Iota((), (x.dim(axis),), INT64), (x.dim(axis), *[1] * (-1 - axis)))
+    beyond = building.number(np.iinfo(INT64).max, INT64)
+    return _reduced("Min", apply("Where", is_found, places, beyond, dtype=INT64), [axis])
 
 
 def _product(a: Node, b: Node) -> Node:

@@ -71,10 +71,12 @@ def _cell_bytes(cells: pa.Array) -> Array | float:
     items = _cell_bytes(cells.flatten())
     if pa.types.is_fixed_size_list(kind) and not isinstance(items, np.ndarray):
         return float(kind.list_size * items)
-    counts: np.ndarray[Any, Any] = cells.value_lengths().fill_null(0).to_numpy()
+    counts = cells.value_lengths().fill_null(0).to_numpy()
     if not isinstance(items, np.ndarray):
-        return counts * float(items)
-    return np.diff(np.append(0, items.cumsum())[np.append(0, counts.cumsum())])
+        sizes = counts * float(items)
+    else:
+        sizes = np.diff(np.append(0, items.cumsum())[np.append(0, counts.cumsum())])
+    return sizes
 
 
 def regroup(batches: Iterable[pa.RecordBatch], skip: int, rows: int) -> Iterator[pa.RecordBatch]:

@@ -169,7 +169,7 @@ def _opened(
 def _bind(signature: Signature, choice: ColumnChoice, reader: Reader, format: str) -> Columns:
     wanted_columns(signature, choice)
     with _naming(reader.file.label, format):
-        return bind(signature, choice, reader.header, "--input {}=a,b,c")
+        return bind(signature, choice, reader.header)
 
 
 def _for_pictures(signature: Signature, choice: ColumnChoice) -> ColumnChoice:

@@ -7,7 +7,7 @@ import orjson
 
 from tensorwright._base.errors import DecodeError, Error, with_context
 from tensorwright._runtime.batching import Outcome
-from tensorwright._tables.columns import ColumnChoice, bind, check_tabular
+from tensorwright._tables.columns import ColumnChoice, as_flag, bind, check_tabular
 from tensorwright._tensor.json_writer import write_json
 from tensorwright._wire import DecodeLimits
 from tensorwright.serving._codecs.documents import read_json
@@ -43,7 +43,9 @@ def predict(context: RequestContext, request: HttpRequest) -> HttpReply | RowPre
         raise DecodeError(f"Expected a record such as {example}, or a list of them.")
     chosen = {n: keys for n, keys in context.core.options.inputs.items() if n in model.inputs}
     header, batcher = records.header_of(rows), model.row_batcher
-    columns = bind(model.signature, ColumnChoice(chosen), header, "the server's --input {}=a,b,c")
+    columns = bind(
+        model.signature, ColumnChoice(chosen), header, lambda *fed: f"the server's {as_flag(*fed)}"
+    )
     if len(rows) * len(columns.dtypes) > _MOST_CELLS:
         raise DecodeError(f"The records have over {_MOST_CELLS:,} cells. Send fewer at a time.")
     blocks.check_widths(columns.inputs, batcher.packer.row_fields)
