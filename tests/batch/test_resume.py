@@ -158,6 +158,19 @@ def test_a_checkpoint_of_version_1_still_resumes():
     assert [row["row"] for row in json_lines("bad.jsonl")] == [3, 7]
 
 
+@pytest.mark.parametrize(("output", "done"), [("out.parquet", 3), ("parts/", 5)])
+def test_a_checkpoint_of_version_2_and_parts_of_version_1_still_resume(output, done):
+    """Never regenerate this fixture: users have unfinished jobs like these."""
+    shutil.copytree(ROOT / "tests/fixtures/batch-jobs-2", ".", dirs_exist_ok=True)
+    for name in (inputs := ["rows.csv", "more.csv"]):
+        os.utime(name, (1_700_000_000, 1_700_000_000))
+    assert (
+        tw.batch.run("model.onnx", inputs, output, keep=["id"], errors="bad.jsonl").resumed == done
+    )
+    assert pq.read_table(output)["id"].to_pylist() == ["01", "03", "04", "05", "07", "08"]
+    assert [row["row"] for row in json_lines("bad.jsonl")] == [3, 7, 3]
+
+
 def crash(*arguments, prefix=()):
     save_model(LOOKUP)
     command = [*prefix, sys.executable, "-m", "tests.support.batch_crashes", *arguments]
