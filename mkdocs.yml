@@ -31,14 +31,19 @@ plugins:
             show_source: false
 nav:
   - index.md
+  - Guides:
+      - guides/text.md
+      - guides/tables.md
+      - guides/photos.md
+      - guides/wrapping.md
+      - Export NumPy code: numpy.md
+      - Fine-tune a model: training.md
   - Manual:
       - tensors.md
       - sessions.md
       - raw-inputs.md
       - graphs.md
       - functions.md
-      - numpy.md
-      - training.md
       - engines.md
       - speed.md
       - compiler.md
