@@ -12,7 +12,7 @@ import pytest
 import tensorwright as tw
 import tensorwright.array_api as xp
 from tensorwright import Float32, Int64, Output
-from tensorwright.array_api._array import IMPLEMENTATIONS
+from tensorwright.array_api._dispatch import IMPLEMENTATIONS
 
 LINES = Path(__file__).with_name("idioms.txt").read_text().splitlines()[2:]
 W = np.arange(8.0).reshape(4, 2) - 3
@@ -21,7 +21,8 @@ W = np.arange(8.0).reshape(4, 2) - 3
 def data(rows):
     rng = np.random.default_rng(rows)
     x, y = rng.normal(size=(2, rows, 4)).astype("f4")
-    x[1, 2] = np.nan
+    x[1:2, 2] = np.nan
+    x[6:7, :2] = np.inf, -np.inf
     return {"x": x, "y": y, "i": rng.integers(0, 5, rows), "t": rng.integers(1e9, 2e9, rows)}
 
 
@@ -43,23 +44,50 @@ def traced(line):
 
 def assert_same(found, expected):
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+    if expected.dtype.kind == "c":  # Which part is infinite and which NaN depends on the algorithm.
+        found, expected = (np.where(np.isfinite(z), z, np.nan) for z in (found, expected))
     if expected.dtype.kind in "fc":
         np.testing.assert_allclose(found, expected, rtol=2e-5, atol=2e-6)
     else:
         np.testing.assert_array_equal(found, expected)
 
 
-@pytest.mark.parametrize("line", LINES)
-def test_an_idiom(line):
+def check(line, row_counts):
     plain = onnxruntime.InferenceSession(traced(line).to_bytes())
-    for feeds in map(data, (5, 8)):
-        expected = np.asarray(result_of(line, feeds, np))
-        [found] = plain.run(None, feeds)
+    for rows in row_counts:
+        expected = np.asarray(result_of(line, data(rows), np))
+        [found] = plain.run(None, data(rows))
         assert_same(
             found.view(expected.dtype)[..., 0] if np.iscomplexobj(expected) else found, expected
         )
-    eager = result_of(line, {name: xp.asarray(value) for name, value in feeds.items()}, xp)
+    eager = result_of(line, {name: xp.asarray(value) for name, value in data(rows).items()}, xp)
     assert_same(np.asarray(eager), expected)
+
+
+@pytest.mark.parametrize("line", LINES)
+def test_an_idiom(line):
+    check(line, (5, 8))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "line",
+    [
+        "np.median(i)",
+        "np.nanmedian(x,axis=0)",
+        "np.max(y,axis=0,initial=0)",
+        "np.maximum.accumulate(y)",
+        "np.array_split(y,3)[0]",
+    ],
+)
+def test_one_row_and_none(line):
+    check(line, (1, 0))
+
+
+def test_a_series_is_a_constant_on_either_side():
+    series = pytest.importorskip("pandas").Series([1.0, 2.0])
+    x = xp.asarray(tw.placeholder(Float32, [2], "x"))
+    assert tw.evaluate(series * x - series, {"x": [3, 4]}).tolist() == [2, 6]
 
 
 UFUNCS = [f for f in IMPLEMENTATIONS if isinstance(f, np.ufunc) and f.nout == 1 and not f.signature]
@@ -67,7 +95,9 @@ UFUNCS = [f for f in IMPLEMENTATIONS if isinstance(f, np.ufunc) and f.nout == 1 
 
 @pytest.mark.parametrize("ufunc", UFUNCS, ids=lambda ufunc: ufunc.__name__)
 def test_a_ufunc_promotes_as_numpy_does(ufunc):
-    arrays = [np.array([1, 2]).astype(dtype) for dtype in ["?", "i1", "u1", "i8", "u8", "f2", "f4", "f8"]]
+    arrays = [
+        np.array([1, 2]).astype(dtype) for dtype in ["?", "i1", "u1", "i8", "u8", "f2", "f4", "f8"]
+    ]
     others = [[x] for x in (*arrays, True, 3, 2.5, np.float64(2))] if ufunc.nin == 2 else [[]]
     for first, rest in ((first, rest) for first in arrays for rest in others):
         try:
@@ -97,8 +127,24 @@ def test_a_ufunc_promotes_as_numpy_does(ufunc):
         ("z=np.zeros(4);z+=x[0];z", "A NumPy array cannot take"),
         ("np.linalg.inv(x)", "numpy.linalg.inv has no form"),
         ("np.gcd(i,i)", "gcd has no form"),
-        ("np.add.at(x,i,1)", "add.at has no form"),
-        ("np.sum(x,where=x>0)", "numpy.sum cannot be called so.*where"),
+        ("np.multiply.at(x,i,1)", "multiply.at has no form"),
+        ("np.unique(x,axis=0)", "numpy.unique cannot be called so.*axis"),
+        ("np.c_[x,i]", "column_stack"),
+        ("np.mean([x,y],axis=0)", "np.stack"),
+        ("np.max(x,where=x>0)", "needs initial"),
+        ("np.cov(x)", "rowvar=False"),
+        ("np.histogram(i,'auto')", "a number or the edges"),
+        ("np.linspace(y.min(0),y.max(0),4)", "between two numbers"),
+        ("np.insert(i,[0,1],7)", "one position"),
+        ("np.putmask(np.zeros(4),x[0]>0,1)", "xp.asarray"),
+        ("x.astype(str)", "spell float32"),
+        ("i.astype(object)", "no object"),
+        ("t.astype('U4')", "any length"),
+        ("i=='1'", "mix int64 with strings"),
+        ("np.isin(i,['1'])", "mix int64 with strings"),
+        ("t.astype('datetime64[s]')", "datetime64"),
+        ("-(x>0)", "`~` operator"),
+        ("z=np.einsum('ij->ji',x);z+=1;x", "view made by einsum"),
         ("np.quantile(x,.5,method='hazen')", "method is one of"),
         ("np.quantile(x,2)", "from 0 to 1"),
         ("x.squeeze()", "may be 1"),

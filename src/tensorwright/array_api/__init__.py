@@ -15,7 +15,7 @@ from math import e, inf, nan, pi
 
 import numpy as np
 
-from tensorwright.array_api import _features as _features  # It registers with NumPy.
+from tensorwright.array_api import _numpy as _numpy  # It registers with NumPy.
 from tensorwright.array_api import _types, fft, linalg
 from tensorwright.array_api._array import API_VERSIONS, Array
 from tensorwright.array_api._creation import (

@@ -2,69 +2,66 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 import math
 import operator
 import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any, Self, TypeVar, final
-from weakref import WeakValueDictionary
+from typing import Any, Self, final
 
 import numpy as np
 
 from tensorwright._base.errors import DTypeError, InputError, RunError, ShapeError
 from tensorwright._graph import Output
-from tensorwright._graph.output_like import HoldsOutput
-from tensorwright._ops.arguments import checked, dims_of, length
-from tensorwright._ops.manipulation import stack
-from tensorwright.array_api._assignment import View, assigned, fitted, written_through
+from tensorwright._ops.arguments import dims_of, length
+from tensorwright.array_api._assignment import View, assigned, fitted
+from tensorwright.array_api._dispatch import IMPLEMENTATIONS, call, name_of, normalised
+from tensorwright.array_api._operands import converted, is_weak, plain_key, value_of
+from tensorwright.array_api._storage import Storage
 from tensorwright.array_api._values import (
     Data,
-    DType,
-    Value,
     check_device,
-    data_of,
-    output_of,
-    settled,
-    strict_type,
 )
 from tensorwright.dtypes import Boolean
 
-F = TypeVar("F", bound=Callable[..., Any])
 _Operator = Callable[["Array", Any], "Array"]
+_NOT_NUMPY = (
+    "NumPy cannot hold it, so make the other side an array too, with tensorwright.array_api: "
+    "xp.asarray(table)[x] for table[x], xp.asarray for np.array, and xp.zeros for np.zeros. "
+    "Join arrays with np.stack or np.column_stack, not a list or np.c_, and convert with astype."
+)
+_BITWISE = np.bitwise_and, np.bitwise_or, np.bitwise_xor
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
-IMPLEMENTATIONS: dict[object, Callable[..., Any]] = {}
-"""Ours for each of NumPy's functions and ufuncs. The other modules fill it in."""
-
-
-def implements(*functions: object) -> Callable[[F], F]:
-    """Have NumPy's functions call the decorated one, which takes arguments in their order."""
-
-    def register(ours: F) -> F:
-        IMPLEMENTATIONS.update(dict.fromkeys(functions, ours))
-        return ours
-
-    return register
 
 
 class OutOfRange(InputError, IndexError):
     """Also an `IndexError`, as NumPy's is."""
 
 
-class _Memory:
-    """What views share: the value of their base, which may be gone, and the arrays still alive."""
+def _operate(ufunc: np.ufunc, *operands: Any) -> Array:
+    """An operator's result. Among open sizes and Python's numbers, it follows Python."""
+    if not all(map(is_weak, operands)):
+        result: Array = IMPLEMENTATIONS[ufunc](*operands)
+        return result
+    if ufunc not in _BITWISE:
+        operands = tuple(map(_counted, operands))
+    if ufunc is np.power and type(operands[1]) is int and operands[1] < 0:
+        operands = operands[0], float(operands[1])
+    return _Number(IMPLEMENTATIONS[ufunc](*operands)._value)
 
-    def __init__(self, base: Value) -> None:
-        self.base = base
-        self.arrays: WeakValueDictionary[int, Array] = WeakValueDictionary()
+
+def _counted(number: Any) -> Any:
+    """In Python's arithmetic, a Boolean is an integer."""
+    is_truth = isinstance(number, _Number) and number.dtype.kind == "b"
+    return _Number(converted(number, int)) if is_truth else number
 
 
-def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> _Operator:
+def _operator(ufunc: np.ufunc) -> _Operator:
     def method(self: Array, other: Any, /) -> Array:
-        result: Array = IMPLEMENTATIONS[ufunc](*((other, self) if is_reflected else (self, other)))
-        return _Number(result._value) if is_weak(self) and is_weak(other) else result
+        is_square = ufunc is np.power and type(other) is int and other == 2
+        if is_square and self.dtype.kind == "b" and not self._is_scalar:
+            return _operate(np.square, self)  # NumPy's shortcut, which gives another type.
+        return _operate(ufunc, self, other)
 
     return method
 
@@ -77,15 +74,11 @@ def _operators(ufunc: np.ufunc) -> tuple[_Operator, _Operator, _Operator]:
         result = forward(self, other)
         return result if self._is_scalar else self._receive(result)
 
-    return forward, _operator(ufunc, is_reflected=True), in_place
+    return forward, lambda self, other: _operate(ufunc, other, self), in_place
 
 
 def _unary(ufunc: np.ufunc) -> Callable[[Array], Array]:
-    def method(self: Array, /) -> Array:
-        result: Array = IMPLEMENTATIONS[ufunc](self)
-        return _Number(result._value) if is_weak(self) else result
-
-    return method
+    return lambda self: _operate(ufunc, self)
 
 
 def _method(function: Any) -> Callable[..., Array]:
@@ -96,7 +89,7 @@ def _method(function: Any) -> Callable[..., Array]:
     return method
 
 
-class Array(HoldsOutput):
+class Array(Storage):
     """An `Output` that behaves as a NumPy array does. Make one with `asarray`.
 
     An array of constants is eager: it has its value at once. Any other has a value only when its
@@ -108,39 +101,10 @@ class Array(HoldsOutput):
     <Array float64[3, n]>
     """
 
-    def __init__(self, _value: Value) -> None:
-        if not isinstance(_value, Output | np.ndarray):
-            raise DTypeError("Make an array with tensorwright.array_api.asarray.")
-        self._held: Value | None = settled(_value) if isinstance(_value, Output) else _value
-        self._memory: _Memory | None = None
-        self._views: tuple[View, ...] = ()
-        self._indexed: tuple[int, object] | None = None
-        # NumPy's results without axes are scalars, which `+=` replaces and does not change.
-        self._is_scalar = (_value.rank if isinstance(_value, Output) else _value.ndim) == 0
+    __pandas_priority__ = 5000  # Above a frame's, so that pandas leaves an operator to us.
 
-    @property
-    def _value(self) -> Value:
-        if self._held is None:  # Its memory was assigned to.
-            assert self._memory is not None
-            if not all(view.is_certain for view in self._views):
-                raise InputError(
-                    f"This array was reshaped from one that has changed since. {_MAY_COPY}"
-                )
-            base = output_of(self._memory.base)
-            self._held = settled(functools.reduce(lambda x, view: view.move(x), self._views, base))
-        return self._held
-
-    @property
-    def output(self) -> Output[Any]:
-        """The present value, as an output."""
-        return output_of(self._value)
-
-    @property
-    def dtype(self) -> DType:
-        """The type of the elements, as NumPy's."""
-        value = self._value
-        found: DType = value.dtype.numpy if isinstance(value, Output) else value.dtype
-        return found
+    _indexed: tuple[int, object] | None = None
+    """For a view by index: the id of the array that was indexed, and the key."""
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -151,11 +115,6 @@ class Array(HoldsOutput):
         return tuple(
             dim if isinstance(dim, int) else _Number(length(value, at)) for at, dim in dims
         )
-
-    @property
-    def ndim(self) -> int:
-        """The number of axes."""
-        return len(dims_of(value)) if isinstance(value := self._value, Output) else value.ndim
 
     @property
     def size(self) -> Any:
@@ -192,15 +151,27 @@ class Array(HoldsOutput):
         """`np.transpose` of this array."""
         return _method(np.transpose)(self, axes[0] if len(axes) == 1 else axes or None)
 
-    def flatten(self) -> Array:
+    def flatten(self, order: str = "C") -> Array:
         """A copy with one axis."""
-        return self.ravel().copy()
+        return self.ravel(order).copy()
+
+    def copy(self, order: str = "C") -> Array:
+        """An array of the same values that shares no memory with this one."""
+        return self.astype(self.dtype)
+
+    def astype(self, dtype: Any, order: str = "K", *, copy: bool = True) -> Array:
+        """`np.astype` of this array."""
+        return _method(np.astype)(self, dtype, copy=copy)
+
+    def conj(self) -> Array:
+        """The complex conjugate. As in NumPy, that of a real array is the array itself."""
+        return _operate(np.conjugate, self) if self.dtype.kind == "c" else self
 
     def fill(self, value: object) -> None:
         """Set every element."""
         self[...] = value
 
-    def sort(self, axis: int = -1) -> None:
+    def sort(self, axis: int = -1, kind: str | None = None) -> None:
         """Sort in place."""
         self._become(_method(np.sort)(self, axis).output)
 
@@ -216,11 +187,11 @@ class Array(HoldsOutput):
     min, max, argmin, argmax = map(_method, (np.min, np.max, np.argmin, np.argmax))
     mean, std, var, trace = map(_method, (np.mean, np.std, np.var, np.trace))
     cumsum, cumprod, clip, round = map(_method, (np.cumsum, np.cumprod, np.clip, np.round))
-    astype, copy, dot, take = map(_method, (np.astype, np.copy, np.dot, np.take))
+    dot, take, put, argpartition = map(_method, (np.dot, np.take, np.put, np.argpartition))
     ravel, squeeze, swapaxes, repeat = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.repeat))
     argsort, searchsorted, diagonal = map(_method, (np.argsort, np.searchsorted, np.diagonal))
     nonzero: Callable[..., Any] = _method(np.nonzero)
-    conj = _unary(np.conjugate)
+    conjugate = conj
 
     __add__, __radd__, __iadd__ = _operators(np.add)
     __sub__, __rsub__, __isub__ = _operators(np.subtract)
@@ -242,8 +213,22 @@ class Array(HoldsOutput):
         _unary, (np.negative, np.positive, np.abs, np.invert)
     )
 
+    def __divmod__(self, other: Any, /) -> tuple[Array, Array]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any, /) -> tuple[Array, Array]:
+        return other // self, other % self
+
+    def __round__(self, ndigits: int | None = None, /) -> Array:
+        if ndigits is None:  # Python's `round` then gives one of its own integers.
+            return (Array if self.ndim else _Number)(converted(self.round(), int))
+        return self.round(ndigits)
+
+    def __contains__(self, value: object, /) -> bool:
+        return bool((self == value).any())
+
     def __getitem__(self, key: Any, /) -> Array:
-        items = _key(key)
+        items = plain_key(key)
         try:
             if len(items) == 1 and _is_truth(items[0]):
                 return Array(self.output[None][items[0][None]])
@@ -264,7 +249,7 @@ class Array(HoldsOutput):
             source = value._indexed
             if source and source[0] == id(self) and source[1] is key:
                 return  # The end of `x[key] += y`, whose view has made the change already.
-        items, new = _key(key), converted(value, self.dtype)
+        items, new = plain_key(key), converted(value, self.dtype)
         if len(items) == 1 and _is_truth(items[0]):
             self._become(assigned(self.output[None], (items[0][None],), new)[0])
         else:
@@ -272,33 +257,11 @@ class Array(HoldsOutput):
 
     def _view(self, step: View) -> Array:
         view = Array(step.move(self.output))
-        if self._memory is None:
-            self._memory = _Memory(self._value)
-            self._memory.arrays[id(self)] = self
-        view._memory, view._views, view._is_scalar = self._memory, (*self._views, step), False
-        self._memory.arrays[id(view)] = view
+        if not self._is_scalar:
+            self._share(view, step)
         return view
 
-    def _become(self, value: Output[Any]) -> None:
-        """Take a new value of the same shape, which every view of the same memory then shows."""
-        memory = self._memory
-        if refusal := next((view.refusal for view in self._views if view.refusal), ""):
-            raise InputError(f"Cannot assign to {refusal}. Call copy() on it first.")
-        if isinstance(old := self._value, Output) and value._spec.value is None:
-            value = _with_dims(value, old)
-        if memory is None or len(memory.arrays) == 1:
-            self._held, self._memory, self._views = settled(value), None, ()
-            return
-        if not all(view.is_certain for view in self._views):
-            raise InputError(
-                f"Cannot assign to a reshaped array while its source exists. {_MAY_COPY}"
-            )
-        base = output_of(memory.base)
-        memory.base = settled(_with_dims(written_through(base, self._views, value), base))
-        for array in memory.arrays.values():
-            array._held = None
-
-    def _receive(self, result: Array) -> Array:
+    def _receive(self, result: Any) -> Array:
         """Be the `out` of a ufunc."""
         if not np.can_cast(result.dtype, self.dtype, "same_kind"):
             raise DTypeError(f"Cannot store {result.dtype} in {self!r} in place. Write x = x + y.")
@@ -325,7 +288,7 @@ class Array(HoldsOutput):
         return bool(self._data(f"{fix} Write & | ~ for and, or, not."))
 
     def __int__(self) -> int:
-        return int(self._data("Convert it with x.astype(int)."))
+        return int(self._data("Convert it with x.astype(int), which also serves in slices."))
 
     def __float__(self) -> float:
         return float(
@@ -376,35 +339,18 @@ class Array(HoldsOutput):
     def __array_function__(
         self, function: Any, types: object, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Any:
-        if function not in IMPLEMENTATIONS:
-            raise DTypeError(
-                f"{_name_of(function)} has no form in a graph. Write it with other functions; the "
-                "manual's page on NumPy code lists them."
-            )
-        ours, keywords = IMPLEMENTATIONS[function], dict(keywords)
+        arguments, keywords = normalised(function, arguments, keywords)
         out = keywords.pop("out", None)
         [out] = out if isinstance(out, tuple) else [out]
         if not (out is None or isinstance(out, Array)):
             raise DTypeError(
-                f"A NumPy array cannot take {_name_of(function)}'s result. {_NOT_NUMPY}"
+                f"A NumPy array cannot take {name_of(function)}'s result. {_NOT_NUMPY}"
             )
-        mask = (
-            keywords.pop("where", True)
-            if out is not None and isinstance(function, np.ufunc)
-            else True
-        )
-        try:
-            _signature(ours).bind(*arguments, **keywords)
-        except TypeError as error:
-            raise DTypeError(
-                f"In a graph, {_name_of(function)} cannot be called so: {error}."
-            ) from None
-        result = ours(*arguments, **keywords)
         if out is None:
-            return result
-        return out._receive(
-            result if mask is True else IMPLEMENTATIONS[np.where](mask, result, out)
-        )
+            return call(function, arguments, keywords)
+        mask = keywords.pop("where", True) if isinstance(function, np.ufunc) else True
+        result = call(function, arguments, keywords)
+        return out._receive(result if mask is True else np.where(mask, result, out))
 
     def __copy__(self) -> Array:
         return self.copy()
@@ -428,102 +374,34 @@ class _Number(Array):
     It equals `None`, which is how libraries that follow the standard look for an open size.
     """
 
+    _is_weak = True
+
     def __eq__(self, other: object, /) -> Any:
-        return other is None or _operator(np.equal)(self, other)
+        return other is None or _operate(np.equal, self, other)
 
     def __ne__(self, other: object, /) -> Any:
-        return other is not None and _operator(np.not_equal)(self, other)
+        return other is not None and _operate(np.not_equal, self, other)
 
     __hash__ = object.__hash__
+
+    def __round__(self, ndigits: int | None = None, /) -> Array:
+        return _Number(super().__round__(ndigits)._value)
 
     def __repr__(self) -> str:
         sizes = self.output._spec.sizes if self.dtype.kind == "i" else None
         return f"<open size {sizes[0]}>" if sizes and sizes[0] else "<open size>"
 
 
-_MAY_COPY = "NumPy would give a view or a copy, by the layout in memory. Say which with copy()."
-_NOT_NUMPY = (
-    "NumPy cannot hold it, so make the other side an array too, with tensorwright.array_api: "
-    "xp.asarray(table)[x] for table[x], xp.asarray for np.array, and xp.zeros for np.zeros."
-)
-_signature = functools.cache(inspect.signature)
-
-
-def _name_of(function: Any) -> str:
-    owner = getattr(function, "__self__", None)
-    prefix = owner.__name__ if isinstance(owner, np.ufunc) else getattr(function, "__module__", "")
-    return f"{prefix}.{function.__name__}".lstrip(".")
-
-
-def _with_dims(value: Output[Any], like: Output[Any]) -> Output[Any]:
-    """Assignment keeps a shape, though the ops that make it may lose the names of its sizes."""
-    if value._spec.value is None and value._spec.dims != like._spec.dims:
-        value = value[...]
-        value._spec = value._spec._replace(dims=like._spec.dims)
-    return value
-
-
-def is_weak(x: object) -> bool:
-    """Whether `x` is a Python number, or stands for one."""
-    return type(x) in (bool, int, float, complex, _Number)
-
-
 def array_of(x: Any) -> Array:
     """`x` if it is an array, or else an array of it."""
-    if isinstance(x, Array):
-        return x
-    if isinstance(x, Output):
-        return Array(x)
-    if not holds_lazy(x):
-        return Array(data_of(x))
-    parts = [array_of(part) for part in x]
-    dtype = np.result_type(*(part.dtype for part in parts))
-    return Array(stack([converted(part, dtype) for part in parts]))
+    return x if isinstance(x, Array) else Array(value_of(x))
 
 
-def holds_lazy(x: object) -> bool:
-    """Whether `x`, or anything in its nested lists, has no value yet."""
-    if isinstance(x, list | tuple):
-        return any(map(holds_lazy, x))
-    return isinstance(x._value if isinstance(x, Array) else x, Output)
-
-
-def converted(x: Any, dtype: Any) -> Output[Any]:
-    """Anything that `asarray` takes, as an output of `dtype`."""
-    if type(x) in (bool, int, float, complex):
-        with np.errstate(over="ignore"):
-            return output_of(data_of(x, dtype))
-    source, target = array_of(x).output, strict_type(dtype)
-    narrows = source.dtype.is_integer and target.is_integer and target is not source.dtype
-    if narrows and isinstance(x, _Number):
-        differs = source.cast(target).cast(source.dtype) != source
-        source = checked(source, differs, f"a size does not fit {target}")
-    cast: Output[Any] = source.cast(target)
-    return cast
-
-
-def plain(size: Any) -> Any:
-    """An index, a size or a list of them, as the strict functions take it."""
-    if isinstance(size, list | tuple):
-        return [plain(item) for item in size]
-    if isinstance(size, Array | np.ndarray | np.generic):
-        array = array_of(size)
-        if array.dtype.kind in "iu":
-            is_eager = isinstance(array._value, np.ndarray)
-            return array.tolist() if is_eager else converted(array, np.int64)
-    return size
-
-
-def _key(key: Any) -> tuple[Any, ...]:
-    def item(part: Any) -> Any:
-        if isinstance(part, slice):
-            return slice(plain(part.start), plain(part.stop), plain(part.step))
-        if part is None or part is ... or type(part) is int:
-            return part
-        is_empty = isinstance(part, list | tuple) and not part
-        return converted(part, np.int64) if is_empty else array_of(part).output
-
-    return tuple(map(item, key if isinstance(key, tuple) else [key]))
+def new_array(value: Any) -> Array:
+    """An array that stays one even without axes, unlike the result of arithmetic."""
+    array = Array(value)
+    array._is_scalar = False
+    return array
 
 
 def _is_truth(item: object) -> bool:

@@ -9,24 +9,11 @@ import numpy as np
 from tensorwright._base.errors import InputError
 from tensorwright._graph import Output
 from tensorwright._ops import creation, manipulation
-from tensorwright.array_api._array import (
-    Array,
-    array_of,
-    converted,
-    holds_lazy,
-    implements,
-    is_weak,
-    plain,
-)
+from tensorwright.array_api._array import Array, array_of, new_array
+from tensorwright.array_api._dispatch import implements
+from tensorwright.array_api._operands import converted, holds_lazy, is_weak, plain
 from tensorwright.array_api._types import result_type
 from tensorwright.array_api._values import check_device, data_of, numpy_type, strict_type
-
-
-def _new(value: Any) -> Array:
-    """An array that stays one even without axes, unlike the result of arithmetic."""
-    array = Array(value)
-    array._is_scalar = False
-    return array
 
 
 @implements(np.asarray, np.asanyarray)
@@ -41,14 +28,14 @@ def asarray(
     if copy is False and not (isinstance(obj, Output) and dtype is None):
         raise InputError("This array cannot be made without a copy.")
     if dtype is not None and not holds_lazy(obj) and not isinstance(obj, Array):
-        return _new(data_of(obj, dtype))
+        return new_array(data_of(obj, dtype))
     array = array_of(obj)
-    return _new(array._value if dtype is None else converted(array, dtype))
+    return new_array(array._value if dtype is None else converted(array, dtype))
 
 
 @implements(np.copy, np.array)
-def _copy(x: Any, /, dtype: Any = None) -> Array:
-    return asarray(x, dtype, copy=True)
+def _copy(x: Any, /, dtype: Any = None, *, copy: bool | None = True) -> Array:
+    return asarray(x, dtype, copy=copy)
 
 
 def from_dlpack(x: Any, /, *, device: object = None, copy: bool | None = None) -> Array:
@@ -60,7 +47,7 @@ def from_dlpack(x: Any, /, *, device: object = None, copy: bool | None = None) -
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: object = None) -> Array:
     """An array whose every element is `fill_value`. Sizes may be open ones."""
     fill = asarray(fill_value, dtype, device=device)
-    return _new(manipulation.broadcast_to(fill.output, plain(shape)))
+    return new_array(manipulation.broadcast_to(fill.output, plain(shape)))
 
 
 @implements(np.zeros, np.empty)
@@ -109,7 +96,7 @@ def arange(
     check_device(device)
     bounds = plain([0, start, step] if stop is None else [start, stop, step])
     if not holds_lazy(bounds):
-        return _new(np.arange(*bounds, dtype=dtype and numpy_type(dtype)))
+        return new_array(np.arange(*bounds, dtype=dtype and numpy_type(dtype)))
     kind = result_type(*bounds)
     if kind.kind != "f":
         return asarray(creation.arange(*bounds), dtype)
@@ -133,9 +120,11 @@ def linspace(
     check_device(device)
     if not holds_lazy([start, stop, num]):
         start, stop = (np.asarray(x) if isinstance(x, Array) else x for x in (start, stop))
-        return _new(
+        return new_array(
             np.linspace(start, stop, plain(num), endpoint, dtype=dtype and numpy_type(dtype))
         )
+    if array_of(start).ndim or array_of(stop).ndim:
+        raise InputError("In a graph, linspace runs between two numbers, not between arrays.")
     kind = result_type(start, stop, 1.0)
     first, last = converted(start, kind), converted(stop, kind)
     values = Array(creation.linspace(first, last, plain(num), endpoint=endpoint))
@@ -144,11 +133,18 @@ def linspace(
 
 
 def eye(
-    n_rows: Any, n_cols: Any = None, /, *, k: int = 0, dtype: Any = None, device: object = None
+    n_rows: Any, n_cols: Any = None, /, k: int = 0, dtype: Any = None, *, device: object = None
 ) -> Array:
     """A matrix with ones on diagonal `k`."""
     check_device(device)
-    return _new(creation.eye(plain(n_rows), plain(n_cols), k=k, dtype=strict_type(dtype or float)))
+    return new_array(
+        creation.eye(plain(n_rows), plain(n_cols), k=k, dtype=strict_type(dtype or float))
+    )
+
+
+@implements(np.eye)
+def _eye(n: Any, M: Any = None, k: int = 0, dtype: Any = None) -> Array:
+    return eye(n, M, k, dtype)
 
 
 @implements(np.tril)

@@ -9,18 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from tensorwright._base.errors import DTypeError
 from tensorwright._graph import Output
 from tensorwright._ops import binary, products, selection, unary
-from tensorwright.array_api._array import (
-    IMPLEMENTATIONS,
-    Array,
-    array_of,
-    converted,
-    implements,
-    is_weak,
-)
+from tensorwright.array_api._array import Array, array_of, new_array
 from tensorwright.array_api._assignment import View
 from tensorwright.array_api._complex import ON_COMPLEX
+from tensorwright.array_api._dispatch import IMPLEMENTATIONS, implements
+from tensorwright.array_api._operands import converted, is_weak
 from tensorwright.array_api._types import ordered, promoted, weak_example
 from tensorwright.array_api._values import strict_type
 
@@ -58,7 +54,10 @@ def _loop(ufunc: np.ufunc, operands: list[Any], dtype: Any) -> tuple[Any, ...]:
         if own.kind in "iu" and not _fits(number, own):
             kinds = [np.dtype(np.int64) if x is int else x for x in kinds]
     wanted = {"signature": (*[None] * len(kinds), np.dtype(dtype))} if dtype else {}
-    return ufunc.resolve_dtypes((*kinds, None), **wanted)  # type: ignore[arg-type]
+    try:
+        return ufunc.resolve_dtypes((*kinds, None), **wanted)  # type: ignore[arg-type]
+    except TypeError as error:
+        raise DTypeError(str(error)) from None
 
 
 def _fits(number: Any, dtype: Any) -> bool:
@@ -70,6 +69,26 @@ def _compared_across_signs(op: Callable[..., Any], a: Output[Any], b: Output[Any
     is_negative = (b if a.dtype.is_unsigned else a) < 0
     by_sign = op(*(x.to_float64() for x in (a, b)))
     return selection.where(is_negative, by_sign, op(a.to_uint64(), b.to_uint64()))
+
+
+def _zero_by_zero(op: Callable[..., Any]) -> Callable[..., Any]:
+    """An integer divided by zero is 0 in NumPy, which `np.where(b > 0, a // b, 0)` relies on."""
+
+    def divide(a: Output[Any], b: Output[Any]) -> Any:
+        known = b._spec.value
+        is_size = known is None and b._spec.symbols is not None
+        if not b.dtype.is_integer or is_size or (known is not None and known.all()):
+            return op(a, b)
+        is_zero = b == 0
+        return selection.where(is_zero, 0, op(a, selection.where(is_zero, 1, b)))
+
+    return divide
+
+
+def _power(a: Output[Any], b: Output[Any]) -> Any:
+    """NumPy takes an array's square root for the exponent 0.5, which shows at -inf."""
+    is_root = a.rank and b.rank == 0 and b._spec.value == 0.5
+    return unary.sqrt(a) if is_root else binary.pow(a, b)
 
 
 def _unary(ufunc: np.ufunc, op: Callable[..., Any]) -> Callable[[Array], Array]:
@@ -132,7 +151,7 @@ bitwise_xor = _binary(np.bitwise_xor, binary.bitwise_xor)
 copysign = _binary(np.copysign, binary.copysign)
 divide = _binary(np.divide, binary.divide)
 equal = _binary(np.equal, binary.equal)
-floor_divide = _binary(np.floor_divide, binary.floor_divide)
+floor_divide = _binary(np.floor_divide, _zero_by_zero(binary.floor_divide))
 greater = _binary(np.greater, binary.greater)
 greater_equal = _binary(np.greater_equal, binary.greater_equal)
 hypot = _binary(np.hypot, binary.hypot)
@@ -147,8 +166,8 @@ minimum = _binary(np.minimum, binary.minimum)
 multiply = _binary(np.multiply, binary.multiply)
 nextafter = _binary(np.nextafter, binary.nextafter)
 not_equal = _binary(np.not_equal, binary.not_equal)
-pow = _binary(np.pow, binary.pow)
-remainder = _binary(np.remainder, binary.remainder)
+pow = _binary(np.pow, _power)
+remainder = _binary(np.remainder, _zero_by_zero(binary.remainder))
 subtract = _binary(np.subtract, binary.subtract)
 matmul = _binary(np.matmul, products.matmul)
 
@@ -161,12 +180,13 @@ _unary(np.deg2rad, lambda x: x * (math.pi / 180))
 _unary(np.rad2deg, lambda x: x * (180 / math.pi))
 IMPLEMENTATIONS[np.radians] = IMPLEMENTATIONS[np.deg2rad]
 IMPLEMENTATIONS[np.degrees] = IMPLEMENTATIONS[np.rad2deg]
-_binary(np.fmod, binary.fmod)
+_binary(np.fmod, _zero_by_zero(binary.fmod))
 _binary(np.float_power, binary.pow)
 _binary(np.fmax, lambda a, b: selection.where((a >= b) | unary.isnan(b), a, b))
 _binary(np.fmin, lambda a, b: selection.where((a <= b) | unary.isnan(b), a, b))
 _binary(np.heaviside, lambda x, h: selection.where(x == 0, h, binary.maximum(unary.sign(x), 0)))
 IMPLEMENTATIONS[np.divmod] = lambda a, b: (floor_divide(a, b), remainder(a, b))
+IMPLEMENTATIONS[np.fix] = trunc
 IMPLEMENTATIONS[np.isposinf] = lambda x: equal(x, math.inf)
 IMPLEMENTATIONS[np.isneginf] = lambda x: equal(x, -math.inf)
 
@@ -181,6 +201,18 @@ def real(x: Array, /) -> Array:
 def imag(x: Array, /) -> Array:
     """The imaginary part."""
     return _part(x, unary.imag)
+
+
+@implements(np.angle)
+def _angle(z: Array, deg: bool = False) -> Any:
+    radians = atan2(z.imag, z.real)
+    return np.rad2deg(radians) if deg else radians
+
+
+@implements(np.modf)
+def _modf(x: Array) -> tuple[Array, Array]:
+    whole = trunc(copysign(x, x))  # Which is a float even for integers.
+    return copysign(where(isinf(x), 0, x - whole), x), whole
 
 
 def _part(x: Array, op: Callable[..., Any]) -> Array:
@@ -221,4 +253,4 @@ def where(condition: Any, x1: Any = None, x2: Any = None, /) -> Any:
     test = converted(condition, bool)
     if x1 is None and x2 is None:
         return tuple(map(Array, selection.nonzero(test)))
-    return Array(selection.where(test, *promoted(x1, x2)))
+    return new_array(selection.where(test, *promoted(x1, x2)))

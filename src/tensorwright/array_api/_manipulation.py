@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,21 +10,14 @@ import numpy as np
 from tensorwright._base.errors import InputError, ShapeError
 from tensorwright._graph.output import apply
 from tensorwright._ops import creation, manipulation, selection
-from tensorwright._ops.arguments import checked, sizes_of
+from tensorwright._ops.arguments import sizes_of
 from tensorwright._primitives.movement import Expand
-from tensorwright.array_api._array import (
-    IMPLEMENTATIONS,
-    Array,
-    OutOfRange,
-    array_of,
-    converted,
-    holds_lazy,
-    implements,
-    plain,
-)
+from tensorwright._primitives.spec import one_of
+from tensorwright.array_api._array import Array, OutOfRange, array_of
 from tensorwright.array_api._assignment import View
+from tensorwright.array_api._dispatch import IMPLEMENTATIONS, implements
+from tensorwright.array_api._operands import converted, holds_lazy, plain
 from tensorwright.array_api._types import promoted
-from tensorwright.dtypes import Boolean
 
 
 @implements(np.reshape)
@@ -163,18 +155,22 @@ def repeat(x: Array, repeats: Any, /, axis: int | None = None) -> Array:
 
 
 @implements(np.take)
-def take(x: Array, indices: Any, /, axis: int | None = None) -> Array:
+def take(x: Array, indices: Any, /, axis: int | None = None, *, mode: str = "raise") -> Array:
     """The elements at `indices` along an axis, or of the flattened `x`."""
-    return Array(selection.take(array_of(x).output, array_of(indices).output, axis=axis))
+    one_of(mode, "take's mode", "raise", "clip", "wrap")
+    x, at = array_of(x), array_of(indices)
+    at = at.astype(int) if at.dtype.kind == "b" else at
+    if mode != "raise":
+        size = x.size if axis is None else x.shape[axis]
+        at = at.astype(int).clip(0, size - 1) if mode == "clip" else at.astype(int) % size
+    return Array(selection.take(x.output, at.output, axis=axis))
 
 
 @implements(np.take_along_axis)
-def take_along_axis(x: Array, indices: Any, /, axis: int = -1) -> Array:
+def take_along_axis(x: Array, indices: Any, /, axis: int | None = -1) -> Array:
     """For each position of the other axes, the elements at its own indices."""
-    return Array(selection.take_along_axis(array_of(x).output, array_of(indices).output, axis=axis))
-
-
-# The rest are NumPy's alone.
+    source = (array_of(x).ravel() if axis is None else array_of(x)).output
+    return Array(selection.take_along_axis(source, array_of(indices).output, axis=axis or 0))
 
 
 def at_least(rank: int, x: Any) -> Array:
@@ -183,70 +179,11 @@ def at_least(rank: int, x: Any) -> Array:
     return array[(*[None] * (rank - array.ndim), ...)] if array.ndim < rank else array
 
 
-def _as_column(x: Any) -> Array:
-    array = at_least(1, x)
-    return array[:, None] if array.ndim == 1 else array
+IMPLEMENTATIONS[np.shape] = lambda x: x.shape
+IMPLEMENTATIONS[np.ndim] = lambda x: x.ndim
+IMPLEMENTATIONS[np.iscomplexobj] = lambda x: x.dtype.kind == "c"
 
 
-def _with_depth(x: Any) -> Array:
-    array = at_least(2, x)
-    return array[..., None] if array.ndim == 2 else array
-
-
-@implements(np.hstack)
-def _hstack(parts: Sequence[Any], *, dtype: Any = None) -> Array:
-    arrays = [at_least(1, x) for x in parts]
-    return concat(arrays, min(arrays[0].ndim - 1, 1), dtype=dtype)
-
-
-@implements(np.append)
-def _append(x: Any, values: Any, axis: int | None = None) -> Array:
-    return concat([x, values], axis)
-
-
-@implements(np.split)
-def _split(x: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    cuts, size = plain(indices_or_sections), x.shape[axis]
-    if isinstance(cuts, int):
-        each, rest = (converted(part, int) for part in np.divmod(size, cuts))
-        step = Array(checked(each, rest != 0, "the axis does not split equally"))
-        cuts = [step * at for at in range(1, cuts)]
-    before = [slice(None)] * (axis % x.ndim)
-    return [x[(*before, slice(*ends))] for ends in itertools.pairwise([None, *cuts, None])]
-
-
-@implements(np.pad)
-def _pad(x: Array, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Array:
-    widths = plain(broadcast_to(array_of(pad_width), (x.ndim, 2)))
-    pairs = [tuple(pair) for pair in widths]
-    value = converted(constant_values, x.dtype)
-    return Array(manipulation.pad(x.output, pairs, mode=mode, value=value))
-
-
-@implements(np.delete)
-def _delete(x: Array, obj: Any, axis: int | None = None) -> Array:
-    source = x.ravel() if axis is None else x
-    is_kept = Array(creation.ones([plain(source.shape[axis or 0])], dtype=Boolean))
-    is_kept[obj] = False
-    return take(source, is_kept.nonzero()[0], axis or 0)
-
-
-IMPLEMENTATIONS.update(
-    {
-        np.ravel: lambda x, order="C": reshape(x, -1, order),
-        np.atleast_1d: lambda x: at_least(1, x),
-        np.atleast_2d: lambda x: at_least(2, x),
-        np.vstack: lambda parts, *, dtype=None: concat(
-            [at_least(2, x) for x in parts], dtype=dtype
-        ),
-        np.dstack: lambda parts: concat([*map(_with_depth, parts)], 2),
-        np.column_stack: lambda parts: concat([*map(_as_column, parts)], 1),
-        np.hsplit: lambda x, cuts: _split(x, cuts, min(x.ndim - 1, 1)),
-        np.fliplr: lambda x: flip(x, 1),
-        np.flipud: lambda x: flip(x, 0),
-        np.shape: lambda x: x.shape,
-        np.ndim: lambda x: x.ndim,
-        np.size: lambda x, axis=None: x.size if axis is None else x.shape[axis],
-        np.iscomplexobj: lambda x: x.dtype.kind == "c",
-    }
-)
+@implements(np.size)
+def _size(x: Array, axis: int | None = None) -> Any:
+    return x.size if axis is None else x.shape[axis]

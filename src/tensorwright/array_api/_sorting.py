@@ -8,8 +8,10 @@ import numpy as np
 
 from tensorwright._graph import Output
 from tensorwright._ops import selection, sorting
-from tensorwright.array_api._array import IMPLEMENTATIONS, Array, array_of, converted, implements
+from tensorwright.array_api._array import Array, array_of
+from tensorwright.array_api._dispatch import IMPLEMENTATIONS, implements
 from tensorwright.array_api._manipulation import stack, take_along_axis
+from tensorwright.array_api._operands import converted
 from tensorwright.array_api._types import ordered, promoted
 
 
@@ -145,7 +147,7 @@ IMPLEMENTATIONS.update(
         np.flatnonzero: lambda x: nonzero(x.ravel())[0],
         np.argwhere: lambda x: stack(nonzero(x), 1),
         # A sorted array is partitioned at every position.
-        np.partition: lambda x, kth, axis=-1: sort(x, axis),
-        np.argpartition: lambda x, kth, axis=-1: argsort(x, axis),
+        np.partition: lambda x, kth, axis=-1, kind=None: sort(x, axis),
+        np.argpartition: lambda x, kth, axis=-1, kind=None: argsort(x, axis),
     }
 )

@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorwright._base.errors import DTypeError
 from tensorwright._graph import Output
-from tensorwright.array_api._array import Array, array_of, converted, implements, is_weak
-from tensorwright.array_api._values import DType, check_device, numpy_type
+from tensorwright.array_api._array import Array, array_of
+from tensorwright.array_api._dispatch import implements
+from tensorwright.array_api._operands import converted, is_weak
+from tensorwright.array_api._values import DType, check_device, numpy_type, strict_type
 
 _STANDARD = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 complex64
 complex128"""
@@ -60,9 +63,14 @@ def ordered(x: Output[Any]) -> Output[Any]:
 def astype(x: Array, dtype: Any, /, *, copy: bool = True, device: object = None) -> Array:
     """`x` in another type."""
     check_device(device)
+    asked = np.dtype(getattr(dtype, "numpy", dtype))
+    if (asked.kind in "SU" and asked.itemsize) or (dtype is object and not x.dtype.hasobject):
+        raise DTypeError(f"A graph has numbers, and strings of any length; it has no {asked}.")
     if not copy and x.dtype == numpy_type(dtype):
         return x
-    result = Array(converted(Array(x.output), dtype))
+    if numpy_type(dtype).hasobject and x.dtype.kind not in "iuO":
+        raise DTypeError(f"A graph would spell {x.dtype} values otherwise than NumPy does.")
+    result = Array(x.output.cast(strict_type(dtype)))
     result._is_scalar = x._is_scalar
     return result
 

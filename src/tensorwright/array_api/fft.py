@@ -11,10 +11,12 @@ import numpy as np
 from tensorwright._graph.output import apply
 from tensorwright._primitives.kernels import Fourier
 from tensorwright._primitives.spec import one_of
-from tensorwright.array_api._array import IMPLEMENTATIONS, Array, array_of, converted
+from tensorwright.array_api._array import Array, array_of
 from tensorwright.array_api._creation import arange, asarray, zeros
+from tensorwright.array_api._dispatch import IMPLEMENTATIONS
 from tensorwright.array_api._elementwise import where
 from tensorwright.array_api._manipulation import concat, moveaxis, roll
+from tensorwright.array_api._operands import converted
 from tensorwright.array_api._types import inexact
 
 __all__ = [

@@ -9,9 +9,10 @@ import numpy as np
 
 from tensorwright._base.errors import InputError, ShapeError
 from tensorwright._ops import products
-from tensorwright.array_api._array import Array, array_of, implements
+from tensorwright.array_api._array import Array, array_of
 from tensorwright.array_api._assignment import View
 from tensorwright.array_api._creation import arange, eye
+from tensorwright.array_api._dispatch import implements
 from tensorwright.array_api._elementwise import matmul
 from tensorwright.array_api._manipulation import broadcast_to, matrix_transpose, moveaxis, stack
 from tensorwright.array_api._types import inexact, promoted
@@ -132,6 +133,13 @@ def _inner(a: Any, b: Any) -> Array:
 
 @implements(np.einsum)
 def _einsum(equation: str, /, *operands: Any, optimize: object = False) -> Array:
+    if not isinstance(equation, str):
+        raise InputError("In a graph, einsum takes its equation as a string.")
+    terms, arrow, result = equation.replace(" ", "").replace(".", "").partition("->")
+    sums = set(terms) != set(result) if arrow else len(set(terms)) < len(terms)
+    if len(operands) == 1 and not sums:  # NumPy then gives a view.
+        step = View(lambda x: products.einsum(equation, x), refusal="a view made by einsum")
+        return array_of(operands[0])._view(step)
     return Array(products.einsum(equation, *promoted(*map(array_of, operands))))
 
 
