@@ -12,6 +12,8 @@ from functools import cache, lru_cache
 from types import ModuleType
 from typing import Any, TypeAlias
 
+from numpy._core._multiarray_umath import __cpu_features__
+
 from tensorwright._base.errors import ModelError
 from tensorwright._compiler.llvm.processor import Processor
 
@@ -51,6 +53,8 @@ def host() -> Processor:
             features = llvm.get_host_cpu_features().flatten()
         except RuntimeError:  # Some systems do not say, and then the name implies them.
             features = ""
+        if __cpu_features__.get("ASIMDDP"):  # LLVM does not look for Arm's dot product.
+            features = f"{features},+dotprod".lstrip(",")
         return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 

@@ -32,7 +32,7 @@ from tensorwright._primitives.constraints import Solver
 from tensorwright._primitives.declarations import spec_of
 from tensorwright._primitives.primitive import Placeholder, spec_of_sizes
 from tensorwright._primitives.sizes import symbols
-from tensorwright._primitives.spec import Dims, Spec
+from tensorwright._primitives.spec import FOR_NUMPY_CODE, Dims, Spec
 
 _OLDEST_OPSET = 7
 
@@ -224,4 +224,4 @@ def _lasted(op_type: str, opset: int) -> bool:
 
 def _cause(error: Exception) -> str:
     """An error's text, without the op of ours that it names."""
-    return re.sub(r"^\w+\(.*?\): ", "", str(error)).rstrip(".")
+    return re.sub(r"^\w+\(.*?\): ", "", str(error)).removesuffix(FOR_NUMPY_CODE).rstrip(". ")
