@@ -38,7 +38,7 @@ def test_an_empty_batch_has_the_same_schema():
     ("batch", "message"),
     [
         ({"a": ["1", "x"], "b": [1, 2]}, "Row 1, column 'a': Expected float32, got 'x'"),
-        ({"a": [1.0]}, 'inputs={"b": '),
+        ({"a": [1.0]}, "inputs={'b': "),
         ({"a": [1.0], "b": [1.0, 2.0]}, "different lengths"),
         ({"a": [1, "x"], "b": [1, 2]}, "values of one type"),
         ([{"a": 1}], "got a list"),

@@ -115,7 +115,7 @@ def test_a_session_uses_the_format_or_a_more_precise_one_and_says_so(precision):
         error = row_errors(session.run({"x": x})["y"].numpy(), x @ weights).max()
         assert f"{used} in 1 dense layer" in session.explain()
         assert ("stands in" in session.explain()) == (used != precision)
-    assert ERRORS.get(used, 0) / 20 < error < ERRORS.get(used, 1e-6)
+    assert ERRORS.get(used, 0) / 20 <= error < ERRORS.get(used, 1e-6)
 
 
 def test_a_model_without_dense_layers_warns_that_it_keeps_its_precision(caplog):

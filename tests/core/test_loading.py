@@ -162,7 +162,7 @@ def test_sparse_initializers_are_kept():
 
 def test_metadata_of_a_later_format_is_refused():
     proto = parse(NEGATE)
-    onnx.helper.set_model_props(proto, {"tensorwright": '{"format": 2}'})
+    onnx.helper.set_model_props(proto, {"tensorwright": '{"format": 3}'})
     with pytest.raises(tw.ModelError, match="Upgrade"):
         tw.load(proto)
 

@@ -91,16 +91,22 @@ def _power(a: Output[Any], b: Output[Any]) -> Any:
     return unary.sqrt(a) if is_root else binary.pow(a, b)
 
 
+def _named_as(ufunc: np.ufunc, function: Callable[..., Array]) -> Callable[..., Array]:
+    function.__name__ = function.__qualname__ = ufunc.__name__
+    function.__doc__ = f"What `np.{ufunc.__name__}` gives."
+    return function
+
+
 def _unary(ufunc: np.ufunc, op: Callable[..., Any]) -> Callable[[Array], Array]:
     call = _register(ufunc, op)
-    return lambda x, /: call(x)
+    return _named_as(ufunc, lambda x, /: call(x))
 
 
 def _binary(ufunc: np.ufunc, op: Callable[..., Any]) -> Callable[[Any, Any], Array]:
     call = _register(ufunc, op)
     outer = implements(ufunc.outer)
     outer(lambda a, b: call(array_of(a)[(..., *[None] * array_of(b).ndim)], array_of(b)))
-    return lambda x1, x2, /: call(x1, x2)
+    return _named_as(ufunc, lambda x1, x2, /: call(x1, x2))
 
 
 abs = _unary(np.abs, unary.abs)
