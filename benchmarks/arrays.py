@@ -24,7 +24,7 @@ def strict(x: Output[Float32], seconds: Output[Int64]):
     filled = tw.where(tw.isnan(x), 0.0, x)
     scaled = tw.clip((filled - tw.mean(filled, axis=0)) / tw.std(filled, axis=0), -3.0, 3.0)
     weekday = ((seconds // 86400 + 3) % 7).to_float32()
-    positive = tw.sum(filled > 0, axis=1, keepdims=True, dtype=Int64).to_float32()
+    positive = tw.sum((filled > 0).to_float32(), axis=1, keepdims=True)
     return tw.concat([scaled, tw.log(tw.abs(filled) + 1), weekday[:, None], positive], axis=1)
 
 

@@ -5,7 +5,7 @@ def features(xp, x, seconds):
     filled = xp.where(xp.isnan(x), 0.0, x)
     scaled = xp.clip((filled - xp.mean(filled, axis=0)) / xp.std(filled, axis=0), -3.0, 3.0)
     weekday = xp.astype((seconds // 86400 + 3) % 7, xp.float32)
-    positive = xp.astype(xp.sum(filled > 0, axis=1, keepdims=True), xp.float32)
+    positive = xp.sum(xp.astype(filled > 0, xp.float32), axis=1, keepdims=True)
     return xp.concat([scaled, xp.log(xp.abs(filled) + 1), weekday[:, None], positive], axis=1)
 
 

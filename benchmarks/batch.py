@@ -105,7 +105,7 @@ def process(folder):
     words = commands(write_rows(folder / "in.parquet", MILLION), folder)
     installed = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # The warm-up compiles, as pip would.
     run = partial(subprocess.run, check=True, env=installed, stdout=subprocess.DEVNULL)
-    seconds = interleave({name: partial(run, words[name]) for name in words}, rounds=3)
+    seconds = interleave({name: partial(run, words[name]) for name in words}, rounds=7)
     return [Row("A million rows, with start-up", "hand-written loop", *seconds.values())]
 
 

@@ -14,12 +14,12 @@ from tests.support.resnet import resnet
 
 
 def answer(make_session, graph, inputs):
-    """The output `y` as a list, or the name of the error."""
+    """The output `y` as a list, or the name of the error's public class."""
     try:
         with pkgutil.resolve_name(make_session)(parse(graph)) as session:
             return session.run(inputs)["y"].tolist()
     except tw.Error as error:
-        return type(error).__name__
+        return next(kind for kind in type(error).__mro__ if kind.__name__ in tw.__all__).__name__
 
 
 def in_forked_children(make_session):
