@@ -15,7 +15,7 @@ test: .venv/.ready
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
 test-slow: .venv/.ready
-	$(BIN)/python -m pytest -m slow --timeout 1200
+	$(BIN)/python -m pytest -m slow --timeout 1200 --numprocesses 2 --dist loadfile
 
 lint: .venv/.ready
 	$(BIN)/ruff check .

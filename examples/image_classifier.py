@@ -22,7 +22,7 @@ from tensorwright import Float32, Output, String, UInt8
 
 REPOSITORY = "microsoft/resnet-50"
 MEAN, DEVIATION = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-SAMPLES = resources.files("sklearn.datasets.images")
+SAMPLES = Path(str(resources.files("sklearn.datasets.images")))
 
 
 class Prediction(NamedTuple):

@@ -5,7 +5,7 @@ templates. The held-out ones name other products, and use other words of praise 
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from rich.progress import track
@@ -31,7 +31,9 @@ def reviews(products: str, blame: str, praise: str) -> dict[str, np.ndarray]:
     return {"text": np.array([text for text, _ in rows]), "label": np.array([x for _, x in rows])}
 
 
-def scores(encoder: Callable[..., dict], text: Output[String]) -> Output[Float32]:
+def scores(
+    encoder: Callable[..., Mapping[str, Output[tw.DataType]]], text: Output[String]
+) -> Output[Float32]:
     """How near each review lies to each verdict."""
     tokenizer = tw.text.Tokenizer(f"hf://{REPOSITORY}")
     tokens = tokenizer(tw.concat([tw.constant(VERDICTS), text]))

@@ -10,8 +10,7 @@ export ORT_DISABLE_TELEMETRY=1 OPENVINO_TELEMETRY_OPTOUT=1 TENSORWRIGHT_CACHE=$s
 "$root/.venv/bin/uv" build --quiet --wheel --out-dir "$scratch"
 wheel=$(echo "$scratch"/tensorwright-*-py3-none-any.whl)
 cd "$scratch"
-mkdir -p examples/digits
-cp "$root/examples/digits/digits.onnx" examples/digits
+cp "$root/examples/digits/digits.onnx" .
 
 check() {
     local version=$1 requirement=$2 python
@@ -22,7 +21,7 @@ check() {
     "$python" -m venv --without-pip "$version"
     "$root/.venv/bin/uv" pip install --quiet --python "$scratch/$version" \
         --constraint "$root/constraints.txt" "$requirement"
-    "$version/bin/python" "$root/tests/interop/installed.py" examples/digits/digits.onnx "$root/README.md"
+    "$version/bin/python" "$root/tests/interop/installed.py" digits.onnx "$root/docs/guides/wrapping.md"
     echo "Python $version: $requirement works."
 }
 

@@ -1,6 +1,6 @@
 """Uses each part of an installed copy that needs a packaged file or a core dependency.
 
-Usage: `installed.py DIGITS_MODEL README`
+Usage: `installed.py DIGITS_MODEL GUIDE`
 """
 
 import json
@@ -33,6 +33,8 @@ for engine in ("auto", "onnxruntime", "openvino"):
     assert abs(result.numpy().sum() - 1) < 1e-5
 (doubled,) = tw.Session(tw.trace(double, shapes={"x": ("n",)}), "fused").run(([1, 2],)).values()
 assert doubled.tolist() == [2, 4]
+x = tw.placeholder(tw.Float32, ["n"])
+assert tw.evaluate(tw.gradients(np.mean(tw.array_api.asarray(x)).output, x), {x: [7]}).item() == 1
 assert tw.Tensor.from_proto(result.to_proto("hydrosphere3")) == result
 
 example = Path(sys.argv[2]).read_text().partition("```python\n")[2].partition("```")[0]

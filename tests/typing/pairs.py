@@ -24,6 +24,9 @@ e = tw.placeholder(tw.Float8E5M2, [2, 2])
 """
 
 PAIRS = [
+    ("tw.gradients(f, i)", "tw.gradients(d, f)", "Float32"),
+    ("tw.nn.cross_entropy(i, i[0])", "tw.nn.cross_entropy(f, i[0])", "Float32"),
+    ("tw.Variable(0.0, Float32) + d", "tw.Variable(0.0, Float64) + d", "Float64"),
     ("f + d", "f + d.cast(Float32)", "Float32"),
     ("f * i", "f * i.to_float32()", "Float32"),
     ("i - u", "i.to_uint64() - u", "UInt64"),

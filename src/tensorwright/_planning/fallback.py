@@ -13,14 +13,39 @@ from tensorwright._engines.protocol import Executable, Feeds
 _log = logging.getLogger("tensorwright")
 
 
+class Standby:
+    """An executable that is compiled only if a call needs it, as it holds the weights again."""
+
+    def __init__(self, compile: Callable[[], Executable]) -> None:
+        self._compile = compile
+        self.compiled: Executable | None = None
+        self.after_fork()
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+
+    def needed(self, why: str) -> Executable:
+        """The executable. `why` says, in a sentence, what is wrong with the usual one."""
+        with self._lock:
+            if self.compiled is None:
+                _log.info("Running calls like this one on another engine. %s", why)
+                try:
+                    self.compiled = self._compile()
+                except ModelError as refusal:
+                    raise RunError(f"{why} No other engine can take over. {refusal}") from refusal
+            return self.compiled
+
+    def close(self) -> None:
+        if self.compiled is not None:
+            self.compiled.close()
+
+
 class WithFallback:
-    """A guarded executable, and another of the same model that is compiled on first need."""
+    """A guarded executable, and another of the same model for the calls that trip a guard."""
 
     def __init__(self, guarded: Executable, compile_fallback: Callable[[], Executable]) -> None:
-        self._guarded, self._compile = guarded, compile_fallback
-        self._fallback: Executable | None = None
-        self._lock = threading.Lock()
-        watch_forks(self)
+        self._guarded, self._standby = guarded, Standby(compile_fallback)
 
     @property
     def native(self) -> object:
@@ -35,23 +60,9 @@ class WithFallback:
             # Any failure counts: a value past a guard can break a node before it is reported.
             if cancellation is not None:
                 cancellation.check()
-            fallback = self._fallback_after(error)
+            fallback = self._standby.needed(str(error))
         return fallback.run(feeds, outputs, cancellation)
 
     def close(self) -> None:
         self._guarded.close()
-        if self._fallback is not None:
-            self._fallback.close()
-
-    def after_fork(self) -> None:
-        self._lock = threading.Lock()
-
-    def _fallback_after(self, error: RunError) -> Executable:
-        with self._lock:
-            if self._fallback is None:
-                _log.info("Running calls like this one on another engine. %s", error)
-                try:
-                    self._fallback = self._compile()
-                except ModelError as refusal:
-                    raise RunError(f"{error} No other engine can take over. {refusal}") from error
-            return self._fallback
+        self._standby.close()
