@@ -1,4 +1,4 @@
-"""The performance page's summary: the headline rows of every area, and the hardware."""
+"""The performance page's summary: a few rows of the results, and the hardware."""
 
 import json
 import os
@@ -15,14 +15,29 @@ from benchmarks.harness import RESULTS, Row
 CHART = Path(__file__).parents[1] / "docs" / "performance" / "chart.svg"
 
 
+HEADLINES = [
+    ("raw", "Embedding 500 paragraphs", "sentence-transformers"),
+    ("raw", "Embedding 500 paragraphs", "fastembed"),
+    ("networks", "MiniLM, 40 tokens", ""),
+    ("precision", "Tensorwright int8, in bulk", ""),
+    ("networks", "The reranker", ""),
+    ("trees", "XGBoost, 300 trees", "ONNX Runtime"),
+    ("raw", "Classifying", ""),
+    ("training", "Fine-tuning MiniLM", ""),
+    ("networks", "ResNet-50", ""),
+    ("batch-process", "A million rows", ""),
+]
+"""The area, and the beginnings of the case and of the peer, of each row that the chart shows."""
+
+
+def _headline(area: str, case: str, peer: str) -> Row:
+    rows = (Row(**record) for record in json.loads((RESULTS / f"{area}.json").read_text()))
+    return next(row for row in rows if row.case.startswith(case) and row.peer.startswith(peer))
+
+
 def draw() -> None:
-    rows = [
-        Row(**record)
-        for path in sorted(RESULTS.glob("*.json"))
-        for record in json.loads(path.read_text())
-        if record["headline"]
-    ][::-1]
-    figure = Figure(figsize=(10, 0.8 + 0.42 * len(rows)), layout="constrained")
+    rows = [_headline(*line) for line in reversed(HEADLINES)]
+    figure = Figure(figsize=(8, 0.6 + 0.34 * len(rows)), layout="constrained")
     axes = figure.subplots()
     bars = axes.barh(
         range(len(rows)),
@@ -49,9 +64,10 @@ def _hardware() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     text = cpuinfo.read_text() if cpuinfo.exists() else ""
     name = re.search(r"model name\s*: (.*)", text)
-    vectors = next((f" with {kind.upper()}" for kind in ("avx512f", "avx2") if kind in text), "")
+    kinds = [kind for kind in ("avx2", "avx512f", "avx512_vnni", "avx512_bf16") if kind in text]
+    vectors = f" with {', '.join(kinds).upper()}" if kinds else ""
     packages = ", ".join(f"{p} {version(p)}" for p in ("numpy", "onnxruntime", "openvino"))
     return (
-        f"{os.cpu_count()} cores of {name[1] if name else platform.processor()}{vectors}, "
+        f"{os.cpu_count()} logical cores of {name[1] if name else platform.processor()}{vectors}, "
         f"{platform.system()}, Python {platform.python_version()}, {packages}."
     )

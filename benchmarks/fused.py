@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -172,7 +172,6 @@ def jobs():
         }
         with tw.Session(job.model) as session:
             rows += compared(job.title, session, job.feeds, peers)
-    rows[1] = replace(rows[1], headline=True)
     return rows
 
 

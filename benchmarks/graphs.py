@@ -98,7 +98,6 @@ def chain_rows():
             "spox",
             short,
             seconds["spox"] / 10_000,
-            headline=True,
         ),
         Row("Build and export 100,000 ops, per op", "our own 10,000", long, short),
     ]
@@ -119,7 +118,7 @@ def minilm_rows():
         [statistics.median(run[at] for run in runs[name]) for name in runs] for at in (0, 1)
     )
     return [
-        Row("Load, wrap and save MiniLM", "spox", *seconds, headline=True),
+        Row("Load, wrap and save MiniLM", "spox", *seconds),
         Row("The same, peak memory", "spox", *memory, "MB"),
     ]
 

@@ -20,8 +20,6 @@ class Row:
     theirs: float
     unit: str = "s"
     """Seconds ("s") or any other unit. Less is better unless it ends in "/s"."""
-    headline: bool = False
-    """Whether the chart shows it: mark one to three rows of an area."""
 
     @property
     def advantage(self) -> float:

@@ -33,8 +33,7 @@ def compare(case, model, request, calls):
         }
         seconds = interleave(ways, rounds=31, calls=calls, pause=0.1)
     ours = seconds.pop("ours")
-    faster = min(seconds, key=seconds.get)
-    return [Row(case, peer, ours, s, headline=peer == faster) for peer, s in seconds.items()]
+    return [Row(case, peer, ours, s) for peer, s in seconds.items()]
 
 
 def main():

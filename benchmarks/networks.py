@@ -32,9 +32,9 @@ TITLES = {**REAL_MODELS, "bert": "bert-base", "roberta": "roberta-base"}
 LAYERS, HIDDEN, WIDE = 6, 384, 1536
 
 
-def against_the_faster(case, seconds, *, headline=False):
+def against_the_faster(case, seconds):
     faster = min(ENGINES, key=seconds.get)
-    return Row(case, faster, seconds["ours"], seconds[faster], headline=headline)
+    return Row(case, faster, seconds["ours"], seconds[faster])
 
 
 def race(path, requests, rounds, calls, *, check=True):
@@ -60,7 +60,7 @@ def single_requests(ctranslate2):
                 f"MiniLM, {tokens} tokens",
                 [[{"input_ids": request["input_ids"][0]}]] * 10,
             )
-            yield against_the_faster(case, seconds, headline=tokens == 40)
+            yield against_the_faster(case, seconds)
             ways = {
                 "ours": lambda request=request: [session.run(request) for _ in range(10)],
                 "peer": partial(ctranslate2, "float32", batches),
@@ -85,9 +85,7 @@ def padded_batches(rows):
         with tw.Session(path) as session:
             [logits] = session.run(request).values()
         assert_close({"y": logits.numpy()}, {"y": peers.on_onnxruntime(path)(request)})
-        yield against_the_faster(
-            f"{TITLES[name]}, 16 padded paragraphs", seconds, headline=name == "reranker"
-        )
+        yield against_the_faster(f"{TITLES[name]}, 16 padded paragraphs", seconds)
 
 
 def peak_rate():
@@ -130,7 +128,7 @@ def bulk(rows, ctranslate2):
         seconds = interleave(ways, 5, pause=0.1)
     lengths = np.array([len(row["input_ids"]) for row in rows])
     useful = LAYERS * np.sum(4 * HIDDEN * lengths * (2 * HIDDEN + WIDE + lengths)).item()
-    yield against_the_faster(case, seconds, headline=True)
+    yield against_the_faster(case, seconds)
     yield Row(case, "CTranslate2", seconds["ours"], seconds["CTranslate2"])
     yield Row(case, "ONNX Runtime on padded batches of 32", seconds["ours"], seconds["usual"])
     yield Row(

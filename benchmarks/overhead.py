@@ -20,9 +20,7 @@ def one_node():
     np.testing.assert_array_equal(ours.run(feeds)["y"], bare.run(None, feeds)[0])
     ways = {"ours": lambda: ours.run(feeds), "bare": lambda: bare.run(None, feeds)}
     seconds = interleave(ways, rounds=21, calls=5000)
-    return Row(
-        "One call of a one-node model", "ONNX Runtime's run", *seconds.values(), headline=True
-    )
+    return Row("One call of a one-node model", "ONNX Runtime's run", *seconds.values())
 
 
 def small_rows():
@@ -37,7 +35,7 @@ def small_rows():
     }
     seconds = interleave(ways, rounds=5, pause=0.05)
     peer = "a loop over ONNX Runtime's run"
-    return Row("map, 100,000 rows of the digits model", peer, *seconds.values(), headline=True)
+    return Row("map, 100,000 rows of the digits model", peer, *seconds.values())
 
 
 def start_up():

@@ -41,9 +41,7 @@ def text(torch):
         for way in ways.values():
             np.testing.assert_allclose(way(), expected, atol=1e-4, rtol=0)
     case = "Embedding 500 paragraphs"
-    return [
-        Row(case, name, seconds["ours"], seconds[name], headline="own" not in name) for name in ways
-    ]
+    return [Row(case, name, seconds["ours"], seconds[name]) for name in ways]
 
 
 def jpegs(count=64):

@@ -145,7 +145,7 @@ def measure(load, servers, transports, rounds):
     return medians
 
 
-def compare(case, medians, ours, transport, peer, setting=None, headline=False):
+def compare(case, medians, ours, transport, peer, setting=None):
     """Our figures beside the peer's in one setting, or else beside its best in any."""
     rate, p99 = medians[ours, transport]
     theirs = [
@@ -155,7 +155,7 @@ def compare(case, medians, ours, transport, peer, setting=None, headline=False):
     ]
     label = f"{peer}, {setting}" if setting else peer
     return [
-        Row(case, label, rate, max(rate for rate, _ in theirs), "requests/s", headline),
+        Row(case, label, rate, max(rate for rate, _ in theirs), "requests/s"),
         Row(f"{case}, p99", label, p99, min(p99 for _, p99 in theirs)),
     ]
 
@@ -174,7 +174,7 @@ def tiny(folder):
         servers["mosec", f"batch {batch}"] = mosec(DIGITS, 1, batch)
     medians = measure(load, servers, ["http", "grpc"], rounds=5)
     return [
-        *compare("Serving a tiny model, HTTP", medians, ours, "http", "MLServer", headline=True),
+        *compare("Serving a tiny model, HTTP", medians, ours, "http", "MLServer"),
         *compare("Serving a tiny model, HTTP", medians, ours, "http", "mosec", "batch 1"),
         *compare("Serving a tiny model, HTTP", medians, ours, "http", "mosec", "batch 16"),
         *compare("The same with --workers 2", medians, two, "http", "mosec", "batch 16"),

@@ -42,7 +42,7 @@ def minilm():
     ours, theirs, peak = compare(step, start, [training.token_batch(16, 64, n) for n in range(3)])
     case = "Fine-tuning MiniLM, 16 rows of 64 tokens"
     return [
-        Row(f"{case}: a step", PEER, ours, theirs, headline=True),
+        Row(f"{case}: a step", PEER, ours, theirs),
         Row(f"{case}: peak memory", PEER, peak_megabytes(), peak, "MB"),
     ]
 

@@ -53,7 +53,7 @@ def compare(case, proto, feeds, predict, library):
         )
     ours = many.pop("ours")
     for peer, seconds in many.items():
-        yield Row(case, peer, ours, seconds, headline=library == "LightGBM" != peer)
+        yield Row(case, peer, ours, seconds)
     yield Row(f"{case}, one row", "ONNX Runtime", *few.values())
 
 

@@ -6,7 +6,6 @@ The timing runs in the tensorflow environment. Hydrosphere needs protobuf 3, so 
 process of its own, which takes its turns in the same rotation.
 """
 
-import dataclasses
 import os
 import pickle
 import subprocess
@@ -113,7 +112,7 @@ def onnx(array, typed=False):
     return checked(array, encode, lambda data: numpy_helper.to_array(TensorProto.FromString(data)))
 
 
-def compare(case, our_ways, peers, calls=1, rounds=5, headline=None):
+def compare(case, our_ways, peers, calls=1, rounds=5):
     rows = []
     for index, direction in enumerate(("encode", "decode")):
         ways = {"ours": our_ways[index]} | {name: pair[index] for name, pair in peers.items()}
@@ -124,7 +123,6 @@ def compare(case, our_ways, peers, calls=1, rounds=5, headline=None):
                 name,
                 seconds["ours"],
                 seconds[name],
-                headline=headline == (name, direction),
             )
             for name in peers
         ]
@@ -143,8 +141,7 @@ def measure(hydrosphere):
         rows += compare(f"{case}, raw", raw, copy, calls, 11)
         rows += compare(f"{case}, typed", typed, copy, calls, 11)
         peers = {"TensorFlow": tensorflow(image), "onnx": onnx(image)}
-        headline = ("TensorFlow", "encode") if batch == 1 else None
-        rows += compare(f"{case}, raw", raw, peers, calls, headline=headline)
+        rows += compare(f"{case}, raw", raw, peers, calls)
     image = image[:1]
     peers = {
         "TensorFlow": tensorflow(image, "float_val"),
@@ -161,8 +158,7 @@ def measure(hydrosphere):
             "onnx": onnx(array, typed=True),
             "Hydrosphere": hydrosphere.ways(array),
         }
-        headline = ("TensorFlow", "decode") if array.dtype == np.uint64 else None
-        rows += compare(case, ours(array, "hydrosphere3"), peers, headline=headline)
+        rows += compare(case, ours(array, "hydrosphere3"), peers)
     texts = np.array(
         [f"item {number} größe" for number in rng.integers(10**9, size=10_000)], object
     )
@@ -199,8 +195,6 @@ def main(versions=("6", "7")):
             version, rows = pickle.loads(result.read_bytes())
         assert version.startswith(f"{wanted}."), f"protobuf {version} ran in place of {wanted}"
         print(f"protobuf {version}")
-        if wanted == "6":  # The chart shows one version.
-            rows = [dataclasses.replace(row, headline=False) for row in rows]
         save(f"wire-protobuf{wanted}", rows)
 
 
