@@ -86,7 +86,7 @@ def speed(folder):
         seconds = interleave(ways, rounds=3, pause=0.1)
         check_same(mine, theirs)
         rows += [
-            Row(f"A million Parquet rows, {case}", peer, seconds["ours"], seconds[peer], "s", first)
+            Row(f"A million Parquet rows, {case}", peer, seconds["ours"], seconds[peer])
             for peer, first in zip([*ways][1:], (not wide, False), strict=True)
         ]
     return rows

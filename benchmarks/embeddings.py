@@ -95,9 +95,8 @@ def main(scratch):
                 rates[name].append(ways[name]())
     medians = {name: statistics.median(samples) for name, samples in rates.items()}
     ours = medians.pop("ours")
-    best = max([*medians][:-1], key=medians.get)
     case = "Embeddings over HTTP"
-    return [Row(case, name, ours, rate, "texts/s", name == best) for name, rate in medians.items()]
+    return [Row(case, name, ours, rate, "texts/s") for name, rate in medians.items()]
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ def pictures(torch):
         }
         seconds = interleave(ways, ROUNDS, pause=0.1)
         assert ways["ours"]() == ways["theirs"]()
-    return [Row("Classifying 64 JPEGs", "the transformers pipeline", *seconds.values(), "s", True)]
+    return [Row("Classifying 64 JPEGs", "the transformers pipeline", *seconds.values())]
 
 
 if __name__ == "__main__":

@@ -48,6 +48,10 @@ def reference(model):
     return tw.Session(model, "reference")
 
 
+def on_gpu(model):
+    return tw.Session(model, device="gpu", threads=1)
+
+
 def without_fusion():
     """A context in which `"auto"` plans as if there were no fused engine."""
     return mock.patch.object(
