@@ -87,7 +87,7 @@ def speed(folder):
         check_same(mine, theirs)
         rows += [
             Row(f"A million Parquet rows, {case}", peer, seconds["ours"], seconds[peer])
-            for peer, first in zip([*ways][1:], (not wide, False), strict=True)
+            for peer in [*ways][1:]
         ]
     return rows
 
