@@ -40,8 +40,8 @@ class Variable(Output[T]):
     >>> import tensorwright as tw
     >>> calls = Variable(0, name="calls")
     >>> with tw.Session(tw.trace(lambda: calls.assign_add(1))) as session:
-    ...     [session.run({})["output"].item() for _ in range(3)]
-    [1, 2, 3]
+    ...     session.run({})["output"].item(), session.run({})["output"].item()
+    (1, 2)
     """
 
     __slots__ = ("_handle", "_is_slot", "_stored")
