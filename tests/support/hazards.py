@@ -14,12 +14,13 @@ from tests.support.resnet import resnet
 
 
 def answer(make_session, graph, inputs):
-    """The output `y` as a list, or the name of the error's public class."""
+    """The output `y` as a list, or the name of the error."""
     try:
         with pkgutil.resolve_name(make_session)(parse(graph)) as session:
             return session.run(inputs)["y"].tolist()
     except tw.Error as error:
-        return next(kind for kind in type(error).__mro__ if kind.__name__ in tw.__all__).__name__
+        # A bad index is an InputError as well, and must still be caught as a RunError.
+        return "RunError" if isinstance(error, tw.RunError) else type(error).__name__
 
 
 def in_forked_children(make_session):
