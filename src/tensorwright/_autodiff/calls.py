@@ -86,9 +86,7 @@ def _imported(call: Call, operands: list[Output[Any]]) -> ImportedGraph:
     """Bounds such as `tokens <= 512` may be assumed, since calls that break them are rare."""
     model = call._fragment.to_ir()
     dims = {
-        name: (*x._spec.dims, 2)
-        if x.dtype.is_complex and x._spec.dims is not None
-        else x._spec.dims
+        name: x._spec.stored_dims
         for name, x in zip(call._inputs, operands, strict=True)
     }
     graph = import_model(model, dims)

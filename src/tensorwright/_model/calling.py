@@ -57,9 +57,9 @@ class _ResultShapes:
         taken: set[str],
     ) -> None:
         self._analysis, self._taken = analysis, taken
-        self._dims = {name: _stored_dims(x._spec) for name, x in operands.items()}
+        self._dims = {name: x._spec.stored_dims for name, x in operands.items()}
         for name in signature.inputs.keys() - operands.keys():
-            declared = _stored_dims(spec_of(signature.inputs[name]))
+            declared = spec_of(signature.inputs[name]).stored_dims
             self._dims[name] = declared and tuple(d if type(d) is int else None for d in declared)
         self._ours = sizes.symbols(*(dim for dims in self._dims.values() for dim in dims or ()))
         self._pool, self._fresh = NamePool([*taken, *self._ours]), dict[object, str]()
@@ -129,10 +129,6 @@ class _ResultShapes:
             return x
         reason = f"the model's output {field.name} must have its declared shape {field.shape}"
         return _with_shape(x, tuple(dims), wanted, reason)
-
-
-def _stored_dims(spec: Spec) -> Dims | None:
-    return (*spec.dims, 2) if spec.dtype.is_complex and spec.dims is not None else spec.dims
 
 
 def _operand(field: Field, value: object, named_sizes: dict[str, Dim]) -> Output[Any]:

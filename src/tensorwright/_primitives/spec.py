@@ -41,6 +41,11 @@ class Spec(NamedTuple):
         return public_shape(self.dims)
 
     @property
+    def stored_dims(self) -> Dims | None:
+        """The dimensions in an ONNX file, which holds a complex number as a pair."""
+        return (*self.dims, 2) if self.dtype.is_complex and self.dims is not None else self.dims
+
+    @property
     def known_dims(self) -> Dims:
         """The dimensions, for a rule that cannot do without the rank."""
         if self.dims is None:
