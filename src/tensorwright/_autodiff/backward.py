@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from tensorwright._autodiff.calls import OpenedCall
-from tensorwright._autodiff.cotangents import Cotangent, added, dense, with_dims
+from tensorwright._autodiff.cotangents import Cotangent, added
 from tensorwright._autodiff.replay import Replay
 from tensorwright._autodiff.rules import NO_GRADIENT, RULES, kind_of
 from tensorwright._base.errors import DTypeError, Error, ModelError, with_context
@@ -14,6 +14,7 @@ from tensorwright._graph import Op, Output
 from tensorwright._graph.op import needed_ops, quoted
 from tensorwright._ops.control import Body, cond
 from tensorwright._ops.creation import zeros_like
+from tensorwright._ops.manipulation import with_dims
 from tensorwright._primitives.casts import Cast
 from tensorwright._primitives.elementwise import STOP_GRADIENT
 from tensorwright._primitives.movement import ShapeOf
@@ -85,7 +86,7 @@ def _shares(
         return _through_call(op, OpenedCall(primitive, operands), arrived, varying)
     [(result, cotangent)] = arrived.items()
     y, rule = value(result), RULES[kind_of(primitive)]
-    g = with_dims(dense(cotangent), y)
+    g = with_dims(cotangent.to_output(), y)
     return [
         (x, rule(primitive, at, g, y, *operands))
         for at, x in enumerate(op._inputs)
@@ -106,7 +107,7 @@ def _through_call(
     op: Op, call: OpenedCall, arrived: Cotangents, varying: set[Output[Any]]
 ) -> _Shares:
     sources = {own: x for own, x in zip(call.inputs, op._inputs, strict=True) if x in varying}
-    seeds = {x: call.guarded(dense(g)) for x, g in _seeds(op, call.outputs, arrived).items()}
+    seeds = {x: call.guarded(g.to_output()) for x, g in _seeds(op, call.outputs, arrived).items()}
     found = backward(seeds, sources, call.replay, is_imported=True)
     return [(sources[own], cotangent) for own, cotangent in found.items()]
 
@@ -126,7 +127,7 @@ def _through_cond(
     def branch(body: Body) -> list[Output[Any]]:
         seeds = _seeds(op, body.results, arrived)
         found = backward(seeds, sources, value.inside(body), op._inputs, is_imported=is_imported)
-        return [dense(found[x]) if x in found else zeros_like(value(x)) for x in floats]
+        return [found[x].to_output() if x in found else zeros_like(value(x)) for x in floats]
 
     if not floats:
         return []

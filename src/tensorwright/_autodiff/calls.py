@@ -85,10 +85,7 @@ class OpenedCall:
 def _imported(call: Call, operands: list[Output[Any]]) -> ImportedGraph:
     """Bounds such as `tokens <= 512` may be assumed, since calls that break them are rare."""
     model = call._fragment.to_ir()
-    dims = {
-        name: x._spec.stored_dims
-        for name, x in zip(call._inputs, operands, strict=True)
-    }
+    dims = {name: x._spec.stored_dims for name, x in zip(call._inputs, operands, strict=True)}
     graph = import_model(model, dims)
     known = _axes_by_symbol(graph).keys()
     if all(

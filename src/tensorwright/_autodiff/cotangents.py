@@ -17,11 +17,6 @@ from tensorwright._primitives.spec import Dims
 Cotangent: TypeAlias = Output[Any] | OutputIndexedSlices[Any]
 
 
-def dense(cotangent: Cotangent) -> Output[Any]:
-    """The cotangent with every row."""
-    return cotangent.to_output()
-
-
 def added(one: Cotangent | None, other: Cotangent) -> Cotangent:
     """The sum, which is still slices if both are."""
     if one is None:
@@ -34,15 +29,6 @@ def added(one: Cotangent | None, other: Cotangent) -> Cotangent:
         return added(other, one)
     indices: list[Any] = [one.indices, other.indices]
     return OutputIndexedSlices(concat(indices), concat([one.values, other.values]), one.dense_shape)
-
-
-def with_dims(cotangent: Output[Any], x: Output[Any]) -> Output[Any]:
-    """A cotangent that has the shape of `x` in every run, with that shape on record."""
-    if x._spec.dims in (None, cotangent._spec.dims) or cotangent._spec.value is not None:
-        return cotangent
-    copy: Output[Any] = +cotangent
-    copy._spec = copy._spec._replace(dims=x._spec.dims)
-    return copy
 
 
 def unbroadcast(g: Output[Any], dims: Dims, others: Sequence[Dims], x: Output[Any]) -> Output[Any]:

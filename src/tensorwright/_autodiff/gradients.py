@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any, overload
 
 from tensorwright._autodiff.backward import backward
-from tensorwright._autodiff.cotangents import dense, with_dims
 from tensorwright._autodiff.replay import Replay
 from tensorwright._base.errors import DTypeError
 from tensorwright._graph import Output, OutputIndexedSlices, Variable
@@ -18,7 +17,7 @@ from tensorwright._graph.op import quoted
 from tensorwright._graph.output import as_operands
 from tensorwright._ops.arguments import arguments_of, combine
 from tensorwright._ops.creation import shape, zeros_like
-from tensorwright._ops.manipulation import broadcast_to
+from tensorwright._ops.manipulation import broadcast_to, with_dims
 from tensorwright._primitives.elementwise import STOP_GRADIENT
 
 
@@ -54,7 +53,7 @@ def gradients(y: Output[Any], xs: Any, cotangent: object = None) -> Any:
     found = backward({y: seed}, sources, Replay.none())
     results = [found[x] if x in found else zeros_like(x) for x in sources]
     results = [
-        result if isinstance(x, Variable) else with_dims(dense(result), x)
+        result if isinstance(x, Variable) else with_dims(result.to_output(), x)
         for x, result in zip(sources, results, strict=True)
     ]
     return results[0] if is_one else results

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal, overload
 
@@ -62,6 +63,21 @@ def along(x: Output[ElementT], axis: int, item: Any) -> Output[ElementT]:
 def reshape(x: Output[ElementT], /, shape: Sizes) -> Output[ElementT]:
     """The same elements in another shape, in which one -1 stands for the rest."""
     return apply(Reshape(), *as_operands("reshape", [x]), sizes_of(shape))
+
+
+def numbered(x: Output[Any]) -> Output[Int64]:
+    """Each element's position once `x` is flattened, in the shape of `x`."""
+    sizes: list[Any] = list(shape_of(x))
+    return reshape(arange(math.prod(sizes)), sizes)
+
+
+def with_dims(x: Output[ElementT], like: Output[Any]) -> Output[ElementT]:
+    """`x`, which has the shape of `like` in every run, with that shape on record."""
+    if like._spec.dims in (None, x._spec.dims) or x._spec.value is not None:
+        return x
+    copy = x[...]
+    copy._spec = copy._spec._replace(dims=like._spec.dims)
+    return copy
 
 
 def flat(x: Output[ElementT]) -> Output[ElementT]:

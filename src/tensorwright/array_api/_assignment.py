@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tensorwright._graph import Output
 from tensorwright._ops.arguments import as_output, dims_of, length
 from tensorwright._ops.creation import arange, shape
-from tensorwright._ops.manipulation import broadcast_to, flat, moveaxis, reshape
+from tensorwright._ops.manipulation import broadcast_to, flat, moveaxis, numbered, reshape
 from tensorwright._ops.selection import scatter, where
 from tensorwright.dtypes import Boolean
 
@@ -88,6 +87,4 @@ def _along(
 
 def _placed(x: Output[Any], move: Move, value: Output[Any]) -> Output[Any]:
     """Moving each element's own position shows where every element of the view came from."""
-    sizes = list(shape(x))
-    places = move(reshape(arange(math.prod(sizes)), sizes))
-    return reshape(scatter(flat(x), places, value), sizes)
+    return reshape(scatter(flat(x), move(numbered(x)), value), list(shape(x)))

@@ -12,6 +12,7 @@ from tensorwright._base.errors import DTypeError, InputError
 from tensorwright._graph import Output
 from tensorwright._graph.output_like import HoldsOutput
 from tensorwright._ops.arguments import dims_of
+from tensorwright._ops.manipulation import with_dims
 from tensorwright.array_api._assignment import View, written_through
 from tensorwright.array_api._values import DType, Value, output_of, settled
 
@@ -83,8 +84,8 @@ class Storage(HoldsOutput):
         memory = self._memory
         if refusal := next((view.refusal for view in self._views if view.refusal), ""):
             raise InputError(f"Cannot assign to {refusal}. Call copy() on it first.")
-        if isinstance(old := self._value, Output) and value._spec.value is None:
-            value = _with_dims(value, old)
+        if isinstance(old := self._value, Output):  # The ops of an assignment may lose names.
+            value = with_dims(value, old)
         if memory is None or len(memory.arrays) == 1:
             self._held, self._memory, self._views = settled(value), None, ()
             return
@@ -93,14 +94,6 @@ class Storage(HoldsOutput):
                 f"Cannot assign to a reshaped array while its source exists. {_MAY_COPY}"
             )
         base = output_of(memory.base)
-        memory.base = settled(_with_dims(written_through(base, self._views, value), base))
+        memory.base = settled(with_dims(written_through(base, self._views, value), base))
         for array in memory.arrays.values():
             array._held = None
-
-
-def _with_dims(value: Output[Any], like: Output[Any]) -> Output[Any]:
-    """Assignment keeps a shape, though the ops that make it may lose the names of its sizes."""
-    if value._spec.value is None and value._spec.dims != like._spec.dims:
-        value = value[...]
-        value._spec = value._spec._replace(dims=like._spec.dims)
-    return value

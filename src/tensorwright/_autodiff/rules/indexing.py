@@ -1,6 +1,5 @@
 """Gradients of gathering, which scatter, and of scattering, which gather."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +13,7 @@ from tensorwright._ops.manipulation import (
     broadcast_arrays,
     flat,
     moveaxis,
+    numbered,
     pad,
     reshape,
     squeeze,
@@ -22,11 +22,6 @@ from tensorwright._ops.selection import scatter, where
 from tensorwright._primitives.indexing import Index, Scatter, TakeAlong
 from tensorwright._primitives.spec import axis_of
 from tensorwright.dtypes import Boolean, Int64
-
-
-def _numbered(sizes: list[Any]) -> Any:
-    """Each element's position once a tensor of these sizes is flattened."""
-    return reshape(arange(math.prod(sizes)), sizes)
 
 
 def _index(primitive: Index, at: int, g: Any, y: Any, x: Any, *operands: Any) -> Any:
@@ -38,7 +33,7 @@ def _index(primitive: Index, at: int, g: Any, y: Any, x: Any, *operands: Any) ->
         sizes, rows = list(shape(x)), flat(index).cast(Int64)
         g = reshape(g, [*sizes[:axis], length(rows, 0), *sizes[axis + 1 :]])
         return _put_back(g, axis, rows, sizes[axis]) if axis else _rows(rows, g, x)
-    places = _numbered(list(shape(x)))
+    places = numbered(x)
     chosen = flat(apply(primitive, places, *operands))
     total = scatter(zeros_like(flat(places), dtype=g.dtype), chosen, flat(g), combine="add")
     return reshape(total, shape(x))
@@ -100,7 +95,7 @@ def _scatter(
 
 def _is_last(x: Any, indices: tuple[Any, ...]) -> Any:
     """Which updates no later one overwrites."""
-    turn = _numbered(list(shape(broadcast_arrays(*(i.cast(Int64) for i in indices))[0])))
+    turn = numbered(broadcast_arrays(*(i.cast(Int64) for i in indices))[0])
     last = scatter(zeros(shape(x)[: len(indices)], dtype=Int64), indices, turn)[indices]
     return (last == turn)[(..., *[None] * (len(dims_of(x)) - len(indices)))]
 
