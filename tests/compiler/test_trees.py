@@ -116,6 +116,13 @@ def test_exact_false_still_needs_a_named_engine():
         tw.Session(stump(), exact=False)
 
 
+def test_a_lower_precision_leaves_trees_as_they_are_and_says_so(caplog):
+    with tw.Session(stump(), precision="int8") as session:
+        assert "not at int8" in session.explain()
+        np.testing.assert_array_equal(session.run({"x": X})["y"], run(stump(), {"x": X})["y"])
+    assert "made of trees" in caplog.text
+
+
 def test_too_few_features_in_a_call_is_an_error():
     with pytest.raises(tw.RunError, match="at least 2 features"):
         run(stump(features="width"), {"x": X[:, :1]})

@@ -59,9 +59,12 @@ def _takes_ensembles(model: PreparedModel, settings: Settings) -> bool:
 def _with_ensembles(model: PreparedModel, settings: Settings, engine: str) -> Program:
     from tensorwright._planning.ensembles import ensemble_regions, whole_ensemble
 
-    return whole_ensemble(model, settings) or _planned(
+    program = whole_ensemble(model, settings) or _planned(
         model, settings, engine, regions_of=partial(ensemble_regions, model)
     )
+    if settings.products == "float32":
+        return program
+    return WithNote(program, _warned_of_precision(model, settings, "The model is made of trees."))
 
 
 def _network_by_name(model: PreparedModel, settings: Settings) -> Program:
@@ -89,9 +92,15 @@ def _network_if_it_gains(model: PreparedModel, settings: Settings) -> Program:
             reason = str(error).rstrip(".")
     note = f"The compiler does not take the model: {reason}."
     if settings.products != "float32":
-        note += f" So it runs at its own precision, and not at {settings.products}."
-        model.shared("warned of precision", lambda: _log.warning(note))
+        note = _warned_of_precision(model, settings, note)
     return WithNote(_planned(model, settings), note)
+
+
+def _warned_of_precision(model: PreparedModel, settings: Settings, cause: str) -> str:
+    """Warn, once for a model, that the precision asked for has no effect. Returns the warning."""
+    note = f"{cause} So it runs at its own precision, and not at {settings.products}."
+    model.shared("warned of precision", lambda: _log.warning(note))
+    return note
 
 
 def _planned(
