@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from tensorwright._base import precision
 from tensorwright._base.errors import InputError
 from tensorwright._runtime import tolerance
 from tensorwright._tensor import Signature
@@ -35,7 +36,7 @@ Exact = Annotated[
     bool, typer.Option(help="--no-exact takes a named engine as it is, wrong answers included.")
 ]
 Precision = Annotated[
-    tolerance.Precision | None,
+    precision.Precision | None,
     typer.Option(help="The format of products with constant weights.", show_default="float32"),
 ]
 Metric = Annotated[tolerance.Metric, typer.Option(help="How --tolerance measures the error.")]

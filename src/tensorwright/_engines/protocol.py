@@ -15,10 +15,9 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
     from tensorwright._base.cancellation import Cancellation
+    from tensorwright._base.precision import PrecisionOrMixed
 
 Feeds: TypeAlias = dict[str, Any]
-Precision: TypeAlias = Literal["float32", "int16", "bfloat16", "int8", "mixed"]
-"""Only tuning chooses `"mixed"`: int8, with int16 for the layers that narrow."""
 
 
 class PaddedFeeds(dict[str, Any]):
@@ -43,7 +42,7 @@ class Settings:
     """Another part runs right after this one, so idle threads must sleep when a call returns."""
     is_training: bool = False
     """The model is a training step, whose peak memory is worth more care."""
-    products: Precision = "float32"
+    products: PrecisionOrMixed = "float32"
     """The format of a compiled network's dense layers."""
 
 

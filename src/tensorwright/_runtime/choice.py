@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 Goal: TypeAlias = Literal["latency", "throughput"]
-Precision: TypeAlias = Literal["exact", "int16", "bfloat16", "int8", "mixed"]
+TunedPrecision: TypeAlias = Literal["exact", "int16", "bfloat16", "int8", "mixed"]
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Choice:
     streams: int = 1
     batch_scale: float = 1.0
     fuse_attention: bool = False
-    precision: Precision = "exact"
+    precision: TunedPrecision = "exact"
     """`"exact"` is the session's own."""
 
     @property

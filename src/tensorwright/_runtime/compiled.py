@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from tensorwright._engines.protocol import Precision, Settings
+from tensorwright._base.precision import Precision
+from tensorwright._engines.protocol import Settings
 from tensorwright._model import Model
 from tensorwright._model.prepared import PreparedModel
 from tensorwright._onnx.ensembles import ensembles_in

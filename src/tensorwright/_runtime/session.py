@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, get_args
 
 from tensorwright._base.errors import InputError, RunError
+from tensorwright._base.precision import Precision
 from tensorwright._model import Model
 from tensorwright._planning.part import Part
 from tensorwright._runtime.arguments import InputChecker, choose_outputs
@@ -15,7 +16,7 @@ from tensorwright._runtime.cpus import default_threads
 from tensorwright._runtime.runner import Arrays, explained
 from tensorwright._runtime.scope import Scope
 from tensorwright._runtime.task import Task
-from tensorwright._runtime.tolerance import Metric, Precision, Tolerance
+from tensorwright._runtime.tolerance import Metric, Tolerance
 from tensorwright._runtime.tuning.report import Tuning
 from tensorwright._sources import Source, load
 from tensorwright._tensor import Inputs, Signature, Tensor

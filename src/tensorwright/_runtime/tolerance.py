@@ -1,8 +1,7 @@
-"""The precisions that a user may ask for, and how much error they may allow."""
+"""How much error a user allows, and how it is measured."""
 
 from typing import Literal, NamedTuple, TypeAlias
 
-Precision: TypeAlias = Literal["float32", "int16", "bfloat16", "int8"]
 Metric: TypeAlias = Literal["max", "cosine", "top1"]
 
 

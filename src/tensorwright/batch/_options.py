@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tensorwright._base.errors import InputError
-from tensorwright._runtime.tolerance import Metric, Precision
+from tensorwright._base.precision import Precision
+from tensorwright._runtime.tolerance import Metric
 from tensorwright._tables.columns import ColumnChoice
 
 

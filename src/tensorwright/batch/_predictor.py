@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from tensorwright._base.errors import InputError
 from tensorwright._base.extras import require
+from tensorwright._base.precision import Precision
 from tensorwright._model import Model
-from tensorwright._runtime.tolerance import Metric, Precision
+from tensorwright._runtime.tolerance import Metric
 from tensorwright._sources import Source
 
 if TYPE_CHECKING:

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from tensorwright._base.errors import Error, InputError
 from tensorwright._base.extras import require
-from tensorwright._runtime.tolerance import Metric, Precision
+from tensorwright._base.precision import Precision
+from tensorwright._runtime.tolerance import Metric
 from tensorwright.batch._summary import Summary, counted
 
 if TYPE_CHECKING:

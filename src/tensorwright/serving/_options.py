@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from tensorwright._base.errors import InputError
-from tensorwright._runtime.tolerance import Metric, Precision
+from tensorwright._base.precision import Precision
+from tensorwright._runtime.tolerance import Metric
 from tensorwright._wire import DecodeLimits
 from tensorwright._wire.framing import MAX_MESSAGE_BYTES
 

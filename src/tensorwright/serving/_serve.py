@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from tensorwright._base.extras import require
-from tensorwright._runtime.tolerance import Metric, Precision
+from tensorwright._base.precision import Precision
+from tensorwright._runtime.tolerance import Metric
 from tensorwright._tables.columns import column_lists
 from tensorwright.serving._options import (
     DEFAULT_CALL_BYTES,

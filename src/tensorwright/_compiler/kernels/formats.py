@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorwright._base.precision import Precision, PrecisionOrMixed
 from tensorwright._compiler.graph.building import fixed_shape
 from tensorwright._compiler.graph.nodes import Dense
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import BFLOAT16, FLOAT32, INT8, INT16, DType
-
-Precision: TypeAlias = Literal["float32", "int16", "bfloat16", "int8"]
 
 LONGEST_INT16_VECTOR = 46_000
 """Rows and columns are scaled to at most this length, and rounding adds at most half the root of
@@ -100,9 +99,7 @@ def int8_offset(processor: Processor) -> int:
     return 0 if processor.is_arm else 128
 
 
-def choose_format(
-    wanted: Precision | Literal["mixed"], processor: Processor, layer: Dense
-) -> Format:
+def choose_format(wanted: PrecisionOrMixed, processor: Processor, layer: Dense) -> Format:
     """A small layer, such as a classifier's last, gains nothing from a narrow format."""
     inputs, outputs = fixed_shape(layer.operands[1].shape)
     if min(inputs, outputs) < _SMALLEST_NARROW_LAYER or inputs > DEEPEST_NARROW_LAYER:

@@ -11,9 +11,9 @@ from functools import cache
 
 import numpy as np
 
+from tensorwright._base.precision import Precision
 from tensorwright._compiler.kernels.formats import (
     TILE_ROWS,
-    Precision,
     has_vnni,
     panel_width,
     tile_vectors,

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from tensorwright._base.cancellation import Cancellation
+from tensorwright._base.precision import PrecisionOrMixed
 from tensorwright._compiler.binary import Binary, loaded
 from tensorwright._compiler.geometry import RowShapes
 from tensorwright._compiler.graph import nodes
@@ -19,10 +20,10 @@ from tensorwright._compiler.launching import Launcher
 from tensorwright._compiler.llvm import jit
 from tensorwright._compiler.network import Network
 from tensorwright._compiler.runtime.team import Team, loaded_driver
-from tensorwright._engines.protocol import Feeds, PaddedFeeds, Precision, Settings
+from tensorwright._engines.protocol import Feeds, PaddedFeeds, Settings
 
 
-def compile_routines(precision: Precision) -> None:
+def compile_routines(precision: PrecisionOrMixed) -> None:
     """Compile what nearly every network needs, which can be done before it is understood."""
     processor = jit.host()
     wanted = available("int8" if precision == "mixed" else precision, processor)
@@ -34,7 +35,7 @@ def compile_routines(precision: Precision) -> None:
 class CompiledNetwork:
     """Machine code and packed weights, which all of a session's programs share."""
 
-    def __init__(self, network: Network, precision: Precision, team: Team) -> None:
+    def __init__(self, network: Network, precision: PrecisionOrMixed, team: Team) -> None:
         self._precision, processor = precision, jit.host()
         self.binary = Binary(network, processor, partial(choose_format, precision, processor))
         self.binary.load()

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Literal
 
 from tensorwright._planning.engines import native_engines
-from tensorwright._runtime.choice import Choice, Goal, Precision
+from tensorwright._runtime.choice import Choice, Goal, TunedPrecision
 from tensorwright._runtime.compiled import Compiled, Target
 
 BATCH_SCALES = (0.5, 2.0, 4.0)
@@ -42,7 +42,7 @@ def _narrow_choices(default: Choice) -> list[Choice]:
     from tensorwright._compiler.kernels.formats import available
     from tensorwright._compiler.llvm import jit
 
-    formats: list[Precision] = [x for x in _NARROW if available(x, jit.host()) == x]
+    formats: list[TunedPrecision] = [x for x in _NARROW if available(x, jit.host()) == x]
     if "int8" in formats:
         formats.append("mixed")
     return [dataclasses.replace(default, precision=precision) for precision in formats]
