@@ -158,7 +158,7 @@ def test_division_by_zero_in_a_loop_quotes_the_source_line():
         run_large(signed, np.ones(LARGE, np.int32), np.arange(LARGE, dtype=np.int32))
 
 
-def test_beside_large_weights_there_is_one_plan_and_the_region_chooses(loops):
+def test_beside_large_weights_there_is_one_plan_for_calls_of_any_size(loops):
     weights = floats(2, 2100, 1024)  # A stack of matrices, which the compiler leaves.
 
     def project(x: Output[Float32]) -> Output[Float32]:
@@ -166,7 +166,7 @@ def test_beside_large_weights_there_is_one_plan_and_the_region_chooses(loops):
 
     with tw.Session(tw.trace(project, shapes={"x": ("batch", 2100)})) as session:
         assert [part.engine for part in session.backend] == ["fused", "onnxruntime"]
-        for batch, expected_loops in [(1, 0), (200, 1)]:
+        for batch, expected_loops in [(1, 1), (200, 2)]:
             x = floats(batch, 2100)
             np.testing.assert_allclose(only(session.run((x,))), abs(x * x - x) @ weights, atol=0.01)
             assert len(loops) == expected_loops

@@ -55,7 +55,7 @@ def on_gpu(model):
 def without_fusion():
     """A context in which `"auto"` plans as if there were no fused engine."""
     return mock.patch.object(
-        fusion, "compile_with_regions", lambda model, settings, plan: plan(model, settings)(())
+        fusion, "compile_with_regions", lambda model, settings, build: build(())
     )
 
 

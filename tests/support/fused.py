@@ -29,15 +29,13 @@ def named_session(model):
 def forced_session(model):
     """An "auto" session that fuses every node that it can, whether or not that pays."""
 
-    def everywhere(prepared, settings, planner):
+    def everywhere(prepared, settings, build):
         able = {node for node in prepared.graph if refusal(node) is None}
         parts = [
             sum((each.nodes for each in stage), ())
             for stage in stages(candidates(prepared.graph, able))
         ]
-        return planner(prepared, settings)(
-            [Region(part, FusedEngine(), "forced") for part in parts]
-        )
+        return build([Region(part, FusedEngine(), "forced") for part in parts])
 
     with patch.object(fusion, "compile_with_regions", everywhere):
         return tw.Session(model, threads=1)

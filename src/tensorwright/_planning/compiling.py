@@ -118,11 +118,10 @@ def _planned(
             ("adapted", engine, prefer, passed),
             lambda: adapted(marked(model.prepared, passed), engines),
         )
+        planner = Planner(prepared, engines, settings)
         if (regions := regions_of(prepared.graph)) or engine != "auto":
-            return Planner(prepared, engines, settings).build(regions)
-        return fusion.compile_with_regions(
-            prepared, settings, lambda part, how: Planner(part, engines, how).build
-        )
+            return planner.build(regions)
+        return fusion.compile_with_regions(prepared, settings, planner.build)
 
     if engine in ("fused", "reference"):  # They are right at any size.
         return plan(frozenset())

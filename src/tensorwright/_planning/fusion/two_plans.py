@@ -5,20 +5,18 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import ModelError
-from tensorwright._engines.protocol import Executable, Feeds
+from tensorwright._engines.protocol import Feeds
 from tensorwright._planning.part import Part
 from tensorwright._planning.program import Program
 
 _log = logging.getLogger("tensorwright")
 
-Way = TypeVar("Way", bound=Executable)
 
-
-def fused_or_plain(build_fused: Callable[[], Way], plain: Callable[[], Way]) -> Way:
+def fused_or_plain(build_fused: Callable[[], Program], plain: Callable[[], Program]) -> Program:
     """Fusing is only for speed, so go without it where it fails, as under a ban on JITs."""
     try:
         return build_fused()
@@ -28,15 +26,19 @@ def fused_or_plain(build_fused: Callable[[], Way], plain: Callable[[], Way]) -> 
         return program
 
 
-class Switch(Generic[Way]):
-    """Two ways to run one graph. The fused one is compiled when something first needs it."""
+class TwoPlans:
+    """A model that is cut around its fused regions only for large calls.
+
+    A small call would lose more at the cuts than it gains between them, so it runs whole. The
+    other plan is compiled when something first needs it.
+    """
 
     def __init__(
-        self, plain: Way, build_fused: Callable[[], Way], least_sizes: Mapping[str, int]
+        self, plain: Program, build_fused: Callable[[], Program], least_sizes: Mapping[str, int]
     ) -> None:
         self._plain, self._build_fused = plain, build_fused
         self._least_sizes = tuple(least_sizes.items())
-        self._built: dict[str, Way] = {}
+        self._built: dict[str, Program] = {}
         self._first_large_call = threading.Lock()
 
     @property
@@ -52,10 +54,10 @@ class Switch(Generic[Way]):
         return self._plain.run(feeds, outputs, cancellation)
 
     def close(self) -> None:
-        for way in {self._plain, *self._built.values()}:
-            way.close()
+        for plan in {self._plain, *self._built.values()}:
+            plan.close()
 
-    def _for_large_call(self) -> Way:
+    def _for_large_call(self) -> Program:
         # Nobody waits for the thread that compiles, which in a forked child is not even there.
         if not self._built and self._first_large_call.acquire(blocking=False):
             try:
@@ -64,16 +66,12 @@ class Switch(Generic[Way]):
                 self._first_large_call.release()
         return self._built.get("fused", self._plain)
 
-    def _fused(self) -> Way:
+    def _fused(self) -> Program:
         if not self._built:
-            way = fused_or_plain(self._build_fused, lambda: self._plain)
-            if way not in (self._built.setdefault("fused", way), self._plain):
-                way.close()
+            plan = fused_or_plain(self._build_fused, lambda: self._plain)
+            if plan not in (self._built.setdefault("fused", plan), self._plain):
+                plan.close()
         return self._built["fused"]
-
-
-class TwoPlans(Switch[Program]):
-    """A whole model that is cut around its fused regions only for large calls."""
 
     @property
     def parts(self) -> tuple[Part, ...]:
