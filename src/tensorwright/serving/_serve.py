@@ -73,7 +73,7 @@ def serve(
         grpc_port: The port for gRPC, likewise.
         workers: The number of processes. One that dies is restarted.
         concurrency: How many calls of one model run at once in a worker. By default one for each
-            thread, or one in all for a function or with `batch`.
+            thread, but at most two that are batches, and one for a function.
         batch: Run waiting requests together. This asserts that rows are independent. A pretrained
             model says so itself, and batches without it.
         pad: As in `Session.map`.

@@ -24,6 +24,8 @@ from tensorwright.serving._options import Options
 from tensorwright.serving._status import Status, StatusError
 
 _MAX_BATCHED_REQUESTS = 64
+# A second batch keeps the cores busy while the first is tokenized, and while its last rows run.
+_BATCHES_AT_ONCE = 2
 _WARM_UP_CALLS = 3
 # A call this short runs inline, on the event loop: handing it to a thread would cost more.
 _INLINE_SECONDS = 200e-6
@@ -62,7 +64,9 @@ class Servable:
         self._estimator = Estimator(session) if session else None
         batches = options.batch or bool(session and session._model._task)
         self.batcher = self.row_batcher if batches else None
-        threads = session._programs.target.threads if session and not batches else 1
+        threads = session._programs.target.threads if session else 1
+        if batches:
+            threads = min(threads, _BATCHES_AT_ONCE)
         can_batch = self.batcher and not self.batcher.obstacle
         self.scheduler = Scheduler(
             name,
