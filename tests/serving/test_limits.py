@@ -148,6 +148,22 @@ def test_idle_connections_make_room_for_new_ones():
         assert read_some(idle[0]) == b""
 
 
+def test_a_body_of_millions_of_values_arrives_whole_with_or_without_compression():
+    model = parse("(int64[n] x) => (int64 y) { y = ReduceSum<keepdims = 0>(x) }")
+    values = np.random.default_rng(0).integers(0, 10, 3_200_000)
+    body, compressed = (
+        json.dumps({"inputs": values.tolist()}).encode(),
+        {"content-encoding": "gzip"},
+    )
+    short = gzip.compress(body, 1)
+    with serving(tw.load(model)) as server:
+        for sent in ((body,), (short, compressed)):
+            assert server.request(PREDICT, *sent) == (200, {"outputs": values.sum()})
+        for damaged in (short[:-1], short + short):
+            status, reply = server.request(PREDICT, damaged, compressed)
+            assert (status, "one whole gzip stream" in reply["error"]) == (400, True)
+
+
 def test_messages_that_would_swell_are_refused():
     model = tw.load(parse("(string[n] x) => (string[n] y) { y = Identity(x) }"))
     with serving(model) as server:

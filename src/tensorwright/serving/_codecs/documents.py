@@ -14,6 +14,8 @@ Document = dict[str, Any]
 
 _OBJECT_BYTES = {b",": 32, b'"': 32, b"[": 96, b"{": 256}
 """About what each of these marks costs once it is parsed."""
+_MOST_BYTES_WITHOUT_A_PAUSE = 96 << 20
+"""Three million numbers. The quick parser holds the interpreter, and health checks wait for it."""
 _STEP_BYTES = 2**18
 _LONG_BYTES = 2**23
 _BREATH_SECONDS = 0.01
@@ -37,6 +39,8 @@ def read_json(body: bytes, limits: DecodeLimits | None = None) -> Any:
         if size > limits.max_bytes:
             finding = f"The JSON has so many values that parsing it would take {size:,} bytes"
             raise limits._exceeded("max_bytes", finding)
+        if size > _MOST_BYTES_WITHOUT_A_PAUSE:
+            return parse_json(body, interruptible=True)
     try:
         return _parse_quickly(body)
     except ValueError:

@@ -16,7 +16,9 @@ Receive: TypeAlias = Callable[[], Coroutine[Any, Any, Event]]
 Send: TypeAlias = Callable[[Event], Awaitable[None]]
 
 _PIECE_BYTES = 2**18
+_LONG_COPY_BYTES = 2**22
 _MOST_INFLATION = 1032  # The best that deflate can do.
+_DEFLATED_BYTES = _LONG_COPY_BYTES // _MOST_INFLATION
 
 
 async def read_body(
@@ -78,12 +80,20 @@ def _next_piece(parts: Iterator[bytes]) -> bytes:
 
 
 async def _read_rest(context: RequestContext, first: bytes, receive: Receive, limit: int) -> bytes:
-    body, more = bytearray(first), True
+    """Copying a whole large body would hold the interpreter, which `join` lets go of."""
+    pieces: list[bytes] = []
+    piece, size, more = bytearray(first), len(first), True
     while more:
         event = await receive()
-        body += _chunk(context, event, limit, len(body))
-        more = event["more_body"]
-    return bytes(body)
+        chunk, more = _chunk(context, event, limit, size), event["more_body"]
+        piece += chunk
+        size += len(chunk)
+        if len(piece) >= _PIECE_BYTES or not more:
+            pieces.append(bytes(piece))
+            piece.clear()
+    if size < _LONG_COPY_BYTES:
+        return b"".join(pieces)
+    return await context.offload(size, b"".join, pieces)
 
 
 def _chunk(context: RequestContext, event: Event, limit: int, earlier: int = 0) -> bytes:
@@ -101,15 +111,20 @@ def _decompressed(body: bytes, encoding: bytes, limit: int) -> bytes:
         shown = encoding[:40].decode("latin-1")
         raise DecodeError(f"Expected content-encoding gzip or deflate, or none; got {shown!r}.")
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # Either kind of header.
+    pieces: list[bytes] = []
+    size = 0
     try:
-        content = inflater.decompress(body, limit + 1)
+        for start in range(0, len(body), _DEFLATED_BYTES):
+            pieces.append(inflater.decompress(body[start : start + _DEFLATED_BYTES]))
+            if (size := size + len(pieces[-1])) > limit:
+                raise _too_large(limit)
+            if inflater.unused_data:
+                break
     except zlib.error as error:
         raise DecodeError(f"The body is not valid {encoding.decode()}: {error}.") from None
-    if len(content) > limit:
-        raise _too_large(limit)
     if not inflater.eof or inflater.unused_data:
         raise DecodeError(f"The body is not one whole {encoding.decode()} stream.")
-    return content
+    return b"".join(pieces)
 
 
 def _too_large(limit: int) -> StatusError:
