@@ -172,6 +172,20 @@ def test_beside_large_weights_there_is_one_plan_for_calls_of_any_size(loops):
             assert len(loops) == expected_loops
 
 
+@pytest.mark.parametrize(
+    ("inputs", "engines"), [(8192, ["onnxruntime"]), (32, ["onnxruntime", "fused"])]
+)
+def test_what_follows_large_weights_is_cut_off_only_if_it_is_a_fair_share(inputs, engines):
+    weights = np.ones((2, inputs, (1 << 22) // inputs), np.float32)
+
+    def project(x: Output[Float32]) -> Output[Float32]:
+        y = x @ weights
+        return tw.sqrt(abs(y - 1) / 3)
+
+    with tw.Session(tw.trace(project, shapes={"x": ("batch", inputs)})) as session:
+        assert [part.engine for part in session.backend] == engines
+
+
 @pytest.mark.parametrize("size", ["n", LARGE])
 def test_where_code_cannot_be_compiled_auto_goes_without(size, monkeypatch, caplog, loops):
     def forbid():
@@ -203,7 +217,7 @@ def test_a_wrapped_resnet_is_left_whole(loops):
 
 
 @pytest.mark.slow
-def test_a_quantised_network_is_left_whole_and_only_its_pooling_is_fused(loops):
+def test_a_quantised_network_is_left_whole_with_its_pooling(loops):
     encoder = tw.load(hub.download(hub.MINILM_QUANTIZED))
 
     def embed(ids: Output[Int64], mask: Output[Int64]) -> Output[Float32]:
@@ -218,11 +232,9 @@ def test_a_quantised_network_is_left_whole_and_only_its_pooling_is_fused(loops):
     model = tw.trace(embed, shapes=dict.fromkeys(["ids", "mask"], ("batch", "tokens")))
     feeds = (random.integers(1000, 9000, (16, 99)), np.tril(np.ones((16, 99), np.int64), 20))
     with tw.Session(model) as session, tw.Session(model, "onnxruntime") as plain:
-        assert [part.engine for part in session.backend] == ["onnxruntime", "fused"]
-        (pooling,) = fused_operators(session, model)
-        assert not {"Add", "Sub", "Pow", "ReduceMean"} & set(pooling)
+        assert [part.engine for part in session.backend] == ["onnxruntime"]
         np.testing.assert_allclose(only(session.run(feeds)), only(plain.run(feeds)), atol=1e-6)
-    assert loops
+    assert not loops
 
 
 @pytest.mark.slow

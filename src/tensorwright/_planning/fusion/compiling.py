@@ -11,6 +11,7 @@ import onnx_ir as ir
 from tensorwright._engines.fused import FusedEngine
 from tensorwright._engines.protocol import Settings
 from tensorwright._onnx.nodes import dims, is_heavy
+from tensorwright._planning.fusion.networks import network_nodes, producers
 from tensorwright._planning.fusion.regions import (
     LEAST_WORK,
     Candidate,
@@ -22,6 +23,8 @@ from tensorwright._planning.fusion.two_plans import TwoPlans, fused_or_plain
 from tensorwright._planning.program import Program, Region
 
 _MOST_BYTES_HELD_TWICE = 1 << 24
+_LEAST_SHARE_OF_WEIGHTS = 1 / 1000
+"""Less work than this for each weight saves too little to pay for waking the network's threads."""
 _REASON = "compiled loops do this arithmetic without storing each node's result"
 
 Build = Callable[[Sequence[Region]], Program]
@@ -31,11 +34,13 @@ Build = Callable[[Sequence[Region]], Program]
 def compile_with_regions(model: ir.Model, settings: Settings, build: Build) -> Program:
     """Plan `model`, giving the fused engine what it runs faster."""
     graph = model.graph
+    stored = [x for value in graph.initializers.values() if (x := value.const_value) is not None]
+    light = sum(tensor.nbytes for tensor in stored) <= _MOST_BYTES_HELD_TWICE
     found = paying_candidates(graph) if settings.device == "cpu" else []
+    if found and not light:
+        found = _worth_a_cut(graph, found, sum(tensor.size for tensor in stored))
     if not found:
         return build(())
-    stored = (value.const_value for value in graph.initializers.values())
-    light = sum(tensor.nbytes for tensor in stored if tensor is not None) <= _MOST_BYTES_HELD_TWICE
     with_regions = partial(build, [_region(stage) for stage in stages(found)])
     if not any(each.pays and each.work_per_position >= LEAST_WORK for each in found):
         if light and (least_sizes := _least_sizes(graph, found)):
@@ -44,6 +49,17 @@ def compile_with_regions(model: ir.Model, settings: Settings, build: Build) -> P
             return build(())
     # Every call is long enough to hide a cut, so one plan does.
     return fused_or_plain(with_regions, partial(build, ()))
+
+
+def _worth_a_cut(graph: ir.Graph, found: Sequence[Candidate], weights: int) -> list[Candidate]:
+    """What follows a network grows with the network's own work, so a small share stays small."""
+    network = network_nodes(graph)
+    return [
+        each
+        for each in found
+        if each.work_per_position >= min(weights * _LEAST_SHARE_OF_WEIGHTS, LEAST_WORK)
+        or all(network.isdisjoint(producers(node)) for node in each.nodes)
+    ]
 
 
 def _least_sizes(graph: ir.Graph, found: Sequence[Candidate]) -> dict[str, int]:
