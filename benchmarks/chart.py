@@ -11,6 +11,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from benchmarks.harness import RESULTS, Row
+from tensorwright._compiler.llvm import jit
 
 CHART = Path(__file__).parents[1] / "docs" / "performance" / "chart.svg"
 
@@ -68,6 +69,7 @@ def _hardware() -> str:
     vectors = f" with {', '.join(kinds).upper()}" if kinds else ""
     packages = ", ".join(f"{p} {version(p)}" for p in ("numpy", "onnxruntime", "openvino"))
     return (
-        f"{os.cpu_count()} logical cores of {name[1] if name else platform.processor()}{vectors}, "
+        f"{os.cpu_count()} logical cores of {name[1] if name else platform.processor()} "
+        f"({jit.host().name}){vectors}, "
         f"{platform.system()}, Python {platform.python_version()}, {packages}."
     )
