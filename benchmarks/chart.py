@@ -1,9 +1,7 @@
-"""The performance page's summary: a few rows of the results, and the hardware."""
+"""The performance page's summary: a few rows of the results, and the versions measured."""
 
 import json
-import os
 import platform
-import re
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,7 +9,6 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from benchmarks.harness import RESULTS, Row
-from tensorwright._compiler.llvm import jit
 
 CHART = Path(__file__).parents[1] / "docs" / "performance" / "chart.svg"
 
@@ -58,18 +55,9 @@ def draw() -> None:
     axes.spines[["top", "right"]].set_visible(False)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "tensorwright"}):
         figure.savefig(CHART, metadata={"Date": None})
-    (RESULTS / "hardware.md").write_text(_hardware() + "\n")
+    (RESULTS / "software.md").write_text(_software() + "\n")
 
 
-def _hardware() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    text = cpuinfo.read_text() if cpuinfo.exists() else ""
-    name = re.search(r"model name\s*: (.*)", text)
-    kinds = [kind for kind in ("avx2", "avx512f", "avx512_vnni", "avx512_bf16") if kind in text]
-    vectors = f" with {', '.join(kinds).upper()}" if kinds else ""
+def _software() -> str:
     packages = ", ".join(f"{p} {version(p)}" for p in ("numpy", "onnxruntime", "openvino"))
-    return (
-        f"{os.cpu_count()} logical cores of {name[1] if name else platform.processor()} "
-        f"({jit.host().name}){vectors}, "
-        f"{platform.system()}, Python {platform.python_version()}, {packages}."
-    )
+    return f"{platform.system()}, Python {platform.python_version()}, {packages}."

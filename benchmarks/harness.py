@@ -1,6 +1,8 @@
 """What the benchmarks share: interleaved timing, and tables saved for the performance page."""
 
 import json
+import os
+import re
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -70,7 +72,7 @@ def table(rows: list[Row]) -> str:
 
 
 def save(name: str, rows: list[Row]) -> None:
-    """Print the rows, and keep them as `results/NAME.json` and `results/NAME.md`.
+    """Print the rows, and keep them as `results/NAME.json` and, with the CPU, `results/NAME.md`.
 
     A page shows the table with the line `--8<-- "benchmarks/results/NAME.md"`.
     """
@@ -79,7 +81,18 @@ def save(name: str, rows: list[Row]) -> None:
     (RESULTS / f"{name}.json").write_text(
         json.dumps([asdict(row) for row in rows], indent=1) + "\n"
     )
-    (RESULTS / f"{name}.md").write_text(table(rows) + "\n")
+    (RESULTS / f"{name}.md").write_text(f"{table(rows)}\n\nMeasured on {_processor()}.\n")
+
+
+def _processor() -> str:
+    # Peers' environments import this module too, and do not have the library.
+    from tensorwright._compiler.llvm import jit
+
+    cpuinfo = Path("/proc/cpuinfo").read_text()
+    name = re.search(r"model name\s*: (.*)", cpuinfo)
+    kinds = [kind for kind in ("avx2", "avx512f", "avx512_vnni", "avx512_bf16") if kind in cpuinfo]
+    vectors = f" with {', '.join(kinds).upper()}" if kinds else ""
+    return f"{os.cpu_count()} cores of {name[1] if name else 'a CPU'} ({jit.host().name}){vectors}"
 
 
 def _figure(value: float, unit: str) -> str:

@@ -44,7 +44,7 @@ def _build(arguments: Sequence[str]) -> typer.Typer:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line, and exit: 0 on success, 1 on an error, 2 on a mistake in usage."""
-    if arguments is None:  # Collecting every module's objects at exit is a fifth of a short job.
+    if arguments is None:  # The last garbage collection would only delay the exit.
         atexit.register(gc.freeze)
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):  # JSON is UTF-8, whatever the locale.

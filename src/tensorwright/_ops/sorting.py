@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from tensorwright._graph.output import Same
 
 _MOST_COMPARED = 32
-"""Up to this many entries, comparing each value with all of them is faster than sorting."""
+"""Up to this many entries, each value is compared with all of them, which needs no sort."""
 
 
 class TopK(NamedTuple, Generic[T]):
