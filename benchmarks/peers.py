@@ -49,6 +49,7 @@ def sorted_batches(rows):
 def in_streams(engine, path, rows):
     """A function that runs all the rows, with one single-threaded stream for each core."""
     streams, batches = [engine(path, 1) for _ in range(THREADS)], sorted_batches(rows)
+    streams[0](padded(batches[-1]))  # OpenVINO deadlocks if its first two calls come at once.
 
     def run():
         pending = queue.SimpleQueue()

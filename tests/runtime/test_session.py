@@ -1,4 +1,6 @@
 import gc
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -197,6 +199,41 @@ def test_each_of_eight_threads_gets_its_own_answers(engine, threads):
         results = [pair for part in pool.map(calls, range(8)) for pair in part]
     assert len(results) == 10_000
     assert all(result.tolist() == [-n] * (1 + n % 3) for n, result in results)
+
+
+FIRST_CALLS = """
+import builtins, sys, threading, time
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np
+import tensorwright as tw
+
+model, engine, opened = sys.argv[1:]
+start = threading.Barrier(4)
+
+def call(session):
+    start.wait()
+    session = session or tw.Session(model, engine)
+    return len(session.run((np.zeros((3, 64), np.float32),))["probabilities"].numpy())
+
+sessions = [tw.Session(model, engine) if opened == "before" else None for _ in range(4)]
+importing = builtins.__import__
+
+def import_slowly(name, *arguments, **keywords):  # Holds native code in the middle of its set-up.
+    if name.startswith("numpy._core"):
+        time.sleep(0.02)
+    return importing(name, *arguments, **keywords)
+
+builtins.__import__ = import_slowly
+with ThreadPoolExecutor(4) as pool:
+    print(*pool.map(call, sessions))
+"""
+
+
+@pytest.mark.parametrize("engine", [*NATIVE_ENGINES, "fused"])
+@pytest.mark.parametrize("opened", ["before", "in the threads"])
+def test_the_first_calls_of_a_process_may_come_from_several_threads(engine, opened):
+    command = [sys.executable, "-c", FIRST_CALLS, DIGITS, engine, opened]
+    assert subprocess.check_output(command, text=True, timeout=30).split() == ["3"] * 4
 
 
 @on_each_engine

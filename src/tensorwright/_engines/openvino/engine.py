@@ -23,6 +23,7 @@ from tensorwright._onnx.writing import staged
 
 # It compiles kernels for each new shape, and by default keeps 5,000 of each kind.
 _MOST_KERNELS_CACHED = 1024
+_FIRST_ARRAY = threading.Lock()
 
 
 class OpenVino:
@@ -122,7 +123,11 @@ class _WithDefaults:
 
 @functools.cache
 def _core_and_owner() -> tuple[Any, int]:
-    return import_engine("openvino").Core(), os.getpid()
+    ov = import_engine("openvino")
+    # OpenVINO deadlocks, with the GIL held, if its first two NumPy arrays are made at once.
+    with _FIRST_ARRAY:
+        ov.Tensor(ov.Type.f32, [1]).data.fill(0)
+    return ov.Core(), os.getpid()
 
 
 def _core() -> Any:
