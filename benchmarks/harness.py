@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 RESULTS = Path(__file__).parent / "results"
+_VECTORS = ("avx2", "avx512f", "avx512_vnni", "avx512_bf16")
 
 
 @dataclass(frozen=True)
@@ -85,14 +86,14 @@ def save(name: str, rows: list[Row]) -> None:
 
 
 def _processor() -> str:
-    # Peers' environments import this module too, and do not have the library.
+    # Imported late, so that it adds nothing to the memory of a peer's process.
     from tensorwright._compiler.llvm import jit
 
-    cpuinfo = Path("/proc/cpuinfo").read_text()
-    name = re.search(r"model name\s*: (.*)", cpuinfo)
-    kinds = [kind for kind in ("avx2", "avx512f", "avx512_vnni", "avx512_bf16") if kind in cpuinfo]
-    vectors = f" with {', '.join(kinds).upper()}" if kinds else ""
-    return f"{os.cpu_count()} cores of {name[1] if name else 'a CPU'} ({jit.host().name}){vectors}"
+    host, cpuinfo = jit.host(), Path("/proc/cpuinfo")
+    name = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    kinds = [kind.upper() for kind in _VECTORS if host.has(kind.replace("_", ""))]
+    vectors = f" with {', '.join(kinds)}" if kinds else ""
+    return f"{os.cpu_count()} cores of {name[1] if name else 'a CPU'} ({host.name}){vectors}"
 
 
 def _figure(value: float, unit: str) -> str:
