@@ -76,9 +76,11 @@ class Task(Generic[R_co]):
 
             inner = Cancellation(outer)
             with (outer or Cancellation()).stopping(lambda: inner.cancel(_cancelled())):
+                if not seconds:  # Once started, an update could beat its cancellation.
+                    raise expired()
                 future = thread_pools.timed_calls().submit(_unless_cancelled, self._blocking, inner)
                 try:
-                    if seconds and wait([future], min(seconds, threading.TIMEOUT_MAX)).done:
+                    if wait([future], min(seconds, threading.TIMEOUT_MAX)).done:
                         return future.result()
                 finally:  # Also on Ctrl-C.
                     inner.cancel(expired())
