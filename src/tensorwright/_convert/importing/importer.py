@@ -33,12 +33,17 @@ from tensorwright._primitives.declarations import spec_of
 from tensorwright._primitives.primitive import Placeholder, spec_of_sizes
 from tensorwright._primitives.sizes import symbols
 from tensorwright._primitives.spec import FOR_NUMPY_CODE, Dims, Spec
+from tensorwright._tensor.incoming import Array
 
 _OLDEST_OPSET = 7
 
 
 def import_model(
-    model: ir.Model, dims: Mapping[str, Dims | None] | None = None, *, may_assume: bool = True
+    model: ir.Model,
+    dims: Mapping[str, Dims | None] | None = None,
+    *,
+    may_assume: bool = True,
+    contents: Mapping[str, Array] | None = None,
 ) -> ImportedGraph:
     """Import a model, leaving it unchanged.
 
@@ -47,16 +52,26 @@ def import_model(
         dims: Shapes to use in place of the declared ones. Naming a weight makes it an input.
         may_assume: Allow requirements that usual calls meet, such as that two sizes which broadcast
             are equal. Otherwise there are only those without which the model fails.
+        contents: Inputs to take as these constants, such as the flag of a branch.
     """
     model = inlined_copy(model) if model.functions else model
     # In an empty context, no graph or scope that the caller has open can take in these ops.
-    return contextvars.Context().run(_Importer(model, dims or {}, may_assume).run)
+    return contextvars.Context().run(_Importer(model, dims or {}, may_assume, contents or {}).run)
 
 
 class _Importer:
-    def __init__(self, model: ir.Model, dims: Mapping[str, Dims | None], may_assume: bool) -> None:
+    def __init__(
+        self,
+        model: ir.Model,
+        dims: Mapping[str, Dims | None],
+        may_assume: bool,
+        contents: Mapping[str, Array],
+    ) -> None:
         self._model = model
         self._specs, self._names = _input_specs(model.graph, dims)
+        for value, spec in self._specs.items():
+            if (array := contents.get(value.name or "")) is not None:
+                self._specs[value] = spec._replace(dims=array.shape, value=array)
         axes = (dim for spec in self._specs.values() for dim in spec.dims or ())
         self._solver = Solver([name for dim in axes for name in sorted(symbols(dim))], may_assume)
         self._values: ChainMap[ir.Value, Output[Any]] = ChainMap()
