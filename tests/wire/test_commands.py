@@ -49,8 +49,9 @@ def succeed(*arguments):
 def test_a_trip_through_every_format(array):
     np.save("start.npy", array)
     names = ["start.npy", *(f"x.{format}.pb" for format in FORMATS), "x.JSON", "end.npy"]
+    lossy = "x.JSON" if array.dtype.str[1:] == "f4" else None  # JSON does not keep the type.
     for source, target in itertools.pairwise(names):
-        succeed("convert", source, target)
+        succeed("convert", source, target, *["--dtype", "float32"] * (source == lossy))
     assert tw.Tensor.from_bytes(Path("x.onnx.pb").read_bytes(), "onnx") == tw.tensor(array)
     assert tw.tensor(np.load("end.npy")) == tw.tensor(array)
 

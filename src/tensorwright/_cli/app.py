@@ -7,9 +7,10 @@ import io
 import pkgutil
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from rich.markup import escape
 
 from tensorwright._base.errors import Error
 from tensorwright._cli import commands
@@ -32,14 +33,18 @@ def _root(
     """Export, inspect, run, tune and serve ONNX models, and convert tensors."""
 
 
-def _build(arguments: Sequence[str]) -> typer.Typer:
+def _build(arguments: Sequence[str]) -> Any:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_root)
     names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
     # Loading only the command that was asked for keeps start-up short.
     for name in [name for name in names if name in arguments[:1]] or names:
         app.command(name)(importlib.import_module(f"{commands.__name__}.{name}").command)
-    return app
+    group: Any = typer.main.get_command(app)
+    for command in group.commands.values():
+        for described in (command, *command.params):  # Typer would read [brackets] as markup.
+            described.help = described.help and escape(described.help)
+    return group
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

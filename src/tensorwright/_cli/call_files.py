@@ -4,7 +4,7 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -82,17 +82,34 @@ def outputs_as_json(outputs: Mapping[str, Tensor[Any]]) -> str:
     return f"{{{','.join(members)}}}"
 
 
-def check_folder(path: Path) -> None:
-    """Refuse a place where no file can be written."""
+def files_named(arguments: Sequence[str] | None) -> list[Path]:
+    """Every file that `read_inputs` might read for these arguments."""
+    texts = (text for given in arguments or () for text in (given, given.partition("=")[2]))
+    return [Path(text) for text in texts if os.path.isfile(text)]  # noqa: PTH113
+
+
+def check_destination(path: Path, sources: Iterable[Path]) -> None:
+    """Refuse a place where no file can be written, or where one of `sources` would be lost."""
     if not path.parent.is_dir():
         raise InputError(f"There is no folder {path.parent} to write {path.name} in.")
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file to write.")
+    if not path.exists():
+        return
+    # A model's folder may hold links to its files, as the hub's cache does.
+    places = [path, *path.parent.resolve().joinpath(path.name).parents, *path.resolve().parents]
+    for source in sources:
+        if source.exists() and any(map(source.samefile, places)):
+            what = f"a file of the model in {source}" if source.is_dir() else "an input"
+            raise InputError(f"{path} is {what}, and would be overwritten. Name another file.")
 
 
-def check_output_path(path: Path, names: Collection[str], wire_format: str | None) -> None:
-    """Refuse, before any work is done, a file that these outputs could not be written to."""
-    check_folder(path)
+def check_output_path(
+    path: Path, names: Collection[str], wire_format: str | None, sources: Sequence[Path]
+) -> None:
+    """Refuse, before any work is done, a file that these outputs should not be written to."""
+    for own in [path] if _holds_named_values(path) else [_path_for(name, path) for name in names]:
+        check_destination(own, sources)
     if _holds_named_values(path):
         format = path.suffix.lower()
     elif path.suffix.lower() in tensor_files.SUFFIXES or wire_format:
@@ -117,7 +134,7 @@ def write_outputs(outputs: Mapping[str, Tensor[Any]], path: Path, wire_format: s
         if not _holds_named_values(path):
             format = tensor_files.format_from_name(path, wire_format)
             for name, tensor in outputs.items():
-                own = path.with_name(path.name.replace(_PLACEHOLDER, quote(name, safe="")))
+                own = _path_for(name, path)
                 with blaming(f"Output {name!r}"):
                     tensor_files.write(files.enter_context(atomic_write(own)), tensor, format)
             return
@@ -142,6 +159,10 @@ def blaming(culprit: str) -> Iterator[None]:
         yield
     except Error as error:
         raise with_context(f"{culprit:.80}", error) from None
+
+
+def _path_for(output: str, pattern: Path) -> Path:
+    return pattern.parent / pattern.name.replace(_PLACEHOLDER, quote(output, safe=""))
 
 
 def _holds_named_values(path: Path) -> bool:

@@ -1,15 +1,19 @@
 """The arguments and flags that several commands share."""
 
 import csv
+import functools
+import inspect
 import json
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
 
 import typer
 
 from tensorwright._base import precision
 from tensorwright._base.errors import InputError
 from tensorwright._runtime import tolerance
+from tensorwright._sources.assembly import Pooling, Task
+from tensorwright._sources.options import ModelOptions
 from tensorwright._tensor import Signature
 from tensorwright.dtypes import String
 
@@ -60,6 +64,39 @@ Sizes = Annotated[
     list[str] | None,
     typer.Option("--size", metavar="NAME=N", help="A named dimension's size in generated inputs."),
 ]
+
+
+def _model_flag(help: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Model", **settings)
+
+
+def _model_options(
+    task: Annotated[Task | None, _model_flag("What a pretrained model is for.")] = None,
+    file: Annotated[str | None, _model_flag("The repository's network file to use.")] = None,
+    pooling: Annotated[Pooling | None, _model_flag("How to pool an embedding.")] = None,
+    max_length: Annotated[int | None, _model_flag("The most tokens of a text.", min=1)] = None,
+) -> ModelOptions:
+    return ModelOptions(**locals())
+
+
+def with_model_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the flags above, in place of its parameter `model_options`.
+
+    Typer cannot share a group of flags, and reads a command's from its signature.
+    """
+    flags = inspect.signature(_model_options).parameters
+    own = dict(inspect.signature(command).parameters)
+    del own["model_options"]
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (own | flags).values()]
+
+    @functools.wraps(command)
+    def with_flags(**given: Any) -> None:
+        chosen = _model_options(**{name: given.pop(name) for name in flags})
+        command(model_options=chosen, **given)
+
+    vars(with_flags)["__signature__"] = inspect.Signature(parameters)
+    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_flags
 
 
 def assignments(flag: str, items: Sequence[str] | None) -> dict[str, str]:

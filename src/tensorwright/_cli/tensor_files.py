@@ -15,11 +15,15 @@ from tensorwright._base.errors import DecodeError, DTypeError, InputError, listi
 from tensorwright._cli.options import assignments
 from tensorwright._tensor import Field, Tensor, tensor
 from tensorwright._tensor.incoming import Array
+from tensorwright._tensor.json_reader import JsonReader, parse_json
+from tensorwright._tensor.tensor import from_record
 from tensorwright._wire import FORMATS, DecodeLimits, Encoding, FormatName
-from tensorwright.dtypes import DataType, String
+from tensorwright.dtypes import DataType, Float64, String
 
 FILE_FORMATS = ("npy", "json", *FORMATS)
 SUFFIXES = (".npy", ".json", ".pb")
+_EXACT_INTEGERS = 2**53
+"""float64 holds every integer below this."""
 
 Limits = Annotated[
     list[str] | None,
@@ -73,7 +77,7 @@ def decode(
 ) -> Tensor[Any]:
     """Read a file's content. JSON has no types of its own, and takes them from `like`."""
     if format == "json":
-        return Tensor.from_json(data, like, limits=limits)
+        return Tensor.from_json(data, like, limits=limits) if like else _unrounded(data, limits)
     if format == "npy":
         return tensor(read_npy(io.BytesIO(data), limits), copy=False)
     return Tensor.from_bytes(data, cast("FormatName", format), limits=limits)
@@ -112,6 +116,20 @@ def read_npy(file: IO[bytes], limits: DecodeLimits) -> Array:
     except (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError) as error:
         raise DecodeError(f"It is not a valid .npy file: {error}") from None
     return array
+
+
+def _unrounded(data: bytes, limits: DecodeLimits) -> Tensor[Any]:
+    """JSON for which no type was asked. Its fractions are doubles, and float32 would round them."""
+    document = parse_json(data)
+    dtype, array = JsonReader(limits, floats=Float64).read(document, None)
+    if dtype is Float64 and (large := np.abs(array) >= _EXACT_INTEGERS).any():
+        for number in np.array(document, object)[large]:
+            if isinstance(number, int) and float(number) != number:
+                raise DTypeError(
+                    f"It has fractions, and float64 cannot hold its integer {number}. "
+                    "To round it, give --dtype float64."
+                )
+    return from_record((dtype, array))
 
 
 def _storable(value: Tensor[Any]) -> Array:

@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import onnx_ir as ir
 
 from tensorwright._base.errors import ModelError, RunError
+from tensorwright._base.processes import safe_path
 from tensorwright._model import Model
 from tensorwright._onnx.extraction import extract, used_outside
 from tensorwright._onnx.nodes import describe, walk, words
@@ -19,7 +20,7 @@ from tensorwright._onnx.preparation import prepare
 from tensorwright._planning.engines import load_engine
 from tensorwright._runtime.agreement import first_disagreement
 from tensorwright._runtime.session import Session
-from tensorwright._sources import load
+from tensorwright._sources.options import ModelOptions
 from tensorwright._tensor import Tensor
 
 Verdict: TypeAlias = Literal["agrees", "refuses", "random", "unchecked", "differs", "crashes"]
@@ -29,6 +30,13 @@ _Extent: TypeAlias = Literal["model", "every value"] | int
 
 _RANDOM = words("""RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli
     Multinomial Dropout""")
+
+
+class ModelSource(NamedTuple):
+    """What another process needs to load the model for itself."""
+
+    location: str
+    options: ModelOptions
 
 
 @dataclass(frozen=True)
@@ -47,17 +55,20 @@ class Finding:
         return self.verdict in ("differs", "crashes")
 
 
-def check_engine(source: str, engine: str, inputs: _Inputs) -> Finding:
+def check_engine(source: ModelSource, engine: str, inputs: _Inputs) -> Finding:
     """Compare the bare `engine` with `"auto"`, in another process, since it may not survive."""
     load_engine(engine)
     pool: ProcessPoolExecutor | None = None
 
     def probe(extent: _Extent) -> Finding:
         nonlocal pool
-        pool = pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         try:
-            return pool.submit(_compare, source, engine, inputs, extent).result()
+            with safe_path():
+                pool = pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+                finding = pool.submit(_compare, source, engine, inputs, extent)
+            return finding.result()
         except BrokenProcessPool:
+            assert pool
             pool.shutdown()
             pool = None
             return Finding(engine, "crashes", "it kills the process")
@@ -90,15 +101,15 @@ def _blame(finding: Finding, node: ir.Node) -> Finding:
 
 
 @functools.lru_cache(1)
-def _loaded(source: str) -> Model:
-    return load(source)
+def _loaded(source: ModelSource) -> Model:
+    return source.options.load(source.location)
 
 
-def _prepared(source: str) -> ir.Model:
+def _prepared(source: ModelSource) -> ir.Model:
     return prepare(_loaded(source)._ir)
 
 
-def _compare(source: str, engine: str, inputs: _Inputs, extent: _Extent) -> Finding:
+def _compare(source: ModelSource, engine: str, inputs: _Inputs, extent: _Extent) -> Finding:
     logging.getLogger("tensorwright").setLevel(logging.ERROR)
     model = _loaded(source) if extent == "model" else _exposing(source, extent)
     try:
@@ -144,7 +155,7 @@ def _is_confirmed(actual: _Inputs, name: str, second: _Inputs | None) -> bool:
     )
 
 
-def _exposing(source: str, extent: _Extent) -> Model:
+def _exposing(source: ModelSource, extent: _Extent) -> Model:
     """The model, or its leading nodes, with intermediate values as its outputs."""
     prepared = _prepared(source)
     nodes = list(prepared.graph)

@@ -88,7 +88,11 @@ def parse_json(text: str | bytes, *, interruptible: bool = False) -> Any:
 class JsonReader:
     """Turns parsed JSON into records. The limit on size applies to all of them together."""
 
-    def __init__(self, limits: DecodeLimits | None = None) -> None:
+    def __init__(
+        self, limits: DecodeLimits | None = None, floats: type[DataType] = Float32
+    ) -> None:
+        """`floats` is the type of fractions for which none is given."""
+        self._floats = floats
         self._limits = DecodeLimits._or_default(limits)
         self._bytes = 0
 
@@ -104,7 +108,7 @@ class JsonReader:
         dims, values, classes = self._flatten(value, pairs=bool(dtype and dtype.is_complex))
         if type(None) in classes:
             raise _null_error(dtype, classes)
-        dtype = dtype or _implied_type(values, classes)
+        dtype = dtype or _implied_type(values, classes) or self._floats
         self._spend(len(values) * (dtype.real.byte_size or _ELEMENT_BYTES))
         if dtype is Map:
             array = self._maps(values, field.fields if field else (), depth + 1)
@@ -211,14 +215,14 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
-def _implied_type(values: list[Any], classes: set[type]) -> type[DataType]:
+def _implied_type(values: list[Any], classes: set[type]) -> type[DataType] | None:
     if dict in classes:
         return String if all(type(v) is str or _is_base64(v) for v in values) else Map
     if classes == {int}:
         return UInt64 if max(values) >= 2**63 else Int64
     if classes == {str}:
         return String
-    return Boolean if classes == {bool} else Float32
+    return Boolean if classes == {bool} else None
 
 
 def _null_error(dtype: type[DataType] | None, classes: set[type]) -> DTypeError:

@@ -10,9 +10,12 @@ from rich.filesize import decimal
 from tensorwright._cli import call_files, options
 from tensorwright._cli.terminal import print_table, say
 from tensorwright._runtime.session import Session
+from tensorwright._sources.options import ModelOptions
 
 
+@options.with_model_flags
 def command(
+    model_options: ModelOptions,
     model: options.ModelArgument,
     inputs: options.InputsArgument = None,
     sizes: options.Sizes = None,
@@ -31,8 +34,9 @@ def command(
     """Measure a model's latency, throughput and memory, on given or generated inputs."""
     from tensorwright._runtime.measuring import measure
 
+    loaded = model_options.load(model)
     with Session(
-        model,
+        loaded,
         engine,
         device,
         threads,
@@ -41,7 +45,7 @@ def command(
         metric=metric,
         precision=precision,
     ) as session:
-        call = call_files.given_or_generated(inputs, session._model, options.parse_sizes(sizes))
+        call = call_files.given_or_generated(inputs, loaded, options.parse_sizes(sizes))
         found = measure(session, call, budget, options.parse_pad(pad, session.signature), batchable)
         explanation = session.explain()
     if as_json:

@@ -10,12 +10,14 @@ import typer
 from tensorwright._cli import options
 from tensorwright._cli.call_files import given_or_generated
 from tensorwright._cli.terminal import say
-from tensorwright._sources import load
+from tensorwright._sources.options import ModelOptions
 from tensorwright._tensor import Tensor, tensor
 from tensorwright._tensor.checking import check_inputs
 
 
+@options.with_model_flags
 def command(
+    model_options: ModelOptions,
     model: options.ModelArgument,
     inputs: options.InputsArgument = None,
     engines: Annotated[
@@ -27,16 +29,17 @@ def command(
 ) -> None:
     """Run a model as each bare engine would, and name the first node that one gets wrong."""
     from tensorwright._planning.engines import native_engines
-    from tensorwright._runtime.engine_check import check_engine
+    from tensorwright._runtime.engine_check import ModelSource, check_engine
 
-    loaded = load(model)
+    loaded = model_options.load(model)
     feeds = check_inputs(
         loaded._analysis.inputs, given_or_generated(inputs, loaded, options.parse_sizes(sizes))
     )
     if not inputs:
         random = np.random.default_rng(0)
         feeds = {name: _varied(example, random) for name, example in feeds.items()}
-    findings = [check_engine(model, engine, feeds) for engine in engines or native_engines()]
+    source = ModelSource(model, model_options)
+    findings = [check_engine(source, engine, feeds) for engine in engines or native_engines()]
     if as_json:
         print(json.dumps([asdict(finding) for finding in findings], indent=2))
     else:

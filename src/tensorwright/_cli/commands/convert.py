@@ -10,7 +10,7 @@ import typer
 from tensorwright._base.errors import InputError
 from tensorwright._base.files import atomic_write
 from tensorwright._cli import tensor_files
-from tensorwright._cli.call_files import blaming, check_folder
+from tensorwright._cli.call_files import blaming, check_destination
 from tensorwright._tensor import tensor
 from tensorwright._wire import FORMATS, Encoding
 from tensorwright.dtypes._lookup import dtype as find_dtype
@@ -49,7 +49,8 @@ def command(
         raise InputError(f"--encoding applies to the wire formats, not to {writing}.")
     wanted = None if dtype is None else find_dtype(dtype)
     limits = tensor_files.parse_limits(limit)
-    check_folder(target)
+    if target != _STREAM:
+        check_destination(target, [source])
     data = sys.stdin.buffer.read() if source == _STREAM else source.read_bytes()
     with blaming(str(source)):
         value = tensor(tensor_files.decode(data, reading, wanted, limits), wanted)

@@ -14,11 +14,13 @@ from tensorwright._cli import options
 from tensorwright._cli.terminal import print_table, say
 from tensorwright._model import Model
 from tensorwright._runtime.session import Session
-from tensorwright._sources import load
+from tensorwright._sources.options import ModelOptions
 from tensorwright._tensor import Field
 
 
+@options.with_model_flags
 def command(
+    model_options: ModelOptions,
     model: options.ModelArgument,
     as_json: options.Json = False,
     view: Annotated[bool, typer.Option("--view", help="Open the graph in Netron.")] = False,
@@ -33,7 +35,7 @@ def command(
     precision: options.Precision = None,
 ) -> None:
     """Show a model's signature, opsets, operators and size."""
-    loaded = load(model)
+    loaded = model_options.load(model)
     summary = _summary(loaded)
     if values:
         summary["values"] = _values(loaded)
@@ -125,7 +127,7 @@ def _print(model: Model, summary: dict[str, Any]) -> None:
         for value in summary["values"]:  # A table would wrap long names, which are for copying.
             dims = value["shape"]
             shape = "..." if dims is None else ", ".join("?" if d is None else str(d) for d in dims)
-            print(f"{value['name']}  {value['dtype']}[{shape}]  {value['op']}")
+            say(f"{value['name']}  {value['dtype']}[{shape}]  {value['op']}")
     if "plan" in summary:
         say(f"\n{summary['plan']['explanation']}")
 

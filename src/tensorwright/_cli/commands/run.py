@@ -11,7 +11,7 @@ from tensorwright._base.errors import InputError
 from tensorwright._cli import call_files, options, tensor_files
 from tensorwright._cli.terminal import say
 from tensorwright._runtime.session import Session
-from tensorwright._sources import load
+from tensorwright._sources.options import ModelOptions
 from tensorwright._tensor import Tensor
 from tensorwright._wire import FORMATS
 from tensorwright.dtypes import String, Variant
@@ -20,7 +20,9 @@ _MOST_CLASSES = 20
 """Of more, only the likeliest are shown."""
 
 
+@options.with_model_flags
 def command(
+    model_options: ModelOptions,
     model: options.ModelArgument,
     inputs: options.InputsArgument = None,
     output: Annotated[
@@ -58,9 +60,10 @@ def command(
     writing = tensor_files.checked_format(target_format, list(FORMATS))
     if writing and not output:
         raise InputError("--to is the format of the file that --output names; give both.")
-    loaded, wanted = load(model), options.parse_names(outputs)
+    loaded, wanted = model_options.load(model), options.parse_names(outputs)
     if output:
-        call_files.check_output_path(output, set(wanted) or loaded.signature.outputs, writing)
+        read = [Path(model), *call_files.files_named(inputs)]
+        call_files.check_output_path(output, set(wanted) or loaded.signature.outputs, writing, read)
     given = call_files.read_inputs(
         inputs, loaded.signature, reading, tensor_files.parse_limits(limit)
     )

@@ -10,9 +10,12 @@ from tensorwright._cli import call_files, options
 from tensorwright._cli.terminal import console, say
 from tensorwright._runtime.choice import Goal
 from tensorwright._runtime.session import Session
+from tensorwright._sources.options import ModelOptions
 
 
+@options.with_model_flags
 def command(
+    model_options: ModelOptions,
     model: options.ModelArgument,
     inputs: options.InputsArgument = None,
     examples: Annotated[
@@ -39,12 +42,13 @@ def command(
         raise typer.BadParameter(
             "it needs real inputs to measure the error on", param_hint="--tolerance"
         )
-    with Session(model, engine, device, threads, precision=precision) as session:
+    loaded = model_options.load(model)
+    with Session(loaded, engine, device, threads, precision=precision) as session:
         signature = session.signature
         calls = [call_files.read_inputs([example], signature) for example in examples or ()]
         if inputs or sizes or not calls:
             calls.insert(
-                0, call_files.given_or_generated(inputs, session._model, options.parse_sizes(sizes))
+                0, call_files.given_or_generated(inputs, loaded, options.parse_sizes(sizes))
             )
         with console(stderr=True).status(f"Tuning for up to {budget:g} s"):
             tuning = session.tune(

@@ -15,6 +15,7 @@ from multiprocessing.connection import Connection, wait
 from prometheus_client.multiprocess import mark_process_dead
 
 from tensorwright._base.errors import Error, InputError, RunError
+from tensorwright._base.processes import end_safe_path, safe_path
 from tensorwright._runtime.cpus import default_threads
 from tensorwright.serving._core.metrics import SHARED_FOLDER_VARIABLE
 from tensorwright.serving._logs import flush_log, log, start_logging
@@ -36,7 +37,8 @@ class _WorkerProcess:
         context = multiprocessing.get_context("spawn")
         self.pipe, sender = context.Pipe(duplex=False)
         self.process = context.Process(target=_work, args=(source, options, ports, sender, delay))
-        self.process.start()
+        with safe_path():
+            self.process.start()
         sender.close()
         self.delay, self.ready = delay, False
         self.error: Error | None = None
@@ -123,6 +125,7 @@ def _shared_metrics() -> Iterator[None]:
 
 
 def _work(source: bytes, options: Options, ports: Ports, pipe: Connection, delay: float) -> None:
+    end_safe_path()
     time.sleep(delay)
     start_logging()
     server = Server(pickle.loads(source), options, ports)
