@@ -10,6 +10,7 @@ COPY --from=build /opt/tensorwright /opt/tensorwright
 ENV PATH=/opt/tensorwright/bin:$PATH TENSORWRIGHT_CACHE=/tmp/tensorwright
 USER 65532:65532
 EXPOSE 8000 8001
+# The server refuses to start without a token: set TENSORWRIGHT_TOKEN.
 # No shell, so that SIGTERM reaches the server.
 ENTRYPOINT ["tensorwright", "serve", "--host", "0.0.0.0"]
 CMD ["/models"]

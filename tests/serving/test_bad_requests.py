@@ -17,7 +17,7 @@ from tensorwright.serving._protocols.kserve.codec import HEADER_LENGTH, INFERENC
 from tensorwright.serving._protocols.kserve.codec import MESSAGES as KSERVE_MESSAGES
 from tensorwright.serving._protocols.tensorflow.codec import MESSAGES as TENSORFLOW_MESSAGES
 from tensorwright.serving._protocols.tensorflow.codec import PREDICTION_SERVICE
-from tests.support.serving import mirror, serving
+from tests.support.serving import logged, mirror, serving
 from tests.support.wire import content, stated_content, vectors
 
 INFER, PREDICT = "/v2/models/m/infer", "/v1/models/m:predict"
@@ -243,9 +243,10 @@ def test_every_vector(format, method):
         (lambda inputs: tw.tensor(300, tw.Int8), 400, "out of range"),
     ],
 )
-def test_a_failing_function_fails_only_its_call(function, status, cause):
+def test_a_failing_function_fails_only_its_call(function, status, cause, caplog):
     signature = tw.Signature([], [tw.Field("y", tw.Int64)])
     with serving(Function(function, signature)) as server:
         for _ in range(2):
             answer = server.request(INFER, {"inputs": []})
-            assert (answer[0], cause in answer[1]["error"]) == (status, True), answer
+            told = logged(caplog, answer[1]["error"]) if status == 500 else answer[1]
+            assert (answer[0], cause in told["error"]) == (status, True), answer

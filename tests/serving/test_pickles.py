@@ -1,4 +1,4 @@
-"""Pickles name only public modules, and those of the first release still load."""
+"""Pickles name only public modules."""
 
 import pickle
 import pickletools
@@ -6,8 +6,8 @@ import pickletools
 import pytest
 
 import tensorwright as tw
-from tensorwright.serving import Client, Function, serve
-from tests.support.serving import ROOT, free_ports
+from tensorwright.serving import Client, Function
+from tests.support.serving import free_ports
 
 FIELDS = [tw.Field("x", tw.Int64, ["n"])]
 IDENTITY = Function(dict, tw.Signature(FIELDS, FIELDS))
@@ -38,13 +38,3 @@ def test_a_clients_errors_pickle_as_public_errors(digits):
             client.run({})
         copy = round_trip(caught.value)
         assert (type(copy), str(copy)) == (kind, str(caught.value))
-
-
-def test_pickles_of_the_first_release_load():
-    stored = pickle.loads((ROOT / "tests" / "fixtures" / "serving-1.pickle").read_bytes())
-    assert stored["function"] == IDENTITY
-    assert stored["public"] == [Client, Function, serve]
-    busy, absent = stored["errors"]
-    assert isinstance(busy, tw.RunError)
-    assert isinstance(absent, tw.InputError)
-    assert (str(busy), str(absent)) == ("busy", "absent")

@@ -13,7 +13,7 @@ from tensorwright.serving._core import repository
 from tensorwright.serving._core.triton_config import read_config
 from tests.support import hub
 from tests.support.models import parse
-from tests.support.serving import WAYS, adder, publish, serving, wait_for
+from tests.support.serving import WAYS, adder, logged, publish, serving, wait_for
 
 # It loads, but fails on generated inputs, which have one element.
 PICKY = parse("(int64[n] x) => (int64[1] y) <int64[1] i = {2}> { y = Gather(x, i) }")
@@ -77,13 +77,13 @@ def test_swaps_under_load_lose_no_request(tmp_path):
         )
 
 
-def test_a_broken_version_is_reported_and_the_old_one_stays(tmp_path):
+def test_a_broken_version_is_reported_and_the_old_one_stays(tmp_path, caplog):
     publish(tmp_path / "1", adder(1))
     with serving(tmp_path) as server:
         publish(tmp_path / "2", adder(2)[:-9])
         publish(tmp_path / "3", PICKY.SerializeToString())
         wait_for(lambda: len(states(server)) == 3)
-        assert "Cannot load" in states(server)["m", "2"]
+        assert "Cannot load" in logged(caplog, states(server)["m", "2"])["error"]
         assert "failed on generated inputs" in states(server)["m", "3"]
         assert (answer(server), server.metric("load_failures_total")) == ([1, 1, 1], 2)
         assert server.request("/v2/models/m/versions/2/ready")[0] == 503
@@ -128,7 +128,7 @@ def test_a_model_on_the_hub_is_served_under_its_files_name():
         assert client.run(inputs)["last_hidden_state"].shape == (1, 2, 384)
 
 
-def test_a_models_data_file_is_watched_with_it(tmp_path):
+def test_a_models_data_file_is_watched_with_it(tmp_path, caplog):
     def write(amount, folder):
         graph = "(int64[n] x) => (int64[n] y) { y = Add(x, k) }"
         proto = parse(graph)
@@ -143,13 +143,13 @@ def test_a_models_data_file_is_watched_with_it(tmp_path):
     (models / "other.onnx").write_bytes(adder(0))
     shutil.copy(first / "m.onnx", models)
     with serving(models, name=None) as server:
-        assert "weights.bin" in states(server)["m", "1"]
+        assert "weights.bin" in logged(caplog, states(server)["m", "1"])["error"]
         for amount, source in enumerate((first, second), 1):
             (source / "weights.bin").replace(models / "weights.bin")
             wait_for(lambda amount=amount: answer(server) == [amount] * 3)
 
 
-def test_tritons_layout_and_its_pinned_version(tmp_path):
+def test_tritons_layout_and_its_pinned_version(tmp_path, caplog):
     model = tmp_path / "2024"
     publish(model / "00000123" / "model.onnx", adder(1))
     publish(model / "200", adder(2))
@@ -164,7 +164,8 @@ def test_tritons_layout_and_its_pinned_version(tmp_path):
         reply = server.request("/v2/models/2024/infer", np.array([5, 6]).tobytes(), raw)[1]
         assert reply.endswith(np.array([6, 7]).tobytes())
         (model / "config.pbtxt").write_text(settings + "version_policy {")
-        wait_for(lambda: any("config.pbtxt" in reason for reason in states(server).values()))
+        reasons = wait_for(lambda: set(states(server).values()) - {"READY"})
+        assert "config.pbtxt" in logged(caplog, reasons.pop())["error"]
         assert answer(server, "2024") == [1] * 3
         (model / "config.pbtxt").write_text(settings)
         wait_for(lambda: answer(server, "2024") == [2] * 3)

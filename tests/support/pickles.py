@@ -33,7 +33,6 @@ def values():
         "limits": tw.DecodeLimits(max_rank=3),
         "part": tw.Part("onnxruntime", None, ("node",)),
         "tuning": tw.Tuning("latency", (tw.Trial("untuned", 1.0, 0.0, "chosen"),)),
-        "served function": tw.serving.Function(dict, tw.Signature([inner], [inner])),
     }
 
 
@@ -44,23 +43,11 @@ def models():
     }
 
 
-def definitions():
-    """Every class and function, which a pickle holds by the name of its module."""
-    modules = tw, tw.dtypes, tw.linalg, tw.nn, tw.image, tw.onnx, tw.serving, tw.batch
-    return {
-        f"{module.__name__}.{name}": getattr(module, name)
-        for module in modules
-        for name in module.__all__
-        if callable(getattr(module, name))
-    }
-
-
 if __name__ == "__main__":
     others = {"error": tw.ShapeError("cause"), "empty graph": tw.Graph()}
     groups = {
         "values": values(),
         "models": models(),
-        "definitions": definitions(),
         "others": others,
     }
     # Each is pickled alone, so that a failure names it.

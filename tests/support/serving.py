@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -150,12 +151,12 @@ def started(command, **options):
 
 
 @contextlib.contextmanager
-def serve_command(*arguments, env=None):
+def serve_command(*arguments, env=None, program=(sys.executable, "-m", "tensorwright"), cwd=ROOT):
     """`tensorwright serve`, on free ports."""
     ports = "--http-port", 0, "--grpc-port", 0
-    command = sys.executable, "-m", "tensorwright", "serve", *arguments, *ports
+    command = *program, "serve", *arguments, *ports
     environment = os.environ | (env or {})
-    with started(command, stderr=subprocess.PIPE, text=True, cwd=ROOT, env=environment) as process:
+    with started(command, stderr=subprocess.PIPE, text=True, cwd=cwd, env=environment) as process:
         server = Process("", "", process, [])
 
         def read():
@@ -228,6 +229,17 @@ def wait_for(condition, seconds=60):
         assert time.monotonic() < deadline, "Waited in vain."
         time.sleep(0.02)
     return value
+
+
+def logged(caplog, message):
+    """The log's entry for the id that a server in this process put in a reply."""
+    identifier = re.search(r"the id (\w+)", message)[1]
+
+    def find():
+        entries = (getattr(record, "fields", {}) for record in list(caplog.records))
+        return next((entry for entry in entries if entry.get("id") == identifier), None)
+
+    return wait_for(find)
 
 
 def edge_values(dtype):

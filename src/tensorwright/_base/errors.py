@@ -2,11 +2,29 @@
 
 import builtins
 import difflib
+import re
 from collections.abc import Collection, Iterable
+
+# A password may hold a slash or an @, as S3's keys do. Digits after the colon are a port.
+_USER_AND_PASSWORD = re.compile(r"(://[^\s/:@\[]{0,256}:)(?!\d+[/?])\S{1,512}@")
+_SECRET_PARAMETER = re.compile(
+    r"([?&][\w-]{0,32}(?:password|secret|token|signature|sig|key)=)[^\s&'\"]+", re.IGNORECASE
+)
+
+
+def without_passwords(text: str) -> str:
+    """`text`, with the passwords and signatures of its URLs blanked."""
+    if "://" not in text:
+        return text
+    return _SECRET_PARAMETER.sub(r"\1***", _USER_AND_PASSWORD.sub(r"\1***@", text))
 
 
 class Error(Exception):
     """The base of every error that Tensorwright raises."""
+
+    def __init__(self, *args: object) -> None:
+        # Messages quote what they were given, and end up in logs and bug reports.
+        super().__init__(*(without_passwords(x) if isinstance(x, str) else x for x in args))
 
 
 class DTypeError(Error, TypeError):

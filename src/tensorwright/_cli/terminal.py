@@ -7,6 +7,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from tensorwright._base.errors import without_passwords
+
 
 def printable(text: object) -> str:
     """`text` with its control characters spelt out, so that a terminal cannot act on them."""
@@ -41,4 +43,4 @@ def report_error(message: str) -> None:
     """Print an error to standard error."""
     errors = console(stderr=True)
     errors.print("error: ", style="bold red", end="")
-    errors.print(printable(message), soft_wrap=True)
+    errors.print(printable(without_passwords(message)), soft_wrap=True)

@@ -15,6 +15,5 @@ from tensorwright.serving._serve import serve
 
 __all__ = ["Client", "Function", "serve"]
 
-# Pickles name a class or function by its module, which must be one that will not move. Earlier
-# pickles name the three modules above, so those stay too.
+# Pickles name a class or function by its module, which must be one that will not move.
 Client.__module__ = Function.__module__ = serve.__module__ = __name__

@@ -9,12 +9,16 @@ import json
 import logging
 import os
 import queue
+import secrets
 import sys
 import threading
 import time
 from datetime import UTC, datetime
 
+from tensorwright._base.errors import Error, without_passwords
+
 _MOST_WAITING = 4096
+_MOST_CHARACTERS = 4000
 _FLUSH_SECONDS = 1.0
 _STANDARD_ERROR = 2
 _LIBRARIES = {"uvicorn": "http", "asyncio": "library", "grpc": "library"}
@@ -33,7 +37,8 @@ class _Backlog(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.exc_info:  # As text, since a traceback would keep its request in memory.
-            record.exc_text = logging.Formatter().formatException(record.exc_info)
+            trace = logging.Formatter().formatException(record.exc_info)
+            record.exc_text = without_passwords(trace)
             record.exc_info = None
         if not self._thread.is_alive():
             self._thread = threading.Thread(
@@ -106,3 +111,19 @@ def log(
         arguments, extra = (json.dumps(entry),), {"fields": entry}
         record = _logger.makeRecord(_logger.name, level, "", 0, "%s", arguments, trace, None, extra)
         _backlog.handle(record)
+
+
+def log_failure(event: str, error: BaseException, **fields: object) -> str:
+    """Record a failure of the server's own, and return what a client may be told of it.
+
+    Its details may hold paths, source lines and secrets, so the client gets only an id.
+    """
+    identifier = secrets.token_hex(8)
+    log(event, logging.ERROR, error, id=identifier, **fields, error=details_of(error))
+    return f"The server's log has the details, under the id {identifier}."
+
+
+def details_of(error: BaseException) -> str:
+    """What the log says of `error`."""
+    text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+    return without_passwords(text)[:_MOST_CHARACTERS]

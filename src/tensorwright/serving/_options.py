@@ -15,6 +15,7 @@ from tensorwright._wire.framing import MAX_MESSAGE_BYTES
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
+TOKEN_VARIABLE = "TENSORWRIGHT_TOKEN"
 DEFAULT_MESSAGE_BYTES = 2**26
 DEFAULT_CALL_BYTES = 2**29
 DEFAULT_CONNECTIONS = 2048
@@ -62,6 +63,7 @@ class Options:
     tls_cert: FilePath | None
     tls_key: FilePath | None
     token: str | None = field(repr=False)
+    no_token: bool
     access_log: bool
     inputs: Mapping[str, Sequence[str]]
     max_call_bytes: int
@@ -89,6 +91,10 @@ class Options:
             raise InputError("The model's name is empty.")
         DecodeLimits._or_default(self.limits)
         check_token(self.token)
+        if self.no_token and self.token:
+            raise InputError(
+                f"--no-token contradicts the token, from {TOKEN_VARIABLE} or as given."
+            )
 
 
 def check_seconds(name: str, value: object) -> None:

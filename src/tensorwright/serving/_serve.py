@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ from tensorwright.serving._options import (
     DEFAULT_CONNECTIONS,
     DEFAULT_LIMITS,
     DEFAULT_MESSAGE_BYTES,
+    TOKEN_VARIABLE,
     FilePath,
     Options,
 )
@@ -54,6 +56,7 @@ def serve(
     tls_cert: FilePath | None = None,
     tls_key: FilePath | None = None,
     token: str | None = None,
+    no_token: bool = False,
     access_log: bool = False,
     inputs: Mapping[str, str | Iterable[str]] | None = None,
     max_call_bytes: int = DEFAULT_CALL_BYTES,
@@ -94,7 +97,9 @@ def serve(
         poll_interval: Seconds between looks for new versions; 0 never looks.
         tls_cert: A PEM certificate chain, for both ports.
         tls_key: Its PEM private key.
-        token: A bearer token that every request but a health check must carry.
+        token: A bearer token that every request but a health check must carry. By default the
+            value of `TENSORWRIGHT_TOKEN`, if that is set.
+        no_token: Allow a `host` beyond loopback although there is no token.
         access_log: Log every prediction, not only the server's own failures.
         inputs: The keys of a record that feed each input, as in `tw.batch.Predictor`.
         max_call_bytes: The memory that one request may need, as estimated from its shapes. All
@@ -103,6 +108,8 @@ def serve(
     """
     settings = {**locals(), "pad": dict(pad or {}), "limits": limits or DEFAULT_LIMITS}
     settings["inputs"] = column_lists(inputs)
+    if token is None and TOKEN_VARIABLE in os.environ:
+        settings["token"] = os.environ[TOKEN_VARIABLE].strip()
     del settings["source"]
     options = Options(**settings)
     for module in ("grpc", "httptools", "prometheus_client", "uvicorn"):

@@ -1,10 +1,12 @@
 """How a request ended, as a status that both HTTP and gRPC can report."""
 
+import re
 from enum import Enum
 
-from tensorwright._base.errors import CALLER_ERRORS, Error, TimeoutError
+from tensorwright._base.errors import CALLER_ERRORS, Error, RunError, TimeoutError
 
 _MAX_MESSAGE_BYTES = 2000  # Percent-encoding can triple it, and gRPC drops trailers over 8 kB.
+_SOURCE_LINE = re.compile(r"(?:,|It was) built at .*")
 
 
 class Status(Enum):
@@ -13,6 +15,7 @@ class Status(Enum):
     OK = 200, "OK"
     INVALID_ARGUMENT = 400, "INVALID_ARGUMENT"
     UNAUTHENTICATED = 401, "UNAUTHENTICATED"
+    PERMISSION_DENIED = 403, "PERMISSION_DENIED"
     NOT_FOUND = 404, "NOT_FOUND"
     WRONG_METHOD = 405, "UNIMPLEMENTED"
     TOO_LARGE = 413, "RESOURCE_EXHAUSTED"
@@ -47,8 +50,10 @@ def status_of(error: BaseException) -> Status:
 
 
 def message_of(error: BaseException) -> str:
-    """What to tell a client about `error`: valid Unicode, and short enough for any protocol."""
-    text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+    """The words for an error that `RequestContext.fail` returned, fit for any protocol."""
+    text = _SOURCE_LINE.sub("", str(error)) if isinstance(error, Error) else "It was cancelled."
+    if isinstance(error, RunError):  # The engine's own words follow, with paths and source lines.
+        text = text.partition("\n")[0]
     encoded = text[:_MAX_MESSAGE_BYTES].encode(errors="backslashreplace")
     return encoded[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
 

@@ -1,6 +1,5 @@
 """`tensorwright serve`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -15,9 +14,8 @@ from tensorwright.serving._options import (
     DEFAULT_CONNECTIONS,
     DEFAULT_LIMITS,
     DEFAULT_MESSAGE_BYTES,
+    TOKEN_VARIABLE,
 )
-
-_TOKEN_VARIABLE = "TENSORWRIGHT_TOKEN"
 
 
 def command(
@@ -73,14 +71,14 @@ def command(
     tls_key: Annotated[Path | None, Option(help="The certificate's PEM key.")] = None,
     token_file: Annotated[
         Path | None,
-        Option(
-            help=f"A file holding the bearer token that clients need. Or set {_TOKEN_VARIABLE}."
-        ),
+        Option(help=f"A file holding the bearer token that clients need. Or set {TOKEN_VARIABLE}."),
     ] = None,
+    no_token: Annotated[
+        bool, Option("--no-token", help="Listen beyond loopback although there is no token.")
+    ] = False,
     access_log: Annotated[bool, Option("--access-log", help="Log every prediction.")] = False,
 ) -> None:
     """Serve models to curl, and to clients of OpenAI, Cohere, KServe, Triton and TF Serving."""
-    token = token_file.read_text("latin-1") if token_file else os.environ.get(_TOKEN_VARIABLE)
     serve(
         source,
         name=name,
@@ -108,7 +106,8 @@ def command(
         poll_interval=poll_interval,
         tls_cert=tls_cert,
         tls_key=tls_key,
-        token=token and token.strip(),
+        token=token_file.read_text("latin-1").strip() if token_file else None,
+        no_token=no_token,
         access_log=access_log,
         inputs=options.parse_columns(inputs),
         max_call_bytes=max_call_bytes,

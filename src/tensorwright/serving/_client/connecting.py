@@ -67,7 +67,7 @@ def _parse(url: str, token: str | None, ca_cert: FilePath | None) -> tuple[str, 
             f"Expected a URL such as http://localhost:8000 or grpc://localhost:8001; got {url!r}."
         )
     scheme, prefix = parts.scheme.removesuffix("s"), parts.path.rstrip("/")
-    if parts.username or parts.query or (prefix and scheme == "grpc"):
+    if "@" in parts.netloc or parts.query or (prefix and scheme == "grpc"):
         raise InputError("A URL here has no user or query, and for gRPC no path. Use token=...")
     if ca_cert and scheme == parts.scheme:
         raise InputError(f"ca_cert is for TLS, which {url} does not use; write {scheme}s://.")

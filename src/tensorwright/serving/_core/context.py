@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from tensorwright.serving._core.core import Core
 from tensorwright.serving._core.servable import Servable
-from tensorwright.serving._logs import log
-from tensorwright.serving._status import message_of, status_of
+from tensorwright.serving._logs import details_of, log, log_failure
+from tensorwright.serving._status import Status, StatusError, status_of
 
 R = TypeVar("R")
 
@@ -19,7 +19,7 @@ LARGE_BYTES = 2**16
 
 
 class RequestContext:
-    """One request. Its transport makes it when the request arrives, and must `finish` it."""
+    """One request. Its transport makes it on arrival, and must call `finish` or `fail`."""
 
     __slots__ = ("_held", "_model", "_protocol", "_reply_bytes", "core", "limits", "start")
 
@@ -58,30 +58,41 @@ class RequestContext:
             self._reply_bytes = size
             self.core.memory.add(change)
 
-    def finish(self, error: BaseException | None = None) -> None:
-        """Release what the request held, and record how it ended."""
-        core, model = self.core, self._model
+    def finish(self) -> None:
+        """Release what the request held, and record its success."""
+        if (fields := self._end(Status.OK)) is not None:
+            log("request", logging.INFO, None, **fields, error=None)
+
+    def fail(self, error: BaseException) -> BaseException:
+        """Release what the request held and record its failure. Returns the error to reply with."""
+        status = status_of(error)
+        fields = self._end(status)
+        if status is Status.INTERNAL:
+            where = log_failure("request", error, **fields or {})
+            return StatusError(status, f"The server failed. {where}")
+        if fields is not None:
+            log("request", logging.INFO, None, **fields, error=details_of(error))
+        return error
+
+    def _end(self, status: Status) -> dict[str, object] | None:
+        """Close the accounts, and give the fields of the log's entry if there is to be one."""
+        core, model, is_fault = self.core, self._model, status is Status.INTERNAL
         core.requests.discard(self)
         core.held_bytes -= self._held
-        code = "OK" if error is None else status_of(error).name
-        if not (self._protocol or code == "INTERNAL"):
-            return
-        seconds = perf_counter() - self.start
+        if not (self._protocol or is_fault):
+            return None
+        seconds, code = perf_counter() - self.start, status.name
         name, version = (model.name, model.version) if model else ("", "")
         core.metrics.request_seconds(name, version, self._protocol or "", code).observe(seconds)
-        if code == "INTERNAL" or core.options.access_log:
-            level, cause = (logging.ERROR, error) if code == "INTERNAL" else (logging.INFO, None)
-            log(
-                "request",
-                level,
-                cause,
-                model=name,
-                version=version,
-                protocol=self._protocol,
-                code=code,
-                seconds=round(seconds, 6),
-                error=error and message_of(error),
-            )
+        if not (is_fault or core.options.access_log):
+            return None
+        return {
+            "model": name,
+            "version": version,
+            "protocol": self._protocol,
+            "code": code,
+            "seconds": round(seconds, 6),
+        }
 
     def offload(self, size: int, work: Callable[..., R], *arguments: object) -> asyncio.Future[R]:
         """Do work on a message of about `size` bytes, away from the event loop."""

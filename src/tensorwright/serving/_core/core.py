@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 import gc
-import hmac
 import time
 import traceback
 from collections.abc import Callable
@@ -65,18 +64,6 @@ class Core:
     def ready(self) -> bool:
         """Whether the server should be sent traffic. One broken model does not change that."""
         return not self.draining and bool(self.models.servables())
-
-    def authorize(self, credentials: bytes) -> None:
-        """Refuse an `authorization` header that lacks the server's token, if it has one."""
-        if self.options.token is None:
-            return
-        scheme, _, token = credentials.partition(b" ")
-        is_right = hmac.compare_digest(token.strip(), self.options.token.encode())
-        if not (is_right and scheme.lower() == b"bearer"):
-            problem = "The token is wrong" if credentials else "This server needs a token"
-            raise StatusError(
-                Status.UNAUTHENTICATED, f"{problem}: send 'authorization: Bearer TOKEN'."
-            )
 
     def check_capacity(self, size: int, *, is_arriving: bool = False) -> None:
         """Refuse a request unless `size` more bytes can be held.

@@ -23,9 +23,9 @@ from tensorwright.serving._core.memory import CallMemory
 from tensorwright.serving._core.metrics import Metrics
 from tensorwright.serving._core.servable import Servable
 from tensorwright.serving._core.targets import resolve
-from tensorwright.serving._logs import log
+from tensorwright.serving._logs import details_of, log, log_failure
 from tensorwright.serving._options import Options
-from tensorwright.serving._status import Status, StatusError, message_of
+from tensorwright.serving._status import Status, StatusError
 
 _TICK_SECONDS = 0.05
 # Models load one at a time, unless one takes longer than this. Then the others go on without it.
@@ -38,6 +38,14 @@ class VersionState(NamedTuple):
     name: str
     version: str
     error: str | None
+
+
+class _Failure(NamedTuple):
+    """Why a version is broken."""
+
+    summary: str
+    """For clients. The details may hold the server's paths."""
+    details: str
 
 
 class _Load:
@@ -81,7 +89,7 @@ class Repository:
         self._loader = Loader(options, metrics, memory)
         self._live: dict[str, LoadedVersion] = {}
         self._loads: dict[str, _Load] = {}
-        self._broken: dict[StoredVersion, str] = {}
+        self._broken: dict[StoredVersion, _Failure] = {}
         self._broken_lock = threading.Lock()
         self._seen: set[StoredVersion] | None = None
         self._scan_error = ""
@@ -101,7 +109,7 @@ class Repository:
     def _check_start(self) -> None:
         if not self._live:
             raise ModelError(
-                next(iter(self._broken.values()), None)
+                next((failure.details for failure in self._broken.values()), None)
                 or f"There is no model in {self.root}. Expected NAME/VERSION/model.onnx, "
                 "VERSION/model.onnx or NAME.onnx."
             )
@@ -132,7 +140,7 @@ class Repository:
     def states(self, name: str | None = None, version: str = "") -> list[VersionState]:
         """The served and the broken versions of every model, or of one that must exist."""
         states = [VersionState(s.name, s.version, None) for s in self.servables()]
-        states += [VersionState(v.name, str(v.version), why) for v, why in self._broken.items()]
+        states += [VersionState(v.name, str(v.version), x.summary) for v, x in self._broken.items()]
         if name is None:
             return states
         version, named = _plain_version(version), [state for state in states if state.name == name]
@@ -153,7 +161,7 @@ class Repository:
             found = scan(self.root, self._options.name)
         except (OSError, InputError) as error:
             if self._scan_error != str(error):
-                log("scan_failed", logging.ERROR, error=message_of(error))
+                log("scan_failed", logging.ERROR, error=details_of(error))
             self._scan_error = str(error)
             return []
         self._scan_error = ""
@@ -226,9 +234,8 @@ class Repository:
             chosen = cold.pop(0)[1]
         for stored, loaded in cold:
             loaded.resources.close()
-            self._report(
-                stored, f"{loaded.warm_up_error} If it needs real inputs, add {WARM_UP_FILE}."
-            )
+            advice = f"It failed on generated inputs. If it needs real ones, add {WARM_UP_FILE}."
+            self._report(stored, ModelError(loaded.warm_up_error), advice)
         return chosen
 
     def _try_load(self, stored: StoredVersion) -> LoadedVersion | None:
@@ -237,7 +244,7 @@ class Repository:
                 log("config_ignored", logging.WARNING, model=stored.name, settings=ignored)
             return self._loader.load(stored.name, stored.version, load(stored.model_file()), stored)
         except Exception as error:
-            self._report(stored, message_of(error))
+            self._report(stored, error, "It failed to load.")
             return None
 
     def _publish(self, loaded: LoadedVersion) -> None:
@@ -249,14 +256,14 @@ class Repository:
             log("not_warmed", logging.WARNING, model=servable.name, error=loaded.warm_up_error)
         log("loaded", logging.INFO, None, model=servable.name, version=servable.version, **notes)
 
-    def _report(self, stored: StoredVersion, why: str) -> None:
+    def _report(self, stored: StoredVersion, error: Exception, summary: str) -> None:
         if self._loader.is_stopped:
             return
-        with self._broken_lock:
-            self._broken = {**self._broken, stored: why}
         self._metrics.load_failures.labels(stored.name).inc()
-        version = str(stored.version)
-        log("load_failed", logging.ERROR, model=stored.name, version=version, error=why)
+        where = log_failure("load_failed", error, model=stored.name, version=str(stored.version))
+        failure = _Failure(f"{summary} {where}", details_of(error))
+        with self._broken_lock:
+            self._broken = {**self._broken, stored: failure}
 
 
 def _plain_version(version: str) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import traceback
 
 from tensorwright.serving._core import Core, RequestContext, answer
+from tensorwright.serving._core.access import authorize
 from tensorwright.serving._core.context import LARGE_BYTES
 from tensorwright.serving._protocols.endpoints import (
     PLAIN_ERRORS,
@@ -53,19 +54,24 @@ class Application:
             route, model, version = find_route(scope["method"], scope["raw_path"])
             context, errors = RequestContext(core, route.protocol), route.errors
             headers = dict(scope["headers"])
-            if not route.public:
-                core.authorize(headers.get(b"authorization", b""))
+            credentials, origin = headers.get(b"authorization", b""), headers.get(b"origin")
+            if core.options.token or origin is not None:
+                authorize(
+                    core.options.token,
+                    credentials.decode("latin-1"),
+                    None if origin is None else origin.decode("latin-1"),
+                    is_public=route.public,
+                )
             body = await read_body(context, headers, receive) if route.method == "POST" else b""
             request = HttpRequest(model, version, headers, body)
             size = max(len(body), LARGE_BYTES) if route.is_slow else len(body)
             reply = await answer(context, route.handler, request, size, receive)
         except (Exception, asyncio.CancelledError) as error:
-            if context:
-                context.finish(error)
+            told = (context or RequestContext(core, None)).fail(error)
             # The error is in a cycle with its frames, which would keep the request in memory.
             traceback.clear_frames(error.__traceback__)
             error.__traceback__ = None
-            return context, _error_reply(error, errors)
+            return context, _error_reply(told, errors)
         context.finish()
         return context, reply
 

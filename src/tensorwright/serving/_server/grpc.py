@@ -8,6 +8,7 @@ import grpc
 
 from tensorwright._base.errors import InputError
 from tensorwright.serving._core import Core, RequestContext, answer
+from tensorwright.serving._core.access import authorize
 from tensorwright.serving._core.context import LARGE_BYTES
 from tensorwright.serving._protocols.endpoints import Method
 from tensorwright.serving._protocols.registry import METHODS
@@ -68,15 +69,15 @@ class GrpcServer:
         method, handler = self._methods.get(details.method, (None, None))
         try:
             is_public = method.public if method else details.method == _WATCH_HEALTH
-            if self._core.options.token and not is_public:
-                credentials = dict(details.invocation_metadata).get("authorization", "")
-                self._core.authorize(credentials.encode())
+            headers, token = dict(details.invocation_metadata), self._core.options.token
+            credentials, origin = headers.get("authorization", ""), headers.get("origin")
+            authorize(token, credentials, origin, is_public=is_public)
             if method is None:
                 raise not_offered(f"the method {details.method!r:.200}", "See its documentation.")
             if method.protocol:  # Its size is not known until it is read, so assume the most.
                 self._core.check_capacity(self._core.options.max_message_bytes)
         except StatusError as refusal:
-            RequestContext(self._core, method.protocol if method else None).finish(refusal)
+            RequestContext(self._core, method.protocol if method else None).fail(refusal)
             return _refusing(refusal.status, str(refusal))
         return handler
 
@@ -86,8 +87,11 @@ class GrpcServer:
                 data = await self._uploads.read(context, is_urgent=method.public)
                 request, reply = await self._answer(method, data)
             except Exception as error:
-                context.set_code(grpc.StatusCode[status_of(error).grpc])
-                context.set_details(message_of(error))
+                # A fault in the reading has not yet been logged and replaced by its id.
+                is_told = isinstance(error, StatusError) or status_of(error) is not Status.INTERNAL
+                told = error if is_told else RequestContext(self._core, None).fail(error)
+                context.set_code(grpc.StatusCode[status_of(told).grpc])
+                context.set_details(message_of(told))
                 return b""
             request.hold_reply(len(reply) if len(reply) >= LARGE_BYTES else 0)
             if len(reply) >= LARGE_BYTES:
@@ -119,9 +123,8 @@ class GrpcServer:
             request.hold(len(data))
             reply = await answer(request, method.handler, data, len(data))
         except BaseException as error:
-            request.finish(error)
             request.hold_reply(0)
-            raise
+            raise request.fail(error) from None
         request.finish()
         return request, reply
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from typing import Self
 
 from tensorwright._base.errors import InputError
+from tensorwright.serving._core.access import check_exposure
 from tensorwright.serving._logs import log
 from tensorwright.serving._options import Options
 
@@ -21,10 +22,10 @@ class Ports:
         _check_certificate(options)
         if options.workers > 1 and sys.platform != "linux":
             raise InputError("Several workers need Linux, which can share a gRPC port among them.")
-        self.http = _bound(options.host, options.http_port, "HTTP")
+        self.http = _bound(options, options.http_port, "HTTP")
         with ExitStack() as on_failure:
             on_failure.enter_context(self.http)
-            self._reservation = _bound(options.host, options.grpc_port, "gRPC")
+            self._reservation = _bound(options, options.grpc_port, "gRPC")
             on_failure.enter_context(self._reservation)
             self._port_lock = _port_lock(self._reservation)
             on_failure.pop_all()
@@ -85,11 +86,12 @@ def connection_limit(options: Options) -> int:
     return options.max_connections
 
 
-def _bound(host: str, port: int, purpose: str) -> socket.socket:
-    bound = None
+def _bound(options: Options, port: int, purpose: str) -> socket.socket:
+    host, bound = options.host, None
     try:
         choices = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, kind, protocol, _, address = min(choices, key=lambda choice: choice[0])
+        check_exposure(str(address[0]), options)
         bound = socket.socket(family, kind, protocol)
         if os.name == "posix":  # A restart need not wait for the last run's connections to expire.
             bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

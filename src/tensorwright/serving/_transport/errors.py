@@ -24,6 +24,7 @@ class NotOfferedError(InputError):
 _ERRORS: dict[Status, type[Error]] = {
     Status.INVALID_ARGUMENT: InputError,
     Status.UNAUTHENTICATED: InputError,
+    Status.PERMISSION_DENIED: InputError,
     Status.TOO_LARGE: InputError,
     Status.NOT_FOUND: NotOfferedError,
     Status.WRONG_METHOD: NotOfferedError,
