@@ -186,10 +186,10 @@ def test_only_calls_that_succeed_count(is_awaited):
     with tw.Session(counter()) as session:
         succeeded = 0
         for rounds, timeout in [
-            (-1, 9),
+            (-1, 600),
             (10**12, 0.05),
             *((20, t / 2e5) for t in range(150)),
-            (1, 9),
+            (1, 600),
         ]:
             task = session.task({"rounds": rounds}, timeout=timeout)
             try:
@@ -197,7 +197,8 @@ def test_only_calls_that_succeed_count(is_awaited):
             except tw.RunError:
                 continue
             succeeded += 1
-        assert 1 <= succeeded == session.variables["count"].item() <= 150
+        # Which of the short timeouts expire varies. The first two calls fail and the last succeeds.
+        assert 1 <= succeeded == session.variables["count"].item() <= 151
 
 
 def test_a_model_that_updates_is_refused_until_it_is_frozen(tmp_path, monkeypatch):

@@ -124,15 +124,12 @@ def test_a_pipeline_over_float64_columns_runs():
     "step", [StandardScaler(), Normalizer("l1"), Binarizer(threshold=0.2), SimpleImputer()], ids=str
 )
 @pytest.mark.parametrize("last", [LinearRegression(), SVR()], ids=str)
-def test_the_reference_engine_agrees_with_scikit_learn_or_refuses(step, last):
+def test_the_reference_engine_agrees_with_scikit_learn(step, last):
     x = np.random.default_rng(1).normal(size=(30, 4)).astype("float32")
     fitted = make_pipeline(step, last).fit(x, x[:, 0] - x[:, 1])
-    try:
-        [found] = run(skl2onnx.to_onnx(fitted, x[:1]), {"X": x}, "reference").values()
-    except tw.ModelError as refusal:
-        assert "allow-list" in str(refusal)
-    else:
-        np.testing.assert_allclose(found.ravel(), fitted.predict(x), atol=1e-4)
+    model = skl2onnx.to_onnx(fitted, x[:1])
+    [found] = run(model, {"X": x}, "reference").values()
+    np.testing.assert_allclose(found.ravel(), fitted.predict(x), atol=1e-4)
 
 
 @pytest.mark.parametrize("equation", ["i.j->i", "ij->i->j", "i1->i", "ij,jk->ik"])

@@ -10,7 +10,7 @@ from tensorwright._engines.protocol import Settings
 from tensorwright._model.prepared import PreparedModel
 from tensorwright._planning.compiling import compile_program
 from tests.support import hub
-from tests.support.conformance import tuned_to_openvino
+from tests.support.conformance import openvino_first
 from tests.support.engines import needs_openvino
 from tests.support.models import parse
 from tests.support.resnet import resnet
@@ -51,11 +51,11 @@ TRIPS = {
 def test_a_tripped_guard_raises_by_name_and_reruns_under_auto(case):
     source, target, nodes, x, y, reason = TRIPS[case]
     model = parse(f"({source}[n] x) => ({target}[m] y) {{ {nodes} }}")
-    named, tuned = tw.Session(model, "openvino"), tuned_to_openvino(model)
+    named, automatic = tw.Session(model, "openvino"), openvino_first(model)
     with pytest.raises(tw.RunError, match=reason):
         named.run((x,))
-    assert [part.engine for part in tuned.backend] == ["openvino"]
-    np.testing.assert_allclose(tuned.run((x,))["y"].numpy(), y, 1e-6 * (target == "float"))
+    assert [part.engine for part in automatic.backend] == ["openvino"]
+    np.testing.assert_allclose(automatic.run((x,))["y"].numpy(), y, 1e-6 * (target == "float"))
     np.testing.assert_allclose(named.run(([2],))["y"], tw.Session(model).run(([2],))["y"], 1e-6)
 
 
@@ -80,7 +80,7 @@ def test_a_nan_that_traced_code_makes_after_a_model_is_not_lost():
     def clipped(x: tw.Output[tw.Float32]) -> dict[str, tw.Output[tw.Float32]]:
         return {"y": tw.maximum(tw.log(-layer((x,))["y"].expect(tw.Float32)), 0.0)}
 
-    session = tuned_to_openvino(tw.trace(clipped, shapes={"x": (1, 1)}))
+    session = openvino_first(tw.trace(clipped, shapes={"x": (1, 1)}))
     assert np.isnan(session.run(([[2.0]],))["y"].item())
 
 
@@ -123,7 +123,7 @@ def test_an_output_that_is_just_an_input_survives_many_calls():
 
 def test_an_overridden_default_is_guarded_too():
     model = parse("(int64[1] x, int64[1] k = {2}) => (int64[1] y) { y = Add(x, k) }")
-    session = tuned_to_openvino(model)
+    session = openvino_first(model)
     assert session.run({"x": [1]})["y"].tolist() == [3]
     assert session.run({"x": [1], "k": [2**40]})["y"].tolist() == [2**40 + 1]
 
@@ -142,7 +142,7 @@ def test_what_no_guard_can_mend_is_never_answered_wrongly(graph):
     model = tw.load(parse(graph, 28))
     inputs = model.signature.example()
     wanted = tw.Session(model, "reference").run(inputs)
-    assert tuned_to_openvino(model).run(inputs) == wanted
+    assert openvino_first(model).run(inputs) == wanted
 
 
 def test_explain_lists_the_guards():

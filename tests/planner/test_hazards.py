@@ -65,7 +65,7 @@ HAZARDS = {
     "settings",
     [
         ("auto", "onnxruntime"),
-        pytest.param(("tuned_to_openvino", "openvino"), marks=needs_openvino),
+        pytest.param(("openvino_first", "openvino"), marks=needs_openvino),
     ],
     ids=lambda settings: settings[1],
 )
@@ -95,7 +95,7 @@ def test_each_hazard_is_the_right_answer_or_an_error(settings):
     ("setting", "raises"),
     [
         ("threaded", []),
-        pytest.param("tuned_to_openvino", [], marks=needs_openvino),
+        pytest.param("openvino_first", [], marks=needs_openvino),
         pytest.param("openvino", ["run", "timeout", "open"], marks=needs_openvino),
     ],
 )

@@ -11,7 +11,7 @@ import tensorwright as tw
 from tensorwright._engines.protocol import Settings
 from tensorwright._model.prepared import PreparedModel
 from tensorwright._planning.compiling import compile_program
-from tests.support.conformance import tuned_to_openvino
+from tests.support.conformance import openvino_first
 from tests.support.engines import NATIVE_ENGINES, needs_openvino
 from tests.support.models import parse
 
@@ -56,8 +56,8 @@ def test_an_odd_op_leaves_the_heavy_part_and_its_weights_native(caplog):
 
 
 @needs_openvino
-def test_an_odd_op_leaves_the_heavy_part_on_a_tuned_engine():
-    session = tuned_to_openvino(parse(ODD_THEN_HEAVY))
+def test_an_odd_op_leaves_the_heavy_part_on_the_first_engine():
+    session = openvino_first(parse(ODD_THEN_HEAVY))
     assert engines(session) == ["reference", "openvino"]
     assert session.run({"x": [[3, 2]], "e": [[2, 1]]})["y"].tolist() == [[13, 35]]
 
@@ -77,7 +77,7 @@ def test_light_nodes_follow_their_neighbours_to_save_parts():
     model = parse("""(float[n] x, float[1, 1] w) => (float[1, 1] y) <int64[1] one = {1}> {
         a, i = TopK(x, one)  b = Neg(a)  c, j = TopK(b, one)
         d = Unsqueeze(c, one)  y = MatMul(d, w) }""")
-    session = tuned_to_openvino(model)
+    session = openvino_first(model)
     assert engines(session) == ["onnxruntime", "openvino"]
     assert session.run(([1.0, 2.0], [[5.0]]))["y"].tolist() == [[-10]]
 

@@ -7,13 +7,13 @@ from tests.support.engines import needs_openvino
 from tests.support.isolation import run_isolated
 
 SESSIONS = "tests.support.conformance:"
-NEVER_REFUSE = ("auto", "tuned_to_openvino", "reference")
+NEVER_REFUSE = ("auto", "openvino_first", "reference")
 SETTINGS = [
     "auto",
     "onnxruntime",
     "reference",
     pytest.param("openvino", marks=needs_openvino),
-    pytest.param("tuned_to_openvino", marks=needs_openvino),
+    pytest.param("openvino_first", marks=needs_openvino),
 ]
 
 

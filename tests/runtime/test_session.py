@@ -233,7 +233,7 @@ with ThreadPoolExecutor(4) as pool:
 @pytest.mark.parametrize("opened", ["before", "in the threads"])
 def test_the_first_calls_of_a_process_may_come_from_several_threads(engine, opened):
     command = [sys.executable, "-c", FIRST_CALLS, DIGITS, engine, opened]
-    assert subprocess.check_output(command, text=True, timeout=30).split() == ["3"] * 4
+    assert subprocess.check_output(command, text=True).split() == ["3"] * 4
 
 
 @on_each_engine

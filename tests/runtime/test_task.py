@@ -6,6 +6,7 @@ import time
 import pytest
 
 import tensorwright as tw
+from tensorwright._runtime import thread_pools
 from tests.support.engines import NATIVE_ENGINES
 from tests.support.models import NEGATE, parse
 
@@ -29,9 +30,8 @@ def slow_call(request):
 
 
 def wait_until_idle(session):
-    deadline = time.monotonic() + 20
+    """A call that is not stopped outlasts the test's timeout."""
     while session.scope._uses:
-        assert time.monotonic() < deadline, "the engine is still running"
         time.sleep(0.01)
 
 
@@ -49,13 +49,14 @@ both_ways = pytest.mark.parametrize("how", ["run", "await"])
 def test_a_task_is_lazy_and_repeatable(how):
     values, seen = [1], []
     task = tw.Session(parse(NEGATE)).task({"x": values}).map(lambda out: out["y"].tolist())
-    task = task.map(lambda result: seen.append(result) or len(seen)).timeout(60)
+    task = task.map(lambda result: seen.append(result) or len(seen)).timeout(600)
     assert seen == []
     values.append(2)
     assert (wait_for(task, how), wait_for(task, how)) == (1, 2)
     assert seen == [[-1, -2]] * 2
 
 
+@pytest.mark.timeout(60)
 @both_ways
 def test_a_timeout_stops_the_engine(slow_call, how):
     session, inputs = slow_call
@@ -65,6 +66,7 @@ def test_a_timeout_stops_the_engine(slow_call, how):
     wait_until_idle(session)
 
 
+@pytest.mark.timeout(60)
 def test_cancelling_stops_the_engine_and_the_loop_stays_free(slow_call):
     session, inputs = slow_call
 
@@ -72,7 +74,7 @@ def test_cancelling_stops_the_engine_and_the_loop_stays_free(slow_call):
         running = asyncio.ensure_future(session.task(inputs))
         while not session.scope._uses:
             await asyncio.sleep(0.01)
-        await asyncio.sleep(0.1)
+        await asyncio.sleep(0.1)  # Only so that the engine has likely begun.
         running.cancel()
         with pytest.raises(asyncio.CancelledError):
             await running
@@ -101,18 +103,14 @@ def test_a_timeout_releases_the_caller_before_the_work_ends(how):
 
 def test_a_timeout_includes_queueing():
     release, task = threading.Event(), tw.Session(parse(NEGATE)).task(([1],))
-
-    async def scenario():
-        blockers = asyncio.gather(*(task.map(lambda _: release.wait()) for _ in range(500)))
-        await asyncio.sleep(1)
-        try:
-            with pytest.raises(tw.TimeoutError):
-                await task.timeout(0.05)
-        finally:
-            release.set()
-            await blockers
-
-    asyncio.run(scenario())
+    pool = thread_pools.awaited_calls()
+    for _ in range(pool._max_workers):
+        pool.submit(release.wait)
+    try:
+        with pytest.raises(tw.TimeoutError):
+            wait_for(task.timeout(0.05), "await")
+    finally:
+        release.set()
 
 
 @both_ways

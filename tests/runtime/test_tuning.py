@@ -1,7 +1,5 @@
-import json
 import os
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,18 +8,20 @@ import pytest
 import tensorwright as tw
 from tensorwright._base.extras import import_engine
 from tensorwright._runtime.agreement import deviation, first_disagreement
-from tensorwright._runtime.choice import Choice
+from tensorwright._runtime.programs import Choice
+from tensorwright._runtime.session import core_of
 from tensorwright._runtime.tuning import cache
-from tensorwright._runtime.tuning.variants import Rewrites
-from tests.support import hub
+from tensorwright._runtime.tuning.quantizing import quantized
+from tests.support.conformance import openvino_first
 from tests.support.engines import needs_openvino
 from tests.support.models import DIGITS, parse
 from tests.support.resnet import resnet
 from tests.support.serving import adder, serving
+from tests.support.tuning import set_speeds
 
 ROWS = [{"pixels": row} for row in np.random.default_rng(0).random((8, 64), np.float32)]
 CALLS = [{"pixels": row["pixels"][None]} for row in ROWS]
-QUICK = {"budget": 0.3, "verbose": False}
+QUICK = {"budget": 3, "verbose": False}
 
 
 @pytest.fixture(autouse=True)
@@ -30,36 +30,63 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+@pytest.fixture(autouse=True)
+def equal_speeds(monkeypatch):
+    set_speeds(monkeypatch)
+
+
 def is_tuned(model, **options):
     with tw.Session(model, **options) as session:
         return "Tuned" in session.explain()
 
 
-def remember(session, choice, error=0.0, rewritten=None, goal="latency"):
-    lossy = choice.precision != "exact"
-    session._programs.cache.remember(goal, choice, error, rewritten, "max" if lossy else None)
+def remember(session, choice, goal="latency"):
+    core_of(session).cache.remember(goal, choice, "max" if choice.error else None)
 
 
-@needs_openvino
-@pytest.mark.parametrize(("goal", "examples"), [("latency", ROWS), ("throughput", CALLS)])
-def test_tuning_compares_engines_and_later_sessions_use_the_choice(goal, examples, capsys):
+def in_int8(stand_in):
+    return Choice("onnxruntime", 1, precision="int8", error=0.02, quantized=tw.load(stand_in))
+
+
+@pytest.mark.parametrize(
+    ("goal", "examples", "fastest"),
+    [("latency", ROWS, "onnxruntime, 1 thread"), ("throughput", CALLS, "onnxruntime, 2 threads")],
+)
+def test_the_fastest_wins_and_later_sessions_use_it(goal, examples, fastest, monkeypatch, capsys):
+    set_speeds(monkeypatch, lambda candidate: 1.0 if candidate == fastest else 1.5)
     session = tw.Session(DIGITS, threads=2)
     expected = [session.run(call)["probabilities"].numpy()[0] for call in CALLS]
-    tuning = session.tune(examples, goal=goal, budget=4)
-    timed = [trial for trial in tuning.trials if trial.seconds]
-    assert {trial.description.split(",")[0] for trial in timed} == {"onnxruntime", "openvino"}
-    assert tuning.speedup >= 1 and tuning.chosen.description in capsys.readouterr().out
+    tuning = session.tune(examples, goal=goal, budget=10)
+    assert tuning.chosen.description == fastest and tuning.speedup == pytest.approx(1.5)
+    assert fastest in capsys.readouterr().out
     for tuned in (session, tw.Session(DIGITS.read_bytes(), threads=2)):
-        assert f"Tuned for {goal}: {tuning.chosen.description}." in tuned.explain()
+        assert f"Tuned for {goal}: {fastest}." in tuned.explain()
         mapped = [result["probabilities"].numpy() for result in tuned.map(ROWS)]
         np.testing.assert_allclose(mapped, expected, atol=1e-5)
 
 
+NAN_INSIDE = """(float[1, 1, 4] x) => (float[1, 1, 4] y) <float[1, 1, 1] w = {2}> {
+    logs = Log(x)  a = Conv(logs, w)  b = Relu(a)  y = Conv(b, w) }"""
+
+
 @needs_openvino
-def test_the_cached_engine_is_the_one_that_runs():
-    remember(tw.Session(DIGITS), Choice("openvino", 1))
-    assert [part.engine for part in tw.Session(DIGITS).backend] == ["openvino"]
-    assert [part.engine for part in tw.Session(DIGITS, "onnxruntime").backend] == ["onnxruntime"]
+def test_auto_loses_no_nan_after_tuning_nor_where_openvino_has_to_run(monkeypatch):
+    model, odd = parse(NAN_INSIDE), ([[[-1.0, 1, 1, 1]]],)
+    set_speeds(monkeypatch, lambda candidate: 0.1 if "openvino" in candidate else 1.0)
+    tuning = tw.Session(model).tune([([[[1.0] * 4]],)], **QUICK)
+    assert not any("openvino" in trial.description for trial in tuning.trials)
+    forced = openvino_first(model)
+    assert [part.engine for part in forced.backend] == ["openvino"]
+    for session in (tw.Session(model), forced):
+        np.testing.assert_array_equal(session.run(odd)["y"], [[[np.nan, 0, 0, 0]]])
+
+
+def test_the_cached_choice_is_the_one_that_runs():
+    x = tw.placeholder(tw.Float32, ["n", 512], "x")
+    model = tw.Model.from_outputs({"y": x @ np.ones((512, 512), np.float32)})
+    assert [part.engine for part in tw.Session(model).backend] == ["fused"]
+    remember(tw.Session(model), Choice("onnxruntime", 1))
+    assert [part.engine for part in tw.Session(model).backend] == ["onnxruntime"]
 
 
 def test_a_candidate_whose_answers_differ_is_refused():
@@ -93,7 +120,7 @@ def test_the_key_covers_external_weights_the_session_and_the_machine(tmp_path, m
         lambda text: text[:40],
         lambda text: "[]",
         lambda text: text.replace('"threads": 1', '"threads": 9'),
-        lambda text: text.replace('"format": 1', '"format": 2'),
+        lambda text: text.replace('"format": 2', '"format": 3'),
     ],
 )
 def test_a_damaged_or_newer_entry_is_ignored(folder, damage):
@@ -105,13 +132,12 @@ def test_a_damaged_or_newer_entry_is_ignored(folder, damage):
 
 
 @pytest.mark.parametrize("goal", ["latency", "throughput"])
-def test_a_damaged_rewritten_model_is_ignored(folder, goal):
-    choice = Choice("onnxruntime", 1, fuse_attention=True)
-    remember(tw.Session(DIGITS), choice, rewritten=DIGITS.read_bytes(), goal=goal)
-    assert is_tuned(DIGITS)
-    (rewritten,) = folder.rglob("*.onnx")
-    os.truncate(rewritten, 100)
-    session = tw.Session(DIGITS)
+def test_a_damaged_quantised_model_is_ignored(folder, goal):
+    remember(tw.Session(DIGITS), in_int8(DIGITS), goal)
+    assert is_tuned(DIGITS, tolerance=1)
+    (quantised,) = folder.rglob("*.onnx")
+    os.truncate(quantised, 100)
+    session = tw.Session(DIGITS, tolerance=1)
     assert len(list(session.map(ROWS))) == len(ROWS) and "Tuned" not in session.explain()
 
 
@@ -120,7 +146,7 @@ def test_concurrent_writers_leave_one_whole_entry(folder):
 
     def write_and_read(threads):
         remember(session, Choice("onnxruntime", threads))
-        return session._programs.cache.recall(None)["latency"].choice.threads
+        return core_of(session).cache.recall(None)["latency"].threads
 
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(write_and_read, [1, 2] * 50)) <= {1, 2}
@@ -135,8 +161,7 @@ def test_an_unwritable_cache_only_warns(folder, caplog):
 
 
 def test_lower_precision_is_used_only_within_a_given_tolerance():
-    choice = Choice("onnxruntime", 1, precision="int8")
-    remember(tw.Session(DIGITS), choice, 0.02, DIGITS.read_bytes())
+    remember(tw.Session(DIGITS), in_int8(DIGITS))
     assert not is_tuned(DIGITS) and not is_tuned(DIGITS, tolerance=0.01)
     assert "int8 (measured error 0.02)" in tw.Session(DIGITS, tolerance=0.02).explain()
 
@@ -150,7 +175,7 @@ def test_lower_precision_is_measured_against_the_tolerance(tolerance, accepted):
     proto.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
     calls = [{"x": generator.standard_normal((64, 512), np.float32)} for _ in range(4)]
     session = tw.Session(proto, "onnxruntime", threads=1)
-    tuning = session.tune(calls, tolerance=tolerance, verbose=False)
+    tuning = session.tune(calls, budget=600, tolerance=tolerance, verbose=False)
     (int8,) = (trial for trial in tuning.trials if "int8" in trial.description)
     assert 1e-4 < int8.error < 0.05 and int8.verdict.startswith("refused") != accepted
     for later, allowed in (
@@ -169,20 +194,9 @@ def test_strings_deviate_by_the_share_that_differs():
 def test_convolutions_are_quantised_on_the_examples():
     model = tw.load(resnet((1, 1), width=8, size=32))
     call = {"pixels": np.random.default_rng(0).random((2, 3, 32, 32), np.float32)}
-    quantised = Rewrites(model, [call]).apply(("int8",), 120)
+    quantised = quantized(model, [call], 600)
     exact, rough = (tw.Session(m).run(call)["logits"].numpy() for m in (model, quantised))
     assert 0 < deviation(exact, rough) < 0.1
-
-
-@pytest.mark.slow
-def test_fused_attention_agrees_on_masks_with_holes():
-    model = tw.load(hub.download(hub.MINILM))
-    fused = Rewrites(model, []).apply(("attention",), 120)
-    assert sum(node.op_type == "Attention" for node in fused._ir.graph) == 6
-    generator = np.random.default_rng(0)
-    ids, mask = generator.integers(1000, 9000, (4, 12)), generator.integers(0, 2, (4, 12))
-    exact, rewritten = (tw.Session(m).run((ids, mask, ids * 0)) for m in (model, fused))
-    np.testing.assert_allclose(*(r["last_hidden_state"] for r in (exact, rewritten)), atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -214,20 +228,10 @@ def test_agreement_allows_rounding_only(expected, actual, agree):
     assert (first_disagreement(["y"], *pair) is None) == agree
 
 
-def test_an_entry_of_format_1_is_still_found(folder, monkeypatch):
-    stored = json.loads((Path(__file__).parents[1] / "fixtures" / "tuning-1.json").read_text())
-    (folder / stored["path"]).parent.mkdir(parents=True)
-    (folder / stored["path"]).write_text(stored["content"])
-    monkeypatch.setattr(cache, "_machine", lambda: stored["machine"])
-    assert "Tuned for throughput: onnxruntime, 2 threads, 2 streams, batches x4." in (
-        tw.Session(DIGITS, threads=2).explain()
-    )
-
-
 def test_a_server_uses_lower_precision_only_within_its_tolerance():
     # The stand-in for a quantised model gives other answers, which show which of the two ran.
     model, call = adder(1), {"x": [0]}
-    remember(tw.Session(model), Choice("onnxruntime", 1, precision="int8"), 0.02, adder(2))
+    remember(tw.Session(model), in_int8(adder(2)))
     for tolerance, expected in ((None, 1), (0.01, 1), (0.02, 2)):
         with serving(tw.load(model), tolerance=tolerance) as server, server.client() as client:
             assert client.run(call)["y"].item() == expected

@@ -17,7 +17,6 @@ from onnx import numpy_helper
 import tensorwright as tw
 from tensorwright._planning import compiling as planning
 from tensorwright._planning import fusion
-from tensorwright._runtime import compiled
 from tests.support.isolation import CRASH, run_isolated
 
 PASS, ROUNDING, WRONG, REFUSED = "pass", "rounding", "wrong", "refused"
@@ -59,13 +58,11 @@ def without_fusion():
     )
 
 
-def tuned_to_openvino(model):
-    """`"auto"`, after tuning has found OpenVINO the faster engine."""
-
-    def plan(model, engine, settings, **_):
-        return planning.compile_program(model, engine, settings, prefer="openvino")
-
-    with mock.patch.object(compiled, "compile_program", plan), without_fusion():
+def openvino_first(model):
+    """`"auto"` with OpenVINO as its first engine, as on a device that only OpenVINO has."""
+    first, second, last = planning.automatic_engines()
+    reordered = mock.patch.object(planning, "automatic_engines", lambda: [second, first, last])
+    with reordered, without_fusion():
         return tw.Session(model, threads=1)
 
 

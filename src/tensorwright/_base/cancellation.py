@@ -54,8 +54,12 @@ class Cancellation:
             self.check()
             self._stoppers.append(stop)
         try:
-            yield
-        finally:
-            with self._lock:
-                self._stoppers.remove(stop)
+            try:
+                yield
+            finally:
+                with self._lock:
+                    self._stoppers.remove(stop)
+        except Exception:  # The reason must not take the place of a KeyboardInterrupt.
             self.check()
+            raise
+        self.check()

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -36,14 +36,12 @@ class Settings:
     """Threads for all streams together."""
     streams: int = 1
     """Calls expected at once, which share the threads equally."""
-    precision: Literal["exact", "bfloat16"] = "exact"
-    """What OpenVINO may compute in."""
+    precision: PrecisionOrMixed = "float32"
+    """The format of products with constant weights. Of the native engines, OpenVINO has one."""
     shares_threads: bool = False
     """Another part runs right after this one, so idle threads must sleep when a call returns."""
     is_training: bool = False
     """The model is a training step, whose peak memory is worth more care."""
-    products: PrecisionOrMixed = "float32"
-    """The format of a compiled network's dense layers."""
 
 
 class Executable(Protocol):

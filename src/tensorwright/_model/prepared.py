@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import onnx_ir as ir
 
-from tensorwright._base.forks import watch_forks
+from tensorwright._base.forks import ForkSafeLock
 from tensorwright._model.model import Model
 from tensorwright._onnx.preparation import prepare
 
@@ -25,8 +24,7 @@ class PreparedModel:
         """The model as the user gave it. It is never changed."""
         self._kept: dict[Hashable, Any] = {}
         self._in_use: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
-        self._lock = threading.RLock()
-        watch_forks(self)
+        self._lock = ForkSafeLock()
 
     @property
     def prepared(self) -> ir.Model:
@@ -54,7 +52,3 @@ class PreparedModel:
     def close(self) -> None:
         """Let go of everything that was kept."""
         self._kept.clear()
-
-    def after_fork(self) -> None:
-        """Replace the lock, which a thread of the parent may have held."""
-        self._lock = threading.RLock()

@@ -2,7 +2,8 @@
 
 import onnx_ir as ir
 
-from tensorwright._onnx.nodes import attribute, constant, dims, operand, words
+from tensorwright._onnx.nodes import attribute, constant, dims, operand
+from tensorwright._onnx.operators import words
 
 RESIZES = words("Resize Upsample")
 

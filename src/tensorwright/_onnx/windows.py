@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from tensorwright._onnx.nodes import attribute, dims, operand, operator, words
+from tensorwright._onnx.nodes import attribute, dims, operand, operator
+from tensorwright._onnx.operators import words
 
 POOLS = words("MaxPool AveragePool LpPool")
 CONVOLUTIONS = words("Conv ConvInteger QLinearConv")

@@ -29,9 +29,10 @@ def compile_program(
     settings: Settings,
     *,
     exact: bool = True,
-    prefer: str = "onnxruntime",
+    compiles_networks: bool = True,
 ) -> Program:
-    """Compile `model` on the engine called `engine`. `"auto"` tries `prefer` first."""
+    """Compile `model` on the engine called `engine`."""
+    prefer = "fused" if compiles_networks else "onnxruntime"
     settings = replace(settings, device=canonical(settings.device))
     if not exact and engine == "auto":
         raise InputError('exact=False takes one engine as it is; name it, as in engine="openvino".')
@@ -43,7 +44,7 @@ def compile_program(
         return _as_it_is(model.original, load_engine(engine), settings)
     if engine == "auto" and prefer == "fused":
         return _network_if_it_gains(model, settings)
-    return _planned(model, settings, engine, prefer)
+    return _planned(model, settings, engine)
 
 
 def _takes_ensembles(model: PreparedModel, settings: Settings) -> bool:
@@ -62,7 +63,7 @@ def _with_ensembles(model: PreparedModel, settings: Settings, engine: str) -> Pr
     program = whole_ensemble(model, settings) or _planned(
         model, settings, engine, regions_of=partial(ensemble_regions, model)
     )
-    if settings.products == "float32":
+    if settings.precision == "float32":
         return program
     return WithNote(program, _warned_of_precision(model, settings, "The model is made of trees."))
 
@@ -91,14 +92,14 @@ def _network_if_it_gains(model: PreparedModel, settings: Settings) -> Program:
         except ModelError as error:
             reason = str(error).rstrip(".")
     note = f"The compiler does not take the model: {reason}."
-    if settings.products != "float32":
+    if settings.precision != "float32":
         note = _warned_of_precision(model, settings, note)
     return WithNote(_planned(model, settings), note)
 
 
 def _warned_of_precision(model: PreparedModel, settings: Settings, cause: str) -> str:
     """Warn, once for a model, that the precision asked for has no effect. Returns the warning."""
-    note = f"{cause} So it runs at its own precision, and not at {settings.products}."
+    note = f"{cause} So it runs at its own precision, and not at {settings.precision}."
     model.shared("warned of precision", lambda: _log.warning(note))
     return note
 
@@ -107,15 +108,17 @@ def _planned(
     model: PreparedModel,
     settings: Settings,
     engine: str = "auto",
-    prefer: str = "onnxruntime",
     regions_of: Callable[[ir.Graph], Sequence[Region]] = lambda graph: (),
 ) -> Program:
     """The model node by node, each on an engine that computes it correctly."""
-    engines = automatic_engines(prefer) if engine == "auto" else [load_engine(engine)]
+    engines = automatic_engines() if engine == "auto" else [load_engine(engine)]
+
+    if engine == "auto":  # A lower precision is for the compiler's dense layers only.
+        settings = replace(settings, precision="float32")
 
     def plan(passed: Marks) -> Program:
         prepared = model.shared(
-            ("adapted", engine, prefer, passed),
+            ("adapted", engine, passed),
             lambda: adapted(marked(model.prepared, passed), engines),
         )
         planner = Planner(prepared, engines, settings)

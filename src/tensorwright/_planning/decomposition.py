@@ -15,8 +15,8 @@ from tensorwright._onnx import marks
 from tensorwright._onnx.editing import fresh_name
 from tensorwright._onnx.extraction import alone
 from tensorwright._onnx.inference import infer_types
-from tensorwright._onnx.nodes import operator, walk, words
-from tensorwright._onnx.operators import NORMALIZATIONS, SUMS
+from tensorwright._onnx.nodes import operator, walk
+from tensorwright._onnx.operators import NORMALIZATIONS, SUMS, words
 from tensorwright._onnx.preparation import label
 from tensorwright._onnx.types import FLOATS
 from tensorwright._onnx.windows import POOLS

@@ -32,13 +32,7 @@ def native_engines() -> list[str]:
     return [name for name in ("onnxruntime", "openvino") if find_spec(name)]
 
 
-def automatic_engines(prefer: str) -> list[CheckedEngine]:
-    """The engines of `"auto"`, best first."""
-    # OpenVINO may lose a NaN inside a loaded model. A user who names it or tunes accepts that;
-    # as a second choice, it must watch for one.
-    others = [
-        OpenVino(watch_loaded=True) if name == "openvino" else load_engine(name)
-        for name in native_engines()
-        if name != prefer
-    ]
-    return [load_engine(prefer), *others, Reference()]
+def automatic_engines() -> list[CheckedEngine]:
+    """The engines of `"auto"`, best first. None of them loses a NaN."""
+    second = [OpenVino(watch_loaded=True)] if "openvino" in native_engines() else []
+    return [OnnxRuntime(), *second, Reference()]

@@ -20,8 +20,8 @@ from tensorwright._base.errors import ModelError, RunError
 from tensorwright._base.forks import watch_forks
 from tensorwright._engines.protocol import Feeds
 from tensorwright._onnx import marks
-from tensorwright._onnx.nodes import attribute, constant, dims, operand, operator, walk, words
-from tensorwright._onnx.operators import SUMS
+from tensorwright._onnx.nodes import attribute, constant, dims, operand, operator, walk
+from tensorwright._onnx.operators import SUMS, words
 from tensorwright._onnx.resizing import RESIZES, known_scales, scales_operand
 from tensorwright._onnx.types import T
 from tensorwright._onnx.windows import CONVOLUTIONS, POOLS, has_same_padding, windows

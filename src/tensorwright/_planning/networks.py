@@ -58,7 +58,7 @@ class _Verdict(NamedTuple):
 
 def compile_network(model: PreparedModel, settings: Settings, plain: Plain | None) -> Program:
     """The model on the compiler, or `ModelError`. With no `plain`, all of it must be compiled."""
-    with meanwhile(partial(compile_routines, settings.products)):
+    with meanwhile(partial(compile_routines, settings.precision)):
         verdict = model.shared("network", partial(_judge, model))
     if verdict.stages and plain:
         try:
@@ -134,7 +134,7 @@ def _why_slower(network: Network, settings: Settings) -> str | None:
     ]
     shapes = [(k, n) for k, n in layers if isinstance(k, int) and isinstance(n, int)]
     weights, panel = sum(k * n for k, n in shapes), panel_width(processor)
-    if weights and (network.census[nodes.Attention] or settings.products != "float32"):
+    if weights and (network.census[nodes.Attention] or settings.precision != "float32"):
         return None
     if weights < LEAST_WEIGHTS:
         return "its dense layers are too small to gain"
@@ -149,11 +149,11 @@ def _whole(
     def build() -> CompiledNetwork:
         team = model.shared_while_used(("team", settings.threads), partial(Team, settings.threads))
         try:
-            return CompiledNetwork(network, settings.products, team)
+            return CompiledNetwork(network, settings.precision, team)
         except Unsupported as error:
             raise ModelError(str(error)) from error
 
-    compiled = model.shared_while_used(("compiled", settings.products, settings.threads), build)
+    compiled = model.shared_while_used(("compiled", settings.precision, settings.threads), build)
     graph = model.original.graph
     defaults = {
         x.name or "": x.const_value.numpy() for x in graph.inputs if x.const_value is not None

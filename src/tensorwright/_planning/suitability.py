@@ -6,7 +6,8 @@ import onnx_ir as ir
 
 from tensorwright._engines.protocol import Settings
 from tensorwright._onnx.host_ops import is_host_op
-from tensorwright._onnx.nodes import device, walk, words
+from tensorwright._onnx.nodes import device, walk
+from tensorwright._onnx.operators import words
 
 _PRODUCTS = words("MatMul Gemm Einsum FusedMatMul")
 LEAST_WEIGHTS = 1 << 18
@@ -34,7 +35,7 @@ def may_gain(model: ir.Model, settings: Settings) -> bool:
     attends = products > 2 and any(x.op_type.endswith(("Softmax", "Attention")) for x in nodes)
     tensors = (value.const_value for value in model.graph.initializers.values())
     is_large = sum(tensor.size for tensor in tensors if tensor is not None) >= LEAST_WEIGHTS
-    return settings.products != "float32" or bool(products and (attends or is_large))
+    return settings.precision != "float32" or bool(products and (attends or is_large))
 
 
 def obstacle(model: ir.Model, settings: Settings) -> str | None:

@@ -5,5 +5,6 @@
         session.map(rows)            # `batching` packs rows, and runs them on concurrent streams
 
 A session has up to two programs: one gives all the threads to a single call, and the other shares
-them between streams of batches. Both are compiled from one `PreparedModel`.
+them between streams of batches. Both are compiled from one `PreparedModel`. The server, batch jobs
+and the commands work on checked arrays, through `core_of(session)`.
 """

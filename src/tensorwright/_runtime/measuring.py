@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorwright._runtime.runner import Arrays
-from tensorwright._runtime.session import Session
+from tensorwright._runtime.session import Session, core_of
 from tensorwright._runtime.tuning.workload import Workload
 from tensorwright._tensor import Inputs
 
@@ -39,14 +39,14 @@ def measure(
     batchable: bool | None,
 ) -> Measurement:
     """Spend half of `budget` seconds on single calls, and about half on `map`."""
-    call: Arrays = session._checker.check(inputs)
+    call: Arrays = core_of(session).checker.check(inputs)
     session.run(call)
     seconds = array.array("d")
     deadline = time.perf_counter() + budget / 2
     while (start := time.perf_counter()) < deadline or not seconds:
         session.run(call)
         seconds.append(time.perf_counter() - start)
-    batcher = session._batcher(pad, batchable)
+    batcher = core_of(session).batcher(pad, batchable)
     has_rows = any(name in batcher.axis.inputs and call[name].size for name in call)
     rate = None
     if has_rows:

@@ -2,72 +2,144 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import logging
-import threading
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import Error, InputError, RunError
-from tensorwright._base.forks import watch_forks
+from tensorwright._base.forks import ForkSafeLock
+from tensorwright._base.precision import Precision, PrecisionOrMixed
+from tensorwright._engines.protocol import Settings
+from tensorwright._model import Model
+from tensorwright._model.prepared import PreparedModel
 from tensorwright._onnx.cost import widest_product
+from tensorwright._planning.compiling import compile_program
+from tensorwright._planning.program import Program
 from tensorwright._runtime.batching import Batcher, RowAxis, Streams, WorkModel, find_row_axis
-from tensorwright._runtime.choice import Goal
-from tensorwright._runtime.compiled import Compiled, Target
-from tensorwright._runtime.runner import Arrays, Run, explained
+from tensorwright._runtime.failures import explained
+from tensorwright._runtime.runner import Arrays, Run, runner
 from tensorwright._runtime.scope import Scope
-from tensorwright._runtime.tolerance import Tolerance
-from tensorwright._runtime.tuning.cache import Entry, TuningCache
+from tensorwright._runtime.tolerance import Goal
 from tensorwright._tensor.incoming import Array
 
 _MOST_BATCHERS = 16
 _log = logging.getLogger("tensorwright")
 
 
-class SessionPrograms:
-    """Compiles as the tuning cache says, or by default. Batches get their program on first use."""
+class SessionOptions(NamedTuple):
+    """What the user asked for, which bounds every choice."""
 
-    def __init__(self, target: Target, scope: Scope, tolerance: Tolerance | None) -> None:
-        self.target, self._scope = target, scope
-        self.cache = TuningCache(target)
-        self._lock = threading.RLock()
-        self._remembered = self.cache.recall(tolerance)
+    engine: str = "auto"
+    device: str = "cpu"
+    threads: int = 1
+    exact: bool = True
+    precision: Precision = "float32"
+    is_training: bool = False
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One way to run a model: everything that tuning may vary."""
+
+    engine: str
+    """Under `"auto"`, `"fused"` lets the compiler take networks and forests."""
+    threads: int
+    streams: int = 1
+    batch_scale: float = 1.0
+    precision: PrecisionOrMixed = "float32"
+    error: float = 0.0
+    """What tuning measured as the cost of a lower precision than the session's."""
+    quantized: Model | None = field(default=None, compare=False)
+    """What runs in the model's place, for int8 on ONNX Runtime."""
+
+    def __str__(self) -> str:
+        parts = [self.engine, "1 thread" if self.threads == 1 else f"{self.threads} threads"]
+        if self.streams > 1:
+            parts.append(f"{self.streams} streams")
+        if self.batch_scale != 1:
+            parts.append(f"batches x{self.batch_scale:g}")
+        if self.precision != "float32":
+            parts.append("int8 and int16" if self.precision == "mixed" else self.precision)
+        return ", ".join(parts)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A program, and the choice that it was compiled by."""
+
+    choice: Choice
+    program: Program
+    run: Run
+
+
+class SessionPrograms:
+    """Compiles by the `tuned` choices, or by default. Batches get their program on first use."""
+
+    def __init__(
+        self, model: Model, options: SessionOptions, scope: Scope, tuned: Mapping[Goal, Choice]
+    ) -> None:
+        self.model, self.options, self._scope = model, options, scope
+        self._prepared = scope.own(PreparedModel(model))
+        self._tuned = dict(tuned)
+        self._lock = ForkSafeLock()
         self._batchers: dict[object, Batcher] = {}
         self._bulk: Compiled | None = None
-        self.single = self._compile("latency")
-        watch_forks(self)
+        self.single = self._compile_for("latency")
 
-    def after_fork(self) -> None:
-        """Replace the lock, which a thread of the parent may have held."""
-        self._lock = threading.RLock()
+    def default(self, goal: Goal) -> Choice:
+        """The untuned choice. Independent one-thread batches beat dividing each between threads."""
+        engine, device, threads, _, precision, _ = self.options
+        streams = threads if goal == "throughput" and str(device).lower().startswith("cpu") else 1
+        return Choice("fused" if engine == "auto" else engine, threads, streams, 1.0, precision)
 
-    def _compile(self, goal: Goal) -> Compiled:
-        if entry := self._remembered.get(goal):
+    def compile(self, choice: Choice) -> Compiled:
+        """A new program, which the caller owns."""
+        options = self.options
+        settings = Settings(
+            options.device,
+            choice.threads,
+            choice.streams,
+            "float32" if choice.quantized else choice.precision,
+            is_training=options.is_training,
+        )
+        program = compile_program(
+            PreparedModel(choice.quantized) if choice.quantized else self._prepared,
+            options.engine,
+            settings,
+            exact=options.exact,
+            compiles_networks=choice.engine == "fused",
+        )
+        return Compiled(choice, program, runner(self.model, program))
+
+    def _compile_for(self, goal: Goal) -> Compiled:
+        if tuned := self._tuned.get(goal):
             try:
-                compiled = self.target.compile(entry.choice, self.cache.rewritten(entry))
-                return dataclasses.replace(compiled, error=entry.error, tuned=True)
+                return self.compile(tuned)
             except Error as error:
-                _log.info("Ignoring the tuned choice (%s): %s", entry.choice, error)
-                del self._remembered[goal]
-        choice = self.target.default(goal)
+                _log.info("Ignoring the tuned choice (%s): %s", tuned, error)
+                del self._tuned[goal]
+        choice = self.default(goal)
         if goal == "throughput" and choice == self.single.choice:
             return self.single
-        return self.target.compile(choice)
+        return self.compile(choice)
 
     def _compiled_for_batches(self) -> Compiled:
         if self._bulk is None:
             with self._lock:
-                self._bulk = self._bulk or self._compile("throughput")
+                self._bulk = self._bulk or self._compile_for("throughput")
         return self._bulk
 
-    def adopt(self, goal: Goal, compiled: Compiled) -> None:
+    def adopt(self, goal: Goal, tuned: Compiled) -> None:
         """Switch programs. The old one is freed when the last call that uses it lets go of it."""
         with self._lock:
+            self._tuned[goal] = tuned.choice
             if goal == "latency":
-                self.single = compiled
+                self.single = tuned
             else:
-                self._bulk = compiled
+                self._bulk = tuned
             self._batchers.clear()
 
     def run_single(
@@ -87,13 +159,13 @@ class SessionPrograms:
         try:
             return compiled().run(arrays, outputs, cancellation)
         except RunError as error:
-            raise explained(self.target.model, arrays, error, cancellation) from error.__cause__
+            raise explained(self.model, arrays, error, cancellation) from error.__cause__
         finally:
             self._scope._release()
 
     def row_axis(self, batchable: bool | None) -> RowAxis:
         """Where the model's rows are."""
-        analysis = self.target.model._analysis
+        analysis = self.model._analysis
         return find_row_axis(
             analysis.without_false_outputs(), batchable, analysis.outputs_following
         )
@@ -111,28 +183,25 @@ class SessionPrograms:
             return self._batchers[key]
 
     def _new_batcher(self, pad: Mapping[str, object] | None, batchable: bool | None) -> Batcher:
-        bulk = self._bulk or self._remembered.get("throughput")
-        choice = bulk.choice if bulk else self.target.default("throughput")
+        choice = self._tuned.get("throughput") or self.default("throughput")
         together: Run = functools.partial(self._run_on, self._compiled_for_batches)
-        model = self.target.model
+        model = self.model
         return Batcher(
             model._analysis.without_false_outputs(),
             self.row_axis(batchable),
             Streams(self.run_single, choice.streams, together),
             pad,
             WorkModel(widest_product(model._ir), choice.batch_scale, model._analysis.footprint),
-            max(map(_batch_error, filter(None, (self.single, bulk)))),
+            max(map(_batch_error, (self.single.choice, choice))),
         )
 
     def explain(self) -> str:
         """The plan, what tuning chose, and how rows have been batched."""
         lines = [self.single.program.explain()]
-        bulk = self._bulk if self._bulk and self._bulk.tuned else self._remembered.get("throughput")
-        for goal, tuned in (("latency", self.single.tuned and self.single), ("throughput", bulk)):
-            if tuned:
-                lossy = tuned.choice.precision != "exact"
-                error = f" (measured error {tuned.error:.2g})" if lossy else ""
-                lines.append(f"Tuned for {goal}: {tuned.choice}{error}.")
+        for goal, choice in sorted(self._tuned.items()):
+            is_lower = choice.precision != self.options.precision
+            error = f" (measured error {choice.error:.2g})" if is_lower else ""
+            lines.append(f"Tuned for {goal}: {choice}{error}.")
         lines += dict.fromkeys(batcher.explain() for batcher in list(self._batchers.values()))
         return "\n".join(lines)
 
@@ -143,7 +212,15 @@ class SessionPrograms:
         self.single.program.close()
         self._batchers.clear()
 
+    @property
+    def target(self) -> SessionPrograms:  # Transitional.
+        return self
 
-def _batch_error(tuned: Compiled | Entry) -> float:
+    @property
+    def threads(self) -> int:  # Transitional.
+        return self.options.threads
+
+
+def _batch_error(choice: Choice) -> float:
     """How far a row's answer may move with its batch. On the compiler it does not."""
-    return 0.0 if tuned.choice.engine == "fused" else tuned.error
+    return 0.0 if choice.engine == "fused" else choice.error

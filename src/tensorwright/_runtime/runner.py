@@ -6,15 +6,19 @@ resource is the one element of an object array.
 
 from __future__ import annotations
 
-import re
+import math
+import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from tensorwright._base.errors import InputError, RunError, with_context
+from tensorwright._base.interrupts import interruptibly
 from tensorwright._model import Model
 from tensorwright._onnx.metadata import read_notes
+from tensorwright._onnx.nodes import walk
 from tensorwright._tensor import Field
 from tensorwright._tensor.incoming import Array, decode_strings, encode_strings, object_array
 from tensorwright.dtypes import Resource, String, Variant
@@ -27,11 +31,36 @@ if TYPE_CHECKING:
 Arrays: TypeAlias = dict[str, Array]
 Run: TypeAlias = "Callable[[Arrays, Sequence[str], Cancellation | None], list[Array]]"
 """Computes the named outputs from checked inputs."""
-_BUILT_AT = "\nThe op was built at "
+_QUICK_SECONDS = 0.01
 
 
 def runner(model: Model, program: Program) -> Run:
-    """The program as a function of the model's signature, wrapped only if it needs to be."""
+    """The program as a function of the model's signature, which Ctrl-C can stop."""
+    convert = _converting(model, program)
+    bodies = (model._ir.graph, *model._ir.functions.values())
+    has_loop = any(node.op_type == "Loop" for body in bodies for node in walk(body))
+    most_quick = -math.inf
+
+    def run(arrays: Arrays, names: Sequence[str], cancellation: Cancellation | None) -> list[Array]:
+        # Watching for Ctrl-C takes some microseconds. A call goes without if one that was as large
+        # has been quick, unless a loop lets its values decide how long it takes.
+        nonlocal most_quick
+        size = 0
+        for array in arrays.values():
+            size += array.size
+        if size <= most_quick:
+            return convert(arrays, names, cancellation)
+        start = time.perf_counter()
+        results = interruptibly(partial(convert, arrays, names), cancellation)
+        if not has_loop and time.perf_counter() - start < _QUICK_SECONDS:
+            most_quick = size
+        return results
+
+    return run
+
+
+def _converting(model: Model, program: Program) -> Run:
+    """The program, wrapped only if some value has a type that the engines hold otherwise."""
     from tensorwright._onnx.host_ops import read_by_host_alone
 
     stored_as_other = {
@@ -66,34 +95,6 @@ def runner(model: Model, program: Program) -> Run:
         ]
 
     return run
-
-
-def explained(
-    model: Model, arrays: Arrays, error: RunError, cancellation: Cancellation | None
-) -> RunError:
-    """A failed call's error, with the input that was at fault and the user's source line."""
-    from tensorwright._runtime.bounds import blame_input
-
-    if type(error) is RunError and not (cancellation and cancellation.reason):
-        error = blame_input(model._analysis.imported, arrays, error)
-    return quote_origin(model, error)
-
-
-def quote_origin(model: Model, error: RunError) -> RunError:
-    """Add the user's source line to an error that names a traced node."""
-    message = str(error)
-    named = [
-        node
-        for node in model._origins
-        if node in message and re.search(rf"(?<![\w./]){re.escape(node)}(?![\w/])", message)
-    ]
-    if not named or _BUILT_AT in message:
-        return error
-    quoted = [node for node in named if f"'{node}'" in message]
-    origin = model._origins[max(quoted or named, key=len)]
-    traced = type(error)(f"{message}{_BUILT_AT}{origin}")
-    traced.__cause__ = error.__cause__
-    return traced
 
 
 def _to_engine(field: Field, array: Array, resources: list[object]) -> Any:

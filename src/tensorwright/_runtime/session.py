@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self, get_args
 
 from tensorwright._base.errors import InputError, RunError
 from tensorwright._base.precision import Precision
 from tensorwright._model import Model
 from tensorwright._planning.part import Part
-from tensorwright._runtime.arguments import InputChecker, choose_outputs
-from tensorwright._runtime.choice import Goal
+from tensorwright._runtime.arguments import choose_outputs
 from tensorwright._runtime.cpus import default_threads
-from tensorwright._runtime.runner import Arrays, explained
+from tensorwright._runtime.failures import explained
 from tensorwright._runtime.scope import Scope
 from tensorwright._runtime.task import Task
-from tensorwright._runtime.tolerance import Metric, Tolerance
+from tensorwright._runtime.tolerance import Goal, Metric, Tolerance
 from tensorwright._runtime.tuning.report import Tuning
 from tensorwright._sources import Source, load
 from tensorwright._tensor import Inputs, Signature, Tensor
-from tensorwright._tensor.incoming import Array
 from tensorwright._tensor.tensor import TYPED_CLASSES
 
 if TYPE_CHECKING:
     from tensorwright._base.cancellation import Cancellation
     from tensorwright._runtime.batching import Batcher
+    from tensorwright._runtime.core import SessionCore
 
 _MOST_THREADS = 4096
 _new = object.__new__
@@ -60,13 +59,8 @@ class Session:
         metric: Metric = "max",
         precision: Precision | None = None,
     ) -> None:
-        from tensorwright._model.prepared import PreparedModel
-        from tensorwright._planning.prefix import split_prefix
-        from tensorwright._runtime.compiled import Target
-        from tensorwright._runtime.prefix import Prefix
-        from tensorwright._runtime.prefixed import PrefixedModel
-        from tensorwright._runtime.programs import SessionPrograms
-        from tensorwright._runtime.variables import VariableState
+        from tensorwright._runtime.core import SessionCore
+        from tensorwright._runtime.programs import SessionOptions
 
         if threads is not None and not (type(threads) is int and 1 <= threads <= _MOST_THREADS):
             raise InputError(
@@ -79,56 +73,39 @@ class Session:
             raise InputError(
                 f'precision={precision!r} needs the compiler: use engine="auto", not {engine!r}.'
             )
-        self._given = self._model = model if isinstance(model, Model) else load(model)
-        signature = self._given.signature
-        self._outputs = tuple(signature.outputs)
-        self._classes = {name: TYPED_CLASSES[f.dtype] for name, f in signature.outputs.items()}
+        model = model if isinstance(model, Model) else load(model)
+        outputs = model.signature.outputs
+        self._outputs = tuple(outputs)
+        self._classes = {name: TYPED_CLASSES[field.dtype] for name, field in outputs.items()}
         self._scope = Scope()
-        self._state = (
-            self._scope.own(VariableState(self._given)) if self._given._variables else None
+        options = SessionOptions(
+            engine, device, threads or default_threads(), exact, precision or "float32"
         )
-        if self._state:
-            self._model = self._state.step
-        threads = threads or default_threads()
-        split = split_prefix(self._model)
-        prefix = split and Prefix(split.prefix, threads)
-        network = split.network if split else self._model
-        prepared = self._scope.own(PreparedModel(network))
-        target = Target(
-            network,
-            prepared,
-            engine,
-            device,
-            threads,
-            exact,
-            precision or "float32",
-            bool(self._state),
-        )
-        # A precision that is named leaves none for an earlier tuning to choose.
+        # An explicit precision overrides a tuned one.
         allowed = Tolerance(tolerance, metric) if tolerance and not precision else None
-        self._programs = self._scope.own(SessionPrograms(target, self._scope, allowed))
-        self._prefixed = prefix and PrefixedModel(self._model, prefix, self._programs)
-        fields = self._model._analysis.inputs
-        self._checker = InputChecker({name: fields[name] for name in signature.inputs})
+        self._core = core = SessionCore(model, options, allowed, self._scope)
+        # Transitional.
+        self._given, self._model, self._state = model, core.step, core.state
+        self._programs, self._prefixed, self._checker = core.programs, core.prefixed, core.checker
+        self._run_checked = core.run
 
     @property
     def signature(self) -> Signature:
         """The model's inputs and outputs."""
-        return self._given.signature
+        return self._core.model.signature
 
     @property
     def variables(self) -> dict[str, Tensor[Any]]:
         """The present value of each variable that the model updates, less an optimiser's own."""
         with self._scope._in_use():
-            return self._state.tensors(with_slots=False) if self._state else {}
+            state = self._core.state
+            return state.tensors(with_slots=False) if state else {}
 
     def snapshot(self) -> Model:
         """A model that goes on from the present state, the optimiser's included."""
         with self._scope._in_use():
-            state = self._state
-            return (
-                self._given.with_weights(state.tensors(with_slots=True)) if state else self._given
-            )
+            model, state = self._core.model, self._core.state
+            return model.with_weights(state.tensors(with_slots=True)) if state else model
 
     @property
     def scope(self) -> Scope:
@@ -139,14 +116,14 @@ class Session:
     def backend(self) -> tuple[Part, ...]:
         """The parts that the model runs in, each with its engine's name and native object."""
         with self._scope._in_use():
-            parts = self._programs.single.program.parts
-            return (self._prefixed.prefix.part, *parts) if self._prefixed else parts
+            prefix, parts = self._core.prefix, self._core.programs.single.program.parts
+            return (prefix.part, *parts) if prefix else parts
 
     def explain(self) -> str:
         """Say which engine runs what and why, what tuning chose, and how `map` has batched rows."""
         with self._scope._in_use():
-            plan = self._programs.explain()
-            return f"{self._prefixed.prefix.explain()}\n{plan}" if self._prefixed else plan
+            prefix, plan = self._core.prefix, self._core.programs.explain()
+            return f"{prefix.explain()}\n{plan}" if prefix else plan
 
     def run(
         self, inputs: Inputs, *, outputs: Iterable[str] | None = None, timeout: float | None = None
@@ -165,9 +142,8 @@ class Session:
         """The same call as `run`, as a lazy task. The inputs are read each time that it runs."""
         with self._scope._in_use():
             names = None if outputs is None else choose_outputs(self.signature.outputs, outputs)
-        task = Task(
-            lambda cancellation: self._call(inputs, names, cancellation), None, bool(self._state)
-        )
+        updates = bool(self._core.state)
+        task = Task(lambda cancellation: self._call(inputs, names, cancellation), None, updates)
         return task if timeout is None else task.timeout(timeout)
 
     def map(
@@ -201,7 +177,7 @@ class Session:
                 "For one call, use run."
             )
         names = choose_outputs(self.signature.outputs, outputs)
-        results = map_rows(self._batcher(pad, batchable), rows, names)
+        results = map_rows(self._core.batcher(pad, batchable), rows, names)
         return with_progress(results, rows) if progress else results
 
     def tune(
@@ -232,9 +208,6 @@ class Session:
             batchable: As for `map`.
             verbose: Print the comparison.
         """
-        from tensorwright._runtime.tuning.search import tune
-        from tensorwright._runtime.tuning.workload import Workload
-
         if goal not in get_args(Goal):
             raise InputError(f'Expected the goal "latency" or "throughput"; got {goal!r}.')
         _check_positive("budget", budget)
@@ -242,16 +215,7 @@ class Session:
         _check_choice("metric", metric, get_args(Metric))
         allowed = Tolerance(tolerance, metric) if tolerance else None
         with self._scope._in_use():
-            workload = Workload(goal, examples, self._batcher(pad, batchable), pad or {})
-            programs = self._programs
-            if self._prefixed:  # Only the network has choices, so it is tuned by itself.
-                calls = map(self._prefixed.network_inputs, workload.as_calls())
-                padding = self._prefixed.network_padding(pad)
-                workload = Workload(goal, calls, programs.batcher(padding, batchable), padding)
-            tuning, winner = tune(programs.target, programs.cache, workload, budget, allowed)
-            programs.adopt(goal, winner)
-            if self._prefixed:
-                self._prefixed.forget_batchers()
+            tuning = self._core.tune(examples, goal, budget, allowed, pad, batchable)
         if verbose:
             print(tuning)
         return tuning
@@ -270,36 +234,26 @@ class Session:
     def _batcher(
         self, pad: Mapping[str, object] | None = None, batchable: bool | None = None
     ) -> Batcher:
-        self._given._refuse_updates("map, tune or a batch job")
-        with self._scope._in_use():
-            return (self._prefixed or self._programs).batcher(pad, batchable)
-
-    def _run_checked(
-        self, arrays: Arrays, outputs: Sequence[str], cancellation: Cancellation | None
-    ) -> list[Array]:
-        """Run arrays that `_checker` has passed."""
-        if self._prefixed:
-            return self._prefixed.run(arrays, outputs, cancellation)
-        return self._programs.run_single(arrays, outputs, cancellation)
+        return self._core.batcher(pad, batchable)  # Transitional.
 
     def _call(
         self, inputs: Inputs, outputs: Iterable[str] | None, cancellation: Cancellation | None
     ) -> dict[str, Tensor[Any]]:
-        # This repeats `_run_checked` and `wrap` inline, since a function call is a measurable
+        # This repeats `SessionCore.run` and `wrap` inline, since a function call is a measurable
         # share of a small model's time.
-        scope = self._scope
+        scope, core = self._scope, self._core
         scope._acquire()
         try:
             names = self._outputs
             if outputs is not None:
                 names = choose_outputs(self.signature.outputs, outputs)
-            program, given = self._prefixed or self._programs.single, self._checker.check(inputs)
-            if self._state is None:
+            program, given = core.prefixed or core.programs.single, core.checker.check(inputs)
+            if core.state is None:
                 arrays = program.run(given, names, cancellation)
             else:
-                arrays = self._state.run(program.run, given, names, cancellation)
+                arrays = core.state.run(program.run, given, names, cancellation)
         except RunError as error:
-            raise explained(self._model, given, error, cancellation) from error.__cause__
+            raise explained(core.step, given, error, cancellation) from error.__cause__
         finally:
             scope._release()
         results = {}
@@ -307,6 +261,11 @@ class Session:
             results[name] = result = _new(self._classes[name])
             result._array = arrays[position]
         return results
+
+
+def core_of(session: Session) -> SessionCore:
+    """The session as the layers above the runtime use it."""
+    return session._core
 
 
 def _check_positive(name: str, value: float | None) -> None:

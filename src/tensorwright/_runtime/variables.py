@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import RunError
-from tensorwright._base.forks import watch_forks
+from tensorwright._base.forks import ForkSafeLock
 from tensorwright._base.mapping import release
 from tensorwright._model import Model
 from tensorwright._model.variables import as_step
@@ -37,12 +36,7 @@ class VariableState:
             *(output for name in self._by_rows for output in self._notes[name].outputs[1:]),
         )
         self._unshared: set[str] = set()  # Nobody else holds these, so they may change in place.
-        self._lock = threading.Lock()
-        watch_forks(self)
-
-    def after_fork(self) -> None:
-        """Replace the lock, which a thread of the parent may have held."""
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
 
     def run(
         self, run: Run, arrays: Arrays, names: Sequence[str], cancellation: Cancellation | None

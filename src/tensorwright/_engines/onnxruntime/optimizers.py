@@ -16,7 +16,8 @@ from tensorwright._base.errors import ModelError
 from tensorwright._base.extras import import_engine
 from tensorwright._engines.onnxruntime.probes import probe_model
 from tensorwright._onnx import odd_patterns
-from tensorwright._onnx.nodes import walk, words
+from tensorwright._onnx.nodes import walk
+from tensorwright._onnx.operators import words
 
 KNOWN_RELEASE = (1, 32)
 """The last release whose optimisers are all listed here."""
@@ -97,7 +98,8 @@ options = ort.SessionOptions()
 options.log_severity_level = 0
 ort.InferenceSession(sys.stdin.buffer.read(), options, ["CPUExecutionProvider"])"""
     model = probe_model("(float[1] x) => (float[1] y) { y = Neg(x) }")
-    child = subprocess.run([sys.executable, "-c", script], input=model, capture_output=True)
+    command = [sys.executable, "-P", "-c", script]  # -P: import nothing from the current folder.
+    child = subprocess.run(command, input=model, capture_output=True)
     log = child.stderr.decode(errors="ignore").replace("\0", "")  # Windows writes it as UTF-16.
     if not (names := frozenset(re.findall(r"GraphTransformer (\w+)", log))):
         raise ModelError("This release of ONNX Runtime does not list its optimisers. Install 1.32.")

@@ -8,7 +8,6 @@ from typing import Any
 
 import onnx_ir as ir
 
-from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import Error, ModelError, listing
 from tensorwright._base.extras import import_engine
 from tensorwright._engines.device_names import parse_device
@@ -18,11 +17,13 @@ from tensorwright._engines.openvino.checks import Guarded
 from tensorwright._engines.openvino.executable import ELEMENT_TYPES, FORKED, RequestPool
 from tensorwright._engines.openvino.guards import Guards
 from tensorwright._engines.openvino.rounding import must_be_exact
-from tensorwright._engines.protocol import Executable, Feeds, Safeguarded, Settings
+from tensorwright._engines.protocol import Executable, Safeguarded, Settings
+from tensorwright._engines.variants import Variants
 from tensorwright._onnx.writing import staged
 
 # It compiles kernels for each new shape, and by default keeps 5,000 of each kind.
 _MOST_KERNELS_CACHED = 1024
+_MOST_VARIANTS = 8
 _FIRST_ARRAY = threading.Lock()
 
 
@@ -79,46 +80,21 @@ def _open(model: ir.Model, settings: Settings, *, true_division: bool) -> Execut
             )
     compile_model = functools.partial(_compile, settings=settings, true_division=true_division)
     if any(value.const_value is not None for value in model.graph.inputs):
-        return _WithDefaults(model, compile_model)
+        return _with_defaults(model, compile_model)
     return compile_model(model)
 
 
-class _WithDefaults:
-    """OpenVINO makes a constant of an input's default. A call that feeds one compiles again."""
+def _with_defaults(model: ir.Model, compile_model: Callable[[ir.Model], Executable]) -> Executable:
+    """OpenVINO makes a constant of an input's default, so a call that feeds one compiles again."""
+    optional = frozenset(x.name or "" for x in model.graph.inputs if x.const_value is not None)
 
-    def __init__(self, model: ir.Model, compile_model: Callable[[ir.Model], Executable]) -> None:
-        self._model, self._compile = model, compile_model
-        self._defaults = {
-            value.name or "": value.const_value
-            for value in model.graph.inputs
-            if value.const_value is not None
-        }
-        self._fixed = compile_model(model)
-        self._open: Executable | None = None
-        self._lock = threading.Lock()
+    def build(fed: frozenset[str]) -> Executable:
+        opened = model.clone()
+        for name in fed:
+            opened.graph.initializers.pop(name).const_value = None
+        return compile_model(opened)
 
-    @property
-    def native(self) -> object:
-        return self._fixed.native
-
-    def run(
-        self, feeds: Feeds, outputs: Sequence[str], cancellation: Cancellation | None
-    ) -> list[Any]:
-        if self._defaults.keys().isdisjoint(feeds):
-            return self._fixed.run(feeds, outputs, cancellation)
-        with self._lock:
-            if self._open is None:
-                model = self._model.clone()
-                for name in self._defaults:
-                    model.graph.initializers.pop(name).const_value = None
-                self._open = self._compile(model)
-        rest = {name: value.numpy() for name, value in self._defaults.items() if name not in feeds}
-        return self._open.run({**feeds, **rest}, outputs, cancellation)
-
-    def close(self) -> None:
-        if self._open is not None:
-            self._open.close()
-        self._fixed.close()
+    return Variants(build, optional.intersection, first=frozenset[str](), most=_MOST_VARIANTS)
 
 
 @functools.cache
@@ -169,7 +145,7 @@ def _properties(device: str, settings: Settings) -> dict[str, object]:
     # Left alone, it picks bfloat16 or float16 wherever the hardware has them.
     exact = {"EXECUTION_MODE_HINT": "ACCURACY", "INFERENCE_PRECISION_HINT": "f32"}
     reduced = {"INFERENCE_PRECISION_HINT": "bf16", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
-    properties: dict[str, object] = dict(exact if settings.precision == "exact" else reduced)
+    properties: dict[str, object] = dict(reduced if settings.precision == "bfloat16" else exact)
     properties["NUM_STREAMS"] = str(settings.streams)
     if device == "CPU":
         # Pinned threads of two sessions, or two processes, would fight over the same cores.

@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from tensorwright._onnx.nodes import attribute, constant, dims, words
+from tensorwright._onnx.nodes import attribute, constant, dims
+from tensorwright._onnx.operators import words
 from tensorwright._onnx.types import T
 
 Range: TypeAlias = tuple[int, int]

@@ -6,7 +6,8 @@ that `Floor(41 / 41)` is 0. It does none of this to a value that the model retur
 
 import onnx_ir as ir
 
-from tensorwright._onnx.nodes import is_constant, words
+from tensorwright._onnx.nodes import is_constant
+from tensorwright._onnx.operators import words
 from tensorwright._onnx.types import FLOATS
 
 _ARITHMETIC = words("Add Sub Mul Div Sum Mean Sqrt Reciprocal LeakyRelu PRelu")

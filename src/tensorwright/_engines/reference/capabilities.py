@@ -11,7 +11,8 @@ import onnx
 import onnx_ir as ir
 
 from tensorwright._engines.reference.interpreting import import_refusal
-from tensorwright._onnx.nodes import operator, schema, words
+from tensorwright._onnx.nodes import operator, schema
+from tensorwright._onnx.operators import words
 from tensorwright._onnx.types import is_legal, type_names
 
 _EVALUATED = words("""

@@ -2,7 +2,8 @@
 
 import onnx_ir as ir
 
-from tensorwright._onnx.nodes import is_constant, is_heavy, operand, reads, words
+from tensorwright._onnx.nodes import is_constant, is_heavy, operand, reads
+from tensorwright._onnx.operators import words
 
 # What native engines fold into the node before: a scale, a bias, a residual and an activation.
 _EPILOGUE = words("Cast Mul Add Relu LeakyRelu PRelu Clip HardSigmoid HardSwish Sigmoid Tanh Gelu")

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from tensorwright._engines.fused import SHORT_AXIS, is_reduction, refusal
-from tensorwright._onnx.nodes import attribute, device, dims, is_constant, reads, words
+from tensorwright._onnx.nodes import attribute, device, dims, is_constant, reads
+from tensorwright._onnx.operators import words
 from tensorwright._planning.fusion.networks import network_nodes, producers
 
 LEAST_WORK = 1 << 20

@@ -1,14 +1,12 @@
 """Tuning's choices on disk, keyed by the model's content, the CPU and the software's versions.
 
 A choice is one JSON file, replaced atomically, so any number of processes may write at once.
-A rewritten model is a file beside it, named by its own hash. When the cache outgrows its bound, the
+A quantised model is a file beside it, named by its own hash. When the cache outgrows its bound, the
 files that were written longest ago go.
 """
 
-import dataclasses
 import functools
 import hashlib
-import itertools
 import json
 import logging
 import os
@@ -18,20 +16,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
-import onnx_ir as ir
 import platformdirs
 
 from tensorwright._base.errors import ModelError
 from tensorwright._base.files import atomic_write
+from tensorwright._model import Model
 from tensorwright._onnx.digest import digest
-from tensorwright._onnx.reading import read
-from tensorwright._runtime.choice import Choice, Goal
-from tensorwright._runtime.compiled import Target
-from tensorwright._runtime.tolerance import Metric, Tolerance
+from tensorwright._runtime.programs import Choice, SessionOptions
+from tensorwright._runtime.tolerance import Goal, Metric, Tolerance
+from tensorwright._sources import load
 
-FORMAT = 1
-_VERSIONED = ("onnxruntime", "onnxruntime-gpu", "openvino")
-_COMPILER = ("tensorwright", "llvmlite")
+FORMAT = 2
+_VERSIONED = ("tensorwright", "llvmlite", "onnxruntime", "onnxruntime-gpu", "openvino")
 _MOST_BYTES = 2 << 30
 _LEAST_FILE_BYTES = 1 << 16
 """What a small file counts as, which bounds their number too."""
@@ -39,100 +35,62 @@ _CPU_FACTS = frozenset({"model name", "cpu family", "model", "flags", "Features"
 _log = logging.getLogger("tensorwright")
 
 
-@dataclasses.dataclass(frozen=True)
-class Entry:
-    """One remembered choice."""
-
-    choice: Choice
-    error: float = 0.0
-    rewritten: str | None = None
-    """The SHA-256 of the rewritten model, for a choice that has rewrites."""
-
-    def encode(self) -> bytes:
-        content = dataclasses.asdict(self)
-        return json.dumps({"format": FORMAT, "entry": content, "sha256": _hash(content)}).encode()
-
-    @staticmethod
-    def decode(data: bytes) -> "Entry | None":
-        """The entry, or `None` if it is damaged or of a later format."""
-        try:
-            record = json.loads(data)
-            content = record["entry"]
-            if record["format"] != FORMAT or record["sha256"] != _hash(content):
-                return None
-            return Entry(Choice(**content["choice"]), content["error"], content["rewritten"])
-        except (ValueError, KeyError, TypeError, RecursionError):
-            return None
-
-
 class TuningCache:
-    """The entries for one model, as one kind of session runs it on this machine."""
+    """The choices for one model, as one kind of session runs it on this machine."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, model: Model, options: SessionOptions) -> None:
+        self._model, self._options = model, options
         root = os.environ.get("TENSORWRIGHT_CACHE") or platformdirs.user_cache_dir("tensorwright")
-        graph = target.model._ir.graph
+        graph = model._ir.graph
         weights = (value.const_value for value in graph.initializers.values())
         # A folder for each size of model spares an untuned one the cost of hashing its weights.
         size = sum(weight.size for weight in weights if weight is not None)
         self._folder = Path(root, "tuning", f"{len(graph)}-{size}")
 
     @functools.cached_property
-    def _keys(self) -> list[str]:
-        """The key of new entries, and that of entries from before there was a compiler."""
-        target = self._target
-        session = [target.engine, target.device, target.threads, target.exact]
-        older = [digest(target.model._ir), session, _machine()]
-        newer = [*older, target.precision, _versions(_COMPILER)]
-        return [
-            _hash(key)[:32]
-            for key in ([newer, older] if target.precision == "float32" else [newer])
-        ]
+    def _key(self) -> str:
+        return _hash([digest(self._model._ir), self._options, _machine()])[:32]
 
-    def _path(self, key: str, goal: Goal, metric: Metric | None) -> Path:
-        suffix = {None: "json", "max": "lossy.json"}.get(metric, f"{metric}.json")
-        return self._folder / f"{key}.{goal}.{suffix}"
+    def _path(self, goal: Goal, metric: Metric | None) -> Path:
+        return self._folder / f"{self._key}.{goal}.{metric or 'exact'}.json"
 
-    def recall(self, tolerance: Tolerance | None) -> dict[Goal, Entry]:
+    def recall(self, tolerance: Tolerance | None) -> dict[Goal, Choice]:
         """The choice for each goal. One of lower precision needs a tolerance that covers it."""
-        found: dict[Goal, Entry] = {}
+        found: dict[Goal, Choice] = {}
         if not os.path.isdir(self._folder):  # noqa: PTH112 (Path.is_dir raises if access is denied)
             return found
-        metrics = (None, tolerance.metric) if tolerance else (None,)
-        for goal, key, metric in itertools.product(get_args(Goal), self._keys[::-1], metrics):
-            try:
-                entry = Entry.decode(self._path(key, goal, metric).read_bytes())
-            except OSError:
-                continue
-            limit = tolerance.limit if tolerance else -1
-            if entry and (entry.choice.precision == "exact" or entry.error <= limit):
-                found[goal] = entry
+        for goal in get_args(Goal):
+            lower = tolerance and self._read(self._path(goal, tolerance.metric), tolerance.limit)
+            if choice := lower or self._read(self._path(goal, None), 0.0):
+                found[goal] = choice
         return found
 
-    def rewritten(self, entry: Entry) -> ir.Model | None:
-        """The model that the entry's choice compiles, if that is not the user's own."""
-        if entry.rewritten is None:
-            return None
+    def _read(self, path: Path, most_error: float) -> Choice | None:
+        """The choice, unless it is missing, damaged, of another format or too inexact."""
         try:
-            data = (self._folder / f"{entry.rewritten}.onnx").read_bytes()
-        except OSError as error:
-            raise ModelError(f"Its rewritten model is unreadable: {error}") from error
-        if hashlib.sha256(data).hexdigest() != entry.rewritten:
-            raise ModelError("Its rewritten model is damaged.")
-        return read(data, None)
+            record = json.loads(path.read_bytes())
+            fields = record["choice"]
+            is_whole = record["format"] == FORMAT and record["sha256"] == _hash(fields)
+            if not is_whole or fields["error"] > most_error:
+                return None
+            if name := fields["quantized"]:
+                data = (self._folder / f"{name}.onnx").read_bytes()
+                if hashlib.sha256(data).hexdigest() != name:
+                    return None
+                fields["quantized"] = load(data)
+            return Choice(**fields)
+        except (OSError, ValueError, KeyError, TypeError, RecursionError, ModelError):
+            return None
 
-    def remember(
-        self,
-        goal: Goal,
-        choice: Choice,
-        error: float,
-        rewritten: bytes | None,
-        metric: Metric | None,
-    ) -> None:
+    def remember(self, goal: Goal, choice: Choice, metric: Metric | None) -> None:
         """Keep a choice. With a `metric`, it is only for sessions with a tolerance in that."""
-        name = rewritten and hashlib.sha256(rewritten).hexdigest()
-        files = {self._folder / f"{name}.onnx": rewritten} if rewritten else {}
-        files[self._path(self._keys[0], goal, metric)] = Entry(choice, error, name or None).encode()
+        fields, files = dict(vars(choice)), {}
+        if choice.quantized:
+            data = choice.quantized.to_bytes()
+            fields["quantized"] = name = hashlib.sha256(data).hexdigest()
+            files[self._folder / f"{name}.onnx"] = data
+        record = {"format": FORMAT, "choice": fields, "sha256": _hash(fields)}
+        files[self._path(goal, metric)] = json.dumps(record).encode()
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             for path, content in files.items():
@@ -160,17 +118,15 @@ def _hash(content: Mapping[str, Any] | list[Any]) -> str:
 
 
 @functools.cache
-def _versions(names: tuple[str, ...]) -> list[str]:
+def _machine() -> list[str]:
     from importlib import metadata
 
-    return [f"{name} {x.version}" for name in names for x in metadata.distributions(name=name)]
-
-
-@functools.cache
-def _machine() -> list[str]:
     try:
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         cpu = sorted({line for line in lines if line.partition(":")[0].strip() in _CPU_FACTS})
     except OSError:
         cpu = [platform.processor()]
-    return [platform.machine(), *cpu, *_versions(_VERSIONED)]
+    found = (
+        f"{name} {x.version}" for name in _VERSIONED for x in metadata.distributions(name=name)
+    )
+    return [platform.machine(), *cpu, *found]

@@ -1,28 +1,27 @@
 """The race between candidates: check their answers, time them in turns, and drop the slow."""
 
-import dataclasses
 import statistics
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
-from tensorwright._base.errors import Error, ModelError
+from tensorwright._base.errors import Error
 from tensorwright._runtime.agreement import error_by, first_disagreement
-from tensorwright._runtime.choice import Choice, Goal
-from tensorwright._runtime.compiled import Compiled, Target
+from tensorwright._runtime.programs import Choice, Compiled, SessionPrograms
 from tensorwright._runtime.runner import Arrays
 from tensorwright._runtime.tolerance import Tolerance
 from tensorwright._runtime.tuning.cache import TuningCache
 from tensorwright._runtime.tuning.candidates import BATCH_SCALES, candidate_choices
+from tensorwright._runtime.tuning.quantizing import quantized
 from tensorwright._runtime.tuning.report import Trial, Tuning
-from tensorwright._runtime.tuning.variants import Rewrites
 from tensorwright._runtime.tuning.workload import Pass, Workload
 
 # Shares of the time budget: one timed pass, and the point after which no candidate is started.
 _PASS_SHARE = {"latency": 1 / 300, "throughput": 1 / 60}
 _ADMISSION_SHARE = 0.7
-# A rewrite that finds nothing can take long over it, and must leave time for the others.
-_REWRITE_SHARE = 0.3
+# Quantising can take long, and must leave time for the other candidates.
+_QUANTIZING_SHARE = 0.3
 _MOST_PASS_EXAMPLES = 20_000
 _MOST_CALIBRATION_CALLS = 32
 _MOST_ROUNDS = 15
@@ -34,7 +33,7 @@ _MARGIN = 1.01
 _SETTLE_SECONDS = 0.02
 
 
-@dataclasses.dataclass
+@dataclass
 class _Candidate:
     choice: Choice
     verdict: str = "slower"
@@ -42,7 +41,7 @@ class _Candidate:
     """Set for as long as it is in the race."""
     run: Pass | None = None
     error: float | None = None
-    times: list[float] = dataclasses.field(default_factory=list)
+    times: list[float] = field(default_factory=list)
 
     @property
     def seconds(self) -> float:
@@ -53,54 +52,44 @@ class _Candidate:
 
 
 def tune(
-    target: Target,
+    programs: SessionPrograms,
     cache: TuningCache,
     workload: Workload,
     budget: float,
     tolerance: Tolerance | None,
-) -> tuple[Tuning, Compiled]:
-    """Race the candidates, and cache the best choice. Returns the report, and the winner."""
+) -> Tuning:
+    """Race the candidates. `programs` adopt the winner, and the cache keeps it for later ones."""
     goal = workload.goal
-    race = _Race(target, workload, goal, budget, tolerance)
+    race = _Race(programs, workload, budget, tolerance)
     race.run()
     winner = race.best(lossy=True)
-    winners = [(None, race.best(lossy=False)), *([(tolerance.metric, winner)] if tolerance else [])]
-    for metric, candidate in winners:
-        rewritten = race.rewritten_bytes(candidate.choice)
-        cache.remember(goal, candidate.choice, _precision_error(candidate), rewritten, metric)
+    cache.remember(goal, race.best(lossy=False).choice, None)
+    if tolerance:
+        cache.remember(goal, winner.choice, tolerance.metric)
     assert winner.compiled
-    tuned = dataclasses.replace(
-        winner.compiled, choice=winner.choice, error=_precision_error(winner), tuned=True
-    )
+    programs.adopt(goal, replace(winner.compiled, choice=winner.choice))
     winner.verdict = "chosen"
     trials = (
         Trial(str(one.choice), one.seconds if one.times else None, one.error, one.verdict)
         for one in race.candidates
     )
-    return Tuning(goal, tuple(trials)), tuned
-
-
-def _precision_error(candidate: _Candidate) -> float:
-    return 0.0 if candidate.choice.precision == "exact" else candidate.error or 0.0
+    return Tuning(goal, tuple(trials))
 
 
 class _Race:
     def __init__(
         self,
-        target: Target,
+        programs: SessionPrograms,
         workload: Workload,
-        goal: Goal,
         budget: float,
         tolerance: Tolerance | None,
     ) -> None:
         self._start = time.perf_counter()
-        self._target, self._workload, self._goal = target, workload, goal
+        self._programs, self._workload, self._goal = programs, workload, workload.goal
         self._budget, self._tolerance = budget, tolerance
-        # Calibrating on every other call leaves the rest to show an honest error.
-        self._rewrites = Rewrites(target.model, workload.calls[::2][:_MOST_CALIBRATION_CALLS])
-        self._names = tuple(target.model.signature.outputs)
-        untuned = target.compile(target.default(goal))
-        choices = candidate_choices(target, goal, untuned, lossy=tolerance is not None)
+        self._names = tuple(programs.model.signature.outputs)
+        untuned = programs.compile(programs.default(self._goal))
+        choices = candidate_choices(programs, self._goal, untuned, lossy=tolerance is not None)
         self.candidates = [_Candidate(choice) for choice in choices]
         default = self.candidates[0]
         default.compiled, default.error = untuned, 0.0
@@ -119,9 +108,7 @@ class _Race:
             self._round()
             leader = self.best(lossy=True)
             for scale in BATCH_SCALES:
-                self.candidates.append(
-                    _Candidate(dataclasses.replace(leader.choice, batch_scale=scale))
-                )
+                self.candidates.append(_Candidate(replace(leader.choice, batch_scale=scale)))
                 self._admit(self.candidates[-1], leader.compiled)
         for _ in range(_MOST_ROUNDS):
             if len(self._running()) < 2 or not self._round():
@@ -130,11 +117,11 @@ class _Race:
     def best(self, *, lossy: bool) -> _Candidate:
         """The fastest candidate still in the race, among the exact ones unless `lossy`."""
         default = self.candidates[0]
-        allowed = (one for one in self._running() if lossy or one.choice.precision == "exact")
+        allowed = (one for one in self._running() if lossy or not self._is_lossy(one))
         return min(allowed, key=lambda one: one.seconds * (1 if one is default else _MARGIN))
 
-    def rewritten_bytes(self, choice: Choice) -> bytes | None:
-        return self._rewrites.apply(choice.rewrites, 0).to_bytes() if choice.rewrites else None
+    def _is_lossy(self, candidate: _Candidate) -> bool:
+        return candidate.choice.precision != self._programs.options.precision
 
     def _left(self, share: float = 1.0) -> float:
         return self._start + self._budget * share - time.perf_counter()
@@ -156,7 +143,7 @@ class _Race:
     def _admit(self, candidate: _Candidate, compiled: Compiled | None) -> None:
         if self._left(1.0 if compiled else _ADMISSION_SHARE) <= 0:
             return candidate.leave("not tried: out of time")
-        lossy = candidate.choice.precision != "exact"
+        lossy = self._is_lossy(candidate)
         tolerance, metric = (lossy and self._tolerance) or Tolerance(0.0)
         try:
             candidate.compiled = compiled or self._compile(candidate.choice)
@@ -170,6 +157,9 @@ class _Race:
         candidate.error = max(map(partial(error_by, metric), *outputs))
         if lossy and candidate.error > tolerance:
             return candidate.leave(f"refused: its error exceeds the tolerance of {tolerance:g}")
+        if lossy:
+            model = candidate.compiled.choice.quantized
+            candidate.choice = replace(candidate.choice, error=candidate.error, quantized=model)
         differences = (first_disagreement(self._names, *pair) for pair in pairs)
         if not lossy and (difference := next(filter(None, differences), None)):
             return candidate.leave(f"refused: {difference}")
@@ -179,13 +169,12 @@ class _Race:
         return self._drop_slow()
 
     def _compile(self, choice: Choice) -> Compiled:
-        seconds = min(self._left(), self._budget * _REWRITE_SHARE)
-        source = self._rewrites.apply(choice.rewrites, seconds)
-        compiled = self._target.compile(choice, source._ir if choice.rewrites else None)
-        engines = {part.engine for part in compiled.program.parts}
-        if choice.engine != self.candidates[0].choice.engine and choice.engine not in engines:
-            raise ModelError(f"the plan gives {choice.engine} no part of the model")
-        return compiled
+        if (choice.engine, choice.precision) == ("onnxruntime", "int8"):
+            # Calibrating on every other call leaves the rest to show an honest error.
+            calls = self._workload.calls[::2][:_MOST_CALIBRATION_CALLS]
+            seconds = min(self._left(), self._budget * _QUANTIZING_SHARE)
+            choice = replace(choice, quantized=quantized(self._programs.model, calls, seconds))
+        return self._programs.compile(choice)
 
     def _round(self) -> bool:
         """Time every candidate once more, if the budget allows."""
@@ -207,7 +196,7 @@ class _Race:
         # The best exact candidate always stays: sessions without a tolerance will use it.
         limits = {lossy: _DROP_RATIO * self.best(lossy=lossy).seconds for lossy in (False, True)}
         for candidate in self._running():
-            limit = limits[candidate.choice.precision != "exact"]
+            limit = limits[self._is_lossy(candidate)]
             if len(candidate.times) > 1 and min(candidate.times) > limit:
                 candidate.leave("slower")
 

@@ -11,9 +11,9 @@ from tensorwright._runtime.arguments import InputChecker
 from tensorwright._runtime.batching import Batcher, Streams, WorkModel
 from tensorwright._runtime.batching.packing import BlockSlice
 from tensorwright._runtime.batching.rows import map_rows
-from tensorwright._runtime.choice import Goal
-from tensorwright._runtime.compiled import Compiled
+from tensorwright._runtime.programs import Compiled
 from tensorwright._runtime.runner import Arrays
+from tensorwright._runtime.tolerance import Goal
 from tensorwright._tensor import Inputs
 from tensorwright._tensor.incoming import Array
 
