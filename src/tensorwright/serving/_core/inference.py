@@ -123,7 +123,8 @@ async def _run_queued(
     # A short message can decode to a large tensor, which stays in memory while it waits.
     blocks = work if isinstance(work, list) else [work]
     context.hold_at_least(sum(array.nbytes for block in blocks for array in block.values()))
-    queued = scheduler.submit(work, outputs, request.model.memory_for(work, outputs))
+    memory = request.model.memory_for(work, outputs)
+    queued = scheduler.submit(work, outputs, memory, is_large=request.model.is_large(work))
     watchers: list[asyncio.TimerHandle | asyncio.Task[None]] = []
 
     async def cancel_after(disconnect: WaitForDisconnect) -> None:

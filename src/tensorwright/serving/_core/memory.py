@@ -33,12 +33,18 @@ class CallMemory:
         with self._changed:
             self.waiting += 1
             try:
-                while self.used + size > self.limit * _HEADROOM:
+                while not self.try_reserve(size):
                     cancellation.check()
                     self._changed.wait(_LOOK_SECONDS)
             finally:
                 self.waiting -= 1
-            self.used += size
+
+    def try_reserve(self, size: int) -> bool:
+        """Take `size` bytes if they are free now."""
+        with self._changed:
+            if is_free := self.used + size <= self.limit * _HEADROOM:
+                self.used += size
+            return is_free
 
     def add(self, size: int) -> None:
         """Count bytes that exist already or, if `size` is negative, that were freed."""

@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import RunError
@@ -20,9 +22,29 @@ from tensorwright.serving._status import Status, StatusError
 Blocks: TypeAlias = list[Arrays]
 Result: TypeAlias = list[Array] | list[Outcome] | Exception
 """The outputs of a call, or the outcomes of blocks of rows."""
-RunRequests: TypeAlias = Callable[[list[Any], tuple[str, ...], Cancellation], Sequence[Result]]
 
 _STOP_SECONDS = 2.0
+
+
+class Turns(NamedTuple):
+    """A large request's work, in parts that may run in any order and at the same time."""
+
+    parts: Sequence[Callable[[], list[Outcome]]]
+    join: Callable[[list[Outcome]], Result]
+
+
+class Runner(Protocol):
+    """What the scheduler needs of a model."""
+
+    def run_together(
+        self, requests: list[Any], outputs: tuple[str, ...], cancellation: Cancellation
+    ) -> Sequence[Result]:
+        """Run requests of one kind, and give each its result."""
+
+    def divide(
+        self, work: Arrays | Blocks, outputs: tuple[str, ...], cancellation: Cancellation
+    ) -> Turns:
+        """Cut up a large request."""
 
 
 @dataclass(eq=False, slots=True)
@@ -32,9 +54,10 @@ class QueuedRequest:
     work: Arrays | Blocks
     outputs: tuple[str, ...]
     memory: int
+    is_large: bool
     future: asyncio.Future[Result]
     queued_at: float = field(default_factory=time.perf_counter)
-    batch: "_Batch | None" = None
+    job: "_Job | None" = None
 
     def complete(self, result: Result) -> None:
         """Give the request its result, unless it has one. Call this on the event loop."""
@@ -42,22 +65,34 @@ class QueuedRequest:
             self.future.set_result(result)
 
 
-@dataclass(slots=True)
-class _Batch:
-    """Requests that run together. The run is cancelled only when all have been withdrawn."""
+@dataclass(eq=False, slots=True)
+class _Job:
+    """Small requests that run together, or a large one that runs a part at a time."""
 
+    requests: list[QueuedRequest]
     awaited: int
-    """How many of its requests still have a caller waiting."""
+    """How many of its requests still have a caller waiting. At 0 it is cancelled."""
     cancellation: Cancellation = field(default_factory=Cancellation)
+    reserved: int | None = None
+    """The bytes that it holds, from its start to its end."""
+    turns: Turns | None = None
+    unstarted: deque[Callable[[], list[Outcome]]] = field(default_factory=deque)
+    running: int = 0
+    outcomes: list[Outcome] = field(default_factory=list)
+    error: Exception | None = None
 
 
 class Scheduler:
-    """A free thread takes whatever is queued, so batches form under load and add no delay."""
+    """A free thread takes whatever is queued, so batches form under load and add no delay.
+
+    A large request runs one part, and then goes to the back of the queue, so callers take turns.
+    While nobody else waits, free threads run its other parts.
+    """
 
     def __init__(
         self,
         name: str,
-        run: RunRequests,
+        runner: Runner,
         metrics: Metrics,
         memory: CallMemory,
         *,
@@ -65,12 +100,14 @@ class Scheduler:
         max_queue: int,
         max_batch_requests: int,
     ) -> None:
-        self._name, self._run, self._memory = name, run, memory
+        self._name, self._runner, self._memory = name, runner, memory
         self._max_queue, self._max_batch_requests = max_queue, max_batch_requests
         self._length = metrics.queue_length.labels(name)
         self._waits = metrics.queue_seconds.labels(name)
         self._sizes = metrics.batch_requests.labels(name)
         self._waiting: dict[QueuedRequest, None] = {}
+        self._unfinished: dict[_Job, None] = {}
+        """The jobs that have begun, and have parts that no thread has taken."""
         self._changed = threading.Condition()
         self._idle = threads
         self._closed = False
@@ -91,26 +128,26 @@ class Scheduler:
                 "Try again later.",
             )
 
-    def submit(self, work: Arrays | Blocks, outputs: tuple[str, ...], memory: int) -> QueuedRequest:
+    def submit(
+        self, work: Arrays | Blocks, outputs: tuple[str, ...], memory: int, *, is_large: bool
+    ) -> QueuedRequest:
         """Queue a request that needs `memory` bytes. Its caller must `withdraw` it in the end."""
-        request = QueuedRequest(work, outputs, memory, asyncio.get_running_loop().create_future())
+        future = asyncio.get_running_loop().create_future()
+        request = QueuedRequest(work, outputs, memory, is_large, future)
         with self._changed:
             self.check_capacity()
-            self._waiting[request] = None
-            self._length.inc()
-            self._changed.notify()
+            self._enqueue(request)
         return request
 
     def withdraw(self, request: QueuedRequest) -> None:
-        """Drop a request from the queue or, if it is running, stop it where possible."""
+        """Drop a request from the queue or, if it has begun, stop it where possible."""
         with self._changed:
-            if request.batch is None:
-                del self._waiting[request]
-                self._length.dec()
+            if (job := request.job) is None:
+                self._dequeue(request)
                 return
-        request.batch.awaited -= 1
-        if not request.batch.awaited:
-            request.batch.cancellation.cancel(RunError("The call was cancelled."))
+        job.awaited -= 1
+        if not job.awaited:
+            job.cancellation.cancel(RunError("The call was cancelled."))
 
     def close(self) -> None:
         """Let the threads finish what is queued, and wait briefly for them to end."""
@@ -121,36 +158,141 @@ class Scheduler:
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
 
+    def _enqueue(self, request: QueuedRequest) -> None:
+        if request not in self._waiting:
+            self._waiting[request] = None
+            self._length.inc()
+            self._changed.notify()
+
+    def _dequeue(self, request: QueuedRequest) -> None:
+        if request in self._waiting:
+            del self._waiting[request]
+            self._length.dec()
+
     def _work(self) -> None:
-        while self._run_next_batch():
+        while self._take_turn():
             pass
 
-    def _run_next_batch(self) -> bool:
+    def _take_turn(self) -> bool:
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._closed)
-            if not self._waiting:
+            self._changed.wait_for(lambda: self._waiting or self._unfinished or self._closed)
+            if not (self._waiting or self._unfinished):
                 return False
-            requests, batch = self._take()
-        held = 0
+            self._idle -= 1
+            job = self._next_job()
+            turn = partial(self._run_part, job, self._take_part(job)) if job.turns else None
+        if turn:
+            turn()
+        else:
+            self._begin(job)
+        return True
+
+    def _next_job(self) -> _Job:
+        """The job of the oldest waiting request. Call this with the lock."""
+        first = next(iter(self._waiting), None)
+        if first is None:
+            return next(iter(self._unfinished))
+        if first.job:
+            return first.job
+        requests = [first] if first.is_large else self._companions(first)
+        job = _Job(requests, len(requests))
+        if self._unfinished:
+            # To wait for memory could take the last thread from the jobs that hold that memory.
+            if not self._memory.try_reserve(needed := sum(x.memory for x in requests)):
+                return next(iter(self._unfinished))
+            job.reserved = needed
+        for request in requests:
+            self._dequeue(request)
+            request.job = job
+        return job
+
+    def _companions(self, first: QueuedRequest) -> list[QueuedRequest]:
+        """`first`, and as many small requests of its kind as fit in memory with it.
+
+        They ask for the same outputs, or one could fail on an output that it never asked for.
+        """
+        requests, room = list[QueuedRequest](), self._memory.limit
+        for request in self._waiting:
+            is_alike = request.outputs == first.outputs and type(request.work) is type(first.work)
+            if is_alike and not request.is_large:
+                room -= request.memory
+                if room < 0 or len(requests) == self._max_batch_requests:
+                    break
+                requests.append(request)
+        return requests
+
+    def _begin(self, job: _Job) -> None:
+        """Run small requests, or the first part of a large one."""
+        requests, first = job.requests, job.requests[0]
         try:
-            needed = sum(request.memory for request in requests)
-            self._memory.reserve(needed, batch.cancellation)
-            held, now = needed, time.perf_counter()
+            if job.reserved is None:
+                needed = sum(request.memory for request in requests)
+                self._memory.reserve(needed, job.cancellation)
+                job.reserved = needed
+            now = time.perf_counter()
             self._sizes.observe(len(requests))
             for request in requests:
                 self._waits.observe(now - request.queued_at)
-            work = [request.work for request in requests]
-            results = self._run(work, requests[0].outputs, batch.cancellation)
+            if not first.is_large:
+                work = [request.work for request in requests]
+                results = self._runner.run_together(work, first.outputs, job.cancellation)
+            else:
+                turns = self._runner.divide(first.work, first.outputs, job.cancellation)
         except Exception as error:
-            results = [error] * len(requests)
-        size = sum(map(result_bytes, results))
-        self._memory.add(size - held)
+            return self._end(job, [error] * len(requests))
+        if not first.is_large:
+            return self._end(job, results)
+        with self._changed:
+            job.turns, job.unstarted, self._unfinished[job] = turns, deque(turns.parts), None
+            part = self._take_part(job)
+            self._changed.notify_all()
+        return self._run_part(job, part)
+
+    def _take_part(self, job: _Job) -> Callable[[], list[Outcome]]:
+        """Call this with the lock."""
+        part = job.unstarted.popleft()
+        job.running += 1
+        self._dequeue(job.requests[0])
+        if not job.unstarted:
+            del self._unfinished[job]
+        return part
+
+    def _run_part(self, job: _Job, part: Callable[[], list[Outcome]]) -> None:
+        outcomes: list[Outcome] = []
+        try:
+            job.cancellation.check()
+            outcomes = part()
+        except Exception as error:
+            job.error = job.error or error
+        with self._changed:
+            job.running -= 1
+            job.outcomes += outcomes
+            if job.error:
+                job.unstarted.clear()
+                self._unfinished.pop(job, None)
+                self._dequeue(job.requests[0])
+            if job.unstarted:
+                self._enqueue(job.requests[0])
+            if job.unstarted or job.running:
+                self._idle += 1
+                return
+        assert job.turns
+        try:
+            result = job.error or job.turns.join(job.outcomes)
+        except Exception as error:
+            result = error
+        self._end(job, [result])
+
+    def _end(self, job: _Job, results: Sequence[Result]) -> None:
+        requests, size = job.requests, sum(map(result_bytes, results))
+        # A job and its requests refer to each other, which would keep their tensors in memory.
+        job.requests, job.turns, job.outcomes, job.error = [], None, [], None
+        self._memory.add(size - (job.reserved or 0))
         with self._changed:
             self._idle += 1
         with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
             loop = requests[0].future.get_loop()
             loop.call_soon_threadsafe(self._complete, requests, results, size)
-        return True
 
     def _complete(
         self, requests: list[QueuedRequest], results: Sequence[Result], size: int
@@ -159,27 +301,6 @@ class Scheduler:
             request.complete(result)
         # By then each request that still waits has woken, and counts its own reply.
         asyncio.get_running_loop().call_soon(self._memory.add, -size)
-
-    def _take(self) -> tuple[list[QueuedRequest], _Batch]:
-        """Take the oldest request, and as many of its kind as fit in memory with it.
-
-        They ask for the same outputs, or one could fail on an output that it never asked for.
-        """
-        first = next(iter(self._waiting))
-        requests, room = list[QueuedRequest](), self._memory.limit
-        for request in self._waiting:
-            if request.outputs == first.outputs and type(request.work) is type(first.work):
-                room -= request.memory
-                if room < 0 or len(requests) == self._max_batch_requests:
-                    break
-                requests.append(request)
-        batch = _Batch(len(requests))
-        for request in requests:
-            del self._waiting[request]
-            request.batch = batch
-        self._length.dec(len(requests))
-        self._idle -= 1
-        return requests, batch
 
 
 def result_bytes(result: Result) -> int:

@@ -17,9 +17,10 @@ from tensorwright._runtime.runner import Arrays, Run
 from tensorwright._runtime.session import Session
 from tensorwright._tensor import Inputs
 from tensorwright._tensor.incoming import Array
+from tensorwright.serving._core import dividing
 from tensorwright.serving._core.memory import CallMemory, Estimator
 from tensorwright.serving._core.metrics import Metrics
-from tensorwright.serving._core.scheduler import Blocks, Result, Scheduler
+from tensorwright.serving._core.scheduler import Blocks, Result, Scheduler, Turns
 from tensorwright.serving._options import Options
 from tensorwright.serving._status import Status, StatusError
 
@@ -62,6 +63,9 @@ class Servable:
         )
         self._cost_follows_shapes = bool(session and has_steady_cost(session._model._ir, signature))
         self._estimator = Estimator(session) if session else None
+        self._reads_text = bool(
+            session and session._prefixed and session._prefixed.prefix.padding()
+        )
         batches = options.batch or bool(session and session._model._task)
         self.batcher = self.row_batcher if batches else None
         threads = session._programs.target.threads if session else 1
@@ -70,7 +74,7 @@ class Servable:
         can_batch = self.batcher and not self.batcher.obstacle
         self.scheduler = Scheduler(
             name,
-            self._run_requests,
+            self,
             metrics,
             memory,
             threads=options.concurrency or threads,
@@ -136,9 +140,34 @@ class Servable:
         self._last_slow_shapes = key if is_slow else None
         return results
 
-    def _run_requests(
+    def is_large(self, work: Arrays | Blocks) -> bool:
+        """Whether a request should run a part at a time."""
+        if isinstance(work, list):
+            return dividing.is_large(self.row_batcher, work)
+        batcher = self.batcher
+        return bool(batcher and batcher.is_large(work) and dividing.is_large(batcher, [work]))
+
+    def divide(
+        self, work: Arrays | Blocks, outputs: tuple[str, ...], cancellation: Cancellation
+    ) -> Turns:
+        """Cut up a request that `is_large`."""
+        batcher, blocks = self.row_batcher, work if isinstance(work, list) else [work]
+
+        def join(outcomes: list[Outcome]) -> Result:
+            outcomes.sort(key=lambda outcome: outcome[:2])
+            if isinstance(work, list):
+                return outcomes
+            joined = batcher._joined(outcomes)
+            return self._run(work, outputs, cancellation) if joined is None else joined
+
+        parts = dividing.divide(batcher, blocks, is_text=self._reads_text)
+        run = partial(dividing.run_part, batcher, blocks)
+        return Turns([partial(run, part, outputs, cancellation) for part in parts], join)
+
+    def run_together(
         self, requests: list[Any], outputs: tuple[str, ...], cancellation: Cancellation
     ) -> Sequence[Result]:
+        """Run requests of one kind, in shared batches if the model allows."""
         if isinstance(requests[0], list):
             return self._run_rows(requests, outputs, cancellation)
         if self.batcher is None or (len(requests) == 1 and not self.batcher.is_large(requests[0])):
