@@ -15,7 +15,8 @@ from tensorwright._base.errors import ModelError, RunError
 from tensorwright._base.processes import safe_path
 from tensorwright._model import Model
 from tensorwright._onnx.extraction import extract, used_outside
-from tensorwright._onnx.nodes import describe, walk, words
+from tensorwright._onnx.nodes import describe, walk
+from tensorwright._onnx.operators import RANDOM
 from tensorwright._onnx.preparation import prepare
 from tensorwright._planning.engines import load_engine
 from tensorwright._runtime.agreement import first_disagreement
@@ -27,9 +28,6 @@ Verdict: TypeAlias = Literal["agrees", "refuses", "random", "unchecked", "differ
 _Inputs: TypeAlias = Mapping[str, Tensor[Any]]
 _Extent: TypeAlias = Literal["model", "every value"] | int
 """What to compare. A number stands for what that many leading nodes pass on."""
-
-_RANDOM = words("""RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli
-    Multinomial Dropout""")
 
 
 class ModelSource(NamedTuple):
@@ -95,7 +93,7 @@ def check_engine(source: ModelSource, engine: str, inputs: _Inputs) -> Finding:
 
 
 def _blame(finding: Finding, node: ir.Node) -> Finding:
-    if finding.verdict == "differs" and any(inner.op_type in _RANDOM for inner in walk([node])):
+    if finding.verdict == "differs" and any(inner.op_type in RANDOM for inner in walk([node])):
         finding = replace(finding, verdict="random", detail="it draws its own random numbers")
     return replace(finding, node=describe(node))
 

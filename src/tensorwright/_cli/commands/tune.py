@@ -8,8 +8,8 @@ import typer
 
 from tensorwright._cli import call_files, options
 from tensorwright._cli.terminal import console, say
-from tensorwright._runtime.choice import Goal
 from tensorwright._runtime.session import Session
+from tensorwright._runtime.tolerance import Goal
 from tensorwright._sources.options import ModelOptions
 
 

@@ -10,7 +10,6 @@ from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import Error, InputError, RunError, TimeoutError, with_context
 from tensorwright._model import Model
 from tensorwright._model.examples import example_inputs
-from tensorwright._runtime.function import Function
 from tensorwright._runtime.references import Target
 from tensorwright._runtime.session import Session
 from tensorwright._tensor import Inputs, Signature
@@ -69,10 +68,10 @@ class Loader:
                         servable.warm_up(_read_inputs(file, signature), cancellation)
                 except Error as error:
                     raise with_context(f"Cannot warm up with {file}", error) from None
-            elif not isinstance(target, Function):  # A function may have effects.
+            elif servable.model:  # A function may have effects.
                 try:
                     with self._time_limit() as cancellation:
-                        servable.warm_up(example_inputs(target._model), cancellation)
+                        servable.warm_up(example_inputs(servable.model), cancellation)
                 except Error as error:
                     warm_up_error = f"It failed on generated inputs: {error}"
             return LoadedVersion(servable, resources.pop_all(), origin, warm_up_error)

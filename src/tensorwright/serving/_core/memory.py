@@ -1,12 +1,12 @@
 """The memory of running calls and unsent replies: what a request needs, and what is left."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._runtime.batching import Batcher
+from tensorwright._runtime.core import SessionCore
 from tensorwright._runtime.runner import Arrays
-from tensorwright._runtime.session import Session
 
 STRING_BYTES = 128
 """About what Python and an engine together spend on a string, apart from its text."""
@@ -56,11 +56,10 @@ class CallMemory:
 class Estimator:
     """The bytes that a session needs for a request, from its shapes."""
 
-    def __init__(self, session: Session) -> None:
-        self._prefixed, target = session._prefixed, session._programs.target
-        self._footprint, self._threads = target.model._analysis.footprint, target.threads
-        parts = session._programs.single.program.parts
-        self._divides_rows = all(getattr(part.native, "divides_rows", False) for part in parts)
+    def __init__(self, session: SessionCore) -> None:
+        self._footprint, self._threads = session.footprint, session.threads
+        self._shapes, self._divides_rows = session.network_shapes, session.divides_rows
+        self._has_prefix = session.prefix is not None
 
     def of_call(self, arrays: Arrays, outputs: Sequence[str], batcher: Batcher | None) -> int:
         """For one call, which `batcher` may divide by rows."""
@@ -70,7 +69,7 @@ class Estimator:
         peak = need.peak
         if rows > 1 and (self._divides_rows or (batcher and batcher.is_large(arrays))):
             peak = self._divided(peak // rows, rows)
-        bookkeeping = rows * _ROW_BYTES if self._prefixed else 0
+        bookkeeping = rows * _ROW_BYTES if self._has_prefix else 0
         return peak + bookkeeping + _REPLY_COPIES * sum(need.outputs[name] for name in outputs)
 
     def of_rows(self, blocks: Sequence[Arrays], outputs: Sequence[str], batcher: Batcher) -> int:
@@ -88,8 +87,3 @@ class Estimator:
     def _divided(self, each: int, rows: int) -> int:
         """The peak of `rows` rows that need `each` bytes, when every thread runs a batch."""
         return min(each * rows, self._threads * max(each, _BATCH_BYTES))
-
-    def _shapes(self, arrays: Arrays) -> Mapping[str, tuple[int, ...]]:
-        if self._prefixed:
-            return self._prefixed.likely_shapes(arrays)
-        return {name: array.shape for name, array in arrays.items()}

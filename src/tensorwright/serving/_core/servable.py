@@ -14,7 +14,7 @@ from tensorwright._runtime.arguments import InputChecker
 from tensorwright._runtime.batching import Batcher, Outcome, Streams, find_row_axis
 from tensorwright._runtime.function import Function, call_function
 from tensorwright._runtime.runner import Arrays, Run
-from tensorwright._runtime.session import Session
+from tensorwright._runtime.session import Session, core_of
 from tensorwright._tensor import Inputs
 from tensorwright._tensor.incoming import Array
 from tensorwright.serving._core import dividing
@@ -50,25 +50,25 @@ class Servable:
         self.name, self.version = name, str(version)
         self.signature = signature = target.signature
         self.inputs, self.outputs = dict(signature.inputs), dict(signature.outputs)
-        self.session = session = target if isinstance(target, Session) else None
-        if session:
-            session._given._refuse_updates("the server")
-        self.checker = session._checker if session else InputChecker(signature.inputs)
+        self._session = session = core_of(target) if isinstance(target, Session) else None
+        self.model = model = session and session.model
+        """`None` for a function."""
+        if model:
+            model._refuse_updates("the server")
+        self.checker = session.checker if session else InputChecker(signature.inputs)
         self.platform = "onnx_onnxv1" if session else "python"
         self.pad, self._batchable, self._memory = pad, options.batchable, memory
         self._inline_shapes: set[Hashable] = set()
         self._last_slow_shapes: Hashable = None
         self._run: Run = (
-            target._run_checked if isinstance(target, Session) else partial(call_function, target)
+            core_of(target).run if isinstance(target, Session) else partial(call_function, target)
         )
-        self._cost_follows_shapes = bool(session and has_steady_cost(session._model._ir, signature))
+        self._cost_follows_shapes = bool(model and has_steady_cost(model._ir, signature))
         self._estimator = Estimator(session) if session else None
-        self._reads_text = bool(
-            session and session._prefixed and session._prefixed.prefix.padding()
-        )
-        batches = options.batch or bool(session and session._model._task)
+        self._reads_text = bool(session and session.prefix and session.prefix.padding())
+        batches = options.batch or bool(model and model._task)
         self.batcher = self.row_batcher if batches else None
-        threads = session._programs.target.threads if session else 1
+        threads = session.threads if session else 1
         if batches:
             threads = min(threads, _BATCHES_AT_ONCE)
         can_batch = self.batcher and not self.batcher.obstacle
@@ -85,19 +85,19 @@ class Servable:
     @cached_property
     def row_batcher(self) -> Batcher:
         """Runs rows that are known to be independent, as records are."""
-        if self.session:
-            return self.session._batcher(self.pad, self._batchable)
+        if self._session:
+            return self._session.batcher(self.pad, self._batchable)
         axis = find_row_axis(self.signature, self._batchable)
         return Batcher(self.signature, axis, Streams(self._run), self.pad)
 
     @cached_property
     def pictures(self) -> set[str]:
         """The inputs that take the bytes of pictures."""
-        return picture_inputs(self.session._model._ir.graph) if self.session else set()
+        return picture_inputs(self.model._ir.graph) if self.model else set()
 
     def count_tokens(self, arrays: Arrays) -> int:
         """The tokens in some checked inputs, or 0 if the model has no tokenizer."""
-        prefixed = self.session and self.session._prefixed
+        prefixed = self._session and self._session.prefixed
         return prefixed.count_tokens(arrays) if prefixed else 0
 
     def warm_up(self, inputs: Inputs, cancellation: Cancellation) -> None:

@@ -80,7 +80,7 @@ def _score_name(model: Servable) -> str | None:
 
 def _is_logit(model: Servable, output: str) -> bool:
     """Whether the score is a pretrained network's logit, with no activation after it."""
-    graph = model.session._model._ir.graph if model.session else None
+    graph = model.model._ir.graph if model.model else None
     value = next(x for x in graph.outputs if x.name == output) if graph is not None else None
     while value is not None and value.name != "logits":
         node = value.producer()
