@@ -18,8 +18,8 @@ from tensorwright._onnx.nodes import (
     operand,
     operator,
     walk,
-    words,
 )
+from tensorwright._onnx.operators import words
 from tensorwright._onnx.types import FLOATS, T
 
 _LIMB = 2**22

@@ -28,8 +28,8 @@ from tensorwright._onnx.nodes import (
     is_constant,
     is_heavy,
     operand,
-    words,
 )
+from tensorwright._onnx.operators import words
 from tensorwright._onnx.types import FLOATS, INTEGERS, T
 
 _FLOAT_EXACT = (-(2**24) + 1, 2**24 - 1)

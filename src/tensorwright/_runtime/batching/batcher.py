@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +12,7 @@ import numpy as np
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import CALLER_ERRORS, Error, RunError, with_context
-from tensorwright._base.forks import watch_forks
+from tensorwright._base.forks import ForkSafeLock
 from tensorwright._runtime import thread_pools
 from tensorwright._runtime.agreement import first_disagreement
 from tensorwright._runtime.batching.axis import RowAxis
@@ -74,14 +73,9 @@ class Batcher:
         self.obstacle = axis.obstacle
         # At lower precision, a batch and a row alone may each be off, in opposite directions.
         self.tolerance = 2 * precision_error
-        self._check_lock = threading.Lock()
+        self._check_lock = ForkSafeLock()
         self._shared_batches = {False: 0, True: 0}
         self._next_check = {False: 1, True: 1}
-        watch_forks(self)
-
-    def after_fork(self) -> None:
-        """Replace the lock, which a thread of the parent may have held."""
-        self._check_lock = threading.Lock()
 
     def explain(self) -> str:
         """Whether rows share batches, and if not, why."""
