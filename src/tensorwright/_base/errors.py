@@ -39,6 +39,20 @@ class InputError(Error, ValueError):
     """An input or an argument is missing, unknown or out of range."""
 
 
+class UnusedOptionError(InputError):
+    """An option of `pretrained` or of a command does not apply to this model.
+
+    A server with several models gives the `option` to those that take it.
+    """
+
+    def __init__(self, message: str, option: str = "") -> None:
+        super().__init__(message)
+        self.option = option
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return InputError, self.args  # A pickle names only public classes.
+
+
 class DecodeError(Error, ValueError):
     """A message or a file is malformed, or exceeds a limit."""
 

@@ -12,10 +12,11 @@ from urllib.parse import quote
 
 from tensorwright._base.errors import DecodeError, Error, InputError, listing, with_context
 from tensorwright._base.files import PICTURE_SUFFIXES, atomic_write
+from tensorwright._base.json_text import parse_json
 from tensorwright._cli import tensor_files
 from tensorwright._model import Model
 from tensorwright._tensor import Field, Signature, Tensor
-from tensorwright._tensor.json_reader import JsonReader, parse_json
+from tensorwright._tensor.json_reader import JsonReader
 from tensorwright._tensor.tensor import from_record
 from tensorwright._wire import DecodeLimits
 from tensorwright.dtypes import String

@@ -12,10 +12,11 @@ import numpy as np
 import typer
 
 from tensorwright._base.errors import DecodeError, DTypeError, InputError, listing, suggestion
+from tensorwright._base.json_text import parse_json
 from tensorwright._cli.options import assignments
 from tensorwright._tensor import Field, Tensor, tensor
 from tensorwright._tensor.incoming import Array
-from tensorwright._tensor.json_reader import JsonReader, parse_json
+from tensorwright._tensor.json_reader import JsonReader
 from tensorwright._tensor.tensor import from_record
 from tensorwright._wire import FORMATS, DecodeLimits, Encoding, FormatName
 from tensorwright.dtypes import DataType, Float64, String

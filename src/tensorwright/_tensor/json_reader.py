@@ -18,6 +18,8 @@ from tensorwright._base.errors import (
     ShapeError,
     with_context,
 )
+from tensorwright._base.json_text import Unquoted
+from tensorwright._base.json_text import parse_json as parse_json
 from tensorwright._tensor.field import Field
 from tensorwright._tensor.incoming import Array, convert, object_array
 from tensorwright._wire import DecodeLimits, Record
@@ -49,40 +51,11 @@ _STRUCT_CODES: dict[type[DataType], str] = {
 _STEP_VALUES = 2**18
 
 
-class _Unquoted(float):
-    """NaN or an infinity without quotes, as Python and TensorFlow Serving write them."""
-
-
 _ACCEPTED: dict[str, set[type]] = {
     "bool": {bool},
     "int": {int},
-    "float": {int, float, _Unquoted},
+    "float": {int, float, Unquoted},
 }
-
-
-def parse_json(text: str | bytes, *, interruptible: bool = False) -> Any:
-    """Parse JSON with exact integers, refusing an object that has a key twice.
-
-    An `interruptible` parse is slower, but calls Python for each number, so other threads can run.
-    """
-    if not isinstance(text, str | bytes | bytearray):
-        raise InputError(
-            f"Expected JSON text, got a {type(text).__name__}. Parsed values go to tw.tensor."
-        )
-    try:
-        return json.loads(
-            text.removeprefix("\ufeff") if isinstance(text, str) else text,
-            parse_constant=_Unquoted,
-            parse_float=(lambda spelling: float(spelling)) if interruptible else None,
-            parse_int=(lambda spelling: int(spelling)) if interruptible else None,
-            object_pairs_hook=_unique,
-        )
-    except RecursionError:
-        raise DecodeError("The JSON is nested too deeply to parse.") from None
-    except json.JSONDecodeError as error:
-        raise DecodeError(f"Not valid JSON: {_syntax_problem(error)}.") from None
-    except ValueError as error:
-        raise DecodeError(f"Not valid JSON: {error}.") from None
 
 
 class JsonReader:
@@ -193,28 +166,6 @@ def _distinct(function: Callable[[Any], Any], values: list[Any]) -> set[Any]:
     return set().union(*(set(map(function, values[at : at + _STEP_VALUES])) for at in steps))
 
 
-def _syntax_problem(error: json.JSONDecodeError) -> str:
-    if not error.doc.strip():
-        return "it is empty"
-    found = error.doc[error.pos : error.pos + 20]
-    problem = error.msg.removesuffix(" at")
-    if found[:1] in ("]", "}") and error.doc[: error.pos].rstrip().endswith(","):
-        problem = "a trailing comma"
-    place = f"line {error.lineno} column {error.colno}"
-    return f"{problem[0].lower()}{problem[1:]} at {place}, " + (
-        f"before {found!r}" if found else "where the text ends"
-    )
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in members:
-            raise DecodeError(f"an object has the key {key!r:.60} twice")
-        members[key] = value
-    return members
-
-
 def _implied_type(values: list[Any], classes: set[type]) -> type[DataType] | None:
     if dict in classes:
         return String if all(type(v) is str or _is_base64(v) for v in values) else Map
@@ -228,7 +179,7 @@ def _implied_type(values: list[Any], classes: set[type]) -> type[DataType] | Non
 def _null_error(dtype: type[DataType] | None, classes: set[type]) -> DTypeError:
     """The refusal of a null, with what can stand for a missing value of this type."""
     is_text = dtype is String if dtype else str in classes
-    has_nan = _has_nan(dtype.real) if dtype else classes <= {type(None), int, float, _Unquoted}
+    has_nan = _has_nan(dtype.real) if dtype else classes <= {type(None), int, float, Unquoted}
     if has_nan:
         fix = 'Write NaN as "NaN".'
     elif is_text:
@@ -261,7 +212,7 @@ def _string(value: Any) -> str | bytes:
 
 def _numbers(values: list[Any], classes: set[type], dtype: type[DataType]) -> Array:
     if str in classes and dtype._kind == "float":
-        values = [_Unquoted(v) if type(v) is str and v in _SPECIAL else v for v in values]
+        values = [Unquoted(v) if type(v) is str and v in _SPECIAL else v for v in values]
         classes = set(map(type, values))
     accepted = _ACCEPTED[dtype._kind]
     if not classes <= accepted:

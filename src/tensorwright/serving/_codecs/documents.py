@@ -3,10 +3,8 @@
 import time
 from typing import Any, TypeVar
 
-import jiter
-
 from tensorwright._base.errors import DecodeError
-from tensorwright._tensor.json_reader import parse_json
+from tensorwright._base.json_text import LONG_BYTES, parse_json
 from tensorwright._wire import DecodeLimits
 
 T = TypeVar("T")
@@ -17,7 +15,6 @@ _OBJECT_BYTES = {b",": 32, b'"': 32, b"[": 96, b"{": 256}
 _MOST_BYTES_WITHOUT_A_PAUSE = 96 << 20
 """Three million numbers. The quick parser holds the interpreter, and health checks wait for it."""
 _STEP_BYTES = 2**18
-_LONG_BYTES = 2**23
 _BREATH_SECONDS = 0.01
 _KINDS = {
     str: "a string",
@@ -42,18 +39,9 @@ def read_json(body: bytes, limits: DecodeLimits | None = None) -> Any:
         if size > _MOST_BYTES_WITHOUT_A_PAUSE:
             return parse_json(body, interruptible=True)
     try:
-        return _parse_quickly(body)
-    except ValueError:
-        # The standard library is several times slower on numbers. But it tells TensorFlow
-        # Serving's bare `Infinity` from a number that overflows, and it words our errors.
-        return parse_json(body, interruptible=len(body) > _LONG_BYTES)
-
-
-def _parse_quickly(body: bytes) -> Any:
-    try:
-        return jiter.from_json(body, allow_inf_nan=False, catch_duplicate_keys=True)
+        return parse_json(body)
     finally:
-        if len(body) > _LONG_BYTES:  # That held the interpreter, so let waiting threads finish.
+        if len(body) > LONG_BYTES:  # That held the interpreter, so let waiting threads finish.
             time.sleep(_BREATH_SECONDS)
 
 

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import Error, InputError, RunError, TimeoutError, with_context
+from tensorwright._base.json_text import parse_json
 from tensorwright._model import Model
 from tensorwright._model.examples import example_inputs
 from tensorwright._runtime.references import Target
 from tensorwright._runtime.session import Session
 from tensorwright._tensor import Inputs, Signature
-from tensorwright._tensor.json_reader import JsonReader, parse_json
+from tensorwright._tensor.json_reader import JsonReader
 from tensorwright._tensor.tensor import from_record
 from tensorwright.serving._core.discovery import WARM_UP_FILE, StoredVersion
 from tensorwright.serving._core.memory import CallMemory
