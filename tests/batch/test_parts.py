@@ -50,10 +50,10 @@ def test_parts_hold_every_row_once_and_in_order():
 def interrupt(monkeypatch, name, calls):
     real, left = getattr(_parts, name), iter(range(calls))
 
-    def stopping(*arguments):
+    def stopping(*arguments, **options):
         if next(left, None) is None:
             raise KeyboardInterrupt
-        return real(*arguments)
+        return real(*arguments, **options)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(_parts, name, stopping)

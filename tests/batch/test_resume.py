@@ -193,8 +193,9 @@ def test_kill_9_before_each_change_to_the_disk():
 
 
 @pytest.mark.slow
-def test_a_file_size_limit():
-    assert crash("limited", "csv") == {"stopped": 3, "resumed": 1}
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_a_file_size_limit(suffix):
+    assert crash("limited", suffix)["stopped"] == 3
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ import resource
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
 from functools import partial
@@ -78,6 +79,7 @@ class Trials:
     def check(self):
         assert self.is_done()
         assert {*Path("disk").iterdir()} == {*self.files}
+        assert not [*Path(tempfile.gettempdir()).iterdir()]
         for path in self.files:
             path.unlink()
 
@@ -117,6 +119,7 @@ def run_out_of_room(trials, shrink, restore):
     for share in (0.2, 0.6, 0.99):
         assert trials.run(partial(shrink, int(share * len(trials.expected[0])))) == 1, trials.said
         assert "Make room" in trials.said, trials.said
+        assert "Traceback" not in trials.said, trials.said
         assert not trials.is_done()
     restore()
     trials.finish()
@@ -144,6 +147,7 @@ def on_a_full_disk(suffix):
 
 if __name__ == "__main__":
     _recorder.SAVE_SECONDS = 0
+    tempfile.tempdir = tempfile.mkdtemp(dir=".")
     ways = {
         "random": at_random_times,
         "stepwise": stepwise,

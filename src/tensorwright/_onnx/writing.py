@@ -12,7 +12,7 @@ import onnx
 import onnx_ir as ir
 
 from tensorwright._base.errors import ModelError
-from tensorwright._base.files import atomic_write
+from tensorwright._base.files import Permissions, atomic_write
 from tensorwright._base.mapping import LEAST_MAPPED_BYTES
 from tensorwright._onnx.raw_data import GRAPH_INITIALIZER, MODEL_GRAPH, TENSOR_RAW_DATA, header
 from tensorwright._onnx.skeleton import Skeleton, stub
@@ -67,7 +67,7 @@ class Serialization:
         for chunk in self.chunks():
             content.update(chunk)
         data_path = path.with_name(f"{path.name}.{content.hexdigest()[:12]}.data")
-        with atomic_write(data_path) as data:
+        with atomic_write(data_path, Permissions.of(path)) as data:
             message = self.write_apart(data, data_path.name)
         with atomic_write(path) as file:
             file.write(message)

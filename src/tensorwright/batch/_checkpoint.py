@@ -8,22 +8,21 @@ For each target, `output` and `errors`, the folder may have:
 - `output`: the rows so far, if the format is text.
 - `output.journal`: the rows so far, if it is Parquet or a workbook.
 - `output.parquet` or `output.xlsx`: that file, which each run writes from its start.
+- `.output.xlsx.tmp`: a folder for the workbook writer's temporary files.
 - `output.notes`: from version 1 only, the footers of the Parquet row groups that are in `output`.
 """
 
 import dataclasses
-import hashlib
 import json
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import filelock
-import platformdirs
 
 from tensorwright._base.errors import DecodeError, InputError
 from tensorwright._base.files import atomic_write
@@ -38,6 +37,9 @@ _GROWING = [target + suffix for target in _TARGETS for suffix in ("", ".journal"
 _WHOLE = (".parquet", ".xlsx")
 _FILES = [*_GROWING, *(target + suffix for target in _TARGETS for suffix in _WHOLE)]
 RESTART = "Pass --restart to discard it and start again."
+FUNCTION = "function, or value that it uses"
+# Older checkpoints lack the first, and the second is the advice of an error that stops a job.
+_MAY_BE_ADDED = (FUNCTION, "--blank-rows")
 
 
 @dataclass
@@ -58,14 +60,17 @@ class Progress(Tally):
 class Checkpoint:
     """One job's folder, locked until `close`."""
 
-    def __init__(self, output: Location) -> None:
-        self.folder = _folder_for(output)
+    def __init__(self, output: Location, errors: Location | None = None) -> None:
+        self.folder = output.in_cache() if output.remote else _folder_beside(output)
         self.folder.mkdir(exist_ok=True, parents=bool(output.remote))
         self._files: dict[str, BinaryIO] = {}
         self._identity: Mapping[str, Any] = {}
         foreign = [path.name for path in self.folder.iterdir() if not _is_ours(path)]
         if foreign:
             raise InputError(f"{self.folder} is in the way, and holds {foreign[0]!r}. Move it.")
+        if _has_private(filter(None, (output, errors))):
+            with suppress(PermissionError):  # Another user began the job.
+                self.folder.chmod(self.folder.stat().st_mode & ~0o077)
         self._lock = filelock.FileLock(self.folder / _LOCK)
         try:
             self._lock.acquire(blocking=False)
@@ -149,13 +154,7 @@ class Checkpoint:
     def publish(self, progress: Progress, target: str, place: Location) -> None:
         """Put a finished file in its place, at once."""
         self._close_files()
-        source, path = self._finished_file(progress, target), Path(place.path)
-        if not place.remote and source.stat().st_dev == path.parent.stat().st_dev:
-            source.replace(path)
-        else:
-            with source.open("rb") as original, place.writing() as copy:
-                shutil.copyfileobj(original, copy)
-            source.unlink()
+        place.replace_with(self._finished_file(progress, target))
 
     def forget(self) -> None:
         """Leave nothing to resume."""
@@ -168,7 +167,9 @@ class Checkpoint:
             self._lock.release()
             return
         for path in self.folder.iterdir():
-            if path.name != _LOCK and _is_ours(path):
+            if path.is_dir() and path.suffix == ".tmp":
+                shutil.rmtree(path)
+            elif path.name != _LOCK and _is_ours(path):
                 path.unlink()
         self._lock.release()
         with suppress(OSError):  # Another job may be using the folder already.
@@ -183,6 +184,9 @@ class Checkpoint:
 def check_same_job(folder: object, saved: Mapping[str, Any], identity: Mapping[str, Any]) -> None:
     """Refuse to go on with an unfinished job that had another model, input or option."""
     now = json.loads(json.dumps(identity))
+    for key in _MAY_BE_ADDED:
+        if saved.get(key) is None:
+            now.pop(key, None)
     if changed := [key for key, value in now.items() if saved.get(key) != value]:
         raise InputError(
             f"{folder} holds a job with a different {', '.join(changed)}. "
@@ -190,12 +194,16 @@ def check_same_job(folder: object, saved: Mapping[str, Any], identity: Mapping[s
         )
 
 
-def _folder_for(output: Location) -> Path:
-    """Beside the output or, since a store cannot append, in this machine's cache."""
-    if not output.remote:
-        return Path(f"{output.label.removeprefix('file://')}.partial")
-    cache = os.environ.get("TENSORWRIGHT_CACHE") or platformdirs.user_cache_dir("tensorwright")
-    return Path(cache, "jobs", hashlib.sha256(output.label.encode()).hexdigest()[:32])
+def _folder_beside(output: Location) -> Path:
+    return Path(f"{output.path if '://' in output.label else output.label}.partial")
+
+
+def _has_private(targets: Iterable[Location]) -> bool:
+    """Whether a draft would be more widely readable than the file that it is to replace."""
+    return any(
+        target.remote or ((found := target.permissions()) and found.mode & 0o044 != 0o044)
+        for target in targets
+    )
 
 
 def _is_ours(path: Path) -> bool:

@@ -14,9 +14,12 @@ from tensorwright._model import Model
 from tensorwright._onnx.host_ops import picture_inputs
 from tensorwright._onnx.writing import Serialization
 from tensorwright._runtime.batching.pace import Pace
+from tensorwright._runtime.function import Function
 from tensorwright._runtime.references import Target, parse_reference
 from tensorwright._runtime.session import Session
 from tensorwright._tensor import Field
+from tensorwright.batch._checkpoint import FUNCTION
+from tensorwright.batch._function_hash import function_hash
 from tensorwright.batch._local import LocalRunner
 from tensorwright.batch._options import ReadOptions, ScoringOptions
 from tensorwright.batch._reading.files import Files, find_files, fingerprint
@@ -79,6 +82,8 @@ class BatchJob:
         if options["metric"] == "max":  # Older checkpoints lack the flag.
             options["metric"] = None
         flags = {f"--{name.replace('_', '-')}": value for name, value in options.items()}
+        if isinstance(self.target, Function):
+            flags[FUNCTION] = function_hash(self.target.function)
         return {"model": identity_of(self.target), "input": self.input_identity(files), **flags}
 
     def has_changed(self, files: Files, identity: str) -> bool:

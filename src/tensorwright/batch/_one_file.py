@@ -16,7 +16,7 @@ from tensorwright.batch._processor import (
 )
 from tensorwright.batch._reading.source import TableSource
 from tensorwright.batch._recorder import Recorder
-from tensorwright.batch._report import Report, announce
+from tensorwright.batch._report import Report
 from tensorwright.batch._storage import Location
 from tensorwright.batch._writing.formats import encoder_for
 
@@ -29,12 +29,11 @@ def run_to_file(job: BatchJob, report: Callable[[Progress], None]) -> Report:
     makers = {name: encoder_for(path, raw_text=job.raw_text) for name, path in targets.items()}
     identity = job.identity(files)
     with ExitStack() as stack:
-        checkpoint = stack.enter_context(closing(Checkpoint(job.output)))
+        checkpoint = stack.enter_context(closing(Checkpoint(job.output, job.errors)))
         progress = checkpoint.load(identity, restart=job.restart)
         _check_errors_file(job, progress)
         _check_not_overwriting(job, targets, checkpoint, progress)
         source = TableSource(files, job.target.signature, job.scoring, job.reading)
-        announce(source.columns)
         resumed = progress.scored
         report(progress)
         if not progress.finished:

@@ -7,6 +7,7 @@ While the job is unfinished, the folder also has `_progress`, with:
   done, and any other is simply made again.
 - `part-00007.errors`: the part's bad rows, as Parquet, if it has any.
 
+`job.json` has the permissions of the parts that the job replaces, and passes them to the new ones.
 At the end `_SUCCESS` is written and `_progress` removed.
 """
 
@@ -14,10 +15,12 @@ import dataclasses
 import json
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -35,7 +38,7 @@ from tensorwright.batch._processor import (
     error_table,
 )
 from tensorwright.batch._reading.source import Piece, TableSource
-from tensorwright.batch._report import Report, announce
+from tensorwright.batch._report import Report
 from tensorwright.batch._storage import Location
 from tensorwright.batch._writing.formats import encoder_for, write_file
 from tensorwright.batch._writing.parquet import JournalEncoder
@@ -72,7 +75,6 @@ def run_to_parts(job: BatchJob, report: Callable[[Progress], None]) -> Report:
     state = _resumed_state(job, present, identity)
     with closing(job.runner()) as runner:
         source = TableSource(files, job.target.signature, job.scoring, job.reading, runner.map)
-        announce(source.columns)
         chunk_rows = job.rows_a_chunk()
         if state is None:
             share = source.known_rows() // (_PIECES_A_WORKER * runner.width)
@@ -143,6 +145,8 @@ def _resumed_state(
 def _begin(
     folder: Location, present: Mapping[str, Location], identity: Mapping[str, Any], piece_rows: int
 ) -> dict[str, Any]:
+    old = [present[name] for name in sorted(present) if name.startswith("part-") or name == _STATE]
+    permissions = old[-1].permissions() if old else None
     # The marker goes first, so that a crash here leaves nothing that looks whole.
     for name in sorted(filter(_OURS.fullmatch, present), key=lambda x: x not in (_MARKER, _STATE)):
         present[name].delete()
@@ -152,7 +156,7 @@ def _begin(
         "piece_rows": piece_rows,
         "token": os.urandom(8).hex(),
     }
-    (folder / _STATE).write_bytes(json.dumps(state, indent=1).encode())
+    (folder / _STATE).write_bytes(json.dumps(state, indent=1).encode(), permissions)
     return state
 
 
@@ -173,9 +177,10 @@ def _write_part(
             yield table
         _check_shared(order)
 
-    write_file(order.folder / f"{name}{order.suffix}", processor.encoder, tables())
+    write = partial(write_file, permissions=(order.folder / _STATE).permissions())
+    write(order.folder / f"{name}{order.suffix}", processor.encoder, tables())
     if errors:
-        write_file(_errors_file(order.folder, name), JournalEncoder(ERROR_SCHEMA), errors)
+        write(_errors_file(order.folder, name), JournalEncoder(ERROR_SCHEMA), errors)
     receipt = json.dumps(dataclasses.asdict(total)).encode()
     (order.folder / _PROGRESS / f"{name}.json").write_bytes(receipt)
     return name, total
@@ -205,6 +210,8 @@ def _finish(folder: Location, total: Tally, parts: int) -> None:
     for name, file in folder.listing().items():
         if name.endswith(".tmp") and _OURS.fullmatch(name):  # A worker died while it wrote this.
             file.delete()
+    for scratch in () if folder.remote else Path(folder.path).glob(".part-*.tmp"):
+        shutil.rmtree(scratch)
     counts = {"parts": parts, "scored": total.scored, "bad": total.bad, "blank": total.blank}
     (folder / _MARKER).write_bytes(json.dumps(counts).encode() + b"\n")
     (folder / _STATE).delete()

@@ -7,6 +7,7 @@ room. A worker keeps its session between tasks, and fetches the model from the o
 import functools
 import logging
 import os
+import re
 import socket
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
@@ -138,10 +139,11 @@ def _check_address(address: str) -> None:
     if address == "auto":
         return
     host, _, port = address.rpartition(":")
-    if not (host and port.isdecimal() and int(port) < 65536) or "/" in host:
+    if not (host and port.isdecimal() and int(port) < 65536) or {*"/@"} & {*host}:
+        shown = re.sub(r"(^\w+://)?.*@", r"\1", address)  # Without any password.
         raise InputError(
             f"Expected --ray HOST:PORT or --ray auto, on a node of a running cluster; got "
-            f"{address!r}. Start a cluster with `ray start --head`."
+            f"{shown!r}. Start a cluster with `ray start --head`."
         )
     try:
         socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import hashlib
 import os
 import posixpath
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
+from typing import IO, Any
 
+import platformdirs
 import pyarrow as pa
 import pyarrow.fs as arrow_fs
 
 from tensorwright._base.errors import InputError
-from tensorwright._base.files import atomic_write
+from tensorwright._base.files import Permissions, atomic_write
+from tensorwright.batch._urls import Url, without_password
+
+_UPLOAD_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -52,16 +59,16 @@ class Location:
     @classmethod
     def of(cls, given: str | os.PathLike[str]) -> Location:
         text = os.fspath(given)
-        if "://" not in text or Path(text).exists():
-            return cls(str(Path(text)), str(Path(text).absolute()))
-        parts = urlsplit(text)
-        label = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")
+        url = Url.parse(text)
+        if url is None or os.path.exists(text):  # noqa: PTH110 (`Path` raises on a long name.)
+            return cls(without_password(str(Path(text))), str(Path(text).absolute()))
         variables = tuple(item for item in os.environ.items() if item[0].startswith("AWS_"))
-        remote = _Remote(text, variables)
+        label, remote = url.label, _Remote(url.for_arrow(), variables)
         try:
             filesystem, path = _connect(remote)
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(f"Cannot open {label}: {str(error).replace(text, label)}") from None
+        except (pa.ArrowException, OSError, ValueError, ImportError) as error:
+            reason = str(error).replace(remote.url, label)
+            raise InputError(f"Cannot open {label}: {reason}") from None
         return cls(label, path.rstrip("/"), None if filesystem.type_name == "local" else remote)
 
     @property
@@ -118,28 +125,73 @@ class Location:
         with self.open() as file:
             return bytes(file.read())
 
+    def permissions(self) -> Permissions | None:
+        return None if self.remote else Permissions.of(Path(self.path))
+
+    def in_cache(self) -> Path:
+        """A place on this machine for work on a file in a store, which cannot append."""
+        cache = os.environ.get("TENSORWRIGHT_CACHE") or platformdirs.user_cache_dir("tensorwright")
+        return Path(cache, "jobs", hashlib.sha256(self.label.encode()).hexdigest()[:32])
+
     @contextmanager
-    def writing(self) -> Iterator[Any]:
+    def writing(self, permissions: Permissions | None = None) -> Iterator[IO[bytes]]:
         """A file that takes this place, whole, if the block ends without an error."""
-        if not self.remote:
-            Path(self.path).parent.mkdir(parents=True, exist_ok=True)
-            with atomic_write(Path(self.path)) as file:
+        if self.remote:
+            with tempfile.TemporaryFile() as file:
                 yield file
+                file.seek(0)
+                self._upload(file)
+        else:
+            Path(self.path).parent.mkdir(parents=True, exist_ok=True)
+            with atomic_write(Path(self.path), permissions) as local_file:
+                yield local_file
+
+    def write_bytes(self, data: bytes, permissions: Permissions | None = None) -> None:
+        with self.writing(permissions) as file:
+            file.write(data)
+
+    def replace_with(self, source: Path) -> None:
+        """Move a finished file here, at once."""
+        path = Path(self.path)
+        if not self.remote and source.stat().st_dev == path.parent.stat().st_dev:
+            if permissions := self.permissions():
+                permissions.give_to(source)
+            source.replace(path)
             return
-        # Arrow completes an upload even when it is abandoned, so it goes under another name first.
+        with source.open("rb") as original:
+            if self.remote:
+                self._upload(original)
+            else:
+                with self.writing() as copy:
+                    shutil.copyfileobj(original, copy)
+        source.unlink()
+
+    def _upload(self, file: IO[bytes]) -> None:
+        if self._filesystem.type_name == "s3":
+            self._upload_to_s3(file)
+            return
         temporary = self.parent / f".{self.name}.{os.urandom(6).hex()}.tmp"
         try:
             with self._filesystem.open_output_stream(temporary.path, compression=None) as stream:
-                yield stream
+                shutil.copyfileobj(file, stream)
             self._filesystem.move(temporary.path, self.path)
         except BaseException:
             with suppress(OSError):
                 temporary.delete()
             raise
 
-    def write_bytes(self, data: bytes | pa.Buffer) -> None:
-        with self.writing() as file:
-            file.write(data)
+    def _upload_to_s3(self, file: IO[bytes]) -> None:
+        """Straight to its key, which shows nothing until the end. S3 moves only up to 5 GiB."""
+        stream = self._filesystem.open_output_stream(self.path, compression=None)
+        try:
+            while block := file.read(_UPLOAD_BYTES):
+                stream.write(block)
+                stream.flush()  # Or the whole file would queue in memory.
+        except BaseException:
+            # Arrow cannot abort an upload, and freeing the stream would publish what it has.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(stream))
+            raise
+        stream.close()
 
     def delete(self) -> None:
         with suppress(FileNotFoundError):

@@ -21,7 +21,6 @@ from tests.support import ray_cluster
 from tests.support.batch import DIGITS, LOOKUP, identity, save_model, write
 from tests.support.cli import tensorwright
 from tests.support.models import parse
-from tests.support.object_store import MINIO, object_store
 
 pytestmark = pytest.mark.skipif(not ray_cluster.is_isolated(), reason=ray_cluster.NO_NAMESPACE)
 
@@ -42,19 +41,6 @@ def nodes():
 @pytest.fixture
 def address(nodes):
     return nodes.address
-
-
-@pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    if not MINIO.exists():
-        pytest.skip("MinIO is installed with micromamba, which is not here")
-    with object_store(tmp_path_factory.mktemp("store")):
-        yield pyarrow.fs.FileSystem.from_uri("s3://bucket")[0]
-
-
-@pytest.fixture(autouse=True)
-def scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tensorwright._base.errors import InputError, listing
 from tensorwright._base.extras import require
+from tensorwright._base.files import Permissions
 from tensorwright.batch._storage import Location
 from tensorwright.batch._writing.delimited import CsvEncoder
 from tensorwright.batch._writing.encoder import Encoder
@@ -39,11 +40,16 @@ def encoder_for(path: Location, *, raw_text: bool) -> MakeEncoder:
     return encoders[path.suffix]
 
 
-def write_file(path: Location, encoder: Encoder, tables: Iterable[pa.Table]) -> None:
+def write_file(
+    path: Location,
+    encoder: Encoder,
+    tables: Iterable[pa.Table],
+    permissions: Permissions | None = None,
+) -> None:
     """Write a whole file at once. It appears only if all goes well."""
-    with path.writing() as stream:
+    with path.writing(permissions) as stream:
         if isinstance(encoder, JournalEncoder):
-            with closing(encoder.open_file(stream)) as file:
+            with closing(encoder.open_file(stream, path)) as file:
                 for table in filter(len, tables):
                     file.write_table(table)
         else:

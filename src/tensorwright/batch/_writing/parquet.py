@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tensorwright._base.errors import DecodeError, DTypeError
+from tensorwright.batch._storage import Location
 from tensorwright.batch._writing.encoder import Encoded, Encoder
 
 
@@ -31,8 +32,8 @@ class TableFile(Protocol):
 class JournalEncoder(Encoder):
     suffix = ".parquet"
 
-    def open_file(self, path: Any) -> TableFile:
-        """The real file, at a path or on an open stream."""
+    def open_file(self, path: Any, place: Location) -> TableFile:
+        """The real file, at a path or on an open stream, that is bound for `place`."""
         # Scores and ids seldom repeat, and trying a dictionary on them is slow.
         texts = [field.name for field in self.schema if field.type == pa.string()]
         try:
@@ -56,7 +57,7 @@ class BackgroundWriter:
 
     def __init__(self, path: Path, encoder: JournalEncoder) -> None:
         self.path, self._schema = path, encoder.schema
-        self._writer = encoder.open_file(str(path))
+        self._writer = encoder.open_file(str(path), Location.of(path))
         self._thread = ThreadPoolExecutor(1, "tensorwright-parquet")
         self._last = self._thread.submit(lambda: None)
 

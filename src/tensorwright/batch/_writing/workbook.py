@@ -1,8 +1,12 @@
 """Excel workbooks. Like Parquet, one is written by way of a journal."""
 
 import math
+import shutil
+import traceback
 from collections.abc import Callable
-from datetime import date
+from contextlib import suppress
+from datetime import date, datetime
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +15,7 @@ from tensorwright._base.errors import InputError
 from tensorwright._base.extras import require
 from tensorwright._tables.spelling import to_json, to_text
 from tensorwright._tables.spreading import spread, spread_names
+from tensorwright.batch._storage import Location
 from tensorwright.batch._writing.parquet import JournalEncoder
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_CHARACTERS = 2**20, 2**14, 2**15 - 1
@@ -21,19 +26,29 @@ _OTHER_FORMAT = "Write Parquet or CSV instead."
 class WorkbookEncoder(JournalEncoder):
     suffix = ".xlsx"
 
-    def open_file(self, path: Any) -> "WorkbookFile":
-        return WorkbookFile(path, self.schema)
+    def open_file(self, path: Any, place: Location) -> "WorkbookFile":
+        beside = Path(place.path).with_name(f".{place.name}.tmp")
+        scratch = place.in_cache().with_suffix(".tmp") if place.remote else beside
+        return WorkbookFile(path, self.schema, scratch)
 
 
 class WorkbookFile:
-    """One sheet, written a row at a time. Text is stored as text, so no cell becomes a formula."""
+    """One sheet, written a row at a time. Text is stored as text, so no cell becomes a formula.
 
-    def __init__(self, path: Any, schema: pa.Schema) -> None:
+    XlsxWriter's temporary files go in `scratch`, where the next attempt finds and removes them.
+    """
+
+    def __init__(self, path: Any, schema: pa.Schema, scratch: Path) -> None:
         self._names = spread_names(schema)
         if len(self._names) > _MOST_COLUMNS:
             raise InputError(f"A sheet holds {_MOST_COLUMNS:,} columns at most. {_OTHER_FORMAT}")
-        options = {"constant_memory": True, "use_zip64": True}
+        self._scratch = scratch
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir(0o700, parents=True)
+        options = {"constant_memory": True, "use_zip64": True, "tmpdir": str(scratch)}
         self._book = require("xlsxwriter", "excel").Workbook(path, options)
+        # The archive's own fixed date, so that the same rows give the same bytes.
+        self._book.set_properties({"created": datetime(1980, 1, 1)})
         self._sheet, self._row = self._book.add_worksheet("Scores"), 0
         self._dates = [
             self._book.add_format({"num_format": f"yyyy-mm-dd{x}"}) for x in ("", " hh:mm:ss")
@@ -48,8 +63,22 @@ class WorkbookFile:
             self._write_row(row)
 
     def close(self) -> None:
-        if not self._book.fileclosed:
+        if self._book.fileclosed:
+            return
+        try:
             self._book.close()
+        except require("xlsxwriter.exceptions", "excel").FileCreateError as error:
+            # It leaves its archive open, which would print this failure again when it is freed.
+            for frame, _ in traceback.walk_tb(error.args[0].__traceback__):
+                if archive := frame.f_locals.get("xlsx_file"):
+                    with suppress(OSError):
+                        archive.close()
+            raise error.args[0] from None
+        finally:
+            self._book.fileclosed = True
+            with suppress(OSError):
+                self._sheet.row_data_fh.close()
+            shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _write_row(self, values: Any) -> None:
         for column, value in enumerate(values):
