@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorwright._base.errors import RunError
 from tensorwright._compiler.binary import Binary
 from tensorwright._compiler.runtime.records import (
     SCRATCH_BYTES,
@@ -30,7 +31,7 @@ _MOST_ROWS_KEPT = 1024
 _PAGE = 4096
 
 
-class Unfit(Exception):
+class Unfit(RunError):
     """The compiled code does not cover inputs of these shapes."""
 
 

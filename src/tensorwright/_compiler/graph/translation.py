@@ -54,12 +54,18 @@ class Translation:
         """Sizes that depend on data. Past a refused op, they are the shapes of its results."""
         self.requirements: dict[Size, None] = {}
         self.refusals: dict[Op, str] = {}
+        self._given = {id(x): name for name, x in graph.inputs.items()}
         for op in self._needed_ops():
             self._translate(op)
 
     def node(self, output: Output[Any]) -> Node:
         if id(output) not in self._nodes:
-            self._nodes[id(output)] = self._known_value(output)
+            name = None if _is_known(output) else self._given[id(output)]
+            self._nodes[id(output)] = (
+                self._known_value(output)
+                if name is None
+                else nodes.Input((), self._shape(output), output.dtype.numpy, name)
+            )
         return self._nodes[id(output)]
 
     def _needed_ops(self) -> list[Op]:
@@ -67,7 +73,7 @@ class Translation:
         pending = list(self.graph.outputs.values())
         while pending:
             output = pending.pop()
-            if not _is_known(output) and output._op not in found:
+            if not (_is_known(output) or id(output) in self._given or output._op in found):
                 found.add(output._op)
                 pending += _data_operands(output._op)
         return sorted(found, key=lambda op: op._serial)
