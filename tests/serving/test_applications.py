@@ -50,7 +50,10 @@ def test_embeddings(server, models, copies):
         ({"input": [101, 7]}, 400, "input", "token ids"),
         ({"input": []}, 400, "input", "one or more"),
         ({"input": ["a", None]}, 400, "input", "a string"),
-        ({"dimensions": 3}, 400, "dimensions", "cannot honour"),
+        ({"dimensions": 5000}, 400, "dimensions", "at most the model's"),
+        ({"dimensions": 0}, 400, "dimensions", "1 or more"),
+        ({"dimensions": True}, 400, "dimensions", "an integer"),
+        ({"prompt_name": "query"}, 400, "prompt_name", "--prompt NAME=PREFIX"),
         ({"encoding_format": "int8"}, 400, "encoding_format", "base64"),
         ({"truncate": False}, 400, "truncate", "cannot honour"),
         ({"model": "digits"}, 400, "model", "does not embed"),
@@ -63,9 +66,23 @@ def test_what_cannot_be_honoured_is_refused_by_name(server, change, status, para
     assert words in reply["error"]["message"]
 
 
-def test_the_list_of_models_leaves_tensorflows_status_alone(server):
+def test_fewer_dimensions_keep_a_unit_vectors_length(server, models):
+    first = expected(models, "embed", text=TEXTS)["embedding"][:, :3]
+    request = {"model": "embed", "input": TEXTS, "dimensions": 3}
+    found = [x["embedding"] for x in server.request("/v1/embeddings", request)[1]["data"]]
+    np.testing.assert_allclose(found, first / np.linalg.norm(first, axis=1)[:, None], atol=1e-5)
+    fields = [tw.Field("text", tw.String, ["n"])], [tw.Field("embedding", tw.Float32, ["n", None])]
+    unscaled = tw.serving.Function(lambda _: {"embedding": [[3, 4, 5]]}, tw.Signature(*fields))
+    with serving(unscaled) as other:
+        reply = other.request("/v1/embeddings", {"input": "a", "dimensions": 2})[1]
+        assert reply["data"][0]["embedding"] == [3, 4]
+        assert other.request("/v1/embeddings", {"input": "a", "dimensions": 4})[0] == 400
+
+
+def test_one_path_describes_a_model_for_openai_and_tensorflow(server):
     assert "embed" in [entry["id"] for entry in server.request("/v1/models")[1]["data"]]
-    assert "model_version_status" in server.request("/v1/models/embed")[1]
+    reply = server.request("/v1/models/embed")[1]
+    assert (reply["id"], reply["model_version_status"][0]["state"]) == ("embed", "AVAILABLE")
 
 
 @pytest.mark.parametrize("path", ["/v1/rerank", "/v2/rerank"])
@@ -77,6 +94,8 @@ def test_reranking(server, path):
         (2, "quiet"),
     ]
     assert [x["relevance_score"] for x in results] == pytest.approx([0.5, 1 / (1 + np.e)])
+    defaults = {"max_tokens_per_doc": 4096, "max_chunks_per_doc": 10, "priority": 0}
+    assert server.request(path, request | defaults | {"rank_fields": ["text"]})[0] == 200
     for option in ({"max_tokens_per_doc": 5}, {"top_n": 0}, {"rank_fields": ["title"]}):
         status, reply = server.request(path, request | option)
         assert (status, next(iter(option)) in reply["message"]) == (400, True)

@@ -42,7 +42,7 @@ def test_a_request_that_ran_is_not_sent_again(transport):
     with (
         serving(function) as server,
         server.client(transport=transport) as client,
-        pytest.raises(tw.RunError, match="ZeroDivisionError"),
+        pytest.raises(tw.RunError, match="The server failed"),
     ):
         client.run({})
     assert calls == [1]

@@ -1,15 +1,18 @@
 """`ModelOptions`: how to make a model of a source, for the commands and for `serve`."""
 
 import os
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from tensorwright._base.errors import InputError
+from tensorwright._base.errors import UnusedOptionError
 from tensorwright._model import Model
 from tensorwright._sources import hub
 from tensorwright._sources.assembly import Pooling, Task, pretrained
 from tensorwright._sources.loading import is_repository, load
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,10 +24,18 @@ class ModelOptions:
     pooling: Pooling | None = None
     max_length: int | None = None
 
+    def __bool__(self) -> bool:
+        return bool(self.given())
+
+    def given(self) -> dict[str, Any]:
+        """The options that are set."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if value is not None}
+
     def load(self, source: str | os.PathLike[str]) -> Model:
         """The model in a file, a folder or a hub address."""
         if is_pretrained(source):
-            return pretrained(source, **self._given())
+            return pretrained(source, **self.given())
         return self.apply(load(source), str(source))
 
     def apply(self, model: Model, name: str) -> Model:
@@ -34,15 +45,42 @@ class ModelOptions:
 
     def refuse(self, name: str) -> None:
         """Raise if any option was given, since what is called `name` cannot take them."""
-        for option in self._given():
-            raise InputError(
+        for option in self.given():
+            raise UnusedOptionError(
                 f"--{option.replace('_', '-')} applies to a pretrained model's folder or "
-                f"repository, and {name} is neither."
+                f"repository, and {name} is neither.",
+                option,
             )
 
-    def _given(self) -> dict[str, Any]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: value for name, value in values.items() if value is not None}
+
+class SharedOptions:
+    """One set of options for several models. Each model takes those that apply to it."""
+
+    def __init__(self, options: ModelOptions) -> None:
+        self._options = options
+        self._used: set[str] = set()
+        self._refusals: dict[str, UnusedOptionError] = {}
+
+    def offer(self, make: Callable[[ModelOptions], T]) -> T:
+        """Call `make` with the options, and again without each one that it has no use for."""
+        options = self._options
+        while True:
+            try:
+                made = make(options)
+            except UnusedOptionError as refusal:
+                if refusal.option not in options.given():
+                    raise
+                self._refusals.setdefault(refusal.option, refusal)
+                options = replace(options, **{refusal.option: None})
+            else:
+                self._used.update(options.given())
+                return made
+
+    def check_used(self) -> None:
+        """Refuse an option that none of the models so far took."""
+        for option, refusal in self._refusals.items():
+            if option not in self._used:
+                raise refusal
 
 
 def is_pretrained(source: str | os.PathLike[str]) -> bool:

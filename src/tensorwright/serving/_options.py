@@ -10,6 +10,7 @@ from typing import TypeAlias
 from tensorwright._base.errors import InputError
 from tensorwright._base.precision import Precision
 from tensorwright._runtime.tolerance import Metric
+from tensorwright._sources.options import ModelOptions
 from tensorwright._wire import DecodeLimits
 from tensorwright._wire.framing import MAX_MESSAGE_BYTES
 
@@ -68,6 +69,7 @@ class Options:
     inputs: Mapping[str, Sequence[str]]
     max_call_bytes: int
     max_connections: int
+    model_options: ModelOptions
 
     def __post_init__(self) -> None:
         for name, (low, high) in _RANGES.items():
@@ -81,7 +83,7 @@ class Options:
             check_seconds("timeout", self.timeout)
         if self.timeout == 0:
             raise InputError("No request could meet a timeout of 0. For no limit, leave it out.")
-        if (self.pad or self.batchable is not None) and not self.batch:
+        if (self.pad or self.batchable) and not self.batch:
             raise InputError("pad and batchable apply to batches; add batch=True, or --batch.")
         if (self.tls_cert is None) != (self.tls_key is None):
             raise InputError("TLS needs both a certificate and its key; only one was given.")

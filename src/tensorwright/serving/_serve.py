@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 from tensorwright._base.extras import require
 from tensorwright._base.precision import Precision
 from tensorwright._runtime.tolerance import Metric
+from tensorwright._sources.options import ModelOptions
 from tensorwright._tables.columns import column_lists
 from tensorwright.serving._options import (
     DEFAULT_CALL_BYTES,
@@ -24,11 +26,14 @@ if TYPE_CHECKING:
     from tensorwright._model import Model
     from tensorwright._runtime.function import Function
     from tensorwright._runtime.session import Session
+    from tensorwright._sources.assembly import Pooling, Task
     from tensorwright._wire import DecodeLimits
+
+    Source: TypeAlias = FilePath | Model | Session | Function
 
 
 def serve(
-    source: FilePath | Model | Session | Function,
+    source: Source | Sequence[Source] | Mapping[str, Source],
     *,
     name: str | None = None,
     host: str = "127.0.0.1",
@@ -61,6 +66,10 @@ def serve(
     inputs: Mapping[str, str | Iterable[str]] | None = None,
     max_call_bytes: int = DEFAULT_CALL_BYTES,
     max_connections: int = DEFAULT_CONNECTIONS,
+    task: Task | None = None,
+    file: str | None = None,
+    pooling: Pooling | None = None,
+    max_length: int | None = None,
 ) -> None:
     """Serve models until SIGTERM or Ctrl-C.
 
@@ -68,8 +77,8 @@ def serve(
     Serving and Hydrosphere.
 
     Args:
-        source: An .onnx file, a folder of models, an `hf://` address, `"module:object"`, or a
-            `Model`, `Session` or `Function`.
+        source: Anything that `tw.load` takes, a folder of models, `"module:object"`, or a `Model`,
+            `Session` or `Function`. Several go in a list, or in a dict by name.
         name: The name of a single model; by default its file's, folder's or function's.
         host: The address to listen on.
         http_port: The port for HTTP. With 0, the log names the free port that was taken.
@@ -80,7 +89,7 @@ def serve(
         batch: Run waiting requests together. This asserts that rows are independent. A pretrained
             model says so itself, and batches without it.
         pad: As in `Session.map`.
-        batchable: As in `Session.map`.
+        batchable: As in `Session.map`. With `False`, each record runs alone.
         engine: As in `Session`.
         device: As in `Session`.
         threads: As in `Session`. By default the workers share the cores equally.
@@ -105,13 +114,19 @@ def serve(
         max_call_bytes: The memory that one request may need, as estimated from its shapes. All
             running calls and unsent replies share about as much.
         max_connections: The most connections to each port of a worker.
+        task: As in `tw.pretrained`. This and the options below go to each model that they apply
+            to, and one that applies to none is an error.
+        file: As in `tw.pretrained`.
+        pooling: As in `tw.pretrained`.
+        max_length: As in `tw.pretrained`.
     """
     settings = {**locals(), "pad": dict(pad or {}), "limits": limits or DEFAULT_LIMITS}
     settings["inputs"] = column_lists(inputs)
     if token is None and TOKEN_VARIABLE in os.environ:
         settings["token"] = os.environ[TOKEN_VARIABLE].strip()
     del settings["source"]
-    options = Options(**settings)
+    of_models = {field.name: settings.pop(field.name) for field in dataclasses.fields(ModelOptions)}
+    options = Options(**settings, model_options=ModelOptions(**of_models))
     for module in ("grpc", "httptools", "prometheus_client", "uvicorn"):
         require(module, "serve")
     from tensorwright.serving._logs import flush_log, log, start_logging

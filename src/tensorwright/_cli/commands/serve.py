@@ -1,13 +1,15 @@
 """`tensorwright serve`."""
 
+import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
 from tensorwright._cli import options
 from tensorwright._cli.tensor_files import Limits, parse_limits
+from tensorwright._sources.options import ModelOptions
 from tensorwright.serving import serve
 from tensorwright.serving._options import (
     DEFAULT_CALL_BYTES,
@@ -18,12 +20,14 @@ from tensorwright.serving._options import (
 )
 
 
+@options.with_model_flags
 def command(
+    model_options: ModelOptions,
     source: Annotated[
-        str,
+        list[str],
         typer.Argument(
-            metavar="SOURCE",
-            help="An .onnx file, a folder of versioned models, an hf:// address or module:object.",
+            metavar="[NAME=]SOURCE...",
+            help="A model's file or folder, a folder of models, an hf:// address or module:object.",
         ),
     ],
     name: Annotated[
@@ -80,7 +84,7 @@ def command(
 ) -> None:
     """Serve models to curl, and to clients of OpenAI, Cohere, KServe, Triton and TF Serving."""
     serve(
-        source,
+        [*map(_named, source)],
         name=name,
         host=host,
         http_port=http_port,
@@ -112,4 +116,11 @@ def command(
         inputs=options.parse_columns(inputs),
         max_call_bytes=max_call_bytes,
         max_connections=max_connections,
+        **model_options.given(),
     )
+
+
+def _named(source: str) -> Any:
+    """`NAME=SOURCE` as a pair. A path that exists is never taken apart."""
+    name, equals, rest = source.partition("=")
+    return (name, rest) if equals and not os.path.lexists(source) else source

@@ -14,6 +14,7 @@ from tensorwright.serving._core.triton_config import CONFIG_FILE, TritonConfig, 
 WARM_UP_FILE = "warmup.json"
 _USUAL = TritonConfig().file_name
 _VERSION = re.compile(r"[0-9]{1,18}")
+_ARCHITECTURE = re.compile(rb'"(model_type|architectures?)"\s*:')
 
 
 class StoredVersion(NamedTuple):
@@ -26,16 +27,17 @@ class StoredVersion(NamedTuple):
     stamp: tuple[tuple[str, int, int, int], ...]
     """Each file's name, inode, size and time of modification."""
     config: TritonConfig = TritonConfig()
+    is_pretrained: bool = False
 
     def ignored_settings(self) -> list[str]:
         """What Triton's configuration asks for, and this server does not do."""
         return list(self.config.ignored)
 
-    def model_file(self) -> Path:
-        """The file to load."""
+    def location(self) -> Path:
+        """The file to load, or the folder of a pretrained model."""
         if self.config.error:
             raise ModelError(self.config.error)
-        if not self.path.is_dir():
+        if self.is_pretrained or not self.path.is_dir():
             return self.path
         named = self.path / self.config.file_name
         if named.is_dir():  # Triton's layout for a model with data files.
@@ -61,13 +63,20 @@ def scan(root: Path, name: str | None) -> dict[str, list[StoredVersion]]:
         return {name or root.stem: [_stored_version(name or root.stem, 1, root)]}
     if versions := _versions(name or root.name, root):
         return {name or root.name: versions}
+    if _is_pretrained(root):
+        return {name or root.name: [_pretrained(name or root.name, root)]}
     if name is not None:
-        raise InputError(f"A name is for one model, but {root} has no numbered version folders.")
+        raise InputError(
+            f"A name is for one model, but {root} has neither numbered version folders nor a "
+            "pretrained model's config.json."
+        )
     models = {}
     for path in _visible(root):
         with contextlib.suppress(FileNotFoundError):  # Removed just now.
             if path.is_dir() and (versions := _versions(path.name, path)):
                 models[path.name] = versions
+            elif _is_pretrained(path):
+                models[path.name] = [_pretrained(path.name, path)]
             elif path.suffix == ".onnx" and path.is_file():
                 models.setdefault(path.stem, [_stored_version(path.stem, 1, path)])
     return models
@@ -83,8 +92,22 @@ def _versions(name: str, folder: Path) -> list[StoredVersion]:
     versions = []
     for path in paths:
         with contextlib.suppress(FileNotFoundError):
-            versions.append(_stored_version(name, int(path.name), path)._replace(config=config))
+            # Triton's and TensorFlow Serving's clients send tensors to a version's ONNX file.
+            is_pretrained = _is_pretrained(path) and not any(path.glob("*.onnx"))
+            stored = _stored_version(name, int(path.name), path)
+            versions.append(stored._replace(config=config, is_pretrained=is_pretrained))
     return sorted(versions, key=lambda stored: stored[:3], reverse=True)
+
+
+def _is_pretrained(folder: Path) -> bool:
+    """Whether a folder has the `config.json` of transformers or timm, and not some other's."""
+    with contextlib.suppress(OSError):
+        return bool(_ARCHITECTURE.search((folder / "config.json").read_bytes()))
+    return False
+
+
+def _pretrained(name: str, folder: Path) -> StoredVersion:
+    return _stored_version(name, 1, folder)._replace(is_pretrained=True)
 
 
 def _numbered(folder: Path) -> list[Path]:

@@ -22,7 +22,7 @@ from tensorwright.serving._status import Status, StatusError
 
 M = TypeVar("M")
 R = TypeVar("R")
-Records: TypeAlias = dict[str, Record]
+Tensors: TypeAlias = dict[str, Record]
 WaitForDisconnect: TypeAlias = Callable[[], Coroutine[Any, Any, object]]
 
 
@@ -31,10 +31,10 @@ class Prediction(Generic[R]):
     """A handler's order to run a model, with the function that encodes the outputs."""
 
     model: Servable
-    inputs: Records
+    inputs: Tensors
     outputs: Sequence[str]
     """The outputs wanted. Naming none asks for all."""
-    reply: Callable[[Records], R]
+    reply: Callable[[Tensors], R]
     timeout: float | None = None
 
 
@@ -93,7 +93,7 @@ async def answer(
         dtype = model.outputs[name].dtype
         records[name] = to_record(wrap(dtype, array)) if dtype is Map else (dtype, array)
         reply_size += array.nbytes
-    reply: Callable[[Records], R] = request.reply
+    reply: Callable[[Tensors], R] = request.reply
     if max(size, reply_size) < LARGE_BYTES:  # A reply may read the request again, as for `usage`.
         return reply(records)
     context.hold_reply(reply_size)

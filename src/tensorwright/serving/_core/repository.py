@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from tensorwright._base.errors import (
@@ -16,13 +15,13 @@ from tensorwright._base.errors import (
     listing,
     no_such,
 )
-from tensorwright._sources import hub, load
-from tensorwright.serving._core.discovery import WARM_UP_FILE, StoredVersion, scan
+from tensorwright._sources.options import SharedOptions
+from tensorwright.serving._core.discovery import WARM_UP_FILE, StoredVersion
 from tensorwright.serving._core.loading import LoadedVersion, Loader
 from tensorwright.serving._core.memory import CallMemory
 from tensorwright.serving._core.metrics import Metrics
 from tensorwright.serving._core.servable import Servable
-from tensorwright.serving._core.targets import resolve
+from tensorwright.serving._core.sources import Sources
 from tensorwright.serving._logs import details_of, log, log_failure
 from tensorwright.serving._options import Options
 from tensorwright.serving._status import Status, StatusError
@@ -92,32 +91,39 @@ class Repository:
         self._broken: dict[StoredVersion, _Failure] = {}
         self._broken_lock = threading.Lock()
         self._seen: set[StoredVersion] | None = None
-        self._scan_error = ""
-        self.alias = str(source).removeprefix("hf://") if hub.is_address(source) else None
-        """A model from the hub also goes by `owner/repo`."""
-        resolved = resolve(source)
-        self.root = resolved if isinstance(resolved, Path) else None
-        if isinstance(resolved, Path):
-            self._apply(scan(resolved, options.name))
-        else:
-            name, target = options.name or resolved[0], resolved[1]
-            self._loads[name] = _Load(lambda: self._loader.load(name, 1, target, None))
-            self._collect(name, math.inf)
-        if not is_stopping():
-            self._check_start()
+        self._model_options = SharedOptions(options.model_options)
+        self._sources = Sources(source, options.name, self._model_options)
+        try:
+            for name, target, _ in self._sources.fixed:
+                self._loads[name] = _Load(partial(self._loader.load, name, 1, target, None))
+                self._collect(name, math.inf)
+            self._apply(self._sources.stored())
+            if not is_stopping():
+                self._check_start()
+        except BaseException:
+            self.close()
+            raise
 
     def _check_start(self) -> None:
-        if not self._live:
-            raise ModelError(
-                next((failure.details for failure in self._broken.values()), None)
-                or f"There is no model in {self.root}. Expected NAME/VERSION/model.onnx, "
-                "VERSION/model.onnx or NAME.onnx."
-            )
+        """Each source must give a model, and each setting must apply to one."""
+        for source in self._sources.watched:
+            if self._live.keys().isdisjoint(source.models):
+                failures = (x.details for v, x in self._broken.items() if v.name in source.models)
+                raise ModelError(
+                    next(failures, None)
+                    or f"There is no model in {source.root}. Expected NAME/VERSION/model.onnx, "
+                    "VERSION/model.onnx, NAME.onnx, or a pretrained model's config.json."
+                )
+        self._model_options.check_used()
         inputs = [name for servable in self.servables() for name in servable.inputs]
         for verb, names in (("pad", self._options.pad), ("bind", self._options.inputs)):
             if unknown := [name for name in names if name not in inputs]:
-                self.close()
                 raise InputError(f"Cannot {verb}. {no_such('input', unknown[0], inputs)}")
+
+    @property
+    def has_paths(self) -> bool:
+        """Whether `refresh` has anything to look at."""
+        return bool(self._sources.watched)
 
     def servables(self) -> list[Servable]:
         """The version of each model that takes traffic."""
@@ -126,8 +132,8 @@ class Repository:
     def find(self, name: str, version: str = "") -> Servable:
         """The model that a request names. With one model, the name may be empty."""
         live, version = self._live, version and _plain_version(version)
-        loaded = live.get(name)
-        if loaded is None and len(live) == 1 and name in ("", self.alias):
+        loaded = live.get(name) or live.get(self._sources.aliases.get(name, ""))
+        if not name and len(live) == 1:
             [loaded] = live.values()
         if loaded and (not version or version == loaded.servable.version):
             return loaded.servable
@@ -143,6 +149,7 @@ class Repository:
         states += [VersionState(v.name, str(v.version), x.summary) for v, x in self._broken.items()]
         if name is None:
             return states
+        name = self._sources.aliases.get(name, name)
         version, named = _plain_version(version), [state for state in states if state.name == name]
         if not named:
             raise StatusError(Status.NOT_FOUND, no_such("model", name, self._live))
@@ -156,16 +163,8 @@ class Repository:
 
     def refresh(self) -> list[LoadedVersion]:
         """Load what has changed on disk, and return what no longer takes traffic."""
-        assert self.root is not None
-        try:
-            found = scan(self.root, self._options.name)
-        except (OSError, InputError) as error:
-            if self._scan_error != str(error):
-                log("scan_failed", logging.ERROR, error=details_of(error))
-            self._scan_error = str(error)
-            return []
-        self._scan_error = ""
-        return self._apply(found)
+        self._sources.rescan()
+        return self._apply(self._sources.stored())
 
     def close(self) -> None:
         """Stop loading, and free every model."""
@@ -192,6 +191,7 @@ class Repository:
                 self._collect(name, math.inf if seen is None else _PATIENCE_SECONDS)
         # Unload only what two scans in a row have missed, so that replacing a folder leaves no gap.
         known = {stored.name for stored in present | (seen or set())}
+        known |= {source.name for source in self._sources.fixed}
         before = self._live | before
         for name in before.keys() - known:
             self._metrics.model_version.labels(name).set(-1)
@@ -242,7 +242,8 @@ class Repository:
         try:
             if ignored := stored.ignored_settings():
                 log("config_ignored", logging.WARNING, model=stored.name, settings=ignored)
-            return self._loader.load(stored.name, stored.version, load(stored.model_file()), stored)
+            model = self._model_options.offer(lambda taken: taken.load(stored.location()))
+            return self._loader.load(stored.name, stored.version, model, stored)
         except Exception as error:
             self._report(stored, error, "It failed to load.")
             return None

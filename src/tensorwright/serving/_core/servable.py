@@ -58,6 +58,8 @@ class Servable:
         self.checker = session.checker if session else InputChecker(signature.inputs)
         self.platform = "onnx_onnxv1" if session else "python"
         self.pad, self._batchable, self._memory = pad, options.batchable, memory
+        self.keys = {name: keys for name, keys in options.inputs.items() if name in self.inputs}
+        """The keys of a record that feed an input, where the user named them."""
         self._inline_shapes: set[Hashable] = set()
         self._last_slow_shapes: Hashable = None
         self._run: Run = (

@@ -43,6 +43,8 @@ class JsonBodies(NamedTuple):
     reply_schema: Document
     example: Callable[[Servable], object | None]
     """Makes a request that the model accepts, or gives `None` if there is none to show."""
+    for_model: "Callable[[Servable], JsonBodies | None] | None" = None
+    """Describes one model's bodies, under a path of its own."""
 
 
 class ErrorFormat(NamedTuple):

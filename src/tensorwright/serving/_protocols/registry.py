@@ -14,7 +14,7 @@ from tensorwright.serving._protocols.tensorflow import http_routes as tensorflow
 ROUTES = with_description(
     [
         route
-        for module in (records, openai, cohere, kserve_http, tensorflow_http, monitoring)
+        for module in (records, cohere, kserve_http, tensorflow_http, openai, monitoring)
         for route in module.ROUTES
     ]
 )

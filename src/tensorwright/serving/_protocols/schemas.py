@@ -5,7 +5,7 @@ import math
 from tensorwright import dtypes
 from tensorwright._tensor.tensor import to_record
 from tensorwright.serving._codecs.documents import Document
-from tensorwright.serving._core import Records, Servable
+from tensorwright.serving._core import Servable, Tensors
 
 STRING: Document = {"type": "string"}
 
@@ -28,7 +28,7 @@ def array_of(items: object) -> Document:
     return {"type": "array", "items": items}
 
 
-def example_inputs(model: Servable) -> Records | None:
+def example_inputs(model: Servable) -> Tensors | None:
     """Inputs that the model accepts, unless they are too long to read or of unusual types."""
     fields = model.inputs.values()
     sizes = (math.prod(d for d in field.shape.dims or () if isinstance(d, int)) for field in fields)

@@ -63,7 +63,7 @@ class Server:
 
 async def _follow_versions(core: Core) -> None:
     async with asyncio.TaskGroup() as retirements:
-        while core.models.root and core.options.poll_interval:
+        while core.models.has_paths and core.options.poll_interval:
             await asyncio.sleep(core.options.poll_interval)
             for retired in await asyncio.to_thread(core.models.refresh):
                 retirements.create_task(_retire(core, retired.resources))

@@ -1,5 +1,6 @@
 """Cohere's `/v1/rerank` and `/v2/rerank`."""
 
+import json
 import uuid
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from tensorwright._base.errors import RunError
 from tensorwright.dtypes import String
 from tensorwright.serving._codecs.documents import member, read_document
-from tensorwright.serving._core import Prediction, Records, RequestContext, Servable
+from tensorwright.serving._core import Prediction, RequestContext, Servable, Tensors
 from tensorwright.serving._protocols import text_models
 from tensorwright.serving._protocols.endpoints import (
     ErrorFormat,
@@ -21,7 +22,15 @@ from tensorwright.serving._protocols.schemas import STRING, array_of, object_of
 from tensorwright.serving._protocols.text_models import OptionError
 from tensorwright.serving._status import message_of
 
-_OPTIONS = ("model", "query", "documents", "top_n", "return_documents", "rank_fields")
+_OPTIONS = ("model", "query", "documents", "top_n", "return_documents")
+_DEFAULTS = {
+    "rank_fields": ["text"],
+    "max_tokens_per_doc": 4096,
+    "max_chunks_per_doc": 10,
+    "priority": 0,
+    "relevant_spans": {"mode": "disabled"},
+}
+"""Cohere's other options, each with the one value that is taken."""
 _RESHAPING = ("Identity", "Gather", "Squeeze", "Reshape", "Slice")
 
 
@@ -43,9 +52,12 @@ def _rerank(context: RequestContext, request: HttpRequest, version: str) -> Pred
             f"Model {model.name!r} does not rerank: it is {model.signature}. Expected the inputs "
             "'query' and 'text', and an output called 'score'."
         )
-    text_models.refuse_other_options(document, _OPTIONS)
-    if member(document, "rank_fields", list, ["text"]) != ["text"]:
-        raise OptionError("This server cannot honour 'rank_fields'. It ranks by 'text' alone.")
+    text_models.refuse_other_options(document, (*_OPTIONS, *_DEFAULTS))
+    for option, default in _DEFAULTS.items():
+        if document.get(option) not in (None, default):
+            raise OptionError(
+                f"This server honours {option!r} only at its default, {json.dumps(default)}."
+            )
     documents = [x if type(x) is dict else {"text": x} for x in member(document, "documents", list)]
     if not documents:
         raise OptionError("Expected 'documents' to have at least one.")
@@ -55,7 +67,7 @@ def _rerank(context: RequestContext, request: HttpRequest, version: str) -> Pred
     texts = text_models.strings([member(entry, "text", str) for entry in documents])
     queries = text_models.strings([member(document, "query", str)]).repeat(len(texts))
 
-    def reply(outputs: Records) -> HttpReply:
+    def reply(outputs: Tensors) -> HttpReply:
         scores = outputs[output][1].astype(np.float64).ravel()
         if scores.shape != texts.shape:
             raise RunError(f"The model gave {len(scores)} scores for {len(texts)} documents.")
@@ -105,6 +117,7 @@ _BODIES = JsonBodies(
         documents=array_of({"oneOf": [STRING, object_of(["text"], text=STRING)]}),
         top_n={"type": "integer", "minimum": 1},
         return_documents={"type": "boolean"},
+        **{option: {"const": default} for option, default in _DEFAULTS.items()},
     ),
     object_of(["results"], id=STRING, results=array_of(_RESULT)),
     _example,

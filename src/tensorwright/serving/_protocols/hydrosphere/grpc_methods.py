@@ -7,7 +7,7 @@ from tensorwright._wire import FORMATS, Decoder, Format, Record
 from tensorwright._wire.schema import Message
 from tensorwright.serving._codecs.messages import check_swelling
 from tensorwright.serving._codecs.tensors import read_tensors, write_tensors
-from tensorwright.serving._core import Prediction, Records, RequestContext
+from tensorwright.serving._core import Prediction, RequestContext, Tensors
 from tensorwright.serving._protocols.endpoints import Method
 from tensorwright.serving._protocols.hydrosphere.codec import (
     EITHER_VERSION,
@@ -51,7 +51,7 @@ def _predict(
         check_swelling(format.message_class, tensor, context.core.parse_limits)
         return decoder.from_bytes(tensor)
 
-    def reply(outputs: Records) -> bytes:
+    def reply(outputs: Tensors) -> bytes:
         entries = write_tensors(outputs, format, "typed")
         return TENSORFLOW_MESSAGES.write("PredictResponse", outputs=entries)
 

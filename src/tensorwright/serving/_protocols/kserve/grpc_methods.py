@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from tensorwright._wire.schema import Message
 from tensorwright.serving._codecs.tensors import check_name
-from tensorwright.serving._core import Prediction, Records, RequestContext, Servable
+from tensorwright.serving._core import Prediction, RequestContext, Servable, Tensors
 from tensorwright.serving._protocols.endpoints import Method, unimplemented
 from tensorwright.serving._protocols.kserve import service
 from tensorwright.serving._protocols.kserve.codec import (
@@ -30,7 +30,7 @@ def infer(context: RequestContext, data: bytes) -> Prediction[bytes]:
     timeout = service.timeout_of(_values(request.parameters)) if request.parameters else None
     typed = bool(tensors) and not raw
 
-    def reply(outputs: Records) -> bytes:
+    def reply(outputs: Tensors) -> bytes:
         response = MESSAGES.message_class("ModelInferResponse")(
             model_name=model.name, model_version=model.version, id=identifier
         )

@@ -6,7 +6,7 @@ from tensorwright._base.errors import DecodeError
 from tensorwright.serving._codecs.documents import Document, member, read_document
 from tensorwright.serving._codecs.streaming import joined
 from tensorwright.serving._codecs.tensors import check_name
-from tensorwright.serving._core import Prediction, Records, RequestContext, Servable
+from tensorwright.serving._core import Prediction, RequestContext, Servable, Tensors
 from tensorwright.serving._protocols.endpoints import (
     HttpReply,
     HttpRequest,
@@ -57,7 +57,7 @@ def infer(context: RequestContext, request: HttpRequest) -> Prediction[HttpReply
     if identifier := member(document, "id", str, ""):
         head["id"] = identifier.encode(errors="replace").decode()
 
-    def reply(outputs: Records) -> HttpReply:
+    def reply(outputs: Tensors) -> HttpReply:
         return _reply(head, outputs, [n for n in outputs if is_binary.get(n, binary_by_default)])
 
     inputs = read_entries(entries, tail, context.limits)
@@ -74,7 +74,7 @@ def _raw_request(model: Servable, body: bytes) -> Prediction[HttpReply]:
     return Prediction(model, inputs, (), lambda outputs: _reply(head, outputs, list(outputs)))
 
 
-def _reply(head: Document, outputs: Records, binary: list[str]) -> HttpReply:
+def _reply(head: Document, outputs: Tensors, binary: list[str]) -> HttpReply:
     body, length = write_body(head, "outputs", outputs, binary)
     if length is None:
         return HttpReply(body)

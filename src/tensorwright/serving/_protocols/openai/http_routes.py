@@ -4,10 +4,13 @@ import base64
 import time
 from typing import Any
 
+import numpy as np
+
+from tensorwright._tensor.incoming import Array
 from tensorwright.dtypes import Float32, String
 from tensorwright.serving._codecs.documents import Document, member, read_document
 from tensorwright.serving._codecs.streaming import Body, array_of_rows, tensor_value, write_document
-from tensorwright.serving._core import Prediction, Records, RequestContext, Servable
+from tensorwright.serving._core import Prediction, RequestContext, Servable, Tensors
 from tensorwright.serving._protocols import text_models
 from tensorwright.serving._protocols.endpoints import (
     ErrorFormat,
@@ -18,16 +21,19 @@ from tensorwright.serving._protocols.endpoints import (
     json_reply,
 )
 from tensorwright.serving._protocols.schemas import STRING, array_of, object_of
+from tensorwright.serving._protocols.tensorflow.service import model_status
 from tensorwright.serving._protocols.text_models import OptionError
 from tensorwright.serving._status import Status, message_of, status_of
 
-_OPTIONS = ("model", "input", "encoding_format", "dimensions", "user")
+_OPTIONS = ("model", "input", "encoding_format", "dimensions", "prompt_name", "user")
 _CODES = {
     Status.UNAUTHENTICATED: "invalid_api_key",
     Status.NOT_FOUND: "model_not_found",
     Status.RESOURCE_EXHAUSTED: "rate_limit_exceeded",
 }
 _STARTED = int(time.time())
+_UNIT_TOLERANCE = 1e-3
+"""Enough for a vector that was normalised in float16."""
 
 
 def embeddings(context: RequestContext, request: HttpRequest) -> Prediction[HttpReply]:
@@ -45,16 +51,21 @@ def embeddings(context: RequestContext, request: HttpRequest) -> Prediction[Http
     if encoding not in ("float", "base64"):
         message = f"Expected 'encoding_format' to be 'float' or 'base64'; got {encoding!r:.40}."
         raise OptionError(message, "encoding_format")
-    texts, dimensions = (
-        text_models.strings(_texts(document.get("input"))),
-        document.get("dimensions"),
-    )
+    texts, dimensions = text_models.strings(_texts(document.get("input"))), _dimensions(document)
     if isinstance(width := model.outputs[names[1]].shape[1], int):
         _check_dimensions(dimensions, width)
+    inputs = {names[0]: texts}
+    if (prompt := document.get("prompt_name")) is not None:
+        if "prompt_name" not in model.inputs:
+            raise OptionError(
+                f"Model {model.name!r} has no named prompts. Add them with --prompt NAME=PREFIX.",
+                "prompt_name",
+            )
+        prompt = member(document, "prompt_name", str)
+        inputs["prompt_name"] = text_models.strings([prompt]).repeat(len(texts))
 
-    def reply(outputs: Records) -> HttpReply:
-        vectors = outputs[names[1]][1].astype("<f4", copy=False)
-        _check_dimensions(dimensions, vectors.shape[1])
+    def reply(outputs: Tensors) -> HttpReply:
+        vectors = _shortened(outputs[names[1]][1].astype("<f4", copy=False), dimensions)
 
         def entry(index: int) -> Document:
             if encoding == "base64":
@@ -66,7 +77,7 @@ def embeddings(context: RequestContext, request: HttpRequest) -> Prediction[Http
         def write(span: slice) -> Body:
             return write_document([*map(entry, range(span.start, span.stop))])
 
-        tokens = model.count_tokens({names[0]: texts})
+        tokens = model.count_tokens(inputs)
         return json_reply(
             {
                 "object": "list",
@@ -76,7 +87,7 @@ def embeddings(context: RequestContext, request: HttpRequest) -> Prediction[Http
             }
         )
 
-    return Prediction(model, {names[0]: (String, texts)}, [names[1]], reply)
+    return Prediction(model, {name: (String, x) for name, x in inputs.items()}, [names[1]], reply)
 
 
 def _names(model: Servable) -> tuple[str, str] | None:
@@ -99,22 +110,46 @@ def _texts(given: object) -> list[str]:
     return texts
 
 
-def _check_dimensions(asked: object, width: int) -> None:
-    if asked is not None and asked != width:
-        raise OptionError(
-            f"This server cannot honour 'dimensions': {asked!r:.20}. The model gives {width}, and "
-            "only some models may be cut short.",
-            "dimensions",
-        )
+def _dimensions(document: Document) -> int | None:
+    asked = document.get("dimensions")
+    if asked is not None and not (type(asked) is int and asked > 0):
+        message = f"Expected 'dimensions' to be an integer, 1 or more; got {asked!r:.20}."
+        raise OptionError(message, "dimensions")
+    return asked
+
+
+def _check_dimensions(asked: int | None, width: int) -> None:
+    if asked and asked > width:
+        message = f"Expected 'dimensions' to be at most the model's {width}; got {asked}."
+        raise OptionError(message, "dimensions")
+
+
+def _shortened(vectors: Array, dimensions: int | None) -> Array:
+    """The first `dimensions` of each vector. One of length 1 keeps that length, as OpenAI's do."""
+    _check_dimensions(dimensions, vectors.shape[1])
+    if dimensions in (None, vectors.shape[1]):
+        return vectors
+    kept = vectors[:, :dimensions]
+    whole, part = (np.linalg.norm(x, axis=1, keepdims=True) for x in (vectors, kept))
+    is_unit = (abs(whole - 1) < _UNIT_TOLERANCE) & (part > 0)
+    shortened: Array = kept / np.where(is_unit, part, np.float32(1))
+    return shortened
 
 
 def models(context: RequestContext, request: HttpRequest) -> HttpReply:
     """The served models, as OpenAI's API lists them."""
-    entries = [
-        {"id": model.name, "object": "model", "created": _STARTED, "owned_by": "tensorwright"}
-        for model in context.core.models.servables()
-    ]
+    entries = [_entry(model.name) for model in context.core.models.servables()]
     return json_reply({"object": "list", "data": entries})
+
+
+def model_and_status(context: RequestContext, request: HttpRequest) -> HttpReply:
+    """A model as OpenAI's API describes it, with its versions as TensorFlow Serving's does."""
+    status = model_status(context, request.model, request.version)
+    return json_reply(_entry(request.model) | status)
+
+
+def _entry(name: str) -> Document:
+    return {"id": name, "object": "model", "created": _STARTED, "owned_by": "tensorwright"}
 
 
 def _error(error: BaseException) -> Document:
@@ -147,6 +182,8 @@ _BODIES = JsonBodies(
         model=STRING,
         input={"oneOf": [STRING, array_of(STRING)]},
         encoding_format={"enum": ["float", "base64"]},
+        dimensions={"type": "integer", "minimum": 1},
+        prompt_name=STRING,
     ),
     object_of(
         ["data", "model", "usage"],
@@ -160,4 +197,5 @@ _BODIES = JsonBodies(
 ROUTES = [
     Route("POST", "/v1/embeddings", embeddings, "openai", bodies=_BODIES, errors=_ERRORS),
     Route("GET", "/v1/models", models, errors=_ERRORS),
+    Route("GET", "/v1/models/{model}", model_and_status),
 ]

@@ -7,8 +7,7 @@ import orjson
 
 from tensorwright._base.errors import DecodeError, Error, with_context
 from tensorwright._runtime.batching import Outcome
-from tensorwright._tables.columns import ColumnChoice, as_flag, bind, check_tabular
-from tensorwright._tensor.json_writer import write_json
+from tensorwright._tables.columns import ColumnChoice, as_flag, bind
 from tensorwright._wire import DecodeLimits
 from tensorwright.serving._codecs.documents import read_json
 from tensorwright.serving._codecs.streaming import array_of_rows
@@ -17,11 +16,10 @@ from tensorwright.serving._core.scheduler import result_bytes
 from tensorwright.serving._protocols.endpoints import (
     HttpReply,
     HttpRequest,
-    JsonBodies,
     Route,
     json_reply,
 )
-from tensorwright.serving._protocols.schemas import array_of, example_inputs
+from tensorwright.serving._protocols.records.description import BODIES
 
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
 _COPIES = 4
@@ -41,10 +39,12 @@ def predict(context: RequestContext, request: HttpRequest) -> HttpReply | RowPre
     if set(map(type, rows)) != {dict}:
         example = f"{{{orjson.dumps(next(iter(model.inputs), 'x')).decode()}: ...}}"
         raise DecodeError(f"Expected a record such as {example}, or a list of them.")
-    chosen = {n: keys for n, keys in context.core.options.inputs.items() if n in model.inputs}
     header, batcher = records.header_of(rows), model.row_batcher
     columns = bind(
-        model.signature, ColumnChoice(chosen), header, lambda *fed: f"the server's {as_flag(*fed)}"
+        model.signature,
+        ColumnChoice(model.keys),
+        header,
+        lambda *fed: f"the server's {as_flag(*fed)}",
     )
     if len(rows) * len(columns.dtypes) > _MOST_CELLS:
         raise DecodeError(f"The records have over {_MOST_CELLS:,} cells. Send fewer at a time.")
@@ -72,7 +72,7 @@ def predict(context: RequestContext, request: HttpRequest) -> HttpReply | RowPre
 def _parsed(context: RequestContext, model: Servable, body: bytes) -> Any:
     if len(model.pictures) == 1 and not _JSON_START.match(body):
         [name] = model.pictures
-        return {context.core.options.inputs.get(name, [name])[0]: body}
+        return {model.keys.get(name, [name])[0]: body}
     return read_json(body, DecodeLimits(max_bytes=context.core.parse_limits.max_bytes // _COPIES))
 
 
@@ -82,29 +82,4 @@ def _raise_first(faults: dict[int, tuple[str | None, Error]]) -> None:
         raise with_context(f"Record {row}" + (f", key {key!r}" if key else ""), error)
 
 
-def _example(model: Servable) -> object | None:
-    inputs = None if model.pictures else example_inputs(model)
-    try:
-        for field in model.outputs.values():
-            check_tabular(field)
-    except Error:
-        return None
-    rowed = model.row_batcher.axis.inputs
-    return inputs and {
-        name: orjson.Fragment(write_json((dtype, array[0, ...] if name in rowed else array)))
-        for name, (dtype, array) in inputs.items()
-    }
-
-
-_RECORDS = {"oneOf": [{"type": "object"}, array_of({"type": "object"})]}
-
-ROUTES = [
-    Route(
-        "POST",
-        "/models/{model}/predict",
-        predict,
-        "records",
-        bodies=JsonBodies(_RECORDS, _RECORDS, _example),
-        is_slow=True,
-    )
-]
+ROUTES = [Route("POST", "/models/{model}/predict", predict, "records", bodies=BODIES, is_slow=True)]

@@ -11,7 +11,7 @@ from tensorwright.dtypes import Map
 from tensorwright.serving._codecs.documents import Document
 from tensorwright.serving._codecs.messages import check_swelling
 from tensorwright.serving._codecs.tensors import check_name, read_tensors, write_tensors
-from tensorwright.serving._core import Prediction, Records, RequestContext
+from tensorwright.serving._core import Prediction, RequestContext, Tensors
 from tensorwright.serving._protocols.endpoints import Method, unimplemented
 from tensorwright.serving._protocols.tensorflow import service
 from tensorwright.serving._protocols.tensorflow.codec import (
@@ -49,7 +49,7 @@ def predict(context: RequestContext, data: bytes) -> Prediction[bytes]:
                     return hydrosphere.from_bytes(tensor)
             raise
 
-    def reply(outputs: Records) -> bytes:
+    def reply(outputs: Tensors) -> bytes:
         entries = []
         for name, record in outputs.items():
             format = _HYDROSPHERE if record[0] is Map else _TENSORFLOW

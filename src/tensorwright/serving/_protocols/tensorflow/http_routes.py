@@ -1,4 +1,4 @@
-"""TensorFlow Serving's REST API."""
+"""TensorFlow Serving's REST API. A model's status shares its path with OpenAI's, and is there."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +19,7 @@ from tensorwright._tensor.tensor import from_record
 from tensorwright.serving._codecs.documents import member, read_document
 from tensorwright.serving._codecs.streaming import Body, array_of_rows, write_document
 from tensorwright.serving._codecs.tensors import check_name
-from tensorwright.serving._core import Prediction, Records, RequestContext, RowPrediction, Servable
+from tensorwright.serving._core import Prediction, RequestContext, RowPrediction, Servable, Tensors
 from tensorwright.serving._protocols.endpoints import (
     HttpReply,
     HttpRequest,
@@ -112,12 +112,12 @@ def _transposed(rows: list[Any], fields: Mapping[str, Field]) -> dict[str, list[
     return {name: [row[name] for row in rows] for name in rows[0]}
 
 
-def _columns(outputs: Records) -> HttpReply:
+def _columns(outputs: Tensors) -> HttpReply:
     values = {name: write_value(name, record) for name, record in outputs.items()}
     return json_reply({"outputs": values if len(values) > 1 else values.popitem()[1]})
 
 
-def _rows(outputs: Records) -> HttpReply:
+def _rows(outputs: Tensors) -> HttpReply:
     if len(outputs) == 1:
         return json_reply({"predictions": write_value(*next(iter(outputs.items())))})
     counts = {array.shape[:1] for _, array in outputs.values()}
@@ -137,11 +137,6 @@ def _rows(outputs: Records) -> HttpReply:
 
     values = sum(array.size for _, array in outputs.values())
     return json_reply({"predictions": array_of_rows(counts.pop()[0], values, write)})
-
-
-def status(context: RequestContext, request: HttpRequest) -> HttpReply:
-    """The state of a model's versions."""
-    return json_reply(service.model_status(context, request.model, request.version))
 
 
 def metadata(context: RequestContext, request: HttpRequest) -> HttpReply:
@@ -172,7 +167,6 @@ ROUTES = [
     Route("POST", "/v1/models/{model}:predict", predict, "tensorflow_http", bodies=_PREDICT_BODIES),
     Route("POST", "/v1/models/{model}:classify", _no_examples),
     Route("POST", "/v1/models/{model}:regress", _no_examples),
-    Route("GET", "/v1/models/{model}", status),
     Route("GET", "/v1/models/{model}/metadata", metadata),
     Route("POST", "/v1/models/{model}/labels/{rest}", _no_labels),
     Route("GET", "/v1/models/{model}/labels/{rest}", _no_labels),
