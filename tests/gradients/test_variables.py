@@ -146,13 +146,13 @@ def test_a_step_on_some_rows_of_a_table_does_not_copy_it():
         session.run({"ids": [[3, 3, -1]]})
         first = session.variables["table"].numpy()
         session.run({"ids": [[3]]})
-        held = session._state._values["table"]
+        held = session._core.state._values["table"]
         tracemalloc.start()
         assert session.run({"ids": [[3]]})["output"].item() == -80
         assert tracemalloc.get_traced_memory()[1] < 100_000
         tracemalloc.stop()
-        assert session._state._values["table"] is held
-        assert "table.next" not in session._model.signature.outputs
+        assert session._core.state._values["table"] is held
+        assert "table.next" not in session._core.step.signature.outputs
         with pytest.raises(tw.RunError):
             session.run({"ids": [[3, 200_000]]})
         last = session.variables["table"].numpy()

@@ -18,7 +18,6 @@ from tensorwright._base.errors import InputError, RunError, with_context
 from tensorwright._base.interrupts import interruptibly
 from tensorwright._model import Model
 from tensorwright._onnx.metadata import read_notes
-from tensorwright._onnx.nodes import walk
 from tensorwright._tensor import Field
 from tensorwright._tensor.incoming import Array, decode_strings, encode_strings, object_array
 from tensorwright.dtypes import Resource, String, Variant
@@ -36,6 +35,8 @@ _QUICK_SECONDS = 0.01
 
 def runner(model: Model, program: Program) -> Run:
     """The program as a function of the model's signature, which Ctrl-C can stop."""
+    from tensorwright._onnx.nodes import walk
+
     convert = _converting(model, program)
     bodies = (model._ir.graph, *model._ir.functions.values())
     has_loop = any(node.op_type == "Loop" for body in bodies for node in walk(body))

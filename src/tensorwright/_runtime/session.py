@@ -85,9 +85,7 @@ class Session:
         allowed = Tolerance(tolerance, metric) if tolerance and not precision else None
         self._core = core = SessionCore(model, options, allowed, self._scope)
         # Transitional.
-        self._given, self._model, self._state = model, core.step, core.state
-        self._programs, self._prefixed, self._checker = core.programs, core.prefixed, core.checker
-        self._run_checked = core.run
+        self._model = core.step
 
     @property
     def signature(self) -> Signature:

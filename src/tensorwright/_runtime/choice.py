@@ -1,3 +1,0 @@
-"""Transitional."""
-
-from tensorwright._runtime.tolerance import Goal as Goal
