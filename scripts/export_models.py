@@ -33,6 +33,19 @@ REAL = {
     "roberta": ("FacebookAI/roberta-base", "feature-extraction"),
     "t5": ("google-t5/t5-small", "text2text-generation-with-past"),
     "whisper": ("openai/whisper-tiny", "automatic-speech-recognition-with-past"),
+    "deberta": (None, "feature-extraction"),
+}
+DEBERTA_V3_BASE = {
+    "hidden_size": 768,
+    "num_hidden_layers": 12,
+    "num_attention_heads": 12,
+    "intermediate_size": 3072,
+    "relative_attention": True,
+    "position_buckets": 256,
+    "pos_att_type": ["p2c", "c2p"],
+    "norm_rel_ebd": "layer_norm",
+    "share_att_key": True,
+    "position_biased_input": False,
 }
 ENCODER = {
     "hidden_size": 24,
@@ -60,7 +73,11 @@ def real(names: list[str]) -> None:
             continue
         folder.parent.mkdir(exist_ok=True)
         partial = Path(tempfile.mkdtemp(dir=folder.parent))
-        if task:
+        if source is None:  # Only its speed is measured, so random weights do.
+            torch.manual_seed(0)
+            model = transformers.DebertaV2Model(transformers.DebertaV2Config(**DEBERTA_V3_BASE))
+            onnx_export_from_model(model.eval(), partial, task=task, do_validation=False)
+        elif task:
             main_export(source, partial, task, do_validation=False, library_name="transformers")
         else:
             model = transformers.AutoModelForSequenceClassification.from_pretrained(source)
