@@ -95,8 +95,8 @@ def calls_for(name, texts):
         hub.download(hub.MINILM_TOKENIZER) if name == "minilm" else path.with_name("tokenizer.json")
     )
     tokenizer = Tokenizer.from_file(str(file))
-    tokenizer.padding = None
-    encode, inputs = tokenizer.compile().encode, tw.load(path).signature.inputs
+    tokenizer.no_padding()
+    encode, inputs = tokenizer.encode, tw.load(path).signature.inputs
     calls = []
     for text in texts:
         found = encode(text)

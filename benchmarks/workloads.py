@@ -7,7 +7,7 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
-from tokenizers import Tokenizer, Truncation
+from tokenizers import Tokenizer
 
 from tests.support import hub
 from tests.support.importing import feeds_for
@@ -36,9 +36,9 @@ def paragraphs(count=500):
 def token_rows(texts):
     """One example of MiniLM's inputs for each text."""
     tokenizer = Tokenizer.from_file(hub.download(hub.MINILM_TOKENIZER))
-    tokenizer.padding, tokenizer.truncation = None, Truncation(MOST_TOKENS)
-    compiled = tokenizer.compile()
-    ids = [np.array(compiled.encode(text).ids, np.int64) for text in texts]
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(MOST_TOKENS)
+    ids = [np.array(tokenizer.encode(text).ids, np.int64) for text in texts]
     return [
         {
             "input_ids": row,

@@ -103,7 +103,7 @@ def test_tuning_takes_raw_rows(tmp_path, goal):
 
 
 def test_a_classifier_names_its_classes(tmp_path):
-    model = tw.load(text_repository(tmp_path, "classification"))
+    model = tw.pretrained(text_repository(tmp_path, "classification"), long_text="cut")
     result = run(model, text=SHORT)
     assert model.signature.outputs["probabilities"].labels == ("bad", "good")
     assert result["label"].tolist() == [

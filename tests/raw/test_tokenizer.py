@@ -54,20 +54,22 @@ def test_map_gives_each_row_at_its_own_length(tiny):
 @pytest.mark.parametrize("repository", ["Xenova/all-MiniLM-L6-v2", "FacebookAI/roberta-base"])
 def test_long_texts_get_the_librarys_tokens_from_their_beginnings(repository, monkeypatch):
     path = hub.download(f"{repository}/tokenizer.json")
-    library = tokenizers.Tokenizer.from_file(path).compile()
+    library = tokenizers.Tokenizer.from_file(path)
+    library.no_padding()
+    library.enable_truncation(256)
     texts = [*TEXTS, " " * 20_000 + "late words", "a" * 20_000 + " b", "é" * 5001]
-    pairs = [(a, b) for a in texts[:1] + texts[7:9] for b in texts[6:]]
-    tokenizer, longest = tw.text.Tokenizer(path, max_length=32), []
-    options = {"padding": None, "truncation": tokenizers.Truncation(32)}
+    pairs = [(a, b) for a in texts[:1] + texts[7:8] for b in texts[6:]]
+    pairs += [(a * 900, b * 900) for a in ("a b ", "extraordinary ") for b in ("x ", "university ")]
+    tokenizer, longest = tw.text.Tokenizer(path, max_length=256), []
     with tw.Session(model_of(tokenizer, "a", "b")) as session:
         for pair, row in zip(pairs, session.map(pairs), strict=True):
-            assert row["input_ids"].tolist() == library.encode(pair, **options).ids
+            assert row["input_ids"].tolist() == library.encode(*pair).ids
     with tw.Session(model_of(tokenizer, "a")) as session:
         for text, row in zip(texts, session.map((text,) for text in texts), strict=True):
-            assert row["input_ids"].tolist() == library.encode(text, **options).ids
+            assert row["input_ids"].tolist() == library.encode(text).ids
         encode = tokenizing.Tokenize._encode
         monkeypatch.setattr(
-            tokenizing.Tokenize, "_encode", lambda *x: longest.append(len(x[1])) or encode(*x)
+            tokenizing.Tokenize, "_encode", lambda *x: longest.append(len(x[1][0])) or encode(*x)
         )
         session.run({"a": ["word " * 10**6]})
     assert max(longest) < 10_000
@@ -162,6 +164,6 @@ def test_the_kept_sample_of_version_1_runs():
 
 def test_a_later_version_asks_for_an_upgrade():
     proto = onnx.load(FIXTURES / "host-ops-1.onnx")
-    next(x for x in proto.opset_import if x.domain == "tensorwright").version = 2
-    with pytest.raises(tw.ModelError, match=r"version 2 .* Upgrade"):
+    next(x for x in proto.opset_import if x.domain == "tensorwright").version = 3
+    with pytest.raises(tw.ModelError, match=r"version 3 .* Upgrade"):
         tw.Session(proto)

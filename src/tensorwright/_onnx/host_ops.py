@@ -1,19 +1,41 @@
 """Our own two operators, which read text and pictures. `docs/raw-inputs.md` specifies them."""
 
 from collections.abc import Iterable
+from typing import TypeAlias
 
 import onnx_ir as ir
 
 from tensorwright._onnx.marks import HOST_DOMAIN
 from tensorwright._onnx.nodes import attribute, operator, reads, walk
 
-VERSION = 1
-"""The newest version of the domain that this release reads. It is also the one that it writes."""
 TOKENIZE, DECODE_IMAGE = f"{HOST_DOMAIN}.Tokenize", f"{HOST_DOMAIN}.DecodeImage"
+TOKENIZE_WINDOWS = f"{HOST_DOMAIN}.TokenizeWindows"
+
+COMBINE_WINDOWS, NONZEROS = f"{HOST_DOMAIN}.CombineWindows", f"{HOST_DOMAIN}.Nonzeros"
+ENTITIES, ANSWER = f"{HOST_DOMAIN}.Entities", f"{HOST_DOMAIN}.Answer"
+
+ROWS = "rows"
+"""In a `Layout`, the length of the node's first input."""
+Layout: TypeAlias = tuple[ir.DataType, tuple[int | str | None, ...]]
+"""A result's type and shape. Among one node's results, the unknown sizes of one axis are equal."""
+
+_INT, _FLOAT, _TEXT = ir.DataType.INT64, ir.DataType.FLOAT, ir.DataType.STRING
+_EACH, _LISTS, _WINDOWS = (ROWS,), (ROWS, None), (None, None)
+_LAYOUTS: dict[str, list[Layout]] = {
+    TOKENIZE: [*[(_INT, _LISTS)] * 3, (_INT, _EACH)],
+    TOKENIZE_WINDOWS: [*[(_INT, _WINDOWS)] * 3, *[(_INT, (None,))] * 2, (_INT, (*_WINDOWS, 4))],
+    NONZEROS: [(_INT, _LISTS), (_FLOAT, _LISTS), (_INT, _EACH)],
+    ENTITIES: [(_INT, _LISTS), (_INT, _LISTS), (_TEXT, _LISTS), (_FLOAT, _LISTS), (_INT, _EACH)],
+    ANSWER: [(_TEXT, _EACH), (_INT, _EACH), (_INT, _EACH), (_FLOAT, _EACH)],
+}
 
 
 def is_host_op(node: ir.Node) -> bool:
     return node.domain == HOST_DOMAIN
+
+
+def is_tokenizer(node: ir.Node) -> bool:
+    return operator(node) in (TOKENIZE, TOKENIZE_WINDOWS)
 
 
 def result_layout(node: ir.Node) -> tuple[ir.DataType, tuple[int | None, ...]]:
@@ -21,6 +43,17 @@ def result_layout(node: ir.Node) -> tuple[ir.DataType, tuple[int | None, ...]]:
     if operator(node) == TOKENIZE:
         return ir.DataType.INT64, (None,)
     return ir.DataType.UINT8, (*attribute(node, "size", (None, None)), 3)
+
+
+def result_layouts(node: ir.Node) -> list[Layout]:
+    """The layout of each of a node's results."""
+    count = len(node.outputs)
+    if operator(node) == DECODE_IMAGE:
+        return [(ir.DataType.UINT8, (ROWS, *attribute(node, "size", (None, None)), 3))] * count
+    if operator(node) == COMBINE_WINDOWS:
+        return [(_FLOAT, (ROWS, attribute(node, "width")))] * count
+    # The engine refuses a node that it does not know, with a better message than is possible here.
+    return [*_LAYOUTS.get(operator(node), ()), *[(_INT, _EACH)] * count][:count]
 
 
 def ancestors(graph: ir.Graph, nodes: Iterable[ir.Node]) -> list[ir.Node]:

@@ -1,5 +1,7 @@
 """What an export writes on a model and its nodes for our own runtime. Files keep these for good."""
 
+from typing import Literal, TypeAlias
+
 OPSET = 21
 """The opset that an export is written in, unless it needs a later one."""
 
@@ -8,6 +10,11 @@ PRODUCER = "tensorwright"
 
 HOST_DOMAIN = "tensorwright"
 """The domain of the operators that only our `host` engine runs."""
+HOST_VERSION = 2
+"""The version of that domain that is written. Each version only adds to the one before."""
+LongText: TypeAlias = Literal["cut", "refuse", "windows"]
+"""What a tokenizer does with a text that has more tokens than its model reads."""
+
 DEVICE = "tensorwright.device"
 """The node's device scope, such as `/device:GPU:0`."""
 

@@ -2,6 +2,8 @@
 
 The metadata is JSON under one key:
 `{"format": 1, "values": {name: {"dtype": "complex64", "labels": [...]}}}`.
+A value may also have `"categories"`, a `"count"` and `"broadcasts"`, as its `Field` does. The
+output that a count names has an entry too. Where that was cut away, the count no longer holds.
 A model from `tw.pretrained` also has a `"task"`, which says that its rows are independent and that
 its padding is inert.
 
@@ -74,7 +76,7 @@ def write_notes(
     task: str | None = None,
     variables: Mapping[str, VariableNote] | None = None,
 ) -> None:
-    """Record the true `dtype` (its name) or the `labels` of inputs and outputs."""
+    """Record what ONNX cannot state of inputs and outputs. A `dtype` is given by its name."""
     record = {"format": 2 if variables else 1, "values": notes, **({"task": task} if task else {})}
     if variables:
         record["variables"] = {

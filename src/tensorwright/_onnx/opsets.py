@@ -8,6 +8,7 @@ import onnx
 import onnx.version_converter
 
 from tensorwright._base.errors import ModelError
+from tensorwright._onnx import marks
 from tensorwright._onnx.protos import graphs_of
 from tensorwright._onnx.skeleton import Skeleton
 
@@ -222,6 +223,8 @@ def _batched_scan(node: onnx.NodeProto) -> onnx.NodeProto:
 def shared_version(domain: str, uses: set[tuple[str, int]]) -> int:
     """One version of a domain other than the default, under which every use keeps its meaning."""
     newest = max(version for _, version in uses)
+    if domain == marks.HOST_DOMAIN:
+        return newest
     for op_type, version in sorted(uses):
         lasts = onnx.defs.has(op_type, newest, domain)
         if version != newest and (

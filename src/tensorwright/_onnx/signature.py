@@ -52,5 +52,8 @@ def _field(
         shape,
         optional=optional,
         labels=note.get("labels"),
+        categories=note.get("categories"),
+        count=note["count"] if note.get("count") in notes else None,
+        broadcasts=bool(note.get("broadcasts")),
         _container=field._container,
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from tensorwright._base.errors import Error, InputError, with_context
 from tensorwright._engines.host import operator_for
 from tensorwright._engines.host.engine import cells_of
 from tensorwright._engines.host.operators import Row, RowOperator
+from tensorwright._engines.host.tokenizing import Tokenize
 from tensorwright._graph.interpreter import interpret
 from tensorwright._model import Model
 from tensorwright._model.prepared import PreparedModel
@@ -111,6 +113,18 @@ class Prefix:
                 rows.append({name: array for name, array in pairs if name in self._read})
         return rows
 
+    def count_tokens(self, arrays: Arrays, refuse_long: bool) -> int:
+        """The tokens that are read of a call's texts."""
+        strings, total = self._strings(arrays, None), 0
+        for operator, operands, _ in self._steps:
+            if isinstance(operator, Tokenize):
+                for row, cells in enumerate(cells_of([strings[name] for name in operands])):
+                    try:
+                        total += operator.count_tokens(*cells, refuse_long=refuse_long)
+                    except InputError as error:
+                        raise with_context(f"Row {row}", error) from None
+        return total
+
     def _compute(
         self, step: _Step, strings: Arrays, cancellation: Cancellation | None
     ) -> Iterator[Row | Error]:
@@ -119,9 +133,13 @@ class Prefix:
                 cancellation.check()
             return [_attempt(step.operator, cells) for cells in task]
 
+        def in_context(task: Sequence[tuple[bytes, ...]]) -> list[Row | Error]:
+            return caller.copy().run(compute, task)
+
+        caller = contextvars.copy_context()  # It holds the caller's count of cuts.
         tasks = list(_tasks(cells_of([strings[name] for name in step.operands])))
         run = thread_pools.prefixes(self.threads).map if min(len(tasks), self.threads) > 1 else map
-        return itertools.chain.from_iterable(run(compute, tasks))
+        return itertools.chain.from_iterable(run(in_context, tasks))
 
     def _strings(self, arrays: Arrays, cancellation: Cancellation | None) -> Arrays:
         """The host nodes' operands, by name."""

@@ -55,10 +55,12 @@ class PrefixedModel:
         shapes = {name: (rows, *row) for name, row in self.prefix.likely_shapes(longest).items()}
         return shapes | {name: x.shape for name, x in arrays.items() if name in self._inputs}
 
-    def count_tokens(self, arrays: Arrays) -> int:
-        """The tokens that the network reads in a call, padding aside."""
-        rows = self.prefix.rows(arrays, None) if self.prefix.padding() else []
-        return sum(len(next(iter(row.values()))) for row in rows if not isinstance(row, Error))
+    def count_tokens(self, arrays: Arrays, *, refuse_long: bool = False) -> int:
+        """The tokens that the network reads in a call, padding aside.
+
+        With `refuse_long`, a text that would be cut although nobody chose that is an `InputError`.
+        """
+        return self.prefix.count_tokens(arrays, refuse_long)
 
     def network_padding(self, pad: Mapping[str, object] | None) -> dict[str, object]:
         """The user's padding for the network's own inputs, and the tokenizers' for theirs."""

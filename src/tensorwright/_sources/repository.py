@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import os
 import posixpath
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tensorwright._base.errors import ModelError, listing, with_context
+from tensorwright._base import json_text
+from tensorwright._base.errors import DecodeError, ModelError, listing, with_context
 from tensorwright._base.mapping import mapped, snapshot
 from tensorwright._model import Model
 from tensorwright._sources import hub
@@ -68,9 +68,9 @@ class Repository:
 def parse_json(data: bytes | memoryview, name: str) -> Any:
     """The content of the file called `name`, or `ModelError`."""
     try:
-        return json.loads(bytes(data))
-    except (ValueError, RecursionError) as error:
-        raise ModelError(f"{name} is not valid JSON: {error}.") from None
+        return json_text.parse_json(bytes(data), unique_keys=False)
+    except DecodeError as error:
+        raise ModelError(f"{name} cannot be read. {error}") from None
 
 
 class Settings:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import os
 from pathlib import Path
-from typing import Protocol, Self, runtime_checkable
+from typing import Any, Literal, Protocol, Self, runtime_checkable
 
-from tensorwright._base.errors import InputError, ModelError, with_context
+from tensorwright._base.errors import InputError, ModelError, no_such, with_context
 from tensorwright._graph import Output
 from tensorwright._ops.text import tokenize
 from tensorwright._sources import hub, tokenizer_files
@@ -32,11 +32,22 @@ class Tokenizer:
         source: `hf://owner/repo`, a folder, a `tokenizer.json` file, or a `tokenizers.Tokenizer`.
         max_length: The most tokens to keep of a row, special ones included. By default it is what
             the source states, and there is no limit if it states none.
+        long_text: `"cut"` or `"refuse"` a longer text. By default it is cut if `max_length` is
+            given, and otherwise refused.
     """
 
+    _long_text: str | None = None  # A tokenizer that was pickled without a choice cuts.
+
     def __init__(
-        self, source: str | os.PathLike[str] | _LibraryTokenizer, max_length: int | None = None
+        self,
+        source: str | os.PathLike[str] | _LibraryTokenizer,
+        max_length: int | None = None,
+        *,
+        long_text: Literal["cut", "refuse"] | None = None,
     ) -> None:
+        if long_text not in (None, "cut", "refuse"):
+            raise InputError(no_such("long_text choice", long_text, ("cut", "refuse")))
+        self._long_text = long_text or (None if max_length else "refuse")
         try:
             self._adopt(*_read(source), max_length)
         except ModelError as error:
@@ -44,8 +55,11 @@ class Tokenizer:
             raise with_context(f"Cannot load {name}", error) from error.__cause__
 
     @classmethod
-    def _of(cls, definition: Definition, settings: Settings, max_length: int | None) -> Self:
+    def _of(
+        cls, definition: Definition, settings: Settings, max_length: int | None, long_text: Any
+    ) -> Self:
         tokenizer = cls.__new__(cls)
+        tokenizer._long_text = long_text
         tokenizer._adopt(definition, settings, max_length)
         return tokenizer
 
@@ -75,7 +89,13 @@ class Tokenizer:
         texts = [*(text if isinstance(text, tuple) else [text]), *([] if pair is None else [pair])]
         if len(texts) not in (1, 2):
             raise InputError(f"A tokenizer takes one text or a pair; got {len(texts)}.")
-        return tokenize(texts, self._definition, self._max_length, self._pad_id)
+        attributes = {
+            "tokenizer": self._definition,
+            "max_length": self._max_length,
+            "pad_id": self._pad_id,
+            "long_text": self._long_text,
+        }
+        return tokenize(texts, attributes)
 
     def __repr__(self) -> str:
         return f"<Tokenizer max_length={self._max_length}>"

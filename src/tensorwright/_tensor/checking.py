@@ -27,10 +27,11 @@ def check_inputs(
 ) -> dict[str, Tensor[Any]]:
     """Convert `inputs` to one tensor for each field that was given."""
     sizes: _Sizes = {}
-    checked = {}
-    for name, value in name_inputs(fields, inputs, noun).items():
+    checked = name_inputs(fields, inputs, noun)
+    # A value that broadcasts goes last, once the others have given the number of rows.
+    for name in sorted(checked, key=lambda name: fields[name].broadcasts):
         try:
-            checked[name] = _check(fields[name], value, sizes)
+            checked[name] = _check(fields[name], checked[name], sizes)
         except Error as error:
             raise with_context(f"{noun.capitalize()} {name!r}", error) from None
     return checked
@@ -76,6 +77,9 @@ def _check(field: Field, value: object, sizes: _Sizes) -> Tensor[Any]:
         checked = _check_nested(field, value)
     else:
         checked = tensor(value, field.dtype, copy=False)
+    if field.broadcasts and checked._array.shape in ((), (1,)):
+        rows, _ = sizes.get(str(field.shape[0]), (1, ""))
+        checked = wrap(field.dtype, checked._array.reshape(1).repeat(rows))
     _check_shape(field, checked._array.shape, sizes)
     return checked
 

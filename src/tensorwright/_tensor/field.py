@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from tensorwright._base.errors import DTypeError, InputError
+from tensorwright._base.errors import DTypeError, InputError, ShapeError
 from tensorwright._base.shape import Shape, ShapeLike
 from tensorwright.dtypes import DataType, Map
 from tensorwright.dtypes._lookup import dtype as find_dtype
+
+Label: TypeAlias = str | int | float | bool
 
 
 class Container(NamedTuple):
@@ -34,13 +36,20 @@ class Field:
     shape: Shape
     optional: bool
     """Whether a call may leave this input out."""
-    labels: tuple[int | str, ...] | None
+    labels: tuple[Label, ...] | None
     """The class that each position of the last axis stands for, in a classifier's output."""
     fields: tuple[Field, ...]
     """The tensors nested in each element of a `Map`."""
     profile: str | None
     """Hydrosphere's hint about the kind of data, such as `"text"`."""
-    _container: Container | None
+    # A field that was pickled without the next three gets these defaults.
+    categories: tuple[Label, ...] | None = None
+    """The values that a categorical input knows."""
+    count: str | None = None
+    """For an output of lists, `[n, longest]`: the output that holds each row's length."""
+    broadcasts: bool = False
+    """Whether a call may give this input one value for all of its rows."""
+    _container: Container | None = None
 
     def __init__(
         self,
@@ -49,9 +58,12 @@ class Field:
         shape: ShapeLike = None,
         *,
         optional: bool = False,
-        labels: Iterable[int | str] | None = None,
+        labels: Iterable[Label] | None = None,
         fields: Iterable[Field] = (),
         profile: str | None = None,
+        categories: Iterable[Label] | None = None,
+        count: str | None = None,
+        broadcasts: bool = False,
         _container: Container | None = None,
     ) -> None:
         if not isinstance(name, str):
@@ -64,10 +76,20 @@ class Field:
             labels=None if labels is None else tuple(labels),
             fields=tuple(fields),
             profile=profile,
+            categories=None if categories is None else tuple(categories),
+            count=count,
+            broadcasts=broadcasts,
             _container=_container and Container(*_container),
         )
         if self.fields and self.dtype is not Map:
             raise DTypeError(f"Field {name!r} has nested fields, so its type must be Map.")
+        if count and (self.shape.rank or 0) < 2:
+            raise ShapeError(f"Field {name!r} has a count, so its shape must be [n, longest, ...].")
+        if broadcasts and not (self.shape.rank == 1 and isinstance(self.shape[0], str)):
+            raise ShapeError(f"Field {name!r} broadcasts, so its shape must be one named size.")
+
+    def _with_shape(self, shape: ShapeLike) -> Field:
+        return Field(**vars(self) | {"shape": shape})
 
     def _type_text(self) -> str:
         if self._container:
@@ -83,8 +105,7 @@ class Field:
         return f"{self.name}: {self._type_text()}"
 
     def __repr__(self) -> str:
-        options: dict[str, Any] = {
-            key: getattr(self, key) for key in ("optional", "labels", "fields", "profile")
-        }
+        keys = "optional", "labels", "fields", "profile", "categories", "count", "broadcasts"
+        options: dict[str, Any] = {key: getattr(self, key) for key in keys}
         extra = "".join(f", {key}={value!r}" for key, value in options.items() if value)
         return f"Field({self.name!r}, {self.dtype!r}, {self.shape.dims!r}{extra})"

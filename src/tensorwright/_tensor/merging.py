@@ -50,6 +50,9 @@ def _merge(first: Field, second: Field) -> Field:
             labels=first.labels or second.labels,
             fields=fields,
             profile=first.profile or second.profile,
+            categories=first.categories or second.categories,
+            count=first.count or second.count,
+            broadcasts=first.broadcasts and second.broadcasts,
             _container=first._container,
         )
     except Error as error:

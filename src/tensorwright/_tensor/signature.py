@@ -46,6 +46,11 @@ class Signature:
         self._inputs = _by_name(inputs, "inputs")
         self._outputs = _by_name(outputs, "outputs")
         self._name = name
+        for field in self._outputs.values():
+            if field.count and field.count not in self._outputs:
+                raise InputError(
+                    f"Output {field.name!r} is counted by {field.count!r}, which is missing."
+                )
 
     @property
     def inputs(self) -> Mapping[str, Field]:

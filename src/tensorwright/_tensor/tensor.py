@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar, cast, overload
 import numpy as np
 
 from tensorwright._base.errors import DTypeError, InputError, ShapeError
+from tensorwright._base.json_text import parse_json
 from tensorwright._base.shape import Shape
 from tensorwright._tensor.field import Field
 from tensorwright._tensor.incoming import (
@@ -20,7 +21,7 @@ from tensorwright._tensor.incoming import (
     decode_strings,
     object_array,
 )
-from tensorwright._tensor.json_reader import JsonReader, parse_json
+from tensorwright._tensor.json_reader import JsonReader
 from tensorwright._tensor.json_writer import write_json
 from tensorwright._wire import (
     DecodeLimits,

@@ -41,7 +41,8 @@ class NodeWriter:
         """Add a node, whose `op_type` may start with a domain, and name its results."""
         domain, _, op_type = op_type.rpartition(".")
         if domain:
-            self.domains[domain].add((op_type, 1))
+            version = marks.HOST_VERSION if domain == marks.HOST_DOMAIN else 1
+            self.domains[domain].add((op_type, version))
         metadata = self.metadata
         if "exact" in attributes:
             attributes = {key: value for key, value in attributes.items() if key != "exact"}

@@ -5,6 +5,7 @@ into five ids, and `"Loud!"` into four. `engine` joins such rows into the padded
 node returns, while a session's batcher takes them as they are and groups them by length.
 """
 
+from tensorwright._engines.host.cuts import counting_cuts
 from tensorwright._engines.host.engine import Host, operator_for
 
-__all__ = ["Host", "operator_for"]
+__all__ = ["Host", "counting_cuts", "operator_for"]

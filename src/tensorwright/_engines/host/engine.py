@@ -14,7 +14,7 @@ from tensorwright._engines.host.tokenizing import Tokenize
 from tensorwright._engines.protocol import Executable, Feeds, Safeguarded, Settings
 from tensorwright._engines.values import detached
 from tensorwright._onnx import host_ops
-from tensorwright._onnx.marks import HOST_DOMAIN
+from tensorwright._onnx.marks import HOST_DOMAIN, HOST_VERSION
 from tensorwright._onnx.nodes import describe, operator
 from tensorwright._tensor.incoming import Array
 
@@ -28,10 +28,10 @@ _OPERATORS: dict[tuple[str, int, int], Callable[[ir.Node], RowOperator]] = {
 
 def operator_for(model: ir.Model, node: ir.Node) -> RowOperator:
     """The operator that runs one of a model's nodes, or `ModelError`."""
-    if (version := model.opset_imports.get(HOST_DOMAIN, 1)) > host_ops.VERSION:
+    if (version := model.opset_imports.get(HOST_DOMAIN, 1)) > HOST_VERSION:
         raise ModelError(
             f"The model uses version {version} of the {HOST_DOMAIN!r} operators, and this release "
-            f"reads up to {host_ops.VERSION}. Upgrade Tensorwright."
+            f"reads up to {HOST_VERSION}. Upgrade Tensorwright."
         )
     make = _OPERATORS.get((operator(node), len(node.inputs), len(node.outputs)))
     try:

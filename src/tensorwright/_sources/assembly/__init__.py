@@ -31,6 +31,7 @@ def pretrained(
     file: str | None = None,
     pooling: Pooling | None = None,
     max_length: int | None = None,
+    long_text: Literal["cut", "refuse"] | None = None,
 ) -> Model:
     """Make a model that takes text or pictures, from `hf://owner/repo` or a folder.
 
@@ -44,8 +45,10 @@ def pretrained(
         file: The ONNX file to use, by its path in the repository, or `"model.safetensors"`.
         pooling: How the vectors of a row's tokens become one embedding.
         max_length: The most tokens to keep of a text, special ones included.
+        long_text: What to do with a longer text. Embeddings and reranking cut it by default.
     """
     from tensorwright._sources.assembly.tasks import assemble
+    from tensorwright._sources.long_text import check_long_text
     from tensorwright._sources.repository import Repository
     from tensorwright._sources.tokenizer import check_max_length
 
@@ -53,7 +56,8 @@ def pretrained(
         if value is not None and value not in get_args(known):
             raise InputError(no_such(noun, value, get_args(known)))
     check_max_length(max_length)
+    check_long_text(long_text)
     try:
-        return assemble(Repository(source), task, file, pooling, max_length)
+        return assemble(Repository(source), task, file, pooling, max_length, long_text)
     except ModelError as error:
         raise with_context(f"Cannot load {source}", error) from error.__cause__

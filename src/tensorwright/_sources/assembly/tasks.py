@@ -23,6 +23,7 @@ def assemble(
     file: str | None,
     pooling: str | None,
     max_length: int | None,
+    long_text: str | None,
 ) -> Model:
     """The model, for `pretrained`'s arguments."""
     if "config.json" not in repository.names:
@@ -32,7 +33,9 @@ def assemble(
         )
     try:
         # In an empty context, no graph or scope that the caller has open can take in these ops.
-        return contextvars.Context().run(_assemble, repository, task, file, pooling, max_length)
+        return contextvars.Context().run(
+            _assemble, repository, task, file, pooling, max_length, long_text
+        )
     except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
         if isinstance(error, InputError | ModelError):
             raise
@@ -47,6 +50,7 @@ def _assemble(
     file: str | None,
     pooling: str | None,
     max_length: int | None,
+    long_text: str | None,
 ) -> Model:
     config, bench = repository.settings("config.json"), Workbench()
     task, for_pictures = (
@@ -69,7 +73,8 @@ def _assemble(
             inputs = pixel_inputs(repository, bench)
         else:
             names = ["query", "text"] if task == "rerank" else ["text"]
-            inputs = token_inputs(repository, config, bench, names, max_length)
+            long_text = long_text or ("refuse" if task == "classification" else None)
+            inputs = token_inputs(repository, config, bench, names, max_length, long_text)
         result = networks.apply_network(repository, config, bench, file, inputs, wanted)
         if task == "embedding":
             mask = inputs.get("attention_mask")

@@ -23,6 +23,7 @@ def token_inputs(
     bench: Workbench,
     names: Sequence[str],
     max_length: int | None,
+    long_text: str | None,
 ) -> dict[str, Value]:
     """Make an input of text for each of `names`, and tokenize them together."""
     settings = repository.settings("tokenizer_config.json")
@@ -35,7 +36,7 @@ def token_inputs(
     module.one_of("modality_config", _TEXT_ALONE, _SCORES_ALONE)
     module.one_of("module_output_name", "token_embeddings", "scores")
     module.refuse_others("unpad_inputs")
-    tokenizer = Tokenizer._of(definition, settings, _longest(config, stated, max_length))
+    tokenizer = Tokenizer._of(definition, settings, _longest(config, stated, max_length), long_text)
     first, *rest = (placeholder(String, ["n"], name) for name in names)
     if prompt := default_prompt(repository):
         first = op("StringConcat", prompt, first)[0].expect(String)

@@ -1,0 +1,35 @@
+"""Changing what a finished model does with text that is too long."""
+
+from typing import get_args
+
+from tensorwright._base.errors import InputError, no_such
+from tensorwright._model import Model
+from tensorwright._onnx.marks import HOST_DOMAIN, HOST_VERSION, LongText
+
+
+def check_long_text(choice: object) -> None:
+    if choice is not None and choice not in get_args(LongText):
+        raise InputError(no_such("long_text choice", choice, get_args(LongText)))
+
+
+def with_long_text(model: Model, choice: LongText) -> Model:
+    """The model, with this choice in each of its tokenizers. One that has none is unchanged."""
+    import onnx_ir as ir
+
+    from tensorwright._onnx import host_ops
+    from tensorwright._onnx.inlining import inlined_copy
+    from tensorwright._onnx.nodes import operator, walk
+
+    check_long_text(choice)
+    if not any(map(host_ops.is_tokenizer, walk(model._ir.graph))):
+        return model
+    copy = inlined_copy(model._ir)
+    for node in filter(host_ops.is_tokenizer, walk(copy.graph)):
+        if choice == "windows" and operator(node) != host_ops.TOKENIZE_WINDOWS:
+            raise InputError(
+                "This model was saved without the steps that combine windows. Make it again from "
+                'its repository, with long_text="windows" (--long-text windows).'
+            )
+        node.attributes["long_text"] = ir.AttrString("long_text", choice)
+    copy.opset_imports[HOST_DOMAIN] = max(copy.opset_imports[HOST_DOMAIN], HOST_VERSION)
+    return model._edited(copy)
