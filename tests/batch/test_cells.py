@@ -65,9 +65,14 @@ def test_typed_columns():
     assert read(["b", None], tw.String, kind=pa.dictionary(pa.int8(), pa.string())) == [b"b", b""]
 
 
-@pytest.mark.parametrize(
-    ("cells", "dtype"), [([1.0], tw.Int64), ([1], tw.String), ([True], tw.Float32)]
-)
+@pytest.mark.parametrize("dtype", [tw.Float32, tw.Int64, tw.UInt8])
+def test_booleans_and_decimal_zeros_feed_numbers(dtype):
+    assert read([True, False], dtype) == [1, 0]
+    assert read(["True", "FALSE", " yes", "No", "maybe"], dtype) == [1, 0, 1, 0, BAD]
+    assert read([Decimal(3), Decimal(0)], dtype, kind=pa.decimal128(38, 10)) == [3, 0]
+
+
+@pytest.mark.parametrize(("cells", "dtype"), [([1.0], tw.Int64), ([1], tw.String)])
 def test_a_column_of_the_wrong_kind_is_refused(cells, dtype):
     with pytest.raises(tw.DTypeError, match=f"Expected {dtype}, got a column of"):
         read(cells, dtype)

@@ -40,7 +40,7 @@ def test_a_model_without_a_row_axis_runs_singly_and_says_so():
 
 
 def test_columns_are_gathered_in_the_order_given():
-    source = table(p2=[2, 6], p1=[1.0, 5.0], q=["3", "7"], **{"r,s": [[4.0], [8.0]]})
+    source = table(pb=[2, 6], pa=[1.0, 5.0], q=["3", "7"], **{"r,s": [[4.0], [8.0]]})
     columns = score(identity("float[n, 2, 2]"), source, "--input", 'x=p*, q,"r,s"')
     assert columns == {"y": [[[2, 1], [3, 4]], [[6, 5], [7, 8]]]}
 

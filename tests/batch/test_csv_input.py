@@ -63,7 +63,7 @@ def test_headers_with_spaces_bind_to_names_with_underscores():
 @pytest.mark.parametrize(
     ("content", "message", "flags", "total"),
     [
-        ("a;b\n1,234;1\n", "Line 2 has '1,234'", ["--decimal", ","], 2.234),
+        ("a;b\n1,234;1\n", "Row 2 has '1,234'", ["--decimal", ","], 2.234),
         ("a;b\n1.234;1\n", "--decimal", ["--decimal", ","], 1235),
         ("a,b,é\n1,2,x\n".encode("cp1252"), "--encoding", ["--encoding", "cp1252"], 3),
         ("a,b\n1,2\n".encode("utf-16-le"), "UTF-16", ["--encoding", "utf-16-le"], 3),

@@ -1,64 +1,21 @@
 """Workbooks, pictures, arrays of records and functions; and files that used to mislead."""
 
-import datetime
 import json
 import unicodedata
 from pathlib import Path
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import tensorwright as tw
-from tests.support.batch import SUM, batch, identity, refusal, score, score_with_errors, write
+from tests.support.batch import SUM, batch, identity, refusal, score, write
 from tests.support.cli import tensorwright
 from tests.support.raw_inputs import photo, picture_repository, saved
 
 TEXT = identity("string[n]")
-
-
-def workbook(**sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for title, rows in sheets.items():
-        sheet = book.create_sheet(title)
-        for row in rows:
-            sheet.append(row)
-    book.save("in.xlsx")
-    return "in.xlsx"
-
-
-def test_a_workbook_as_people_keep_it():
-    day = datetime.datetime(2024, 2, 1)
-    rows = [["Report"], [], ["Id", "A", "B", "When"], ["007", 1, 2.5, day], [], ["x", "3", None]]
-    rows += [["y", "#DIV/0!", 1], ["z", "=1+1", 1], ["w", 20000001, 0]]
-    source = workbook(Notes=[["Read me"]], Data=rows)
-    columns, bad = score_with_errors(SUM, source, "--keep", "Id,When")
-    assert (columns["Id"], columns["When"]) == (["007", "x", "w"], [day, None, None])
-    np.testing.assert_array_equal(columns["total"], [3.5, np.nan, 2e7])
-    assert {row: column for row, (column, _) in bad.items()} == {7: "a", 8: "a"}
-    assert "never been calculated" in bad[8][1]
-
-
-def test_a_sheet_is_chosen_where_several_fit():
-    source = workbook(Old=[["a", "b"], [1, 1]], New=[["a", "b"], [2, 2]])
-    assert "Pass --sheet" in refusal(SUM, source)
-    assert "'New'" in refusal(SUM, source, "--sheet", "Nwe")
-    assert score(SUM, source, "--sheet", "new") == {"total": [4]}
-    assert "not an .xlsx workbook" in refusal(SUM, write("in.xlsx", "a,b\n1,2\n"))
-
-
-def test_text_stays_text_in_a_workbook_that_is_written():
-    texts = ["=SUM(A1)", "007", "a\x01b\r\n", "http://x", "@x"]
-    table = pa.table({"x": texts, "id": [1, 2**60, 3, 4, 5], "f": np.float32([0.1] * 5)})
-    assert not batch(TEXT, write("in.parquet", table), "-o", "out.xlsx", "--keep", "id,f").status
-    cells = [*openpyxl.load_workbook("out.xlsx").active.iter_rows(min_row=2)]
-    assert {row[2].data_type for row in cells} == {"s"}
-    assert [[x.value for x in row[:2]] for row in cells[:2]] == [[1, 0.1], [str(2**60), 0.1]]
-    assert score(TEXT, "out.xlsx", "--input", "x=y") == {"y": texts}
 
 
 def test_a_folder_of_pictures(tmp_path):
@@ -110,12 +67,10 @@ def test_a_quote_in_a_tsv_file_never_swallows_rows_silently():
     assert score(TEXT, write("in.tsv", 'id\tx\n1\t"two\nlines"\n'))["y"] == ["two\nlines"]
 
 
-@pytest.mark.parametrize(("header", "warns"), [("f1,f10,f2", True), ("f1,f2,f10", False)])
-def test_a_patterns_binding_is_shown(header, warns):
-    source = write("in.csv", f"{header}\n1,2,3\n")
+def test_a_patterns_binding_is_shown():
+    source = write("in.csv", "f1,f2,f10\n1,2,3\n")
     said = batch(identity("float[n, 3]"), source, "--input", "x=f*", "-o", "out.csv").out
-    assert f"took 3 columns: {str(header.split(','))[1:-1]}" in said
-    assert ("not the order of their numbers" in said) == warns
+    assert "took 3 columns: 'f1', 'f2', 'f10'" in said
 
 
 def test_unknown_categories_are_counted():

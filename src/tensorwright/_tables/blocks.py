@@ -129,7 +129,8 @@ def _gather(chunk: Chunk, names: Sequence[str], field: Field, faults: RowErrors)
     parts = []
     for name in names:
         try:
-            ragged, errors = _read(name, chunk.inputs[name], cell, chunk.number_format)
+            number_format = chunk.number_formats.get(name, NumberFormat())
+            ragged, errors = _read(name, chunk.inputs[name], cell, number_format)
         except DTypeError as error:
             raise with_context(f"Column {name!r} cannot feed input {field.name!r}", error) from None
         if len(names) > 1 and ragged.shapes.size:
@@ -179,14 +180,14 @@ def _read(
     if pa.types.is_struct(cells.type) and field.dtype is String and "bytes" in cells.type.names:
         cells = pc.struct_field(cells, "bytes")  # How Hugging Face's data sets store a picture.
     if is_text(cells.type) and _holds_lists(cells, field):
-        (cells, faults), number_format = parse_lists(cells), NumberFormat()
+        cells, faults = parse_lists(cells)
     if pa.types.is_null(cells.type) and field.shape.size != 1:
         cells = pa.nulls(len(cells), pa.list_(pa.null()))
     if not is_list(cells.type):
         values, errors = to_values(cells, field.dtype, number_format)
         return _Ragged(name, values, _same_shape(len(cells))), errors | faults
     leaves, shapes, starts, uneven = _flatten(cells)
-    values, errors = to_values(leaves, field.dtype, number_format)
+    values, errors = to_values(leaves, field.dtype, NumberFormat())
     ragged = _Ragged(name, values, shapes, starts)
     if errors:
         owners = np.searchsorted(_starts(ragged), list(errors), "right") - 1

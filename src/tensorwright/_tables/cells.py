@@ -14,14 +14,15 @@ import pyarrow.compute as pc
 from tensorwright._base.errors import DTypeError, Error, InputError
 from tensorwright._tables.arrow_types import is_binary, is_text
 from tensorwright._tables.chunk import NumberFormat
+from tensorwright._tables.numbers import FALSE, MISSING, TRUE, plain_numbers, split_amount, tidied
 from tensorwright._tensor.incoming import Array, convert
 from tensorwright.dtypes import DataType, String
 
 CellErrors: TypeAlias = dict[int, Error]
 """Errors by position. The value at such a position is a stand-in."""
 
-_MISSING = pa.array(["", "na", "n/a", "#n/a", "null", "\\n"])
-_TRUE, _FALSE = pa.array(["true", "yes", "1"]), pa.array(["false", "no", "0"])
+_MISSING = pa.array(MISSING)
+_TRUE, _FALSE = pa.array([*TRUE, "1"]), pa.array([*FALSE, "0"])
 _FLOAT = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 _INTEGER = r"^[+-]?\d{1,400}$"
 _SHORT_INTEGER = r"^-?\d{1,18}$"
@@ -45,6 +46,8 @@ def to_values(
         return _from_text(cells.cast(pa.large_string()), dtype, number_format)
     if dtype is String and is_binary(kind):
         return _strings(cells), {}
+    if dtype.is_numeric and pa.types.is_boolean(kind):
+        return to_values(cells.cast(pa.int8()), dtype, number_format)
     if dtype._kind == "float" and (pa.types.is_floating(kind) or pa.types.is_integer(kind)):
         numbers = cells if pa.types.is_floating(kind) else cells.cast(pa.float64(), safe=False)
         return _floats(numbers.to_numpy(zero_copy_only=False), dtype)
@@ -59,6 +62,19 @@ def to_values(
     raise DTypeError(f"Expected {dtype}, got a column of {kind}. Cast it first.{why}")
 
 
+def numbers_in(cells: pa.Array, number_format: NumberFormat) -> Array:
+    """The cells of any column as float64, with NaN for each that is not a number."""
+    kind, types = cells.type, pa.types
+    if types.is_dictionary(kind):
+        return numbers_in(cells.dictionary_decode(), number_format)
+    if is_text(kind):
+        text = plain_numbers(tidied(cells.cast(pa.large_string())), number_format)
+        cells = pc.if_else(pc.match_substring_regex(text, _FLOAT), text, None)
+    elif not (types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind)):
+        return np.full(len(cells), np.nan)
+    return _filled(cells.cast(pa.float64(), safe=False), np.nan)
+
+
 def _from_text(
     text: pa.Array, dtype: type[DataType], number_format: NumberFormat
 ) -> tuple[Array, CellErrors]:
@@ -66,13 +82,13 @@ def _from_text(
         return _strings(text), {}
     if (plain := _parse_plain(text, dtype, number_format)) is not None:
         return plain, {}
-    tidy = pc.utf8_lower(pc.utf8_trim_whitespace(text.fill_null("")))
+    tidy = tidied(text)
     if dtype._kind == "bool":
         values, faults = _mask(pc.is_in(tidy, _TRUE)), CellErrors()
         valid = values | _mask(pc.is_in(tidy, _FALSE))
     else:
         parse = _parse_floats if dtype._kind == "float" else _parse_integers
-        values, valid, faults = parse(_with_point(tidy, number_format), dtype)
+        values, valid, faults = parse(plain_numbers(tidy, number_format), dtype)
     for position in np.flatnonzero(~valid).tolist():
         faults[position] = _unreadable(text[position].as_py(), dtype, number_format)
     return values, faults
@@ -97,20 +113,6 @@ def _parse_plain(
     return None
 
 
-def _with_point(text: pa.Array, number_format: NumberFormat) -> pa.Array:
-    """Numbers with a decimal point and no grouping. A misplaced mark leaves a cell unreadable."""
-    other = "," if number_format.decimal == "." else "."
-    thousands = other if number_format.certain else ""
-    marks = rf"[ '\x{{a0}}\x{{202f}}\x{{2019}}{thousands}]"
-    grouped = rf"^[+-]?[1-9]\d{{0,2}}({marks}\d{{3}})+([{number_format.decimal}]\d*)?$"
-    text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
-    if pc.any(is_grouped := pc.match_substring_regex(text, grouped)).as_py():
-        text = pc.if_else(is_grouped, pc.replace_substring_regex(text, marks, ""), text)
-    if number_format.decimal == ",":
-        text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
-    return text
-
-
 def _parse_floats(text: pa.Array, dtype: type[DataType]) -> tuple[Array, Array, CellErrors]:
     readable = pc.match_substring_regex(text, _FLOAT)
     numbers = pc.if_else(readable, text, "nan").cast(pa.float64()).to_numpy()
@@ -122,7 +124,8 @@ def _parse_floats(text: pa.Array, dtype: type[DataType]) -> tuple[Array, Array, 
 
 
 def _parse_integers(text: pa.Array, dtype: type[DataType]) -> tuple[Array, Array, CellErrors]:
-    text = pc.replace_substring_regex(text, r"^(?:\+|(-))?(\d+)(?:\.0*)?$", r"\1\2")
+    # A decimal type spells zero as 0E-10.
+    text = pc.replace_substring_regex(text, r"^(?:\+|(-))?(?:(\d+)(?:\.0*)?|(0)e-\d+)$", r"\1\2\3")
     short = pc.match_substring_regex(text, _SHORT_INTEGER)
     values, faults = _integers(pc.if_else(short, text, "0").cast(pa.int64()).to_numpy(), dtype)
     valid = _mask(pc.match_substring_regex(text, _INTEGER))
@@ -194,4 +197,6 @@ def _unreadable(cell: str | None, dtype: type[DataType], number_format: NumberFo
     fix = ""
     if marked and number_format.detected:
         fix = " If the decimal mark was misjudged, pass --decimal."
+    elif dtype.is_numeric and (sign := split_amount(cell)[0]) and sign != number_format.currency:
+        fix = " An amount is read as a number only in a file whose whole column has that one sign."
     return DTypeError(f"Expected {dtype}, got {cell[:60]!r}.{fix}")

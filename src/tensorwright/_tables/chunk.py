@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -30,13 +30,15 @@ class BadRow(NamedTuple):
 
 @dataclass(frozen=True)
 class NumberFormat:
-    """How a file spells numbers."""
+    """How a column spells numbers."""
 
     decimal: str = "."
     certain: bool = False
     """Whether the decimal mark is beyond doubt, so that the other one can group thousands."""
     detected: bool = False
-    """Whether the mark was judged from a CSV file, so that `--decimal` could correct it."""
+    """Whether the mark was judged from a file, so that `--decimal` could correct it."""
+    currency: str = ""
+    """The sign that its amounts have, in lower case."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,8 @@ class Chunk:
     inputs: Mapping[str, pa.Array]
     kept: Mapping[str, pa.Array]
     bad: Sequence[BadRow] = ()
-    number_format: NumberFormat = NumberFormat()
+    number_formats: Mapping[str, NumberFormat] = field(default_factory=dict)
+    """For the columns of a file that feed numbers."""
     files: Sequence[str] = ()
     """Each row's file, where each row is one."""
 
@@ -61,4 +64,4 @@ class Chunk:
         )
         bad = [one for one in self.bad if low <= one.row < high]
         numbers, files = self.numbers[start:stop], self.files[start:stop]
-        return Chunk(numbers, inputs, kept, bad, self.number_format, files)
+        return Chunk(numbers, inputs, kept, bad, self.number_formats, files)

@@ -7,12 +7,20 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from tensorwright._base.errors import DTypeError, InputError, listing, no_such, suggestion
 from tensorwright._tensor import Field, Signature
 from tensorwright.dtypes import DataType
 
+Spelling: TypeAlias = Callable[[str, list[str]], str]
+"""How a caller would say that these columns feed this input."""
+
 _SEPARATORS = re.compile(r"[\s_\-.,:/()\[\]]+")
+_MINUS = re.compile(r"(?<![^\s_(\[])-(?=\d)")
+"""As in `lag_-1`, which is not `lag_1`."""
+_DIGITS = re.compile(r"[0-9]+")
+_MOST_SPELT_COLUMNS = 100
 
 
 def check_tabular(field: Field, fix: str = "") -> None:
@@ -25,7 +33,7 @@ def check_tabular(field: Field, fix: str = "") -> None:
 
 def normalize_name(name: str) -> str:
     """What is left of a name without its case, and with one separator between its words."""
-    plain = unicodedata.normalize("NFKC", name).casefold()
+    plain = _MINUS.sub("\N{MINUS SIGN}", unicodedata.normalize("NFKC", name).casefold())
     return _SEPARATORS.sub("_", plain).strip("_") or plain.strip()
 
 
@@ -38,8 +46,9 @@ def natural_order(name: str) -> tuple[list[int | str], str]:
 class Header:
     """A table's column names, found exactly or else as people vary them."""
 
-    def __init__(self, names: Iterable[str]) -> None:
-        self.names = list(names)
+    def __init__(self, names: Iterable[str], *, is_ordered: bool = True) -> None:
+        """The keys of a record are not ordered."""
+        self.names, self.is_ordered = list(names), is_ordered
         self._folded: dict[str, list[int]] = defaultdict(list)
         for position, name in enumerate(self.names):
             self._folded[normalize_name(name)].append(position)
@@ -67,6 +76,18 @@ class Header:
                 f"{listing(self.names[position] for position in found)}. Rename all but one."
             )
         return found[0]
+
+    def positions(self, columns: "Columns") -> dict[str, int]:
+        """The position of each column that a job reads."""
+        positions = {name: self.position(name) for name in columns.names}
+        owners: dict[int, str] = {}
+        for name in columns.dtypes:
+            if (other := owners.setdefault(positions[name], name)) != name:
+                raise InputError(
+                    f"Both {other!r} and {name!r} would be read from the column "
+                    f"{self.names[positions[name]]!r}. Add the one that is missing."
+                )
+        return positions
 
     def expand(self, wanted: str) -> list[str]:
         """The columns that a pattern matches, in the table's order, or the one that is named."""
@@ -96,22 +117,6 @@ class Columns:
     """For each column that feeds inputs, their types."""
     matched: Sequence[str] = ()
     """The inputs whose columns a pattern chose."""
-
-    def warnings(self) -> list[str]:
-        """Numbered columns that a pattern took out of their order, as a sorted header has them."""
-        found = []
-        for name in self.matched:
-            families = defaultdict(list)
-            for column in self.inputs[name]:
-                families[re.sub(r"[0-9]+", "0", column)].append(column)
-            if any(family != sorted(family, key=natural_order) for family in families.values()):
-                natural = ",".join(sorted(self.inputs[name], key=natural_order)[:12])
-                found.append(
-                    f"Input {name!r} takes its columns in the table's order, "
-                    f"{listing(self.inputs[name])}, which is not the order of their numbers. If "
-                    f"the model was trained on that one, list them: {name}={natural},..."
-                )
-        return found
 
     @property
     def names(self) -> list[str]:
@@ -148,13 +153,17 @@ def wanted_columns(signature: Signature, choice: ColumnChoice) -> list[str]:
     for name in choice.inputs:
         if name not in signature.inputs:
             raise InputError(no_such("input", name, signature.inputs))
-    fed = [column for name in signature.inputs for column in choice.inputs.get(name, [name])]
+    needed = [
+        x for x, field in signature.inputs.items() if x in choice.inputs or not field.optional
+    ]
+    fed = [column for x in needed or signature.inputs for column in choice.inputs.get(x, [x])]
     return [*fed, *(item.split("=", 1)[-1] for item in choice.keep)]
 
 
 def as_flag(name: str, columns: list[str]) -> str:
     """The `--input` flag that feeds an input from these columns."""
-    return f"--input {shlex.quote(name + '=' + ','.join(columns))}"
+    quoted = (f'"{column}"' if "," in column else column for column in columns)
+    return f"--input {shlex.quote(name + '=' + ','.join(quoted))}"
 
 
 def _example_columns(field: Field, header: Header) -> list[str]:
@@ -169,13 +178,13 @@ def bind(
     signature: Signature,
     choice: ColumnChoice,
     header: Header,
-    spelling: Callable[[str, list[str]], str] = as_flag,
+    spelling: Spelling = as_flag,
 ) -> Columns:
-    """Choose columns from a header. `spelling` shows how this caller names an input's columns."""
+    """Choose columns from a header."""
     inputs: dict[str, list[str]] = {}
     for name, field in signature.inputs.items():
         if name in choice.inputs:
-            inputs[name] = [one for item in choice.inputs[name] for one in header.expand(item)]
+            inputs[name] = _gathered(name, choice.inputs[name], header, spelling)
             if not inputs[name]:
                 raise InputError(f"Name at least one column for input {name!r}.")
         elif header.matches(name) or not field.optional:
@@ -191,6 +200,33 @@ def bind(
             dtypes.setdefault(column, []).append(signature.inputs[name].dtype)
     matched = [name for name, items in choice.inputs.items() if any("*" in x for x in items)]
     return Columns(inputs, _kept(choice.keep, header), dtypes, matched)
+
+
+def _gathered(name: str, items: Sequence[str], header: Header, spelling: Spelling) -> list[str]:
+    """The columns of one input. A pattern is refused if the order of its columns is in doubt."""
+    groups = [header.expand(item) for item in items]
+
+    def spelt(groups: list[list[str]]) -> str:
+        columns = [column for group in groups for column in group]
+        more = ["..."] * (len(columns) > _MOST_SPELT_COLUMNS)
+        return spelling(name, columns[:_MOST_SPELT_COLUMNS] + more)
+
+    numbered = [sorted(group, key=natural_order) for group in groups]
+    for item, group in zip(items, groups, strict=True):
+        families = defaultdict(list)
+        for column in group:
+            families[_DIGITS.sub("0", normalize_name(column))].append(column)
+        if not header.is_ordered and len(families) > 1:
+            raise InputError(
+                f"A record's keys have no order, so {item!r} can only match numbered names. List "
+                f"them in the order that the model was trained on, as in {spelt(groups)}."
+            )
+        if header.is_ordered and any(x != sorted(x, key=natural_order) for x in families.values()):
+            raise InputError(
+                f"The columns that {item!r} matches are not in the order of their numbers. Say "
+                f"which order the model was trained on: {spelt(numbered)} or {spelt(groups)}."
+            )
+    return [column for group in (groups if header.is_ordered else numbered) for column in group]
 
 
 def _kept(items: Sequence[str], header: Header) -> dict[str, str]:

@@ -3,11 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal, TypeAlias, get_args
 
 from tensorwright._base.errors import InputError
 from tensorwright._base.precision import Precision
 from tensorwright._runtime.tolerance import Metric
 from tensorwright._tables.columns import ColumnChoice
+
+BlankRows: TypeAlias = Literal["skip", "score"]
 
 
 @dataclass(frozen=True)
@@ -37,12 +40,15 @@ class ReadOptions:
     skip_rows: int | None = None
     quote: str | None = None
     sheet: str | None = None
+    blank_rows: BlankRows | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise InputError(f"Expected . or , for --decimal; got {self.decimal!r}.")
         if self.quote not in (None, '"', "none"):
             raise InputError(f"""Expected " or none for --quote; got {self.quote!r}.""")
+        if self.blank_rows not in (None, *get_args(BlankRows)):
+            raise InputError(f"Expected skip or score for --blank-rows; got {self.blank_rows!r}.")
         mark = self.delimiter
         if mark is not None and not (mark.isascii() and re.fullmatch(r'[^"\r\n] ?', mark)):
             raise InputError(

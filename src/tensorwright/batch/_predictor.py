@@ -134,9 +134,7 @@ class Predictor:
         )
         if bad:
             raise bad[0].located(None)
-        warnings = {x: x for x in columns.warnings()} | dict(
-            zip(unknown, described(unknown), strict=True)
-        )
+        warnings = dict(zip(unknown, described(unknown), strict=True))
         for subject in warnings.keys() - self._warned:
             self._warned.add(subject)
             _log.warning("%s", warnings[subject])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import orjson
 import pyarrow as pa
 
-from tensorwright._base.errors import Error, with_context
+from tensorwright._base.errors import Error, InputError, with_context
 from tensorwright._runtime.references import Target
 from tensorwright._tables.categories import Unknown, merged
 from tensorwright._tables.chunk import BadRow, Chunk
@@ -44,13 +44,21 @@ class Tally:
     unknown: Unknown = field(default_factory=dict)
     obstacle: str | None = None
     """Why rows ran singly, if they did."""
+    totals: int = 0
 
     def add(self, other: "Tally") -> None:
         self.scored += other.scored
         self.bad += other.bad
         self.blank += other.blank
+        self.totals += other.totals
         self.unknown = merged(self.unknown, other.unknown)
         self.obstacle = self.obstacle or other.obstacle
+
+    def require_scored(self, errors: str | None) -> None:
+        """Fail a job that scored nothing. `errors` is the file that lists its bad rows."""
+        if not self.scored:
+            why = f"every row is bad, as {errors} says" if self.bad else "the input has none"
+            raise InputError(f"No row was scored: {why}.")
 
 
 class ChunkResult(NamedTuple):
@@ -75,7 +83,10 @@ class ChunkProcessor:
     def score(self, chunk: Chunk, position: Position) -> tuple[Scored, Tally]:
         with _naming(position):
             table, bad, unknown = scored = self.scorer.score(chunk, self._columns)
-        return scored, Tally(len(table), len(bad), position.blank, unknown, self.scorer.obstacle)
+        obstacle = self.scorer.obstacle
+        return scored, Tally(
+            len(table), len(bad), position.blank, unknown, obstacle, position.totals
+        )
 
 
 def process_chunk(processor: ChunkProcessor, item: tuple[Chunk, Position]) -> ChunkResult:

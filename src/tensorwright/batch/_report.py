@@ -1,6 +1,5 @@
 """What a job that has ended knows about itself, on its way to a `Summary`."""
 
-import logging
 from typing import NamedTuple
 
 from tensorwright._tables.categories import described
@@ -20,7 +19,7 @@ class Report(NamedTuple):
 
     def summary(self, output: str, errors: str | None, seconds: float) -> Summary:
         tally, columns = self.tally, self.source.columns
-        warnings = [*columns.warnings(), *described(tally.unknown)]
+        warnings = described(tally.unknown)
         if tally.obstacle:
             warnings.append(
                 f"Rows ran singly: {tally.obstacle.replace('batchable=True', '--batchable')}."
@@ -31,6 +30,7 @@ class Report(NamedTuple):
             scored=tally.scored,
             bad=tally.bad,
             blank=tally.blank,
+            totals=tally.totals,
             resumed=self.resumed,
             titles=self.source.titles,
             parts=self.parts,
@@ -44,5 +44,3 @@ class Report(NamedTuple):
 
 def announce(columns: Columns) -> None:
     """Warn of a doubtful binding before the job spends its time on it."""
-    for warning in columns.warnings():
-        logging.getLogger("tensorwright").warning("%s", warning)

@@ -14,6 +14,8 @@ from tensorwright._base.errors import Error, InputError
 from tensorwright._base.extras import require
 from tensorwright._base.precision import Precision
 from tensorwright._runtime.tolerance import Metric
+from tensorwright._tables.columns import column_lists, keep_list
+from tensorwright.batch._options import BlankRows, ReadOptions, ScoringOptions
 from tensorwright.batch._summary import Summary, counted
 
 if TYPE_CHECKING:
@@ -45,6 +47,7 @@ def run(
     quote: str | None = None,
     sheet: str | None = None,
     skip_rows: int | None = None,
+    blank_rows: BlankRows | None = None,
     chunk_rows: int | None = None,
     ray: str | None = None,
     actors: int | None = None,
@@ -72,9 +75,7 @@ def run(
     """
     started = time.perf_counter()
     require("pyarrow", "batch" if ray is None else "ray")
-    from tensorwright._tables.columns import column_lists, keep_list
     from tensorwright.batch._job import BatchJob
-    from tensorwright.batch._options import ReadOptions, ScoringOptions
     from tensorwright.batch._storage import Location
 
     counts = {
@@ -101,7 +102,7 @@ def run(
         [os.fspath(x) for x in ([input] if isinstance(input, str | os.PathLike) else input)],
         place,
         ScoringOptions(column_lists(inputs), keep_list(keep), chosen, *settings),
-        ReadOptions(format, encoding, mark, decimal, skip_rows, quote, sheet),
+        ReadOptions(format, encoding, mark, decimal, skip_rows, quote, sheet, blank_rows),
         errors=None if errors is None else Location.of(errors),
         part_format=(to or "parquet") if is_folder else None,
         raw_text=raw_text,

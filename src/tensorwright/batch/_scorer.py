@@ -14,7 +14,7 @@ from tensorwright._runtime.batching import Batcher, Streams, find_row_axis
 from tensorwright._runtime.function import Function, call_function
 from tensorwright._runtime.references import Target
 from tensorwright._runtime.runner import Arrays
-from tensorwright._runtime.session import Session
+from tensorwright._runtime.session import Session, core_of
 from tensorwright._tables.blocks import check_widths, make_blocks
 from tensorwright._tables.categories import Categories, Unknown
 from tensorwright._tables.chunk import BadRow, Chunk
@@ -51,10 +51,10 @@ class Scorer:
             )
         self.session = target if isinstance(target, Session) else None
         if isinstance(target, Session):
-            self._batcher = target._batcher(scoring.pad, scoring.batchable)
+            self._batcher = core_of(target).batcher(scoring.pad, scoring.batchable)
         else:
             self._batcher = _function_batcher(target, scoring)
-        self._categories = Categories(self.session._model) if self.session else None
+        self._categories = Categories(core_of(self.session).step) if self.session else None
         self._results = Results(self.signature, self._batcher.axis, self._outputs)
         self._cancellation = Cancellation()
 

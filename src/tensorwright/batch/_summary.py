@@ -16,6 +16,8 @@ class Summary:
     scored: int
     bad: int
     blank: int
+    totals: int
+    """The last rows of files that were left out, because they sum the others."""
     resumed: int
     """The rows among `scored` that earlier runs had done."""
     titles: int
@@ -35,8 +37,11 @@ class Summary:
         return "\n".join(self._lines())
 
     def _lines(self) -> Iterator[str]:
-        total = counted(self.scored + self.bad + self.blank, "row")
-        yield f"Read {total}: {self.scored:,} scored, {self.bad:,} bad, {self.blank:,} blank."
+        total = counted(self.scored + self.bad + self.blank + self.totals, "row")
+        totals = f", {self.totals:,} of totals left out" if self.totals else ""
+        yield (
+            f"Read {total}: {self.scored:,} scored, {self.bad:,} bad, {self.blank:,} blank{totals}."
+        )
         for name, columns in self.matched.items():
             yield f"Input {name!r} took {counted(len(columns), 'column')}: {listing(columns)}."
         if self.titles:

@@ -7,6 +7,7 @@ import typer
 
 from tensorwright._cli import options
 from tensorwright._cli.terminal import console, say
+from tensorwright.batch._options import BlankRows
 from tensorwright.batch._run import RESUME, run
 
 
@@ -75,6 +76,9 @@ def command(
     quote: Annotated[str | None, _option("Reading", 'What encloses cells: " or none.')] = None,
     sheet: Annotated[str | None, _option("Reading", "The sheet of a workbook.")] = None,
     skip_rows: Annotated[int | None, _option("Reading", "Lines above the header.", min=0)] = None,
+    blank_rows: Annotated[
+        BlankRows | None, _option("Reading", "What to do with a row whose cells are all empty.")
+    ] = None,
     chunk_rows: Annotated[int | None, _option("Reading", "Most rows to a chunk.", min=1)] = None,
     ray: Annotated[
         str | None, _option("Ray", "A running cluster: HOST:PORT or auto.", metavar="ADDRESS")

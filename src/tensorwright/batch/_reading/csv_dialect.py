@@ -1,22 +1,19 @@
-"""Judging a CSV file's delimiter, header row and decimal mark from its first lines."""
+"""Judging a CSV file's delimiter and header row from its first lines."""
 
 import csv
 import itertools
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tensorwright._base.errors import DecodeError, InputError
-from tensorwright._tables.chunk import NumberFormat
-from tensorwright._tables.columns import Header
+from tensorwright.batch._reading.header import filled, find_header
 from tensorwright.batch._reading.lines import MOST_ROW_CHARACTERS
 
 _DELIMITERS = ",;\t|"
 _MOST_ROWS = 100
 """How many rows are searched for the header, and for spaces after delimiters."""
 _NUMBER = re.compile(r"[+-]?[\d.,]*\d[\d.,]*(e[+-]?\d+)?", re.IGNORECASE)
-_AMBIGUOUS_NUMBER = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 
 
 class Dialect(NamedTuple):
@@ -30,6 +27,8 @@ class Dialect(NamedTuple):
     """The number of lines before the first row."""
     spaced: bool = False
     """Whether a space follows each delimiter."""
+    empty_lines_are_rows: bool = False
+    """In a table of one column, an empty line is how a spreadsheet saves an empty cell."""
 
 
 def records(lines: Iterable[str], delimiter: str, *, spaced: bool, strict: bool) -> Any:
@@ -59,11 +58,20 @@ def find_dialect(
             f"Line {dialect.first_line + 1} holds numbers, where a header should be. Add a header "
             f"row or, if these are the columns' names, pass --skip-rows {dialect.first_line}."
         )
+    if len(dialect.header) == 1 and not _is_double_spaced(lines, dialect):
+        dialect = dialect._replace(empty_lines_are_rows=True)
     if not _has_spaces(lines, dialect, delimiter):
         return dialect
     text = lines[dialect.first_line : dialect.data_line]
     header = next(records(text, dialect.delimiter, spaced=True, strict=False))
     return dialect._replace(header=header, spaced=True)
+
+
+def _is_double_spaced(lines: list[str], dialect: Dialect) -> bool:
+    """Whether an empty line follows every row, as when a program doubles its line endings."""
+    rows = itertools.islice(_rows(lines[dialect.first_line :], dialect.delimiter), _MOST_ROWS)
+    gaps = [below.first_line - above.data_line for above, below in itertools.pairwise(rows)]
+    return {*gaps} == {1} or (len(gaps) > 3 and {*gaps[1:]} == {1})
 
 
 def _has_spaces(lines: list[str], dialect: Dialect, given: str | None) -> bool:
@@ -97,26 +105,13 @@ def _best_header(
     rows = list(itertools.islice(_rows(lines, delimiter), _MOST_ROWS + 1))
     if not rows:
         return
-    chosen, found = find_header([row.header for row in rows], wanted, titled=titled)
+    after_blank = [at for at in range(1, len(rows)) if rows[at].first_line > rows[at - 1].data_line]
+    cells = [row.header for row in rows]
+    chosen, found = find_header(cells, wanted, titled=titled, after_blank=after_blank)
     dialect, data = rows[chosen], rows[chosen + 1 :]
     fits = 2 * sum(len(row.header) <= len(dialect.header) for row in data) >= len(data)
-    wide = _filled(dialect.header) > 1
-    yield (found, wide or fits, _filled(dialect.header)), dialect
-
-
-def find_header(rows: list[list[str]], wanted: Sequence[str], *, titled: bool) -> tuple[int, int]:
-    """Which of these rows, none of them blank, is the header, and how many of `wanted` it has."""
-    widest = max(map(_filled, rows))
-    best, chosen = (-1, False), 0
-    for at, row in enumerate(rows if titled else rows[:1]):
-        header = Header(row)
-        # A pattern can match a title too, so prefer a row that fills most of the cells.
-        score = sum(bool(header.matches(name)) for name in wanted), 2 * _filled(row) > widest
-        if score > best:
-            best, chosen = score, at
-        if best[0] == len(wanted) and (best[1] or not any("*" in name for name in wanted)):
-            break
-    return chosen, best[0]
+    wide = filled(dialect.header) > 1
+    yield (found, wide or fits, filled(dialect.header)), dialect
 
 
 def _rows(lines: list[str], delimiter: str) -> Iterator[Dialect]:
@@ -137,29 +132,3 @@ def _rows(lines: list[str], delimiter: str) -> Iterator[Dialect]:
 def _is_spaced(row: Dialect) -> bool:
     cells = [cell for cell in row.header[1:] if cell]
     return bool(cells) and all(cell.startswith(" ") for cell in cells)
-
-
-def _filled(cells: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
-
-
-def find_number_format(cells: Iterable[tuple[int, str]], delimiter: str) -> NumberFormat:
-    """The decimal mark that most of these numeric cells, each with its line, must be using."""
-    votes: Counter[str] = Counter()
-    doubtful: dict[str, tuple[int, str]] = {}
-    for line, cell in cells:
-        number = "".join(cell.split()).replace("'", "")
-        if either := _AMBIGUOUS_NUMBER.fullmatch(number):
-            doubtful.setdefault(either.group(1), (line, cell))
-        elif _NUMBER.fullmatch(number) and (marks := re.findall("[.,]", number)):
-            # A mark that comes twice groups thousands, which leaves the other for decimals.
-            repeated = marks.count(marks[-1]) > 1
-            votes[".,".replace(marks[-1], "") if repeated else marks[-1]] += 1
-    if votes:
-        return NumberFormat(votes.most_common(1)[0][0], certain=len(votes) == 1, detected=True)
-    if doubt := doubtful.get(",") or (delimiter == ";" and doubtful.get(".")):
-        raise InputError(
-            f"Line {doubt[0]} has {doubt[1]!r}, whose mark could start decimals or group "
-            "thousands. Pass --decimal . or --decimal , to say which mark starts decimals."
-        )
-    return NumberFormat("," if delimiter == ";" else ".", detected=True)

@@ -6,7 +6,7 @@ Arrow gives no line numbers, and would take all that follows a lost quote as one
 import re
 from collections import deque
 from collections.abc import Iterator
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,23 +25,36 @@ _LOST_QUOTE = (
 )
 
 
-def split_rows(
-    taken: list[str], lines: Lines, dialect: Dialect, quoting: Quoting
-) -> tuple[dict[int, str], list[BadRow], int]:
-    """The rows in the lines just `taken`, by line number; the bad rows; and how many were blank.
+class Rows(NamedTuple):
+    """What some lines of a file hold."""
+
+    found: dict[int, str]
+    """Each row's text, by the number of its line."""
+    bad: list[BadRow]
+    gaps: list[int]
+    """The rows whose cells are all empty."""
+    blank: int
+    """The empty lines, which are no rows at all."""
+
+
+def split_rows(taken: list[str], lines: Lines, dialect: Dialect, quoting: Quoting) -> Rows:
+    """The rows in the lines just `taken`.
 
     This reads on in `lines` if the last row has more of them.
     """
     first, text = lines.count - len(taken) + 1, "".join(taken)
     has_quotes = quoting != "off" and '"' in text
     numbered = _join_quoted(taken, first, lines, dialect) if has_quotes else enumerate(taken, first)
-    rows, bad, blank = {}, [], 0
+    rows, bad, gaps, blank = {}, [], [], 0
     padding = f" \t\r\n{dialect.delimiter}"
     for number, row in numbered:
         if row is None:
             bad.append(BadRow(number, None, DecodeError(_LOST_QUOTE)))
         elif not row.lstrip(padding):
-            blank += 1
+            if dialect.delimiter in row or dialect.empty_lines_are_rows:
+                gaps.append(number)
+            else:
+                blank += 1
         elif not row.isascii() and (error := undecoded(row)):
             bad.append(BadRow(number, None, error))
         else:
@@ -53,7 +66,7 @@ def split_rows(
         cell = rf' *((?:"(?:[^"]|"")*")?[^{mark}]*{mark}?)'
         tight = pc.replace_substring_regex(pa.array(rows.values(), pa.large_string()), cell, r"\1")
         rows = dict(zip(rows, tight.to_pylist(), strict=True))
-    return rows, bad, blank
+    return Rows(rows, bad, gaps, blank)
 
 
 def _refuse_if_rows(number: int, row: str, dialect: Dialect) -> None:

@@ -1,25 +1,23 @@
 """CSV files. Every cell is read as text, and gets its type from the input that it feeds."""
 
 import io
-import itertools
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Self
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from tensorwright._base.errors import DecodeError, with_context
-from tensorwright._tables.chunk import BadRow, Chunk, NumberFormat
-from tensorwright._tables.columns import Columns, Header
+from tensorwright._tables.chunk import BadRow, Chunk
+from tensorwright._tables.columns import Header
 from tensorwright._tensor.incoming import Array
 from tensorwright.batch._reading import lines as text
-from tensorwright.batch._reading.csv_dialect import find_dialect, find_number_format, records
+from tensorwright.batch._reading.csv_dialect import find_dialect, records
 from tensorwright.batch._reading.csv_rows import Quoting, split_rows
 from tensorwright.batch._reading.reader import FileChunk, Reader
 
-_MOST_SAMPLED_CELLS = 20_000
 _WIDE_DIGITS = {ord("0") + digit: 0xFF10 + digit for digit in range(10)}
 _EMPTY_CELL = re.compile(r'\s*|"\s*"')
 
@@ -39,26 +37,16 @@ class CsvReader(Reader):
         self._quoting: Quoting = "off" if reading.quote == "none" else "on"
         if is_tsv and reading.quote is None:
             self._quoting = "doubtful"
+        if dialect.delimiter == ";":
+            self.decimal = ","
 
-    def prepare(self, columns: Columns) -> None:
-        super().prepare(columns)
-        if self._reading.decimal:
-            self._number_format = NumberFormat(self._reading.decimal, certain=True)
-        else:
-            cells = itertools.islice(self._numeric_cells(), _MOST_SAMPLED_CELLS)
-            self._number_format = find_number_format(cells, self._dialect.delimiter)
-
-    def _numeric_cells(self) -> Iterator[tuple[int, str]]:
-        positions = [
-            self._positions[name]
-            for name, dtypes in self._columns.dtypes.items()
-            if any(dtype.is_numeric for dtype in dtypes)
-        ]
+    def _text_sample(self) -> Iterator[tuple[int, Sequence[str]]]:
         sample = text.sample_lines(self.file, self._reading.encoding, self._data_line)
-        reader = records(sample, self._dialect.delimiter, spaced=self._dialect.spaced, strict=False)
-        for cells in reader:
-            line = self._data_line + reader.line_num
-            yield from ((line, cells[at]) for at in positions if at < len(cells))
+        reader = self._records(sample)
+        return ((self._data_line + reader.line_num, cells) for cells in reader)
+
+    def _records(self, lines: Iterable[str]) -> Any:
+        return records(lines, self._dialect.delimiter, spaced=self._dialect.spaced, strict=False)
 
     @classmethod
     def kept_types(cls, readers: Sequence[Self], names: Sequence[str]) -> dict[str, pa.DataType]:
@@ -68,7 +56,7 @@ class CsvReader(Reader):
         with text.open_lines(self.file, self._reading.encoding) as lines:
             lines.skip(max(start, self._data_line))
             while taken := lines.take(rows):
-                found, bad, blank = split_rows(taken, lines, self._dialect, self._quoting)
+                found, bad, gaps, blank = split_rows(taken, lines, self._dialect, self._quoting)
                 table, numbers = self._parse(found, bad)
                 named = {
                     name: table[_column_name(position)].combine_chunks()
@@ -76,8 +64,10 @@ class CsvReader(Reader):
                 }
                 inputs = {name: named[name] for name in self._columns.dtypes}
                 carried = {name: named[name] for name in kept}
-                chunk = Chunk(numbers, inputs, carried, bad, self._number_format)
-                yield FileChunk(chunk, lines.count, lines.fraction, blank)
+                chunk = Chunk(numbers, inputs, carried, bad)
+                last = io.StringIO(next(reversed(found.values()), ""), newline="")
+                cells = next(self._records(last), ())
+                yield FileChunk(chunk, lines.count, lines.fraction, blank, gaps, cells)
 
     def _parse(self, rows: dict[int, str], bad: list[BadRow]) -> tuple[pa.Table, Array]:
         """The cells and line numbers of `rows`. Those of the wrong width are moved to `bad`."""

@@ -13,7 +13,7 @@ from typing import TextIO, TypeAlias
 import pyarrow as pa
 
 from tensorwright._base.errors import DecodeError, InputError
-from tensorwright.batch._reading.reader import CHUNK_BYTES
+from tensorwright.batch._reading.reader import CHUNK_BYTES, SAMPLE_ROWS
 from tensorwright.batch._storage import Location
 
 Split: TypeAlias = Callable[[TextIO], Iterator[str]]
@@ -30,7 +30,6 @@ _MARKS = (
 )
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _REMOTE_BUFFER = 4 << 20  # Each read of a store is a request.
-_SAMPLE_LINES = 2000
 _STEP = 64  # The most lines to read before checking their size.
 
 
@@ -100,7 +99,7 @@ def sample_lines(
     """The first lines after `skip`, from which a file's layout is judged."""
     with open_lines(source, encoding, split) as lines:
         lines.skip(skip)
-        return lines.take(_SAMPLE_LINES)
+        return lines.take(SAMPLE_ROWS)
 
 
 def undecoded(line: str) -> DecodeError | None:

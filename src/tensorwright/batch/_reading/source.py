@@ -12,18 +12,19 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from tensorwright._base.errors import DecodeError, Error, with_context
+from tensorwright._base.errors import DecodeError, Error, InputError, with_context
 from tensorwright._runtime.batching.pace import Pace
 from tensorwright._tables.chunk import Chunk
 from tensorwright._tables.columns import ColumnChoice, Columns, bind, wanted_columns
 from tensorwright._tensor import Signature
-from tensorwright.batch._options import ReadOptions
+from tensorwright.batch._options import BlankRows, ReadOptions
 from tensorwright.batch._reading import pictures
 from tensorwright.batch._reading.columnar import ArrowReader, ParquetReader
 from tensorwright.batch._reading.delimited import CsvReader
 from tensorwright.batch._reading.files import Files
 from tensorwright.batch._reading.json_lines import JsonLinesReader
-from tensorwright.batch._reading.reader import Reader
+from tensorwright.batch._reading.reader import FileChunk, Reader
+from tensorwright.batch._reading.table_rows import table_rows
 from tensorwright.batch._reading.workbook import WorkbookReader
 from tensorwright.batch._storage import Location
 from tensorwright.dtypes import String
@@ -50,6 +51,7 @@ class Position(NamedTuple):
     fraction: float = 0.0
     """The share of the whole input that is behind it."""
     blank: int = 0
+    totals: int = 0
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class Piece:
     reader: Reader
     format: str
     kept: Mapping[str, pa.DataType]
+    blank_rows: BlankRows | None
     start: int = 0
     stop: float = math.inf
 
@@ -66,16 +69,23 @@ class Piece:
         """Chunks of up to `rows` rows, or as many as `pace` allows. Fractions are of the file."""
         label = self.reader.file.label
         with _naming(label, self.format):
-            for chunk, end, share, blank in self.reader.read(self.start, rows, self.kept):
-                if end > self.stop:
-                    chunk = chunk.cut(0, int(np.searchsorted(chunk.numbers, self.stop, "right")))
+            parts, is_resumed = self._parts(rows), self.start > 0
+            for part in table_rows(self.reader, parts, self.blank_rows, is_resumed=is_resumed):
+                chunk = dataclasses.replace(part.chunk, number_formats=self.reader.number_formats)
                 while pace and (most := pace.next_rows()) < len(chunk.numbers):
                     offset = int(chunk.numbers[most]) - 1
-                    yield chunk.cut(0, most), Position(label, 0, offset, share)
+                    yield chunk.cut(0, most), Position(label, 0, offset, part.fraction)
                     chunk = chunk.cut(most, len(chunk.numbers))
-                yield chunk, Position(label, 0, end, share, blank)
-                if end >= self.stop:
-                    return
+                yield chunk, Position(label, 0, part.end, part.fraction, part.blank, part.totals)
+
+    def _parts(self, rows: int) -> Iterator[FileChunk]:
+        for part in self.reader.read(self.start, rows, self.kept):
+            if part.end > self.stop:
+                count = int(np.searchsorted(part.chunk.numbers, self.stop, "right"))
+                part = part._replace(chunk=part.chunk.cut(0, count), last=())
+            yield part
+            if part.end >= self.stop:
+                return
 
 
 class TableSource:
@@ -107,6 +117,8 @@ class TableSource:
         with _naming("The input", files.format):
             names = [*dict.fromkeys(self.columns.kept.values())]
             self._kept = self._readers[0].kept_types(self._readers, names)
+        # A kept column says whose each score is, so leaving out a blank row misleads nobody.
+        self._blank_rows = reading.blank_rows or ("skip" if names else None)
         self._sizes = np.cumsum([0, *(max(x.file.size, 1) for x in self._readers)]).tolist()
         self.titles = sum(reader.titles for reader in self._readers)
 
@@ -121,7 +133,8 @@ class TableSource:
         """The chunks from `offset` in the file at position `file`, to the end of the last file."""
         for at, reader in enumerate(self._readers[file:], file):
             before, after = self._sizes[at : at + 2]
-            piece = Piece(reader, self._format, self._kept, offset if at == file else 0)
+            start = offset if at == file else 0
+            piece = Piece(reader, self._format, self._kept, self._blank_rows, start)
             for chunk, end in piece.chunks(rows, pace):
                 fraction = (before + end.fraction * (after - before)) / self._sizes[-1]
                 yield chunk, end._replace(file=at, fraction=fraction)
@@ -133,7 +146,7 @@ class TableSource:
     def pieces(self, rows: int) -> list[Piece]:
         """The input in order, cut into about `rows` rows where its format allows."""
         return [
-            Piece(reader, self._format, self._kept, start, stop)
+            Piece(reader, self._format, self._kept, self._blank_rows, start, stop)
             for reader in self._readers
             for start, stop in _spans(reader.groups(), rows)
         ]
@@ -167,9 +180,18 @@ def _opened(
 
 
 def _bind(signature: Signature, choice: ColumnChoice, reader: Reader, format: str) -> Columns:
-    wanted_columns(signature, choice)
+    wanted = wanted_columns(signature, choice)
     with _naming(reader.file.label, format):
-        return bind(signature, choice, reader.header)
+        try:
+            return bind(signature, choice, reader.header)
+        except InputError as error:
+            is_missing = format in ("csv", "excel") and not all(map(reader.header.matches, wanted))
+            if not (is_missing and (row := reader.row_that_has(wanted))):
+                raise
+            raise InputError(
+                f"{error} Row {row} was read as data, since a line above it looks like a row. "
+                f"If it is the header, pass --skip-rows {row - 1}."
+            ) from None
 
 
 def _for_pictures(signature: Signature, choice: ColumnChoice) -> ColumnChoice:
