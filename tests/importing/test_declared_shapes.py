@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tensorwright as tw
+from tensorwright._runtime.session import core_of
 from tests.support.models import parse, run, wrapped
 
 ENGINES = ["auto", "onnxruntime", "openvino", "reference"]
@@ -89,4 +90,4 @@ def test_a_text_pipeline_has_a_row_axis():
     with tw.Session(proto) as session:
         labels = [row["output_label"].item() for row in session.map({"x": [t]} for t in texts)]
         assert labels == [1, 0, 1, 0]
-        assert session._batcher().obstacle is None
+        assert core_of(session).batcher().obstacle is None

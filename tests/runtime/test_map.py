@@ -12,6 +12,7 @@ from skl2onnx import to_onnx
 import tensorwright as tw
 from tensorwright._runtime.batching.intake import MOST_WINDOW_ROWS
 from tensorwright._runtime.cpus import available_cpus
+from tensorwright._runtime.session import core_of
 from tests.support import hub
 from tests.support.engines import NATIVE_ENGINES
 from tests.support.models import NEGATE, parse
@@ -23,6 +24,10 @@ LOOKUP = (
     """(int64[batch] i) => (float[batch] y) <float[3] t = {1.0, 2.0, 3.0}> { y = Gather(t, i) }"""
 )
 
+SCALED_UNSEEN = """(float[n, t] x) => (float[n, t] y)
+    { rows = SequenceConstruct(x) same = ConcatFromSequence<axis = 1>(rows)
+      y = Hardmax<axis = 0>(same) }"""
+
 
 @pytest.fixture(scope="module")
 def ragged():
@@ -31,7 +36,10 @@ def ragged():
 
 def batch_shapes(session, rows, **options):
     """The shape of the first input in each call that reaches an engine."""
-    shapes, packer = [], session._batcher(options.get("pad"), options.get("batchable")).packer
+    shapes, packer = (
+        [],
+        core_of(session).batcher(options.get("pad"), options.get("batchable")).packer,
+    )
     join = packer.join
 
     def recording(batch):
@@ -127,11 +135,11 @@ def test_rows_are_padded_up_to_a_fixed_length():
 @pytest.mark.parametrize(
     ("graph", "pad", "expected"),
     [
-        ("(float[n, t] x) => (float[n, t] y) { m = ReduceMax(x) y = Div(x, m) }", None, [[1], [1]]),
+        (SCALED_UNSEEN, None, [[1], [1]]),
         ("(float[n, t] x) => (float[n, t] y) { y = Softmax(x) }", {"x": 0}, [[1], [0.5, 0.5]]),
         ("(float[n, t] x) => (float[n, u] y) { y = Identity(x) }", {"x": 0}, [[2], [4, 4]]),
     ],
-    ids=["rows interact", "padding is not inert", "an axis is not trimmed"],
+    ids=["an unknown operator mixes rows", "padding is not inert", "an axis is not trimmed"],
 )
 def test_the_spot_check_falls_back_to_single_rows(graph, pad, expected):
     session = tw.Session(parse(graph))
@@ -191,7 +199,7 @@ def test_a_child_forked_during_a_spot_check_can_map():
         assert [out["y"].item() for out in session.map([(1,), (2,)])] == [-1, -2]
 
     process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
-    with session._batcher()._check_lock:
+    with core_of(session).batcher()._check_lock:
         process.start()
     process.join(60)
     assert process.exitcode == 0
@@ -215,7 +223,7 @@ def test_chosen_outputs_and_progress(ragged, capsys):
 
 
 def test_requests_share_batches_but_keep_their_own_rows_and_errors():
-    batcher = tw.Session(parse(LOOKUP))._batcher()
+    batcher = core_of(tw.Session(parse(LOOKUP))).batcher()
     requests = [{"i": np.array(rows, np.int64)} for rows in ([0, 1], [9], [], [2], [1, 1, 1])]
     first, bad, *rest = batcher.run_requests(requests, ["y"])
     assert isinstance(bad, tw.RunError)

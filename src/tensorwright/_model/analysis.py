@@ -20,6 +20,7 @@ from tensorwright.dtypes import Variant
 if TYPE_CHECKING:
     from tensorwright._convert.importing import ImportedGraph
     from tensorwright._model.footprint import Footprint
+    from tensorwright._model.rows import Mixing
 
 _ROWS = "the rows"
 _IMPORTS_KEPT = 4
@@ -140,10 +141,24 @@ class Analysis:
 
     def outputs_following(self, inputs: Collection[str]) -> set[str]:
         """The outputs whose axis 0 has the size that axis 0 of `inputs` shares."""
+        outputs = self._with_rows(inputs).outputs
+        return {name for name, x in outputs.items() if (x._spec.dims or ())[:1] == (_ROWS,)}
+
+    def mixing(self, inputs: Collection[str]) -> Mixing:
+        """How a row's answer depends on other rows, if axis 0 of `inputs` counts rows."""
+        from tensorwright._model.rows import find_mixing
+
+        graph = self.imported
+        counts = {graph.solver.simplify((graph.input_dims[name] or [None])[0]) for name in inputs}
+        if len(counts) > 1 or None in counts:
+            graph = self._with_rows(inputs)
+            counts = {graph.solver.simplify(_ROWS)}
+        return find_mixing(graph, inputs, counts.pop())
+
+    def _with_rows(self, inputs: Collection[str]) -> ImportedGraph:
         fields = self._signature.inputs
-        dims = {name: (_ROWS, *_stored_dims(fields[name])[1:]) for name in inputs}
-        graph = self.import_with({n: d for n, d in dims.items() if fields[n].shape.dims}, True)
-        return {name for name, x in graph.outputs.items() if (x._spec.dims or ())[:1] == (_ROWS,)}
+        dims = {name: (_ROWS, *_stored_dims(fields[name])[1:]) for name in sorted(inputs)}
+        return self.import_with({n: d for n, d in dims.items() if fields[n].shape.dims}, True)
 
 
 def _stored_dims(field: Field) -> tuple[shape.Dim, ...]:

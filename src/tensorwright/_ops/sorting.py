@@ -7,23 +7,25 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, overload
 from tensorwright._graph.kinds import FloatData, FloatT, Has, IntData, SortableT, T
 from tensorwright._graph.output import Output, apply, as_operands
 from tensorwright._ops.arguments import Size, arguments_of, dims_of, length, of_rank, size_of
+from tensorwright._ops.control import while_loop
 from tensorwright._ops.creation import shape, zeros_like
 from tensorwright._ops.manipulation import concat, flat, pad, reshape
-from tensorwright._ops.selection import scatter, take
+from tensorwright._ops.selection import scatter, take, where
 from tensorwright._ops.statistics import any as some
 from tensorwright._ops.statistics import cumulative_sum, diff
 from tensorwright._ops.statistics import sum as total
 from tensorwright._ops.unary import isnan
 from tensorwright._primitives.indexing import NonZero, TakeAlong
+from tensorwright._primitives.kernels import Lookup
 from tensorwright._primitives.reductions import ArgSort
 from tensorwright._primitives.spec import REALS, SORTABLE, axis_of, one_of
-from tensorwright.dtypes import Boolean, Int64, IntOrUInt
+from tensorwright.dtypes import Boolean, Int64, IntOrUInt, String
 
 if TYPE_CHECKING:
     from tensorwright._graph.output import Same
 
 _MOST_COMPARED = 32
-"""Up to this many entries, each value is compared with all of them, which needs no sort."""
+"""Up to this many entries, each value is compared with all of them, which needs no lookup."""
 
 
 class TopK(NamedTuple, Generic[T]):
@@ -118,14 +120,12 @@ def searchsorted(
         one_of(side, "side", "left", "right")
         of_rank(table, 1, "x1")
         table = table if sorter is None else take(table, sorter)
-        if (
-            isinstance(size := dims_of(table)[0], int)
-            and size <= _MOST_COMPARED
-            and REALS.members >= {table.dtype}
-        ):
-            return _counted(table, wanted, side)
+        if table.dtype in REALS.members:
+            is_short = isinstance(size := dims_of(table)[0], int) and size <= _MOST_COMPARED
+            return (_counted if is_short else _bisected)(table, wanted, side)
         queries = flat(wanted)
-        # In a stable sort of both, a query's answer is the number of table entries before it.
+        # ONNX sorts strings, but cannot compare two. In a stable sort of the table with the
+        # queries, a query's answer is the number of table entries before it.
         order = argsort(concat([queries, table] if side == "left" else [table, queries]))
         split = length(queries if side == "left" else table, 0)
         passed = cumulative_sum(order >= split if side == "left" else order < split, dtype=Int64)
@@ -134,13 +134,35 @@ def searchsorted(
 
 
 def _counted(table: Output[Any], wanted: Output[Any], side: str) -> Output[Int64]:
-    """`searchsorted` by comparing with every entry. NaN counts as the largest."""
+    """`searchsorted` by comparing with every entry."""
     entries = table[(..., *[None] * (wanted.rank or 0))] if wanted.rank is not None else table
     value, axis = (wanted, 0) if wanted.rank is not None else (wanted[..., None], -1)
-    is_before = entries < value if side == "left" else entries <= value
-    if table.dtype.is_floating_point:
-        is_before |= isnan(value) & ~isnan(entries) if side == "left" else isnan(value)
-    return total(is_before.to_float32(), axis=axis).cast(Int64)
+    return total(_is_before(entries, value, side).to_float32(), axis=axis).cast(Int64)
+
+
+def _bisected(table: Output[Any], wanted: Output[Any], side: str) -> Output[Int64]:
+    """`searchsorted` by binary search. Each answer lies between `first` and `first + span`."""
+
+    def halved(state: tuple[Any, Output[Int64]]) -> tuple[Any, Output[Int64]]:
+        span, first = state
+        step = span - span // 2
+        is_passed = _is_before(take(table, first + (step - 1)), wanted, side)
+        return span // 2, where(is_passed, first + step, first)
+
+    size, first = dims_of(table)[0], zeros_like(wanted, dtype=Int64)
+    if not isinstance(size, int):
+        return while_loop(lambda state: state[0] > 0, halved, (length(table, 0), first))[1]
+    while size:
+        size, first = halved((size, first))
+    return first
+
+
+def _is_before(entry: Output[Any], value: Output[Any], side: str) -> Output[Boolean]:
+    """Whether a table's entry goes before a value. NaN counts as the largest."""
+    is_before = entry < value if side == "left" else entry <= value
+    if entry.dtype.is_floating_point:
+        is_before |= isnan(value) & ~isnan(entry) if side == "left" else isnan(value)
+    return is_before
 
 
 def isin(
@@ -151,6 +173,9 @@ def isin(
     with arguments_of("isin", wanted, members, accepts=SORTABLE):
         if members.size is not None and members.size <= _MOST_COMPARED:
             is_member = some(wanted[..., None] == flat(members), axis=-1)
+            return ~is_member if invert else is_member
+        if members.dtype is String and (words := members._spec.value) is not None:
+            is_member = apply(Lookup(tuple(dict.fromkeys(words.flat)), -1), wanted) >= 0
             return ~is_member if invert else is_member
         table = sort(flat(members))
         at = searchsorted(table, wanted)

@@ -1,11 +1,18 @@
 """Which inputs and outputs have a row axis, and whether rows may therefore share a batch."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from __future__ import annotations
 
-from tensorwright._base.errors import ShapeError
+import dataclasses
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from tensorwright._base.errors import ModelError, ShapeError
 from tensorwright._base.shape import Dim
 from tensorwright._tensor import Field, Signature
+
+if TYPE_CHECKING:
+    from tensorwright._model.analysis import Analysis
 
 
 @dataclass(frozen=True)
@@ -19,21 +26,58 @@ class RowAxis:
     """The number of rows that every call must have, if the model fixes it."""
     obstacle: str | None
     """Why rows must run singly, if they must."""
+    mixed: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """The outputs that are computed from several rows, each with the reason."""
+    is_proved: bool = False
+    """Whether the graph proves that each row's answer depends on that row alone."""
+    quantizes: bool = False
+    """Whether the one obstacle is a scale that a whole batch would share."""
+
+    def refuse_mixing(self, outputs: Iterable[str]) -> None:
+        """Raise if one of `outputs` would depend on how the rows were grouped."""
+        for name in outputs:
+            if reason := self.mixed.get(name):
+                raise ModelError(
+                    f"Output {name!r} would depend on how rows are grouped into batches, since "
+                    f"{reason}. Use Session.run to compute it over a whole table, or "
+                    "batchable=False (--no-batchable) to compute it for each row alone."
+                )
 
 
 def find_row_axis(
-    signature: Signature,
-    batchable: bool | None = None,
-    infer: Callable[[Collection[str]], Collection[str]] = lambda inputs: (),
+    signature: Signature, batchable: bool | None = None, analysis: Analysis | None = None
 ) -> RowAxis:
-    """Find the row axis by name, then by `infer`, unless `batchable` declares or forbids sharing.
+    """Find the row axis by name, then from the graph, unless `batchable` declares or forbids it.
 
-    `infer` names the outputs whose axis 0 follows that of the given inputs.
+    A Python function has no graph, and so no `analysis`.
     """
     required = [field for field in signature.inputs.values() if not field.optional]
     outputs = list(signature.outputs.values())
-    if batchable:
-        return _declared(required, outputs)
+    axis = _declared(required, outputs) if batchable else _found(signature, analysis)
+    if batchable is False:
+        return replace(axis, obstacle="the caller asked for that")
+    if analysis is None or not axis.inputs or axis.size == 1:
+        return axis
+    counted = axis.inputs
+    if axis.obstacle:  # Axes of other names may count other things, such as queries and documents.
+        first = next(field for field in required if field.name in counted)
+        alike = {n for n in counted if _first_dim(signature.inputs[n]) == _first_dim(first)}
+        counted = frozenset(alike if _first_dim(first) else [first.name])
+    mixing = analysis.mixing(counted)
+    obstacle = axis.obstacle or mixing.obstacle(is_declared=bool(batchable))
+    quantizes = mixing.quantizes and not obstacle
+    return replace(
+        axis,
+        obstacle="the model quantises each batch as a whole" if quantizes else obstacle,
+        mixed=mixing.mixed,
+        is_proved=mixing.is_proved_absent,
+        quantizes=quantizes,
+    )
+
+
+def _found(signature: Signature, analysis: Analysis | None) -> RowAxis:
+    required = [field for field in signature.inputs.values() if not field.optional]
+    outputs = list(signature.outputs.values())
     fixed = {_first_dim(field) for field in (*required, *outputs)}
     size = dim if len(fixed) == 1 and isinstance(dim := fixed.pop(), int) and dim else None
     rowed = [
@@ -47,16 +91,10 @@ def find_row_axis(
     # An unnamed dimension is equal to no other, until inference shows that it is.
     optional = {f.name for f in signature.inputs.values() if _first_dim(f) in dims - {None}}
     following = {field.name for field in outputs if _first_dim(field) in dims - {None}}
-    if rowed and len(following) < len(outputs):
-        following |= set(infer(names))
-    return RowAxis(
-        frozenset(names | optional),
-        frozenset(following),
-        size,
-        "the caller asked for that"
-        if batchable is False
-        else _obstacle(required, outputs, names, following),
-    )
+    if analysis and rowed and len(following) < len(outputs):
+        following |= analysis.outputs_following(names)
+    obstacle = _obstacle(required, outputs, names, following)
+    return RowAxis(frozenset(names | optional), frozenset(following), size, obstacle)
 
 
 def _declared(inputs: list[Field], outputs: list[Field]) -> RowAxis:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -23,7 +23,8 @@ from tensorwright._tensor import Signature
 from tensorwright._tensor.incoming import Array
 
 _ROW_ERRORS = (*CALLER_ERRORS, RunError)
-# Spot checks fall on shared batches 1, 8, 64, ..., and likewise among the padded ones.
+# The graph cannot show that padding is inert, nor what an unknown operator does to rows. There,
+# spot checks fall on shared batches 1, 8, 64, ..., and likewise among the padded ones.
 _CHECK_SPACING = 8
 
 
@@ -84,6 +85,10 @@ class Batcher:
         size = f"of {self.axis.size} rows" if self.axis.size else "sized by their work"
         return f"Rows share batches {size}. Batches that run at once: {self.streams.count}."
 
+    def refuse_mixing(self, outputs: Iterable[str]) -> None:
+        """Raise a `ModelError` if one of `outputs` would depend on how rows are grouped."""
+        self.axis.refuse_mixing(outputs)
+
     def start(
         self,
         blocks: Sequence[Arrays],
@@ -95,6 +100,7 @@ class Batcher:
         Each array of a block has a leading axis of rows, followed by the shape of its field in
         `packer.row_fields`. The outcomes cover every row once, ordered by block and by row.
         """
+        self.refuse_mixing(outputs)
         batches = self.packer.plan(_whole(blocks))
         return self._start(batches, _Submission(self, outputs, cancellation))
 
@@ -108,6 +114,7 @@ class Batcher:
 
         Small calls share batches, and a large one is divided between several.
         """
+        self.refuse_mixing(outputs)
         results: dict[int, list[Array] | Error] = {}
         shared = [index for index, arrays in enumerate(requests) if self._can_share(arrays)]
         if len(shared) > 1 or (shared and self.is_large(requests[shared[0]])):
@@ -126,6 +133,8 @@ class Batcher:
         """Whether a call has rows enough for a batch on each stream, and is faster divided."""
         if not self._can_share(request) or (rows := len(next(iter(request.values())))) == 1:
             return False
+        if self.axis.quantizes:  # Not for speed: each row needs a scale of its own.
+            return True
         row = self.packer.work_of(request) + self.work_of_bytes(string_bytes(request) // rows)
         return rows * row > self.work.budget * max(self.streams.count, 2)
 
@@ -146,12 +155,19 @@ class Batcher:
                 return with_context(f"Row {start}", result) if len(outcomes) > 1 else result
             parts.append(result)
         columns = list(zip(*parts, strict=True))
-        if self.obstacle or any(len({x.shape[1:] for x in column}) > 1 for column in columns):
+        if not self._can_divide or any(
+            len({x.shape[1:] for x in column}) > 1 for column in columns
+        ):
             return None
         return parts[0] if len(parts) == 1 else [np.concatenate(column) for column in columns]
 
+    @property
+    def _can_divide(self) -> bool:
+        """Whether a call's rows may be run apart, and their results joined."""
+        return not self.obstacle or self.axis.quantizes
+
     def _can_share(self, request: Arrays) -> bool:
-        if self.obstacle or self.axis.size or not self.axis.inputs.issuperset(request):
+        if not self._can_divide or self.axis.size or not self.axis.inputs.issuperset(request):
             return False
         counts = {array.shape[:1] for array in request.values()}
         return len(counts) == 1 and counts.isdisjoint([(), (0,)])
@@ -206,7 +222,8 @@ class _Submission:
                 return [one for half in self._halves(batch) for one in self.run(run, half)]
             else:
                 padded = batcher.packer.needs_padding(batch)
-                batcher._spot_check(padded, lambda: self._difference(run, batch, parts))
+                if padded or not batcher.axis.is_proved:
+                    batcher._spot_check(padded, lambda: self._difference(run, batch, parts))
                 if not batcher.obstacle:
                     return [Outcome(*p[:3], part) for p, part in zip(batch, parts, strict=True)]
         return [one for unit in self._units(batch) for one in self.run(run, [unit])]

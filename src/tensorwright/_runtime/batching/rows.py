@@ -29,7 +29,15 @@ class _Window(NamedTuple):
 def map_rows(
     batcher: Batcher, rows: Iterable[Inputs], outputs: Sequence[str]
 ) -> Iterator[dict[str, Tensor[Any]]]:
-    """Yield each row's results in order. One window is read while the one before it runs."""
+    """Each row's results, in order. A model that mixes rows is refused before any is read."""
+    batcher.refuse_mixing(outputs)
+    return _stream(batcher, rows, outputs)
+
+
+def _stream(
+    batcher: Batcher, rows: Iterable[Inputs], outputs: Sequence[str]
+) -> Iterator[dict[str, Tensor[Any]]]:
+    """One window is read while the one before it runs."""
     cancellation = Cancellation()
     intake = Intake(batcher, iter(rows))
 
