@@ -99,7 +99,7 @@ class Analysis:
         for name, field in fields.items():
             if declared := field.shape.dims:
                 dims = tuple(map(renamed, declared, graph.input_dims[name] or ()))
-                checked[name] = field if dims == declared else _reshaped(field, dims)
+                checked[name] = field if dims == declared else field._with_shape(dims)
         return checked
 
     def renamed_input_dims(self) -> dict[str, tuple[shape.Dim, ...]]:
@@ -124,7 +124,7 @@ class Analysis:
         if derived is None or declared is None or field.dtype is Variant:
             return field
         if len(derived) != len(_stored_dims(field)):
-            return _reshaped(field, [dim if isinstance(dim, int) else None for dim in derived])
+            return field._with_shape([dim if isinstance(dim, int) else None for dim in derived])
         meanings: dict[shape.Dim, set[sizes.Dim]] = {}
         for name, source in self._signature.inputs.items():
             for dim, symbol in zip(
@@ -137,7 +137,7 @@ class Analysis:
             return isinstance(dim, str) and is_known and size not in meanings.get(dim, {size})
 
         pairs = zip(declared[1:], derived[1:], strict=False)
-        return _reshaped(field, [*declared[:1], *(None if is_false(*p) else p[0] for p in pairs)])
+        return field._with_shape([*declared[:1], *(None if is_false(*p) else p[0] for p in pairs)])
 
     def outputs_following(self, inputs: Collection[str]) -> set[str]:
         """The outputs whose axis 0 has the size that axis 0 of `inputs` shares."""
@@ -164,7 +164,3 @@ class Analysis:
 def _stored_dims(field: Field) -> tuple[shape.Dim, ...]:
     dims = field.shape.dims
     return () if dims is None else (*dims, 2) if field.dtype.is_complex else dims
-
-
-def _reshaped(field: Field, dims: Collection[shape.Dim]) -> Field:
-    return Field(field.name, field.dtype, dims, optional=field.optional)

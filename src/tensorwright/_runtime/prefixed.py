@@ -74,11 +74,10 @@ class PrefixedModel:
         """A batcher of raw rows. Where a row is not one string, the prefix runs in each batch."""
         analysis = self._model._analysis
         signature = analysis.without_false_outputs()
-        axis = find_row_axis(signature, batchable, analysis)
+        axis = find_row_axis(signature, batchable, analysis.outputs_following)
         plain = Batcher(signature, axis, Streams(self._run_whole), pad)
         prefix = self.prefix.model
-        is_single = axis.obstacle and not axis.quantizes
-        if is_single or axis.size or not axis.inputs.issuperset(signature.inputs):
+        if axis.obstacle or axis.size or not axis.inputs.issuperset(signature.inputs):
             return plain
         if prefix._analysis.outputs_following(prefix.signature.inputs) != {
             *prefix.signature.outputs

@@ -21,6 +21,7 @@ from tensorwright._runtime.batching.work import WorkModel, string_bytes
 from tensorwright._runtime.runner import Arrays, Run
 from tensorwright._tensor import Signature
 from tensorwright._tensor.incoming import Array
+from tensorwright._tensor.lists import join_lists
 
 _ROW_ERRORS = (*CALLER_ERRORS, RunError)
 # The graph cannot show that padding is inert, nor what an unknown operator does to rows. There,
@@ -120,7 +121,7 @@ class Batcher:
         if len(shared) > 1 or (shared and self.is_large(requests[shared[0]])):
             outcomes = self.start([requests[index] for index in shared], outputs, cancellation)()
             for block, own in itertools.groupby(outcomes, lambda outcome: outcome.block):
-                if (joined := self._joined(list(own))) is not None:
+                if (joined := self.join(list(own), outputs)) is not None:
                     results[shared[block]] = joined
         return [
             results[index]
@@ -147,19 +148,31 @@ class Batcher:
         """The work in a row's strings, which its shape does not show."""
         return size
 
-    def _joined(self, outcomes: list[Outcome]) -> list[Array] | Error | None:
+    def join(self, outcomes: list[Outcome], outputs: Sequence[str]) -> list[Array] | Error | None:
         """One call's outputs from those of its rows, or `None` if they do not fit together."""
         parts = []
         for _, start, _, result in outcomes:
             if isinstance(result, Error):
                 return with_context(f"Row {start}", result) if len(outcomes) > 1 else result
             parts.append(result)
-        columns = list(zip(*parts, strict=True))
-        if not self._can_divide or any(
-            len({x.shape[1:] for x in column}) > 1 for column in columns
-        ):
+        if not self._can_divide:
             return None
-        return parts[0] if len(parts) == 1 else [np.concatenate(column) for column in columns]
+        if len(parts) == 1:
+            return parts[0]
+        joined = []
+        for name, column in zip(outputs, zip(*parts, strict=True), strict=True):
+            if self.signature.outputs[name].count:
+                joined.append(join_lists(column))
+            elif len({x.shape[1:] for x in column}) == 1:
+                joined.append(np.concatenate(column))
+            else:
+                return None
+        return joined
+
+    def _joined(self, outcomes: list[Outcome]) -> list[Array] | Error | None:  # Transitional.
+        first = outcomes[0].result
+        count = 0 if isinstance(first, Error) else len(first)
+        return self.join(outcomes, [next(iter(self.signature.outputs))] * count)
 
     @property
     def _can_divide(self) -> bool:
