@@ -1,5 +1,7 @@
 """What no command may do: crash on --help, lose its input, round, or obey a model's files."""
 
+import json
+import logging
 import os
 import pkgutil
 import subprocess
@@ -81,6 +83,14 @@ def test_inner_names_stay_text(name):
     onnx.save(proto, "m.onnx")
     shown = tensorwright("inspect", "m.onnx", "--values", "--plan").out
     assert repr(name)[1:-1] in shown and name not in shown
+
+
+def test_labels_in_json_and_names_in_warnings_stay_text():
+    onnx.save(parse("(string[n] x) => (string[n] y) { y = Identity(x) }"), "m.onnx")
+    label = "été \x9b31m\u202e"
+    shown = tensorwright("run", "m.onnx", f"x={label}", "--json").out
+    assert json.loads(shown) == {"y": [label]} and "été" in shown and shown[:-1].isprintable()
+    assert logging.lastResort.format(logging.makeLogRecord({"msg": label})).isprintable()
 
 
 @pytest.mark.slow

@@ -1,21 +1,28 @@
 """The routes that applications call as they are: OpenAI's, Cohere's, and plain records."""
 
 import base64
+import re
 
 import numpy as np
 import pytest
 
 import tensorwright as tw
+from tensorwright._sources.long_text import with_long_text
 from tests.support.models import parse
-from tests.support.raw_inputs import photo, saved, text_models
+from tests.support.raw_inputs import photo, saved, text_models, write_json
 from tests.support.serving import serving
 
 TEXTS = ["a quiet film.", "", "loud films!"]
+LONG = "a quiet film. " * 12
 
 
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
-    return text_models(tmp_path_factory.mktemp("applications"))
+    folder = tmp_path_factory.mktemp("applications")
+    write_json(folder / "rerank" / "tokenizer_config.json", model_max_length=40)
+    models = text_models(folder)
+    with_long_text(tw.load(models / "rerank.onnx"), "cut").save(models / "rerank.onnx")
+    return models
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +71,38 @@ def test_what_cannot_be_honoured_is_refused_by_name(server, change, status, para
     found, reply = server.request("/v1/embeddings", {"model": "embed", "input": "a"} | change)
     assert (found, reply["error"]["param"]) == (status, param)
     assert words in reply["error"]["message"]
+
+
+def test_openais_route_refuses_long_text_unless_told_to_cut(server, models):
+    request = {"model": "embed", "input": ["a film", LONG]}
+    status, reply = server.request("/v1/embeddings", request)
+    assert (status, reply["error"]["param"]) == (400, "input")
+    assert re.search("Row 1.* 40 tokens.*--long-text cut", reply["error"]["message"])
+    with serving(models, name=None, long_text="cut") as cutting:
+        reply = cutting.request("/v1/embeddings", request)[1]
+        assert reply["usage"]["prompt_tokens"] == 4 + 40
+        wanted = expected(models, "embed", text=[LONG])["embedding"][0]
+        np.testing.assert_allclose(reply["data"][1]["embedding"], wanted, atol=1e-5)
+        assert cutting.metric("cut_texts_total", model="embed") == 1
+
+
+@pytest.mark.parametrize("copies", [1, 1500])
+def test_other_routes_cut_as_the_models_library_does_and_count_it(server, copies):
+    texts = [LONG, "a film", LONG] * copies
+    for model, path, body in [
+        ("rerank", "/v2/rerank", {"model": "rerank", "query": "a", "documents": texts}),
+        ("embed", "/v1/models/embed:predict", {"instances": texts}),
+        ("embed", "/models/embed/predict", [{"text": text} for text in texts]),
+    ]:
+        before = server.metric("cut_texts_total", model=model)
+        assert server.request(path, body)[0] == 200
+        assert server.metric("cut_texts_total", model=model) - before == 2 * copies
+
+
+def test_every_route_refuses_long_text_when_told_to(models):
+    with serving(models / "rerank.onnx", long_text="refuse") as server:
+        status, reply = server.request("/v2/rerank", {"query": "a", "documents": ["a", LONG]})
+        assert (status, "--long-text cut" in reply["message"]) == (400, True)
 
 
 def test_fewer_dimensions_keep_a_unit_vectors_length(server, models):

@@ -5,10 +5,8 @@ import json
 import os
 import signal
 import socket
-import statistics
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -166,38 +164,30 @@ def test_a_worker_that_cannot_start_stops_the_server():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("transport", ["http", "grpc"])
-def test_at_ten_times_capacity_memory_is_bounded_and_the_excess_is_refused(transport):
-    inputs = {"seconds": 0.5, "ballast": np.zeros(2**18, np.uint8)}
-    served, refused, sizes = [], [], []
+def test_past_capacity_memory_is_bounded_and_the_excess_is_refused_without_waiting(transport):
+    inputs = {"seconds": 600, "ballast": np.zeros(2**18, np.uint8)}
 
-    def hammer(_):
-        while time.monotonic() < end:
-            start = time.monotonic()
-            try:
-                client.run(inputs)
-                served.append(time.monotonic() - start)
-            except tw.RunError as error:
-                assert "is full" in str(error)
-                refused.append(time.monotonic() - start)
-                time.sleep(0.25)  # Else this process is the bottleneck, and its delay is measured.
-            sizes.append(process.memory_info().rss)
+    def refused(_):
+        with pytest.raises(tw.RunError, match="is full"):
+            client.run(inputs)
+        return process.memory_info().rss
 
     with (
-        serve_command(NAP, "--max-queue", 4) as server,
-        server.client("nap", transport=transport, retries=0) as client,
         ThreadPoolExecutor(50) as pool,
+        serve_command(NAP, "--max-queue", 4, "--drain-timeout", 0) as server,
+        server.client("nap", transport=transport, retries=0, timeout=280) as client,
     ):
-        client.run(inputs)
-        process, end = psutil.Process(server.process.pid), time.monotonic() + 6
-        idle = process.memory_info().rss
-        list(pool.map(hammer, range(50)))
-    growth = (max(sizes) - idle) / 2**20
-    serving, refusing = statistics.median(served), statistics.median(refused)
-    print(f"{len(served)} served in {serving:.3f} s, {len(refused)} refused in {refusing:.3f} s")
-    print(f"{growth:.0f} MiB more memory")
-    assert len(refused) > 5 * len(served) > 0
-    assert refusing < serving / 2
-    assert growth < 128
+        client.run(inputs | {"seconds": 0})
+        process = psutil.Process(server.process.pid)
+        idle, accepted = process.memory_info().rss, [pool.submit(client.run, inputs)]
+        wait_for(lambda: server.metric("queue_seconds_count") == 2)
+        accepted += [pool.submit(client.run, inputs) for _ in range(4)]
+        wait_for(lambda: server.metric("queue_length") == 4)
+        try:
+            assert max(pool.map(refused, range(800))) - idle < 128 * 2**20  # They bring 200 MiB.
+            assert not any(call.done() for call in accepted)
+        finally:
+            server.process.terminate()
 
 
 @pytest.mark.slow

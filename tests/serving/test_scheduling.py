@@ -77,23 +77,22 @@ def test_nothing_is_batched_unless_asked(gate):
     assert sorted(gate.calls) == [[0], [1], [2], [3]]
 
 
-def test_padded_requests_get_their_own_lengths():
-    # The loop keeps the model off the event loop, so that requests queue.
-    graph = """(int64[n, t] x) => (int64[n, t] y) <int64 k = {3001}, bool go = {1}> {
-      y = Loop(k, go, x) <body = step (int64 i, bool c, int64[n, t] a) => (bool d, int64[n, t] b) {
-        d = Identity(c)
-        b = Neg(a)
-      }>
-    }"""
-    rows = [np.arange(n, 2 * n)[None] for n in range(1, 33)]
+def test_padded_requests_get_their_own_lengths(gate):
+    fields = ([tw.Field(name, tw.Int64, ["n", "t"]) for name in side] for side in ("x", "yz"))
+    function = tw.serving.Function(gate, tw.Signature(*fields))
+    rows = [np.arange(n, 2 * n)[None] for n in range(1, 9)]
     with (
-        serving(tw.load(parse(graph)), batch=True, pad={"x": 0}) as server,
+        serving(function, batch=True, pad={"x": 0}) as server,
         server.client() as client,
-        ThreadPoolExecutor(16) as pool,
+        ThreadPoolExecutor(len(rows)) as pool,
     ):
-        results = list(pool.map(lambda row: client.run((row,))["y"].tolist(), rows))
-        assert server.metric("batch_requests_count") < len(rows)
-    assert results == [(-row).tolist() for row in rows]
+        calls = [pool.submit(client.run, (rows[0],))]
+        wait_for(lambda: gate.calls)
+        calls += [pool.submit(client.run, (row,)) for row in rows[1:]]
+        await_queue(server, len(rows) - 1)
+        gate.opened.set()
+        assert [call.result()["y"].tolist() for call in calls] == [(x + 1).tolist() for x in rows]
+    assert max(map(len, gate.calls)) == len(rows) - 1
 
 
 def test_a_full_queue_refuses_at_once(gate):
@@ -149,10 +148,11 @@ def test_a_request_whose_client_left_never_runs(gate, transport):
 
 def test_a_deadline_stops_the_engine():
     model = tw.load(parse(ENDLESS))
-    with serving(model, timeout=1, concurrency=1) as server, server.client() as client:
+    with serving(model, timeout=0.2, concurrency=1) as server, server.client() as client:
         with pytest.raises(tw.TimeoutError, match="504"):
             client.run((2**62,))
-        assert client.run((1,))["y"].item() == 1
+        # Only a thread that has left the endless call can answer.
+        wait_for(lambda: server.request("/v1/models/m:predict", {"inputs": 1})[0] == 200)
 
 
 def test_only_a_quick_call_skips_the_queue(digits, monkeypatch):

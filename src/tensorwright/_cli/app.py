@@ -4,6 +4,7 @@ import atexit
 import gc
 import importlib
 import io
+import logging
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from rich.markup import escape
 
 from tensorwright._base.errors import Error
 from tensorwright._cli import commands
-from tensorwright._cli.terminal import report_error
+from tensorwright._cli.terminal import PrintableFormatter, report_error
 
 
 def _show_version(wanted: bool) -> None:
@@ -55,6 +56,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # JSON is UTF-8, whatever the locale.
         encoding = None if sys.stdout.isatty() else "utf-8"
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+    if logging.lastResort:
+        logging.lastResort.setFormatter(PrintableFormatter())
     try:
         _build(arguments)(arguments, prog_name="tensorwright")
     except Error as error:

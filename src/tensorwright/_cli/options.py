@@ -11,6 +11,7 @@ import typer
 
 from tensorwright._base import precision
 from tensorwright._base.errors import InputError
+from tensorwright._onnx.marks import LongText
 from tensorwright._runtime import tolerance
 from tensorwright._sources.assembly import Pooling, Task
 from tensorwright._sources.options import ModelOptions
@@ -75,6 +76,9 @@ def _model_options(
     file: Annotated[str | None, _model_flag("The repository's network file to use.")] = None,
     pooling: Annotated[Pooling | None, _model_flag("How to pool an embedding.")] = None,
     max_length: Annotated[int | None, _model_flag("The most tokens of a text.", min=1)] = None,
+    long_text: Annotated[
+        LongText | None, _model_flag("What to do with a text that has more tokens.")
+    ] = None,
 ) -> ModelOptions:
     return ModelOptions(**locals())
 

@@ -1,5 +1,8 @@
 """Printing. Names and values from users' files are shown as text, never obeyed."""
 
+import json
+import logging
+import re
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -9,6 +12,8 @@ from rich.table import Table
 
 from tensorwright._base.errors import without_passwords
 
+_BEYOND_ASCII = re.compile(r"[^\x00-\x7e]+")
+
 
 def printable(text: object) -> str:
     """`text` with its control characters spelt out, so that a terminal cannot act on them."""
@@ -16,6 +21,22 @@ def printable(text: object) -> str:
         character if character.isprintable() or character == "\n" else repr(character)[1:-1]
         for character in str(text)
     )
+
+
+def print_json(text: str) -> None:
+    """Print JSON, escaping the control characters that JSON itself lets stand."""
+
+    def escaped(found: re.Match[str]) -> str:
+        return found[0] if found[0].isprintable() else json.dumps(found[0])[1:-1]
+
+    print(_BEYOND_ASCII.sub(escaped, text))
+
+
+class PrintableFormatter(logging.Formatter):
+    """For the library's warnings, which may quote a model's or a table's names."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(without_passwords(super().format(record)))
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -8,11 +8,16 @@ from typing import Any, TypeVar
 
 from tensorwright._base.errors import UnusedOptionError
 from tensorwright._model import Model
+from tensorwright._onnx.marks import LongText
 from tensorwright._sources import hub
 from tensorwright._sources.assembly import Pooling, Task, pretrained
 from tensorwright._sources.loading import is_repository, load
+from tensorwright._sources.long_text import with_long_text
 
 T = TypeVar("T")
+
+_TAKERS = {"long_text": "a model that has a tokenizer"}
+"""The options that also change a finished model."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +28,7 @@ class ModelOptions:
     file: str | None = None
     pooling: Pooling | None = None
     max_length: int | None = None
+    long_text: LongText | None = None
 
     def __bool__(self) -> bool:
         return bool(self.given())
@@ -40,17 +46,18 @@ class ModelOptions:
 
     def apply(self, model: Model, name: str) -> Model:
         """The options' effect on a model that is already built. `name` is for messages."""
-        self.refuse(name)
+        replace(self, long_text=None).refuse(name)
+        if self.long_text:
+            changed = with_long_text(model, self.long_text)
+            if changed is model:
+                raise _unused("long_text", name)
+            model = changed
         return model
 
     def refuse(self, name: str) -> None:
         """Raise if any option was given, since what is called `name` cannot take them."""
         for option in self.given():
-            raise UnusedOptionError(
-                f"--{option.replace('_', '-')} applies to a pretrained model's folder or "
-                f"repository, and {name} is neither.",
-                option,
-            )
+            raise _unused(option, name)
 
 
 class SharedOptions:
@@ -81,6 +88,12 @@ class SharedOptions:
         for option, refusal in self._refusals.items():
             if option not in self._used:
                 raise refusal
+
+
+def _unused(option: str, name: str) -> UnusedOptionError:
+    taker = _TAKERS.get(option, "a pretrained model's folder or repository")
+    flag = option.replace("_", "-")
+    return UnusedOptionError(f"--{flag} applies to {taker}, and {name} is not one.", option)
 
 
 def is_pretrained(source: str | os.PathLike[str]) -> bool:

@@ -24,6 +24,7 @@ from tensorwright.serving._options import (
 
 if TYPE_CHECKING:
     from tensorwright._model import Model
+    from tensorwright._onnx.marks import LongText
     from tensorwright._runtime.function import Function
     from tensorwright._runtime.session import Session
     from tensorwright._sources.assembly import Pooling, Task
@@ -70,6 +71,7 @@ def serve(
     file: str | None = None,
     pooling: Pooling | None = None,
     max_length: int | None = None,
+    long_text: LongText | None = None,
 ) -> None:
     """Serve models until SIGTERM or Ctrl-C.
 
@@ -119,6 +121,8 @@ def serve(
         file: As in `tw.pretrained`.
         pooling: As in `tw.pretrained`.
         max_length: As in `tw.pretrained`.
+        long_text: As in `tw.pretrained`, and for a saved model too. OpenAI's route refuses long
+            text unless this is given.
     """
     settings = {**locals(), "pad": dict(pad or {}), "limits": limits or DEFAULT_LIMITS}
     settings["inputs"] = column_lists(inputs)

@@ -37,17 +37,24 @@ def test_openai(call, models):
         np.testing.assert_allclose([x["embedding"] for x in reply["data"]], expected, atol=1e-5)
         assert reply["usage"]["prompt_tokens"] == 10
     assert "embed" in [model["id"] for model in call("OpenAI", "models.list")["data"]]
-    kind, body = call("OpenAI", "embeddings.create", model="embed", input="a", dimensions=2)
-    assert (kind, body["param"]) == ("BadRequestError", "dimensions")
+    assert call("OpenAI", "models.retrieve", model="embed")["id"] == "embed"
+    assert call("OpenAI", "models.retrieve", model="absent")[0] == "NotFoundError"
+    reply = call("OpenAI", "embeddings.create", model="embed", input="a", dimensions=2)
+    assert len(reply["data"][0]["embedding"]) == 2
+    kind, body = call("OpenAI", "embeddings.create", model="embed", input="film " * 50)
+    assert (kind, body["param"]) == ("BadRequestError", "input")
     assert call("OpenAI", "embeddings.create", model="absent", input="a")[0] == "NotFoundError"
     assert call("OpenAI", "models.list", "wrong")[0] == "AuthenticationError"
 
 
 @pytest.mark.parametrize("kind", ["Client", "ClientV2"])
 def test_cohere(call, kind):
-    results = call(kind, "rerank", model="rerank", query="a", documents=DOCUMENTS, top_n=2)[
-        "results"
-    ]
+    request = {"model": "rerank", "query": "a", "documents": DOCUMENTS, "top_n": 2}
+    defaults = {
+        "Client": {"max_chunks_per_doc": 10, "rank_fields": ["text"], "return_documents": False},
+        "ClientV2": {"max_tokens_per_doc": 4096, "priority": 0},
+    }
+    results = call(kind, "rerank", **request, **defaults[kind])["results"]
     assert [(x["index"], round(x["relevance_score"], 2)) for x in results] == [(1, 0.5), (2, 0.27)]
     error, body = call(kind, "rerank", model="embed", query="a", documents=DOCUMENTS)
     assert (error, "does not rerank" in body["message"]) == ("BadRequestError", True)

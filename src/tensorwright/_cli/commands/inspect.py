@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from rich.filesize import decimal
 
+from tensorwright._base.errors import listing
 from tensorwright._base.extras import require
 from tensorwright._cli import options
 from tensorwright._cli.terminal import print_table, say
@@ -16,6 +17,9 @@ from tensorwright._model import Model
 from tensorwright._runtime.session import Session
 from tensorwright._sources.options import ModelOptions
 from tensorwright._tensor import Field
+
+_MOST_NAMES = 30
+"""Of a field's labels or categories. --json gives them all."""
 
 
 @options.with_model_flags
@@ -100,19 +104,30 @@ def _field(field: Field) -> dict[str, Any]:
         "shape": field.shape.dims,
         "optional": field.optional,
         "labels": field.labels,
+        "categories": field.categories,
+        "count": field.count,
     }
 
 
-def _print(model: Model, summary: dict[str, Any]) -> None:
-    def notes(field: Field) -> str:
-        return (
-            "optional" if field.optional else f"labels {list(field.labels)}" if field.labels else ""
-        )
+def _notes(field: Field) -> str:
+    notes = (
+        field.optional and "optional",
+        field.labels and f"labels {listing(field.labels, _MOST_NAMES)}",
+        field.categories and f"categories {listing(field.categories, _MOST_NAMES)}",
+        field.count and f"lists, with their lengths in {field.count!r}",
+    )
+    return "; ".join(note for note in notes if isinstance(note, str))
 
+
+def _print(model: Model, summary: dict[str, Any]) -> None:
     sides = (("input", model.signature.inputs), ("output", model.signature.outputs))
     print_table(
         ["", "name", "type", ""],
-        [(side, f.name, f._type_text(), notes(f)) for side, named in sides for f in named.values()],
+        [
+            (side, f.name, f._type_text(), _notes(f))
+            for side, named in sides
+            for f in named.values()
+        ],
     )
     say(f"\nSize: {decimal(summary['bytes'])}, {summary['parameters']:,} parameters")
     say("Opsets: " + ", ".join(f"{domain} {v}" for domain, v in summary["opsets"].items()))

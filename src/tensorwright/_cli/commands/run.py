@@ -9,10 +9,10 @@ import typer
 
 from tensorwright._base.errors import InputError
 from tensorwright._cli import call_files, options, tensor_files
-from tensorwright._cli.terminal import say
+from tensorwright._cli.terminal import print_json, say
 from tensorwright._runtime.session import Session
 from tensorwright._sources.options import ModelOptions
-from tensorwright._tensor import Tensor
+from tensorwright._tensor import Tensor, wrap
 from tensorwright._wire import FORMATS
 from tensorwright.dtypes import String, Variant
 
@@ -82,13 +82,23 @@ def command(
     if output:
         call_files.write_outputs(results, output, writing)
     if as_json:
-        print(call_files.outputs_as_json(results))
+        print_json(call_files.outputs_as_json(results))
     elif not output:
         for name, tensor in results.items():
-            _show(name, tensor, loaded.signature.outputs[name].labels)
+            field = loaded.signature.outputs[name]
+            if field.count in results:
+                _show_lists(name, tensor, results[field.count])
+            else:
+                _show(name, tensor, field.labels)
 
 
-def _show(name: str, tensor: Tensor[Any], labels: Sequence[int | str] | None) -> None:
+def _show_lists(name: str, tensor: Tensor[Any], lengths: Tensor[Any]) -> None:
+    say(f"{name}: {tensor.dtype}, a list for each row")
+    for row, length in zip(tensor._array, lengths.numpy(), strict=True):
+        say(wrap(tensor.dtype, row[:length]).to_json())
+
+
+def _show(name: str, tensor: Tensor[Any], labels: Sequence[object] | None) -> None:
     heading = f"{name}: {tensor.dtype}{tensor.shape}"
     if tensor.dtype in (String, Variant):
         say(f"{heading}\n{tensor.to_json()}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from tensorwright._base.errors import DecodeError, TimeoutError
+from tensorwright._base.errors import DecodeError, InputError, ModelError, TimeoutError
 from tensorwright._runtime.arguments import choose_outputs
 from tensorwright._runtime.batching import Outcome
 from tensorwright._runtime.runner import Arrays
@@ -94,7 +94,7 @@ async def answer(
         records[name] = to_record(wrap(dtype, array)) if dtype is Map else (dtype, array)
         reply_size += array.nbytes
     reply: Callable[[Tensors], R] = request.reply
-    if max(size, reply_size) < LARGE_BYTES:  # A reply may read the request again, as for `usage`.
+    if max(size, reply_size) < LARGE_BYTES:  # A reply may repeat the request's documents.
         return reply(records)
     context.hold_reply(reply_size)
     return await context.offload(reply_size, reply, records)
@@ -107,6 +107,10 @@ def _decode(context: RequestContext, handler: Handler[M, R], message: M) -> _Dec
         outputs = choose_outputs(request.model.outputs, request.outputs or None)
         return request, _check_inputs(context, request), outputs
     if isinstance(request, RowPrediction):
+        try:
+            request.model.row_batcher.refuse_mixing(request.model.outputs)
+        except ModelError as error:  # The model is sound, and other routes can run it.
+            raise InputError(f"{error} The routes for tensors run each request whole.") from None
         return request, request.blocks, tuple(request.model.outputs)
     return request, None, ()
 

@@ -51,6 +51,9 @@ class Metrics:
             "The version that takes traffic, or -1.",
             multiprocess_mode="livemin",
         )
+        self.cut_texts = Counter(
+            "tensorwright_cut_texts", "Texts that were read in part.", ["model"], registry=registry
+        )
         self.load_failures = Counter(
             "tensorwright_load_failures", "Versions found broken.", ["model"], registry=registry
         )

@@ -2,12 +2,13 @@
 
 import contextlib
 import time
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 from tensorwright._base.cancellation import Cancellation
-from tensorwright._base.errors import Error
+from tensorwright._base.errors import Error, ModelError
+from tensorwright._engines.host import counting_cuts
 from tensorwright._onnx.cost import has_steady_cost
 from tensorwright._onnx.host_ops import picture_inputs
 from tensorwright._runtime.arguments import InputChecker
@@ -68,8 +69,14 @@ class Servable:
         self._cost_follows_shapes = bool(model and has_steady_cost(model._ir, signature))
         self._estimator = Estimator(session) if session else None
         self._reads_text = bool(session and session.prefix and session.prefix.padding())
+        self._cut_texts = metrics.cut_texts.labels(name) if session and session.prefix else None
         batches = options.batch or bool(model and model._task)
         self.batcher = self.row_batcher if batches else None
+        if self.batcher:
+            try:
+                self.batcher.refuse_mixing(self.outputs)
+            except ModelError as error:
+                raise ModelError(f"{error} Without --batch, each request runs whole.") from None
         threads = session.threads if session else 1
         if batches:
             threads = min(threads, _BATCHES_AT_ONCE)
@@ -98,9 +105,12 @@ class Servable:
         return picture_inputs(self.model._ir.graph) if self.model else set()
 
     def count_tokens(self, arrays: Arrays) -> int:
-        """The tokens in some checked inputs, or 0 if the model has no tokenizer."""
+        """The tokens in some checked inputs, or 0 if the model has no tokenizer.
+
+        A text that is too long is an `InputError`, unless the user chose to have it cut.
+        """
         prefixed = self._session and self._session.prefixed
-        return prefixed.count_tokens(arrays) if prefixed else 0
+        return prefixed.count_tokens(arrays, refuse_long=True) if prefixed else 0
 
     def warm_up(self, inputs: Inputs, cancellation: Cancellation) -> None:
         """Run `inputs` in each way that requests will run, so that none pays for a first call."""
@@ -159,19 +169,34 @@ class Servable:
             outcomes.sort(key=lambda outcome: outcome[:2])
             if isinstance(work, list):
                 return outcomes
-            joined = batcher._joined(outcomes)
+            joined = batcher.join(outcomes, outputs)
             return self._run(work, outputs, cancellation) if joined is None else joined
 
+        def run(part: list[dividing.Rows]) -> list[Outcome]:
+            with self._counting_cuts():
+                return dividing.run_part(batcher, blocks, part, outputs, cancellation)
+
         parts = dividing.divide(batcher, blocks, is_text=self._reads_text)
-        run = partial(dividing.run_part, batcher, blocks)
-        return Turns([partial(run, part, outputs, cancellation) for part in parts], join)
+        return Turns([partial(run, part) for part in parts], join)
 
     def run_together(
         self, requests: list[Any], outputs: tuple[str, ...], cancellation: Cancellation
     ) -> Sequence[Result]:
         """Run requests of one kind, in shared batches if the model allows."""
-        if isinstance(requests[0], list):
-            return self._run_rows(requests, outputs, cancellation)
+        run = self._run_rows if isinstance(requests[0], list) else self._run_calls
+        with self._counting_cuts():
+            return run(requests, outputs, cancellation)
+
+    @contextlib.contextmanager
+    def _counting_cuts(self) -> Iterator[None]:
+        with counting_cuts() as cuts:
+            yield
+        if cuts.rows and self._cut_texts:
+            self._cut_texts.inc(cuts.rows)
+
+    def _run_calls(
+        self, requests: list[Arrays], outputs: tuple[str, ...], cancellation: Cancellation
+    ) -> Sequence[Result]:
         if self.batcher is None or (len(requests) == 1 and not self.batcher.is_large(requests[0])):
             return [self._run_timed(requests[0], outputs, cancellation)]
         start = time.perf_counter()

@@ -1,5 +1,6 @@
 """The Open Inference Protocol over gRPC."""
 
+import json
 from collections.abc import Mapping
 
 from tensorwright._wire.schema import Message
@@ -69,6 +70,11 @@ def _model_ready(context: RequestContext, data: bytes) -> bytes:
 
 def _model_metadata(context: RequestContext, data: bytes) -> bytes:
     metadata = service.model_metadata(_find(context, data))
+    for tensor in (*metadata["inputs"], *metadata["outputs"]):
+        tensor["parameters"] = {  # A parameter cannot be a list, so that goes as JSON.
+            key: {"string_param": value if isinstance(value, str) else json.dumps(value)}
+            for key, value in tensor.get("parameters", {}).items()
+        }
     return MESSAGES.write("ModelMetadataResponse", **metadata)
 
 

@@ -56,7 +56,10 @@ def model_metadata(model: Servable) -> Document:
 
     def tensor(field: Field) -> Document:
         datatype = DATATYPES.get(field.dtype, field.dtype.name.upper())
-        return {"name": field.name, "datatype": datatype, "shape": _dims(field)}
+        facts = {"categories": field.categories, "labels": field.labels, "count": field.count}
+        parameters = {key: value for key, value in facts.items() if value}
+        described = {"name": field.name, "datatype": datatype, "shape": _dims(field)}
+        return described | ({"parameters": parameters} if parameters else {})
 
     return {
         "name": model.name,

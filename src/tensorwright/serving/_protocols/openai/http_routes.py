@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorwright._base.errors import InputError, no_such
 from tensorwright._tensor.incoming import Array
 from tensorwright.dtypes import Float32, String
 from tensorwright.serving._codecs.documents import Document, member, read_document
@@ -55,14 +56,12 @@ def embeddings(context: RequestContext, request: HttpRequest) -> Prediction[Http
     if isinstance(width := model.outputs[names[1]].shape[1], int):
         _check_dimensions(dimensions, width)
     inputs = {names[0]: texts}
-    if (prompt := document.get("prompt_name")) is not None:
-        if "prompt_name" not in model.inputs:
-            raise OptionError(
-                f"Model {model.name!r} has no named prompts. Add them with --prompt NAME=PREFIX.",
-                "prompt_name",
-            )
-        prompt = member(document, "prompt_name", str)
+    if prompt := _prompt_name(document, model):
         inputs["prompt_name"] = text_models.strings([prompt]).repeat(len(texts))
+    try:  # Like OpenAI's own API, this refuses a text that the model would not read to its end.
+        tokens = model.count_tokens(inputs)
+    except InputError as error:
+        raise OptionError(str(error), "input") from None
 
     def reply(outputs: Tensors) -> HttpReply:
         vectors = _shortened(outputs[names[1]][1].astype("<f4", copy=False), dimensions)
@@ -77,7 +76,6 @@ def embeddings(context: RequestContext, request: HttpRequest) -> Prediction[Http
         def write(span: slice) -> Body:
             return write_document([*map(entry, range(span.start, span.stop))])
 
-        tokens = model.count_tokens(inputs)
         return json_reply(
             {
                 "object": "list",
@@ -108,6 +106,16 @@ def _texts(given: object) -> list[str]:
     if not texts or set(map(type, texts)) != {str}:
         raise OptionError("Expected 'input' to be a string, or a list of one or more.", "input")
     return texts
+
+
+def _prompt_name(document: Document, model: Servable) -> str:
+    name, field = member(document, "prompt_name", str, ""), model.inputs.get("prompt_name")
+    if name and field is None:
+        message = f"Model {model.name!r} has no named prompts. Add them with --prompt NAME=PREFIX."
+        raise OptionError(message, "prompt_name")
+    if name and field and field.categories and name not in field.categories:
+        raise OptionError(no_such("prompt", name, [*map(str, field.categories)]), "prompt_name")
+    return name
 
 
 def _dimensions(document: Document) -> int | None:

@@ -64,7 +64,8 @@ def _cell(field: Field) -> Document:
     schema = _value(field)
     if schema.get("type") in ("string", "number"):
         schema = {"type": [schema["type"], "null"]}
-    return schema
+    # Most models take an unknown category too, so the known ones are not the only choice.
+    return {"anyOf": [{"enum": field.categories}, schema]} if field.categories else schema
 
 
 def _one_or_many(record: Document) -> Document:

@@ -1,6 +1,7 @@
 """TensorFlow Serving's REST API. A model's status shares its path with OpenAI's, and is there."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from tensorwright._base.errors import (
@@ -55,7 +56,9 @@ def predict(
             context, model, columns, "outputs" if "inputs" in document else "predictions"
         )
     inputs = read_columns(columns, fields, context.limits)
-    return Prediction(model, inputs, (), _columns if "inputs" in document else _rows)
+    return Prediction(
+        model, inputs, (), _columns if "inputs" in document else partial(_rows, model)
+    )
 
 
 def _is_ragged(rows: object) -> bool:
@@ -80,15 +83,15 @@ def _padded(
         blocks.append({name: array[None] for name, array in arrays.items()})
 
     def reply(outcomes: list[Outcome]) -> HttpReply:
-        values: dict[str, list[object]] = {name: [] for name in model.outputs}
+        rows, dtypes = [], [field.dtype for field in model.outputs.values()]
         for position, _, _, result in outcomes:
             if isinstance(result, Error):
                 raise with_context(f"Row {position}", result)
-            for (name, field), array in zip(model.outputs.items(), result, strict=True):
-                values[name].append(write_value(name, (field.dtype, array[0, ...])))
+            tensors = zip(dtypes, result, strict=True)
+            rows.append(_row(model, dict(zip(model.outputs, tensors, strict=True)), 0))
+        values = {name: [row[name] for row in rows] for name in model.outputs}
         if len(values) == 1:
             return json_reply({key: values.popitem()[1]})
-        rows = [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
         return json_reply({key: values if key == "outputs" else rows})
 
     return RowPrediction(model, blocks, reply)
@@ -117,7 +120,7 @@ def _columns(outputs: Tensors) -> HttpReply:
     return json_reply({"outputs": values if len(values) > 1 else values.popitem()[1]})
 
 
-def _rows(outputs: Tensors) -> HttpReply:
+def _rows(model: Servable, outputs: Tensors) -> HttpReply:
     if len(outputs) == 1:
         return json_reply({"predictions": write_value(*next(iter(outputs.items())))})
     counts = {array.shape[:1] for _, array in outputs.values()}
@@ -128,15 +131,19 @@ def _rows(outputs: Tensors) -> HttpReply:
         )
 
     def write(span: slice) -> Body:
-        return write_document(
-            [
-                {name: write_value(name, (t, x[row, ...])) for name, (t, x) in outputs.items()}
-                for row in range(span.start, span.stop)
-            ]
-        )
+        return write_document([_row(model, outputs, row) for row in range(span.start, span.stop)])
 
     values = sum(array.size for _, array in outputs.values())
     return json_reply({"predictions": array_of_rows(counts.pop()[0], values, write)})
+
+
+def _row(model: Servable, outputs: Tensors, row: int) -> dict[str, object]:
+    """One row of each output. A list has its own length, and none of its neighbours' padding."""
+    values = {}
+    for name, (dtype, array) in outputs.items():
+        own, count = array[row, ...], model.outputs[name].count
+        values[name] = write_value(name, (dtype, own[: outputs[count][1][row]] if count else own))
+    return values
 
 
 def metadata(context: RequestContext, request: HttpRequest) -> HttpReply:
