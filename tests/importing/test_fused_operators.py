@@ -1,59 +1,253 @@
-"""ONNX Runtime's own operators, whose kernels are their only definition."""
+"""ONNX Runtime's own operators, whose kernels are their only definition.
+
+Each rule is swept over its attributes and optional operands, with seeded random cases. A rule
+may decline a case, which leaves the node to ONNX Runtime, but it may not give another answer.
+"""
 
 import numpy as np
+import onnx
 import pytest
+from onnxruntime.capi import onnxruntime_pybind11_state as bare
 
+import tensorwright as tw
+from tensorwright._convert.importing.node import RULES
 from tests.support.importing import assert_close, interpreted, on_bare_onnxruntime
-from tests.support.models import parse
 
-_RANDOM = np.random.default_rng(0)
-
-
-def floats(*shape):
-    return _RANDOM.standard_normal(shape, np.float32)
+CASES_EACH = 60
 
 
-X, ROW, PAST = floats(2, 3, 32), floats(32), floats(2, 2, 4, 16)
-MASK = np.int32([[1, 1, 1], [1, 1, 0]])
-ANGLES = floats(9, 8)
-TABLES = [np.cos(ANGLES), np.sin(ANGLES)]
-PACKED = [X, floats(32, 96) / 6, floats(96)]
-GROUPED = [floats(2, 1, 64), X[:, :1], -X[:, :1], PAST, -PAST, np.int32([4, 4]), np.int32(5)]
-CASES = [
-    ("Gelu", [X], 1),
-    ("BiasGelu", [X, ROW], 1),
-    ("FastGelu", [X, ROW], 1),
-    ("QuickGelu<alpha=1.5>", [X], 1),
-    ("SkipLayerNormalization<epsilon=0.01>", [X, X[::-1], ROW, -ROW, ROW * ROW], 1),
-    ("SkipSimplifiedLayerNormalization", [X, X[::-1], ROW, -ROW], 1),
-    ("EmbedLayerNormalization", [MASK * 2, MASK, X[0], X[1], X[0], ROW, -ROW, MASK], 2),
-    ("Attention<num_heads=2>", [*PACKED, MASK], 1),
-    ("Attention<num_heads=2, scale=0.1>", [*PACKED, np.int32([3, 1])], 1),
-    ("Attention<num_heads=2, unidirectional=1>", [*PACKED, None, np.stack([PAST, -PAST])], 2),
-    ("Attention<num_heads=2>", [*PACKED, None, None, floats(2, 2, 3, 3)], 1),
-    ("MultiHeadAttention<num_heads=2>", [X, -X, X * X, floats(96), MASK], 1),
-    ("MultiHeadAttention<num_heads=2, unidirectional=1>", [X, -X, X, *[None] * 3, PAST, PAST], 3),
-    ("GroupQueryAttention<num_heads=4, kv_num_heads=2>", GROUPED, 3),
-    ("GroupQueryAttention<num_heads=4, kv_num_heads=2, do_rotary=1>", [*GROUPED, *TABLES], 3),
-    ("GroupQueryAttention<num_heads=4, kv_num_heads=2, local_window_size=2>", GROUPED, 3),
-    ("RotaryEmbedding", [PAST, np.int64([[0, 1, 2, 3], [5, 6, 7, 8]]), *TABLES], 1),
-    ("RotaryEmbedding<interleaved=1>", [X, np.int64([2]), *TABLES], 1),
-]
+class Draw:
+    """Random sizes, operands and attributes."""
+
+    def __init__(self, seed):
+        self.random = np.random.default_rng(seed)
+        self.batch, self.tokens, self.heads = (self.one_of(1, 2, 3) for _ in range(3))
+
+    def one_of(self, *choices):
+        return choices[self.random.integers(len(choices))]
+
+    def maybe(self, *choices):
+        return self.one_of(None, self.one_of(*choices))
+
+    def floats(self, *shape):
+        return self.random.standard_normal(shape, np.float32)
+
+    def ints(self, stop, *shape, dtype=np.int32):
+        return self.random.integers(0, stop, shape).astype(dtype)
+
+    def mask(self, keys):
+        batch, tokens = self.batch, self.tokens
+        lengths, ends = self.ints(keys + 1, batch), np.full(batch, keys, np.int32)
+        return self.maybe(
+            lengths,
+            np.concatenate([ends, lengths]),
+            self.ints(2, batch, keys),
+            self.ints(4, batch, keys) - 1,
+            self.ints(2, batch, 1),
+            self.ints(2, batch, tokens, keys),
+        )
+
+    def score_bias(self, keys):
+        leading = self.one_of(1, self.batch), self.one_of(1, self.heads)
+        return self.maybe(self.floats(*leading, self.tokens, keys))
+
+    def attention_attributes(self):
+        return {
+            "num_heads": self.heads,
+            "unidirectional": self.maybe(0, 1, 1),
+            "scale": self.maybe(0.0, 0.7),
+            "mask_filter_value": self.maybe(-2.0, -3e38),
+        }
+
+    def tables(self, pairs):
+        angles = self.floats(12, pairs)
+        return np.cos(angles), np.sin(angles)
 
 
-@pytest.mark.parametrize(("operator", "operands", "count"), CASES, ids=[c[0] for c in CASES])
-def test_the_rule_agrees_with_the_kernel(operator, operands, count):
-    names = ["" if x is None else f"x{at}" for at, x in enumerate(operands)]
-    feeds = {name: np.asarray(x) for name, x in zip(names, operands, strict=True) if name}
+def activation(draw, operator):
+    bias = {"BiasGelu": draw.floats(5), "FastGelu": draw.maybe(draw.floats(5))}.get(operator)
+    alpha = draw.maybe(1.0, -0.5) if operator == "QuickGelu" else None
+    return [draw.floats(draw.batch, 5) * 4, bias], {"alpha": alpha}, 1
+
+
+def skip_normalization(draw, operator):
+    x = draw.floats(*draw.one_of((draw.batch, draw.tokens), (draw.tokens,)), 8)
+    skip = draw.floats(*draw.one_of(x.shape, (1, *x.shape[1:]), x.shape[-2:]))
+    optional = [draw.maybe(draw.floats(8)) for _ in range(1 if "Simplified" in operator else 2)]
+    outputs = draw.one_of(1, 1, 3, [0, 3])
+    return [x, skip, draw.floats(8), *optional], {"epsilon": draw.maybe(0.5)}, outputs
+
+
+def embedding(draw, operator):
+    shape, has_segments = (draw.batch, draw.tokens), draw.one_of(True, False)
+    operands = [
+        draw.ints(5, *shape),
+        draw.ints(2, *shape) if has_segments else None,
+        draw.floats(5, 8),
+        draw.floats(4, 8),
+        draw.floats(2, 8) if has_segments else None,
+        draw.floats(8),
+        draw.floats(8),
+        draw.maybe(draw.ints(2, *shape), draw.ints(3, *shape)),
+        draw.maybe(draw.ints(4, *shape), draw.ints(4, 1, draw.tokens)),
+    ]
+    attributes = {"epsilon": draw.maybe(0.5), "mask_index_type": draw.maybe(0, 1)}
+    return operands, attributes, draw.one_of(1, 2, 2, 3, 3)
+
+
+def packed_attention(draw, operator):
+    width, past = 4 * draw.heads, draw.one_of(None, None, 0, 2)
+    widths = [width, width, width if past is not None else draw.one_of(width, 2 * width)]
+    keys = draw.tokens + (past or 0)
+    operands = [
+        draw.floats(draw.batch, draw.tokens, 6),
+        draw.floats(6, sum(widths)) / 2,
+        draw.floats(sum(widths)),
+        draw.mask(keys),
+        None if past is None else draw.floats(2, draw.batch, draw.heads, past, 4),
+        draw.score_bias(keys) if past is None else None,
+    ]
+    stated = widths if widths[2] != width else draw.maybe(widths)
+    attributes = draw.attention_attributes() | {"qkv_hidden_sizes": stated}
+    return operands, attributes, 2 if past is not None else 1
+
+
+def multi_head_attention(draw, operator):
+    batch, width, past = draw.batch, 4 * draw.heads, draw.one_of(None, None, 0, 2)
+    keys, value_width = draw.one_of(draw.tokens, 1, 2, 5), draw.one_of(width, width, 2 * width)
+    sizes = (4, value_width // draw.heads)
+    operands = [
+        draw.floats(batch, draw.tokens, width),
+        draw.floats(batch, keys, width),
+        draw.floats(batch, keys, value_width),
+        draw.maybe(draw.floats(2 * width + value_width)),
+        draw.mask(keys + (past or 0)),
+        draw.score_bias(keys + (past or 0)),
+        *(None if past is None else draw.floats(batch, draw.heads, past, n) for n in sizes),
+    ]
+    return operands, draw.attention_attributes(), 3 if past is not None else draw.one_of(1, 3)
+
+
+def grouped_attention(draw, operator):
+    past, shared = draw.one_of(None, 0, 3), draw.one_of(1, 2)
+    batch, tokens, heads = 1 if past and draw.tokens > 1 else draw.batch, draw.tokens, shared * 2
+    total, rotates = tokens + (past or 0), draw.maybe(0, 1, 1)
+    parts = [draw.floats(batch, tokens, count * 32) for count in (heads, shared, shared)]
+    operands = [
+        *draw.one_of(parts, [np.concatenate(parts, -1), None, None]),
+        *(None if past is None else draw.floats(batch, shared, past, 32) for _ in range(2)),
+        np.full(batch, total - draw.one_of(1, 1, 1, min(2, total)), np.int32),
+        np.int32(total),
+        *(draw.tables(draw.one_of(8, 16)) if rotates else ()),
+    ]
+    attributes = {
+        "num_heads": heads,
+        "kv_num_heads": shared,
+        "do_rotary": rotates,
+        "rotary_interleaved": draw.maybe(0, 1),
+        "scale": draw.maybe(0.0, 0.3),
+        "softcap": draw.maybe(0.0, 1.5),
+        "local_window_size": draw.maybe(-1, 0, 1, 2),
+    }
+    return operands, attributes, 3
+
+
+def rotation(draw, operator):
+    batch, tokens, heads = draw.batch, draw.tokens, draw.heads
+    rotated = draw.maybe(0, 4, 8)
+    operands = [
+        draw.floats(*draw.one_of((batch, tokens, heads * 8), (batch, heads, tokens, 8))),
+        draw.one_of(np.int64([2]), np.int64(2), draw.ints(12, batch, tokens, dtype=np.int64)),
+        *draw.tables(draw.one_of(4, 4, 2)),
+    ]
+    attributes = {
+        "num_heads": heads if rotated else draw.maybe(0, heads),
+        "rotary_embedding_dim": rotated,
+        "interleaved": draw.maybe(0, 1),
+    }
+    return operands, attributes, 1
+
+
+def product(draw, operator):
+    leading = draw.one_of((), (3,), (3, 3))
+    shapes = (*leading, 3, 3), (*leading, 3, 3), (3, 3), (3,)
+    operands = [draw.floats(*draw.one_of(*shapes)) for _ in range(2)]
+    flags = {name: draw.maybe(0, 1, 1) for name in ("transA", "transB")}
+    flags |= {name: draw.maybe(0, 0, 0, 1) for name in ("transBatchA", "transBatchB")}
+    return operands, flags | {"alpha": draw.maybe(0.5)}, 1
+
+
+MAKERS = {
+    **dict.fromkeys(["Gelu", "BiasGelu", "FastGelu", "QuickGelu"], activation),
+    "SkipLayerNormalization": skip_normalization,
+    "SkipSimplifiedLayerNormalization": skip_normalization,
+    "EmbedLayerNormalization": embedding,
+    "Attention": packed_attention,
+    "MultiHeadAttention": multi_head_attention,
+    "GroupQueryAttention": grouped_attention,
+    "RotaryEmbedding": rotation,
+    "FusedMatMul": product,
+}
+
+
+def case(operator, seed):
+    """A model of one node, and its feeds."""
+    operands, attributes, outputs = MAKERS[operator](Draw(seed), operator)
+    while operands[-1] is None:
+        operands.pop()
+    feeds = {f"x{at}": np.asarray(x) for at, x in enumerate(operands) if x is not None}
+    wanted = range(outputs) if isinstance(outputs, int) else outputs
+    helper = onnx.helper
+    node = helper.make_node(
+        operator,
+        [f"x{at}" if f"x{at}" in feeds else "" for at in range(len(operands))],
+        [f"y{at}" if at in wanted else "" for at in range(max(wanted) + 1)],
+        domain="com.microsoft",
+        **attributes,
+    )
     inputs = [
-        f"{x.dtype.name.replace('float32', 'float')}{list(x.shape) or ''} {name}"
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
         for name, x in feeds.items()
     ]
-    results = [f"y{at}" for at in range(count)]
-    types = ["float", "int32"] if operator.startswith("Embed") else ["float"] * count
-    model = parse(
-        f"""({", ".join(inputs)}) => ({", ".join(map("{}[] {}".format, types, results))}) {{
-            {", ".join(results)} = com.microsoft.{operator}({", ".join(names)}) }}""",
-        imports=', "com.microsoft": 1',
-    )
-    assert_close(interpreted(model, feeds, may_assume=True), on_bare_onnxruntime(model, feeds))
+    types = {1: onnx.TensorProto.INT32} if operator.startswith("Embed") else {}
+    results = [
+        helper.make_tensor_value_info(f"y{at}", types.get(at, onnx.TensorProto.FLOAT), None)
+        for at in wanted
+    ]
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    graph = helper.make_graph([node], "case", inputs, results)
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
+
+
+def test_every_rule_is_swept():
+    prefix = "com.microsoft."
+    assert {name.removeprefix(prefix) for name in RULES if name.startswith(prefix)} == {*MAKERS}
+
+
+@pytest.mark.parametrize("operator", MAKERS)
+def test_the_rule_agrees_with_the_kernel(operator):
+    _sweep(operator, range(CASES_EACH))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("operator", [name for name in MAKERS if "Gelu" not in name])
+def test_the_rule_agrees_with_the_kernel_on_many_cases(operator):
+    _sweep(operator, range(CASES_EACH, 8 * CASES_EACH))
+
+
+def _sweep(operator, seeds):
+    compared = 0
+    for seed in seeds:
+        model, feeds = case(operator, seed)
+        try:
+            wanted = on_bare_onnxruntime(model, feeds)
+            got = interpreted(model, feeds, may_assume=True)
+        except (bare.Fail, bare.InvalidArgument, bare.NotImplemented, tw.RunError):
+            continue
+        try:
+            assert_close(got, wanted)
+        except AssertionError as error:
+            shapes = {name: x.shape for name, x in feeds.items()}
+            pytest.fail(f"{seed}: {onnx.printer.to_text(model.graph.node[0])} {shapes} {error}")
+        compared += 1
+    assert compared > len(seeds) / 3

@@ -55,7 +55,7 @@ def on_bare_onnxruntime(model, feeds):
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 3
+    options.log_severity_level = 4
     source = str(model) if isinstance(model, str | Path) else loaded(model).to_bytes()
     session = onnxruntime.InferenceSession(source, options)
     names = [output.name for output in session.get_outputs()]

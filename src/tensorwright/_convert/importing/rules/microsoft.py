@@ -38,6 +38,11 @@ def _plus(x: Value, bias: Value) -> Value:
     return x if bias is None else x + bias
 
 
+def _are_equal(a: Value, b: Value) -> bool:
+    """Whether two sizes are equal. For open sizes, that becomes a requirement."""
+    return assume(dim_of(a), "==", dim_of(b))
+
+
 def _natural(indices: Value) -> Value:
     """These kernels do not count a negative index from the end."""
     return checked(indices.cast(Int64), indices < 0, "an index must not be negative")
@@ -97,12 +102,12 @@ def _attend(node: Node, heads: list[Value], mask: Value, bias: Value, first: Val
     scores, key_at = _plus(scores_of(queries, keys, node["scale"]), bias), arange(size(keys, 2))
     lowered = node.get("mask_filter_value", -10000.0)
     if mask is not None:
-        if rank(mask) == 1 and assume(dim_of(size(mask, 0)), "==", dim_of(size(keys, 0))):
+        if rank(mask) == 1 and _are_equal(size(mask, 0), size(keys, 0)):
             is_visible = key_at < mask.cast(Int64)[:, None, None, None]
-        elif rank(mask) in (2, 3):
+        elif rank(mask) in (2, 3) and _are_equal(size(mask, -1), size(keys, 2)):
             is_visible = (mask[:, None, None] if rank(mask) == 2 else mask[:, None]) > 0
         else:
-            raise Unsupported("its mask holds starts and ends")
+            raise Unsupported("its mask has neither a length for each row nor a value for each key")
         scores = scores + where(is_visible, 0.0, lowered).cast(scores.dtype)
     if node["unidirectional"]:
         scores = where(key_at <= arange(size(queries, 2))[:, None] + first, scores, _LOWEST)
@@ -149,6 +154,8 @@ def multi_head_attention(
     parts = [queries, keys, values]
     if any(rank(part) != 3 for part in parts):
         raise Unsupported("its operands are packed, or already split into heads")
+    if node["unidirectional"] and not _are_equal(size(queries, 1), size(keys, 1)):
+        raise Unsupported("it is causal, with unequal numbers of queries and new keys")
     if bias is not None:
         biases = _thirds(bias, [size(part, -1) for part in parts])
         parts = list(map(_plus, parts, biases))
@@ -191,14 +198,17 @@ def grouped_attention(
         keys, values = concat([past_keys, keys], axis=2), concat([past_values, values], axis=2)
     scores = soft_capped(scores_of(queries, keys, node["scale"]), node["softcap"])
     behind = query_at[:, None] - arange(size(keys, 2))
-    window = node.get("local_window_size", -1)
+    if (window := node.get("local_window_size", -1)) == 0:
+        raise Unsupported("its window is empty")
     scores = hidden_unless(behind >= 0 if window < 0 else (behind >= 0) & (behind < window), scores)
     return merge_heads(mixed(nn.softmax(scores), values)), keys, values
 
 
 @rule("com.microsoft.RotaryEmbedding")
 def rotary_embedding(node: Node, x: Value, positions: Value, cos: Value, sin: Value) -> Value:
-    node.ignore("num_heads", "rotary_embedding_dim")  # The tables' width says how much is rotated.
+    node.ignore("num_heads")
+    if (width := node["rotary_embedding_dim"]) and width != 2 * fixed_size(cos, -1, "table width"):
+        raise Unsupported("its tables are wider than what it rotates")
     heads = x
     if rank(x) == 3:
         heads = split_heads(x, node["num_heads"] or sizes(x)[-1] // (2 * size(cos, -1)))

@@ -34,6 +34,7 @@ def sum_of_products(node: Node, *operands: Value) -> Value:
 def fused_matmul(node: Node, a: Value, b: Value) -> Value:
     if node["transBatchA"] or node["transBatchB"]:
         raise Unsupported("it moves its operands' batch axes")
-    a = a.mT if node["transA"] and rank(a) > 1 else a
-    b = b.mT if node["transB"] and rank(b) > 1 else b
+    if any([node["transA"], node["transB"]]) and min(rank(a), rank(b)) < 2:
+        raise Unsupported("it transposes, and has a vector as an operand")
+    a, b = a.mT if node["transA"] else a, b.mT if node["transB"] else b
     return scaled(a @ b, node.get("alpha", 1))
