@@ -45,10 +45,12 @@ def decode(
     size: int | tuple[int, int] | None = None,
     shortest_edge: int | None = None,
     method: Literal["linear", "cubic", "nearest", "lanczos"] = "linear",
+    crop_rounding: Literal["down", "even"] = "down",
 ) -> Output[UInt8]:
     """Turn [n] encoded files into [n, height, width, 3] pixels, upright and RGB.
 
-    It takes JPEG, PNG, WebP, GIF, TIFF and BMP, and needs the `image` extra to run.
+    It takes JPEG, PNG, WebP, HEIC, AVIF, GIF, TIFF and BMP, and needs the `image` extra to run.
+    A transparent picture is laid over white.
 
     Args:
         data: Each file's bytes.
@@ -56,10 +58,15 @@ def decode(
             pictures of one call must come out the same size.
         shortest_edge: Scale the shorter side to this instead, and crop the middle to `size`.
         method: Pillow's filter for resizing.
+        crop_rounding: How half an odd margin is rounded: `"down"` as in transformers, or to
+            `"even"` as in torchvision and timm.
     """
     with arguments_of("decode", data):
         one_of(method, "method", *DECODE_METHODS)
         attributes: dict[str, Any] = {"method": method}
+        one_of(crop_rounding, "crop_rounding", "down", "even")
+        if crop_rounding != "down":
+            attributes["crop_rounding"] = crop_rounding
         if size is not None:
             sides = size if isinstance(size, Sequence) else (size, size)
             attributes["size"] = [whole(side, "size") for side in sides]
