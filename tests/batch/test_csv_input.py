@@ -101,8 +101,8 @@ def test_an_empty_cell_in_place_of_a_list(rows):
     assert (str(columns["y"]), list(bad)) == ("[[1.0, 2.0], [nan, nan]]", [4])
 
 
-def test_a_header_alone_gives_an_empty_table():
-    assert score(SUM, write("in.csv", "id,a,b\n"), "--keep", "id") == {"id": [], "total": []}
+def test_a_header_alone_fails_the_job():
+    assert "No row was scored" in refusal(SUM, write("in.csv", "id,a,b\n"), "--keep", "id")
 
 
 @pytest.mark.parametrize("rows", [1, 2, 100])

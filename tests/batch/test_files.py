@@ -6,7 +6,9 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from tests.support.batch import SUM, batch, identity, refusal, score, write
+import tensorwright as tw
+from tests.support.batch import SUM, batch, identity, refusal, save_model, score, write
+from tests.support.raw_inputs import photo, saved
 
 X = identity("int64[n]")
 
@@ -18,6 +20,24 @@ def test_a_folder_is_read_in_natural_order_without_markers():
         write(f"parts/{name}", "x")
     assert score(X, "parts") == score(X, "parts/**/*.parquet") == {"y": [1, 2, 10]}
     assert "README.md" in batch(X, "parts", "-o", "out.csv").out
+
+
+def test_only_markers_and_hidden_files_are_passed_over():
+    for number, name in enumerate(("_2024/a.csv", "_late.csv", "a.csv")):
+        write(f"in/{name}", f"x\n{number}\n")
+    for name in ("_temporary/0/a.csv", "_committed_12", "_metadata", ".a.csv", "~$a.csv"):
+        write(f"in/{name}", "x\n9\n")
+    assert score(X, "in") == score(X, "in/**/*.csv") == score(X, "in/*") == {"y": [0, 1, 2]}
+    assert score(X, "in/_temporary/*") == {"y": [9]}
+
+
+def test_a_photo_that_cannot_be_read_is_a_bad_row():
+    image = tw.placeholder(tw.String, ["n"], "image")
+    model = tw.Model.from_outputs({"y": tw.image.decode(image, size=1)})
+    write("photos/_DSC0001.JPG", saved(photo(), "JPEG"))
+    write("photos/_DSC0002.CR3", b"raw"), write("photos/b.heic", b""), write("photos/c.txt", "x")
+    summary = tw.batch.run(model, "photos", "out.csv", errors="bad.csv")
+    assert (summary.scored, summary.bad, summary.ignored) == (1, 2, ("photos/c.txt",))
 
 
 def test_each_file_has_its_own_layout():
@@ -63,6 +83,22 @@ def test_the_input_is_never_overwritten():
     for flags in (["-o", source], ["-o", "link.csv"], ["-o", "out.csv", "--errors", source]):
         assert "never overwritten" in batch(X, "d", *flags, "--overwrite").err
     assert Path(source).read_text() == "x\n1\n"
+
+
+def test_the_model_is_never_overwritten():
+    model = save_model(X, "model.csv")
+    before = Path(model).read_bytes()
+    with pytest.raises(tw.InputError, match="never overwritten"):
+        tw.batch.run(model, write("in.csv", "x\n1\n"), model, overwrite=True)
+    assert Path(model).read_bytes() == before
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out/"])
+def test_a_job_that_scores_no_row_fails_and_leaves_only_its_errors(output):
+    failed = batch(X, write("in.csv", "x\none\n"), "-o", output, "--errors", "bad.csv")
+    assert (failed.status, "every row is bad" in failed.err) == (1, True)
+    files = {path.name for path in Path().rglob("*") if path.is_file()}
+    assert files == {"in.csv", "model.onnx", "bad.csv"}
 
 
 def test_other_files_are_overwritten_only_when_told():

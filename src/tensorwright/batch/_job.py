@@ -155,7 +155,9 @@ class BatchJob:
                 )
             if is_local and path.exists() and not path.is_file():
                 raise InputError(f"Cannot write {target}, because it is not a regular file.")
-            if target.find() and any(_is_same(target, file) for file in files.paths):
+            if target.find() and any(
+                _is_same(target, x) for x in [*files.paths, *self._model_files()]
+            ):
                 raise InputError(f"{target} is part of the input, which is never overwritten.")
         if self.part_format:
             folder = f"{_real(self.output)}/"
@@ -164,6 +166,11 @@ class BatchJob:
                 raise InputError(
                     f"The parts in {self.output} would mix with the input. Put them apart."
                 )
+
+    def _model_files(self) -> list[Location]:
+        """A tree model's own file may be named like an output."""
+        is_file = isinstance(self.model, str | os.PathLike) and os.path.isfile(self.model)  # noqa: PTH113
+        return [Location.of(self.model)] if is_file else []
 
 
 def _real(place: Location) -> str:

@@ -57,9 +57,11 @@ def run_to_file(job: BatchJob, report: Callable[[Progress], None]) -> Report:
             progress = recorder.finish()
             _check_not_overwriting(job, targets, checkpoint, progress)
         for name, path in targets.items():
-            if not checkpoint.is_published(progress, name):
+            is_wanted = progress.scored or (name == "errors" and progress.bad)
+            if is_wanted and not checkpoint.is_published(progress, name):
                 checkpoint.publish(progress, name, path)
         checkpoint.forget()
+    progress.require_scored(job.errors.label if job.errors else None)
     return Report(progress, resumed, source, files)
 
 

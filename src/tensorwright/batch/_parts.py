@@ -104,6 +104,10 @@ def run_to_parts(job: BatchJob, report: Callable[[Progress], None]) -> Report:
     if job.errors and errors_encoder:
         lists = (_errors_file(folder, name).read_bytes() for name in named if tallies[name].bad)
         write_file(job.errors, errors_encoder, map(pq.read_table, map(pa.BufferReader, lists)))
+    if not progress.scored:
+        _clear(folder.listing())
+        (folder / _PROGRESS).delete_folder()
+    progress.require_scored(job.errors.label if job.errors else None)
     _finish(folder, progress, len(named))
     return Report(progress, resumed, source, files, len(named))
 
@@ -147,9 +151,7 @@ def _begin(
 ) -> dict[str, Any]:
     old = [present[name] for name in sorted(present) if name.startswith("part-") or name == _STATE]
     permissions = old[-1].permissions() if old else None
-    # The marker goes first, so that a crash here leaves nothing that looks whole.
-    for name in sorted(filter(_OURS.fullmatch, present), key=lambda x: x not in (_MARKER, _STATE)):
-        present[name].delete()
+    _clear(present)
     state = {
         "version": VERSION,
         "job": identity,
@@ -158,6 +160,12 @@ def _begin(
     }
     (folder / _STATE).write_bytes(json.dumps(state, indent=1).encode(), permissions)
     return state
+
+
+def _clear(present: Mapping[str, Location]) -> None:
+    # The marker goes first, so that a crash here leaves nothing that looks whole.
+    for name in sorted(filter(_OURS.fullmatch, present), key=lambda x: x not in (_MARKER, _STATE)):
+        present[name].delete()
 
 
 def _write_part(

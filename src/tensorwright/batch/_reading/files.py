@@ -4,6 +4,7 @@ import fnmatch
 import glob
 import hashlib
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,14 +16,25 @@ from tensorwright.batch._reading.lines import COMPRESSIONS
 from tensorwright.batch._reading.table_logs import refuse_logged_tables
 from tensorwright.batch._storage import Location
 
+# These are listed so that each becomes a bad row, and is not passed over.
+_UNREADABLE_PICTURES = (
+    *(".dng", ".raw", ".arw", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".orf", ".pef", ".raf"),
+    *(".rw2", ".srw", ".jxl", ".jxr", ".jp2", ".j2k", ".psd", ".tga", ".exr", ".dcm", ".svg"),
+    *(".pbm", ".pgm", ".ppm", ".pnm", ".heics", ".avifs"),
+)
 _SUFFIXES = {
     "parquet": (".parquet", ".pq"),
     "arrow": (".arrow", ".arrows", ".feather", ".ipc"),
     "csv": (".csv", ".tsv", ".txt"),
     "jsonl": (".jsonl", ".ndjson", ".json"),
-    "excel": (".xlsx", ".xlsm"),
-    "pictures": PICTURE_SUFFIXES,
+    "excel": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
+    "pictures": (*PICTURE_SUFFIXES, *_UNREADABLE_PICTURES),
 }
+# What Spark, Hadoop, Hive, Impala, Dask, Delta, macOS and our own jobs leave beside their data.
+_MARKER = re.compile(
+    r"_(SUCCESS|FAILED|(common_|spark_)?metadata|(started|committed)_\w+|temporary|logs|progress"
+    r"|(task_)?tmp\..*|impala_insert_staging|delta_log|symlink_format_manifest|_MACOSX)"
+)
 _PLAIN_TABLES = ("parquet", "arrow", "csv", "jsonl")
 _FINGERPRINT_BYTES = 64 << 10
 
@@ -99,6 +111,7 @@ def _matches(source: str) -> list[Location]:
     else:
         # Path.glob takes no absolute pattern.
         matches = [*map(Location.of, glob.glob(source, recursive=True))]  # noqa: PTH207
+        matches = _shown(matches, source)
     if not matches:
         raise InputError(f"No file or folder matches {Location.of(source).label!r}.")
     if "*" in source:
@@ -130,9 +143,15 @@ def _walk(folder: Location) -> Iterator[Location]:
 
 
 def _is_hidden(name: str) -> bool:
-    """Excel marks a workbook that is open with `~$`. Cameras start a photo's name with `_`."""
-    is_marker = name.startswith("_") and not name.lower().endswith(PICTURE_SUFFIXES)
-    return is_marker or name.startswith((".", "~$")) or name.endswith(".partial")
+    """Excel marks a workbook that is open with `~$`."""
+    is_marker = bool(_MARKER.fullmatch(name)) or name.endswith((".partial", "_$folder$"))
+    return is_marker or name.startswith((".", "~$"))
+
+
+def _shown(matches: list[Location], pattern: str) -> list[Location]:
+    """A wildcard passes over what a folder's listing does."""
+    named = {*Path(pattern).parts}
+    return [x for x in matches if not any(map(_is_hidden, {*Path(x.label).parts} - named))]
 
 
 def _natural(file: Location) -> tuple[list[int | str], str]:
@@ -142,10 +161,6 @@ def _natural(file: Location) -> tuple[list[int | str], str]:
 def _one_format(paths: list[Location]) -> str:
     examples = {format_of(path): path for path in reversed(paths)}
     if None in examples:
-        if examples[None].suffix in (".xls", ".xlsb", ".ods", ".numbers"):
-            raise InputError(
-                f"Of workbooks, only .xlsx can be read. Save {examples[None]} as that."
-            )
         raise InputError(
             f"The name of {examples[None]} does not tell its format. If it is one of "
             f"{listing(_SUFFIXES)}, pass --from; otherwise save it as one."
