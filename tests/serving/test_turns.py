@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import tensorwright as tw
+from tensorwright._base.cancellation import Cancellation
+from tensorwright._runtime.batching import Batcher, Streams, find_row_axis
 from tensorwright.serving._core import dividing
 from tests.support.models import parse
 from tests.support.raw_inputs import text_models
@@ -20,6 +22,7 @@ ROWS = 35_000
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
     monkeypatch.setattr(dividing, "_BATCHES_PER_STREAM", 0.2)
+    monkeypatch.setattr(dividing, "perf_counter", lambda: 0.0)
 
 
 class Turnstile:
@@ -66,6 +69,27 @@ def test_a_small_request_takes_its_turn_between_two_large_ones(as_records):
         assert server.metric("queue_seconds_count") == 3
     turns = [caller for caller, _ in itertools.groupby(turnstile.callers)]
     assert turns[:7] == [0, 1, 2, 0, 1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("call_seconds", "row_seconds", "rows"),
+    [(0, 0.001, 250), (0, 0.01, 25), (0, 1, 1), (1, 0.01, 700)],
+)
+def test_a_turn_is_short_unless_every_call_is_long(monkeypatch, call_seconds, row_seconds, rows):
+    clock, fields = [0], [tw.Field("x", tw.Int64, ["n"])]
+
+    def run(arrays, outputs, cancellation):
+        clock[0] += call_seconds + len(arrays["x"]) * row_seconds
+        return [arrays["x"]]
+
+    monkeypatch.setattr(dividing, "_BATCHES_PER_STREAM", 2)
+    monkeypatch.setattr(dividing, "perf_counter", lambda: clock[0])
+    signature, blocks = tw.Signature(fields, fields), [{"x": np.arange(ROWS)}]
+    batcher = Batcher(signature, find_row_axis(signature), Streams(run))
+    divider = dividing.Divider(batcher, is_text=False)
+    for part in itertools.islice(divider.divide(blocks), 20):
+        divider.run(blocks, part, ["x"], Cancellation(), call_seconds)
+    assert len(part.rows[0].positions) == pytest.approx(rows, rel=0.05)
 
 
 def test_a_bad_row_of_a_large_request_is_named_by_its_own_number():

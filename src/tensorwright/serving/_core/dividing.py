@@ -1,6 +1,7 @@
 """Cutting a large request's rows into parts, between which other callers get their turns."""
 
 from collections.abc import Iterator, Sequence
+from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,13 @@ from tensorwright._runtime.runner import Arrays
 from tensorwright._tensor.incoming import Array
 
 _BATCHES_PER_STREAM = 2
-"""In one part. More would make others wait longer, and fewer leave threads idle at its end."""
+"""The most in one part, which is enough to keep every thread busy."""
+_TURN_SECONDS = 0.25
+"""How long a part should take, and so how long others wait."""
+_LEAST_CALLS = 8
+"""A part may last as long as this many of the smallest calls, or batching would gain little."""
+_GROWTH = 4
+"""Parts start small, and may grow by this much each, until their time shows the model's speed."""
 
 
 class Rows(NamedTuple):
@@ -23,50 +30,78 @@ class Rows(NamedTuple):
     positions: range | Array
 
 
-def is_large(batcher: Batcher, blocks: Sequence[Arrays]) -> bool:
-    """Whether the blocks hold more work than one part."""
-    room = _part_work(batcher)
-    for block in blocks:
-        room -= _count(block) * _row_work(batcher, block)
-        if room < 0:
-            return len(blocks) > 1 or _count(block) > 1
-    return False
+class Part(NamedTuple):
+    """The rows of one turn."""
+
+    rows: list[Rows]
+    work: float
 
 
-def divide(batcher: Batcher, blocks: Sequence[Arrays], *, is_text: bool) -> list[list[Rows]]:
-    """Parts of about equal work. Rows of like size stay together, so that they pad little."""
-    parts: list[list[Rows]] = [[]]
-    room = whole = _part_work(batcher)
-    works = [batcher.packer.work_of(block) for block in blocks]
-    for position in sorted(range(len(blocks)), key=works.__getitem__, reverse=True):
-        block, start = blocks[position], 0
-        rows: range | Array = range(_count(block))
-        sizes = np.full(len(rows), string_bytes(block) // len(rows))
-        if is_text:
+class Divider:
+    """Divides one model's requests. Shapes do not tell its speed, so it goes by earlier parts."""
+
+    def __init__(self, batcher: Batcher, *, is_text: bool) -> None:
+        self._batcher, self._is_text = batcher, is_text
+        self._most = _BATCHES_PER_STREAM * batcher.streams.count * batcher.work.budget
+        self._part_work = self._most / _GROWTH**2
+
+    def is_large(self, blocks: Sequence[Arrays]) -> bool:
+        """Whether the blocks hold more work than one part."""
+        room = self._part_work
+        for block in blocks:
+            size = string_bytes(block) // _count(block)
+            row = self._batcher.packer.work_of(block) + self._batcher.work_of_bytes(size)
+            room -= _count(block) * row
+            if room < 0:
+                return len(blocks) > 1 or _count(block) > 1
+        return False
+
+    def divide(self, blocks: Sequence[Arrays]) -> Iterator[Part]:
+        """Each part is sized when it is asked for. Rows of like size stay together, to pad less."""
+        part, done = list[Rows](), 0.0
+        works = [self._batcher.packer.work_of(block) for block in blocks]
+        for position in sorted(range(len(blocks)), key=works.__getitem__, reverse=True):
+            rows, sizes = self._ordered(blocks[position])
+            start = 0
+            while start < len(rows):
+                work = works[position] + self._batcher.work_of_bytes(int(sizes[rows[start]]))
+                if part and done + work > self._part_work:
+                    yield Part(part, done)
+                    part, done = [], 0.0
+                taken = rows[start : start + max(int((self._part_work - done) / work), 1)]
+                part.append(Rows(position, taken))
+                start, done = start + len(taken), done + len(taken) * work
+        yield Part(part, done)
+
+    def run(
+        self,
+        blocks: Sequence[Arrays],
+        part: Part,
+        outputs: Sequence[str],
+        cancellation: Cancellation,
+        quickest: float,
+    ) -> list[Outcome]:
+        """A part's outcomes, numbered as in `blocks`. `quickest` is the least that a call takes."""
+        own = [_taken(blocks[block], positions) for block, positions in part.rows]
+        start = perf_counter()
+        outcomes = self._batcher.start(own, outputs, cancellation)()
+        self._learn(part.work, perf_counter() - start, max(_TURN_SECONDS, _LEAST_CALLS * quickest))
+        return [placed for x in outcomes for placed in _placed(x, part.rows[x.block])]
+
+    def _learn(self, work: float, seconds: float, allowed: float) -> None:
+        fitting = work * allowed / max(seconds, 1e-9)
+        if seconds > allowed:
+            self._part_work = max(fitting, self._part_work / _GROWTH)
+        else:  # A request's last few rows are slow for their work, and that is no reason to shrink.
+            self._part_work = max(self._part_work, min(fitting, work * _GROWTH))
+        self._part_work = min(self._part_work, self._most)
+
+    def _ordered(self, block: Arrays) -> tuple[range | Array, Array]:
+        """A block's rows in the order to run them, and the bytes of each one's strings."""
+        if self._is_text:
             sizes = _text_bytes(block)
-            rows = np.argsort(-sizes, kind="stable")
-        while start < len(rows):
-            work = works[position] + batcher.work_of_bytes(int(sizes[rows[start]]))
-            if work > room and parts[-1]:
-                parts.append([])
-                room = whole
-            taken = rows[start : start + max(int(room / work), 1)]
-            parts[-1].append(Rows(position, taken))
-            start, room = start + len(taken), room - len(taken) * work
-    return parts
-
-
-def run_part(
-    batcher: Batcher,
-    blocks: Sequence[Arrays],
-    part: Sequence[Rows],
-    outputs: Sequence[str],
-    cancellation: Cancellation,
-) -> list[Outcome]:
-    """The outcomes of a part, numbered as the rows of `blocks`."""
-    own = [_taken(blocks[block], positions) for block, positions in part]
-    outcomes = batcher.start(own, outputs, cancellation)()
-    return [placed for outcome in outcomes for placed in _placed(outcome, part[outcome.block])]
+            return np.argsort(-sizes, kind="stable"), sizes
+        return range(_count(block)), np.full(_count(block), string_bytes(block) // _count(block))
 
 
 def _taken(block: Arrays, positions: range | Array) -> Arrays:
@@ -82,15 +117,6 @@ def _placed(outcome: Outcome, rows: Rows) -> Iterator[Outcome]:
     for at, row in enumerate(positions.tolist()):
         own = result if isinstance(result, Error) else [array[at : at + 1] for array in result]
         yield Outcome(rows.block, row, row + 1, own)
-
-
-def _part_work(batcher: Batcher) -> float:
-    return _BATCHES_PER_STREAM * batcher.streams.count * batcher.work.budget
-
-
-def _row_work(batcher: Batcher, block: Arrays) -> float:
-    size = string_bytes(block) // _count(block)
-    return batcher.packer.work_of(block) + batcher.work_of_bytes(size)
 
 
 def _text_bytes(block: Arrays) -> Array:

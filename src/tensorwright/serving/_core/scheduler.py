@@ -4,8 +4,7 @@ import asyncio
 import contextlib
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -29,7 +28,7 @@ _STOP_SECONDS = 2.0
 class Turns(NamedTuple):
     """A large request's work, in parts that may run in any order and at the same time."""
 
-    parts: Sequence[Callable[[], list[Outcome]]]
+    parts: Iterator[Callable[[], list[Outcome]]]
     join: Callable[[list[Outcome]], Result]
 
 
@@ -76,7 +75,8 @@ class _Job:
     reserved: int | None = None
     """The bytes that it holds, from its start to its end."""
     turns: Turns | None = None
-    unstarted: deque[Callable[[], list[Outcome]]] = field(default_factory=deque)
+    unstarted: Callable[[], list[Outcome]] | None = None
+    """Its next part."""
     running: int = 0
     outcomes: list[Outcome] = field(default_factory=list)
     error: Exception | None = None
@@ -238,19 +238,21 @@ class Scheduler:
                 results = self._runner.run_together(work, first.outputs, job.cancellation)
             else:
                 turns = self._runner.divide(first.work, first.outputs, job.cancellation)
+                job.unstarted = next(turns.parts)
         except Exception as error:
             return self._end(job, [error] * len(requests))
         if not first.is_large:
             return self._end(job, results)
         with self._changed:
-            job.turns, job.unstarted, self._unfinished[job] = turns, deque(turns.parts), None
+            job.turns, self._unfinished[job] = turns, None
             part = self._take_part(job)
             self._changed.notify_all()
         return self._run_part(job, part)
 
     def _take_part(self, job: _Job) -> Callable[[], list[Outcome]]:
         """Call this with the lock."""
-        part = job.unstarted.popleft()
+        assert job.turns and job.unstarted
+        part, job.unstarted = job.unstarted, next(job.turns.parts, None)
         job.running += 1
         self._dequeue(job.requests[0])
         if not job.unstarted:
@@ -268,7 +270,7 @@ class Scheduler:
             job.running -= 1
             job.outcomes += outcomes
             if job.error:
-                job.unstarted.clear()
+                job.unstarted = None
                 self._unfinished.pop(job, None)
                 self._dequeue(job.requests[0])
             if job.unstarted:

@@ -1,6 +1,7 @@
 """`Servable`: one version of one model, loaded and ready for requests."""
 
 import contextlib
+import math
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
@@ -18,7 +19,7 @@ from tensorwright._runtime.runner import Arrays, Run
 from tensorwright._runtime.session import Session, core_of
 from tensorwright._tensor import Inputs
 from tensorwright._tensor.incoming import Array
-from tensorwright.serving._core import dividing
+from tensorwright.serving._core.dividing import Divider, Part
 from tensorwright.serving._core.memory import CallMemory, Estimator
 from tensorwright.serving._core.metrics import Metrics
 from tensorwright.serving._core.scheduler import Blocks, Result, Scheduler, Turns
@@ -63,12 +64,12 @@ class Servable:
         """The keys of a record that feed an input, where the user named them."""
         self._inline_shapes: set[Hashable] = set()
         self._last_slow_shapes: Hashable = None
+        self._quickest = math.inf
         self._run: Run = (
             core_of(target).run if isinstance(target, Session) else partial(call_function, target)
         )
         self._cost_follows_shapes = bool(model and has_steady_cost(model._ir, signature))
         self._estimator = Estimator(session) if session else None
-        self._reads_text = bool(session and session.prefix and session.prefix.padding())
         self._cut_texts = metrics.cut_texts.labels(name) if session and session.prefix else None
         batches = options.batch or bool(model and model._task)
         self.batcher = self.row_batcher if batches else None
@@ -98,6 +99,11 @@ class Servable:
             return self._session.batcher(self.pad, self._batchable)
         axis = find_row_axis(self.signature, self._batchable)
         return Batcher(self.signature, axis, Streams(self._run), self.pad)
+
+    @cached_property
+    def _divider(self) -> Divider:
+        prefix = self._session and self._session.prefix
+        return Divider(self.row_batcher, is_text=bool(prefix and prefix.padding()))
 
     @cached_property
     def pictures(self) -> set[str]:
@@ -155,9 +161,9 @@ class Servable:
     def is_large(self, work: Arrays | Blocks) -> bool:
         """Whether a request should run a part at a time."""
         if isinstance(work, list):
-            return dividing.is_large(self.row_batcher, work)
+            return self._divider.is_large(work)
         batcher = self.batcher
-        return bool(batcher and batcher.is_large(work) and dividing.is_large(batcher, [work]))
+        return bool(batcher and batcher.is_large(work) and self._divider.is_large([work]))
 
     def divide(
         self, work: Arrays | Blocks, outputs: tuple[str, ...], cancellation: Cancellation
@@ -172,12 +178,11 @@ class Servable:
             joined = batcher.join(outcomes, outputs)
             return self._run(work, outputs, cancellation) if joined is None else joined
 
-        def run(part: list[dividing.Rows]) -> list[Outcome]:
+        def run(part: Part) -> list[Outcome]:
             with self._counting_cuts():
-                return dividing.run_part(batcher, blocks, part, outputs, cancellation)
+                return self._divider.run(blocks, part, outputs, cancellation, self._quickest)
 
-        parts = dividing.divide(batcher, blocks, is_text=self._reads_text)
-        return Turns([partial(run, part) for part in parts], join)
+        return Turns((partial(run, part) for part in self._divider.divide(blocks)), join)
 
     def run_together(
         self, requests: list[Any], outputs: tuple[str, ...], cancellation: Cancellation
@@ -224,7 +229,9 @@ class Servable:
     ) -> list[Array]:
         start = time.perf_counter()
         results = self._run(arrays, outputs, cancellation)
-        if self._cost_follows_shapes and time.perf_counter() - start < _INLINE_SECONDS:
+        seconds = time.perf_counter() - start
+        self._quickest = min(self._quickest, seconds)
+        if self._cost_follows_shapes and seconds < _INLINE_SECONDS:
             if len(self._inline_shapes) >= _MAX_INLINE_SHAPES:
                 self._inline_shapes.clear()
             self._inline_shapes.add(_key(arrays, outputs))
