@@ -73,7 +73,7 @@ def test_a_patterns_binding_is_shown():
     assert "took 3 columns: 'f1', 'f2', 'f10'" in said
 
 
-def test_unknown_categories_are_counted():
+def test_categories_are_respelt_or_counted_as_unknown():
     from skl2onnx import to_onnx
     from sklearn.compose import make_column_transformer
     from sklearn.impute import SimpleImputer
@@ -88,12 +88,15 @@ def test_unknown_categories_are_counted():
     columns = (texts, ["city", "plan"]), (OneHotEncoder(handle_unknown="ignore"), ["tier"])
     fitted = make_pipeline(make_column_transformer(*columns), LogisticRegression())
     model = tw.load(to_onnx(fitted.fit(frame, [0, 1, 0, 1]), frame[:1]))
-    cities = ["PARIS", " Paris ", unicodedata.normalize("NFD", "München"), "Paris", ""]
+    cities = ["PARIS", " Paris ", unicodedata.normalize("NFD", "München"), "Pariss", ""]
     rows = pa.table({"city": cities, "plan": [*"aaaab"], "tier": [1, 2, 9, 1, 1]})
     summary = tw.batch.run(model, write("in.parquet", rows), "out.csv", chunk_rows=2)
-    assert summary.unknown == {"city": 3, "tier": 1}
-    assert "'PARIS' (near 'Paris')" in str(summary)
-    assert "(near 'München')" in str(summary)
+    assert (summary.unknown, summary.respelt) == ({"city": 1, "tier": 1}, {"city": 3})
+    assert "'PARIS' (read as 'Paris')" in str(summary)
+    assert "'Pariss' (near 'Paris')" in str(summary)
+    meant = rows.to_pandas().assign(city=["Paris", "Paris", "München", "Pariss", ""])
+    expected = fitted.predict_proba(meant.astype({"city": object, "plan": object}))[:, 1]
+    np.testing.assert_allclose(pd.read_csv("out.csv")["output_probability_1"], expected, atol=1e-6)
 
 
 def test_a_text_classifier_gives_a_label_and_a_column_for_each_class():

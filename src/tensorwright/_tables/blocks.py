@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -13,8 +13,8 @@ from tensorwright._base.errors import DTypeError, Error, InputError, ShapeError,
 from tensorwright._base.shape import Shape
 from tensorwright._runtime.runner import Arrays
 from tensorwright._tables.arrow_types import is_list, is_text
-from tensorwright._tables.cells import CellErrors, to_values
-from tensorwright._tables.chunk import Chunk, NumberFormat
+from tensorwright._tables.cells import CellErrors, empty_cells, to_values
+from tensorwright._tables.chunk import Cells, Chunk, NumberFormat
 from tensorwright._tables.lists import parse_lists
 from tensorwright._tensor import Field
 from tensorwright._tensor.checking import check_inputs
@@ -24,12 +24,13 @@ from tensorwright.dtypes import String
 RowErrors: TypeAlias = dict[int, tuple[str | None, Error]]
 """The column and the error of each bad row, by its position in the chunk."""
 
+_PLAIN_NUMBERS = NumberFormat()
+
 
 @dataclass(frozen=True)
 class _Ragged:
-    """One input for every row of a chunk."""
+    """One input for every row of a chunk, where the rows' shapes still have to be checked."""
 
-    column: str
     values: Array
     shapes: Array
     """A row of sizes for each row."""
@@ -41,8 +42,7 @@ class _Ragged:
         shape = tuple(self.shapes[rows[0]].tolist())
         size = math.prod(shape)
         if self.starts is None:
-            table = self.values.reshape(len(self.shapes), size)
-            taken = table if len(rows) == len(table) else table[rows]
+            taken = _rows_of(self.values.reshape(len(self.shapes), size), rows)
         else:
             taken = self.values[self.starts[rows, None] + np.arange(size)]
         return taken.reshape(len(rows), *_fitted(shape, field.shape))
@@ -62,21 +62,40 @@ def check_widths(columns: Mapping[str, Sequence[str]], fields: Mapping[str, Fiel
 def make_blocks(
     chunk: Chunk, columns: Mapping[str, Sequence[str]], fields: Mapping[str, Field]
 ) -> tuple[list[tuple[Array, Arrays]], RowErrors]:
-    """The checked blocks, each with the positions of its rows, and the rows that are in none."""
+    """The checked blocks, each with the positions of its rows, and the rows that are in none.
+
+    A row whose cells for an optional input are empty is in a block without that input.
+    """
     faults: RowErrors = {}
-    inputs = {name: _gather(chunk, columns[name], fields[name], faults) for name in columns}
-    good = np.ones(len(chunk.numbers), bool)
-    good[list(faults)] = False
+    inputs: dict[str, Array | _Ragged] = {}
+    omitted: dict[str, Array] = {}
+    for name, sources in columns.items():
+        inputs[name], errors = _gather(chunk, sources, fields[name])
+        if fields[name].optional:
+            omitted[name] = np.logical_and.reduce([empty_cells(chunk.inputs[x]) for x in sources])
+            errors = {row: error for row, error in errors.items() if not omitted[name][row]}
+        faults = errors | faults
+    good = np.arange(len(chunk.numbers))
+    ragged = {name: x for name, x in inputs.items() if isinstance(x, _Ragged)}
+    layouts = [*(x.shapes for x in ragged.values()), *(x[:, None] for x in omitted.values())]
     blocks = []
-    for rows in _group_by_shape(
-        np.flatnonzero(good), [ragged.shapes for ragged in inputs.values()]
-    ):
-        block = {name: ragged.take(rows, fields[name]) for name, ragged in inputs.items()}
-        if wrong := _first_shape_error(block, fields):
-            faults |= dict.fromkeys(rows.tolist(), (inputs[wrong[0]].column, wrong[1]))
+    for rows in _group_alike(np.delete(good, [*faults]) if faults else good, layouts):
+        block = {
+            name: x.take(rows, fields[name]) if isinstance(x, _Ragged) else _rows_of(x, rows)
+            for name, x in inputs.items()
+            if not (name in omitted and omitted[name][rows[0]])
+        }
+        if not block:
+            faults |= dict.fromkeys(rows.tolist(), (None, InputError("Every input is empty.")))
+        elif ragged and (wrong := _first_shape_error(block, fields)):
+            faults |= dict.fromkeys(rows.tolist(), (columns[wrong[0]][0], wrong[1]))
         else:
             blocks.append((rows, block))
     return blocks, faults
+
+
+def _rows_of(table: Array, rows: Array) -> Array:
+    return table if len(rows) == len(table) else table[rows]
 
 
 def _fitted(shape: tuple[int, ...], wanted: Shape) -> tuple[int, ...]:
@@ -90,9 +109,9 @@ def _fitted(shape: tuple[int, ...], wanted: Shape) -> tuple[int, ...]:
     return fitted if math.prod(fitted) == size and (open_dims < 2 or size == 1) else shape
 
 
-def _group_by_shape(rows: Array, shapes: list[Array]) -> list[Array]:
-    """The rows in groups whose inputs all have the same shapes."""
-    varying = [sizes for sizes in shapes if sizes.strides[0] and (sizes != sizes[:1]).any()]
+def _group_alike(rows: Array, layouts: list[Array]) -> list[Array]:
+    """The rows in groups that are equal in each of `layouts`, such as in their shapes."""
+    varying = [x for x in layouts if x.strides[0] and (x != x[:1]).any()]
     if not (varying and len(rows)):
         return [rows] if len(rows) else []
     keys = np.hstack(varying)[rows]
@@ -123,29 +142,33 @@ def _first_shape_error(block: Arrays, fields: Mapping[str, Field]) -> tuple[str,
     return None
 
 
-def _gather(chunk: Chunk, names: Sequence[str], field: Field, faults: RowErrors) -> _Ragged:
-    rows = len(chunk.numbers)
+def _gather(chunk: Chunk, names: Sequence[str], field: Field) -> tuple[Array | _Ragged, RowErrors]:
+    """One input for all rows. It is an array if its shape is sure to be right."""
+    rows, faults = len(chunk.numbers), RowErrors()
     cell = field if len(names) == 1 else Field(field.name, field.dtype, ())
     parts = []
     for name in names:
         try:
-            number_format = chunk.number_formats.get(name, NumberFormat())
-            ragged, errors = _read(name, chunk.inputs[name], cell, number_format)
+            number_format = chunk.number_formats.get(name, _PLAIN_NUMBERS)
+            part, errors = _read(chunk.inputs[name], cell, number_format)
         except DTypeError as error:
             raise with_context(f"Column {name!r} cannot feed input {field.name!r}", error) from None
-        if len(names) > 1 and ragged.shapes.size:
+        if isinstance(part, _Ragged) and len(names) > 1:
             several = ShapeError("Expected one value, since the input gathers columns; got a list.")
-            lists = np.flatnonzero(ragged.shapes.prod(axis=1) != 1).tolist()
+            lists = np.flatnonzero(part.shapes.prod(axis=1) != 1).tolist()
             errors = dict.fromkeys(lists, several) | errors
-            values = np.append(ragged.values, np.zeros(1, ragged.values.dtype))
-            ragged = replace(ragged, values=values[_starts(ragged)])
+            part = np.append(part.values, np.zeros(1, part.values.dtype))[_starts(part)]
         for row, fault in errors.items():
             faults.setdefault(row, (name, fault))
-        parts.append(ragged)
-    if len(parts) == 1:
-        return parts[0]
-    table = _interleave([part.values for part in parts])
-    return _Ragged(names[0], table.ravel(), _same_shape(rows, len(names)))
+        if isinstance(part, _Ragged):
+            return part, faults
+        parts.append(part)
+    values = parts[0] if len(parts) == 1 else _interleave(parts)
+    if field.shape.dims == values.shape[1:]:
+        return values, faults
+    if field.shape.size == len(names):
+        return values.reshape(rows, *field.shape), faults
+    return _Ragged(values.ravel(), _same_shape(rows, *values.shape[1:])), faults
 
 
 def _interleave(columns: list[Array]) -> Array:
@@ -169,9 +192,11 @@ def _starts(ragged: _Ragged) -> Array:
 
 
 def _read(
-    name: str, cells: pa.Array, field: Field, number_format: NumberFormat
-) -> tuple[_Ragged, CellErrors]:
-    """One column as tensors of the field's type."""
+    cells: Cells, field: Field, number_format: NumberFormat
+) -> tuple[Array | _Ragged, CellErrors]:
+    """One column as tensors of the field's type, or as a vector if it holds single values."""
+    if isinstance(cells, np.ndarray):
+        return to_values(cells, field.dtype, number_format)
     faults: CellErrors = {}
     if isinstance(cells, pa.FixedShapeTensorArray):
         cells = _nested_tensors(cells)
@@ -185,10 +210,10 @@ def _read(
         cells = pa.nulls(len(cells), pa.list_(pa.null()))
     if not is_list(cells.type):
         values, errors = to_values(cells, field.dtype, number_format)
-        return _Ragged(name, values, _same_shape(len(cells))), errors | faults
+        return values, errors | faults
     leaves, shapes, starts, uneven = _flatten(cells)
     values, errors = to_values(leaves, field.dtype, NumberFormat())
-    ragged = _Ragged(name, values, shapes, starts)
+    ragged = _Ragged(values, shapes, starts)
     if errors:
         owners = np.searchsorted(_starts(ragged), list(errors), "right") - 1
         errors = dict(reversed([*zip(owners.tolist(), errors.values(), strict=True)]))
@@ -250,4 +275,4 @@ def _fill_absent(ragged: _Ragged, cells: pa.Array, field: Field) -> tuple[_Ragge
     starts, shapes = _starts(ragged).copy(), ragged.shapes.copy()
     starts[absent] = len(ragged.values)
     shapes[absent] = field.shape.dims if field.shape.rank == depth else size
-    return _Ragged(ragged.column, np.append(ragged.values, filler), shapes, starts), {}
+    return _Ragged(np.append(ragged.values, filler), shapes, starts), {}

@@ -1,72 +1,135 @@
-"""Counting the cells that a model's encoders do not know.
+"""Matching cells to the categories that a model knows.
 
-An encoder gives `PARIS` the same all-zero row as any unknown city, with no sign. To find which of
-an input's columns reaches which encoder, a marker is put in each and followed through the graph.
+An encoder gives `PARIS` the same all-zero row as any unknown city, with no sign. So a cell that
+can only mean one known category is respelt as that, and the other unknown ones are counted.
 """
 
-from __future__ import annotations
-
 import difflib
-import math
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from tensorwright._base.errors import Error, RunError
-from tensorwright._graph import Op
-from tensorwright._graph.interpreter import interpret
+from tensorwright._base.errors import DTypeError
 from tensorwright._model import Model
+from tensorwright._onnx import marks
+from tensorwright._onnx.ensembles import ensembles_in
 from tensorwright._onnx.nodes import attribute, operator
 from tensorwright._runtime.runner import Arrays
+from tensorwright._tables.chunk import Chunk
+from tensorwright._tables.tracing import Place, places_reaching
+from tensorwright._tensor.incoming import Array
 from tensorwright.dtypes import String
 
-Unknown: TypeAlias = dict[str, tuple[int, dict[str, str | None]]]
-"""For each column, the count of unknown cells, and examples with the nearest known value."""
+Counts: TypeAlias = dict[str, tuple[int, dict[str, str | None]]]
+"""For each column, a count of cells, and examples with the nearest known value."""
 
 _ENCODERS = {"OneHotEncoder": "cats", "LabelEncoder": "keys", "CategoryMapper": "cats"}
 _MOST_EXAMPLES = 5
-_MOST_COLUMNS = 1000
-_FIRST_MARKER, _MARKER_STEP = 1_000_003, 7919  # Exact in float32, and far from each other.
+_MOST_SEARCHED = 10_000
+_FEW_ROWS = 32
 
 
 class Categories:
     """The values that each column of each input may have."""
 
     def __init__(self, model: Model) -> None:
-        self._known: dict[tuple[str, int], pa.Array] = {}
-        encoders = {node: keys for node in model._ir.graph if (keys := _keys_of(node))}
-        reached: dict[tuple[str, int], list[Sequence[Any]]] = {}
-        for place, node in _places(model, list(encoders)) if encoders else ():
-            reached.setdefault(place, []).append(encoders[node])
-        for place, lists in reached.items():
-            is_text = model.signature.inputs[place[0]].dtype is String
-            keys = [key for keys in lists for key in keys if isinstance(key, str) == is_text]
-            if keys and max(map(len, lists)) > 1:  # An imputer is an encoder of one key.
-                self._known[place] = pa.array(keys, pa.binary() if is_text else pa.float64())
+        self._model = model
+        self._known = {place: _Known(keys) for place, keys in _known_values(model).items()}
 
-    def count(self, blocks: Sequence[Arrays], columns: Mapping[str, Sequence[str]]) -> Unknown:
-        """The unknown cells in some blocks of rows."""
-        unknown: Unknown = {}
+    def match(
+        self, blocks: Sequence[Arrays], columns: Mapping[str, Sequence[str]]
+    ) -> tuple[Counts, Counts]:
+        """Respell the cells of some blocks. Gives those that are unknown, and those respelt."""
+        unknown, respelt = Counts(), Counts()
         for (name, position), known in self._known.items():
-            for array in (block[name] for block in blocks if name in block):
-                values = array.reshape(len(array), -1)[:, position]
-                cells = pa.array(
-                    values if array.dtype.hasobject else values.astype(float), known.type
-                )
-                if len(others := cells.filter(pc.invert(pc.is_in(cells, known)))):
-                    column = columns[name][position if len(columns[name]) > 1 else 0]
-                    examples = map(_text, pc.unique(others)[:_MOST_EXAMPLES].to_pylist())
-                    found = {value: _nearest(value, known) for value in examples}
-                    unknown = merged(unknown, {column: (len(others), found)})
-        return unknown
+            for block in blocks:
+                if name not in block or position * len(block[name]) >= block[name].size:
+                    continue
+                table = block[name].reshape(len(block[name]), -1)
+                if not (strangers := known.strangers(table[:, position])):
+                    continue
+                column = columns[name][position if len(columns[name]) > 1 else 0]
+                meant = {x: match for x in strangers if (match := known.meant_by(x)) is not None}
+                if meant:
+                    table = table.copy()
+                    table[:, position] = [meant.get(x, x) for x in table[:, position].tolist()]
+                    block[name] = table.reshape(block[name].shape)
+                    count = sum(map(strangers.pop, meant))
+                    examples: dict[str, str | None] = {
+                        _text(x): _text(meant[x]) for x in [*meant][:_MOST_EXAMPLES]
+                    }
+                    respelt = merged(respelt, {column: (count, examples)})
+                if strangers:
+                    examples = {_text(x): known.nearest(x) for x in [*strangers][:_MOST_EXAMPLES]}
+                    unknown = merged(unknown, {column: (strangers.total(), examples)})
+        return unknown, respelt
+
+    def refuse_ambiguous(self, chunk: Chunk, columns: Mapping[str, Sequence[str]]) -> None:
+        """LightGBM and XGBoost train on a category's codes, and a converter does not say so."""
+        if self._model._ir.producer_name == marks.PRODUCER:
+            return
+        for name, sources in columns.items():
+            for position, column in enumerate(sources):
+                cells = chunk.inputs[column]
+                if not (isinstance(cells, pa.DictionaryArray) and _is_numeric(cells.dictionary)):
+                    continue
+                if not self._split_on.isdisjoint([name, (name, position)]):
+                    raise DTypeError(
+                        f"Column {column!r} is a category of numbers, and this converted model "
+                        "does not say whether its trees want the values or their codes. Use "
+                        "tw.load(trained) on the trained model itself. Or give plain numbers: "
+                        ".cat.codes if it was trained on this category, and .astype(float) if not."
+                    )
+
+    @cached_property
+    def _split_on(self) -> set[str | Place]:
+        """The whole inputs, and the places in others, that reach a tree ensemble as they are."""
+        ensembles = ensembles_in(self._model._ir.graph)
+        operands = [x for node in ensembles for x in node.inputs if x and x.is_graph_input()]
+        places = places_reaching(self._model, ensembles) if ensembles else ()
+        return {*(x.name or "" for x in operands), *(place for place, _ in places)}
 
 
-def merged(first: Unknown, second: Unknown) -> Unknown:
+class _Known:
+    """The categories of one column: all bytes, or all numbers."""
+
+    def __init__(self, values: Collection[Any]) -> None:
+        self._values = frozenset(values)
+
+    def strangers(self, cells: Array) -> Counter[Any]:
+        """The cells that are not known. An empty one is missing, and not a category."""
+        is_few = cells.dtype.hasobject or len(cells) <= _FEW_ROWS
+        distinct = set((cells if is_few else np.unique(cells)).tolist())
+        others = {x for x in distinct - self._values if x == x and x != b""}
+        return Counter(filter(others.__contains__, cells.tolist()) if others else None)
+
+    def meant_by(self, cell: bytes | float) -> bytes | None:
+        """The one category that differs from `cell` only in case, spaces or Unicode form."""
+        alike = self._by_folded.get(_folded(cell), ()) if isinstance(cell, bytes) else ()
+        return alike[0] if len(alike) == 1 else None
+
+    def nearest(self, cell: bytes | float) -> str | None:
+        if not isinstance(cell, bytes):
+            return None
+        among = [*self._by_folded][:_MOST_SEARCHED]
+        close = difflib.get_close_matches(_folded(cell)[:60], among, 1, 0.8)
+        return _text(self._by_folded[close[0]][0]) if close else None
+
+    @cached_property
+    def _by_folded(self) -> dict[str, list[bytes]]:
+        found: dict[str, list[bytes]] = {}
+        for value in sorted(self._values | {b""}):
+            found.setdefault(_folded(value), []).append(value)
+        return found
+
+
+def merged(first: Counts, second: Counts) -> Counts:
     """Both counts together."""
     both = dict(first)
     for column, (count, examples) in second.items():
@@ -75,17 +138,44 @@ def merged(first: Unknown, second: Unknown) -> Unknown:
     return both
 
 
-def described(unknown: Unknown) -> list[str]:
-    """A sentence for each column."""
-    return [
-        f"Column {column!r} has {count:,} {'value' if count == 1 else 'values'} that the model "
-        "does not know, such as "
-        + ", ".join(
-            f"{x!r}" + (f" (near {near!r})" if near else "") for x, near in examples.items()
-        )
+def described(unknown: Counts, respelt: Counts) -> dict[tuple[str, str], str]:
+    """A sentence for each finding, by its kind and its column."""
+    kinds = {
+        "that the model does not know": (unknown, "near"),
+        "that the model spells differently": (respelt, "read as"),
+    }
+    return {
+        (kind, column): f"Column {column!r} has {count:,} {'value' if count == 1 else 'values'} "
+        f"{kind}, such as "
+        + ", ".join(f"{x!r}" + (f" ({link} {y!r})" if y else "") for x, y in examples.items())
         + "."
-        for column, (count, examples) in unknown.items()
-    ]
+        for kind, (counts, link) in kinds.items()
+        for column, (count, examples) in counts.items()
+    }
+
+
+def _known_values(model: Model) -> dict[Place, list[Any]]:
+    """The categories that the signature states, or else the keys of the encoders."""
+    stated: dict[Place, list[Any]] = {
+        (name, 0): [x.encode() if isinstance(x, str) else x for x in field.categories]
+        for name, field in model.signature.inputs.items()
+        if field.categories and field.shape[1:].size == 1
+    }
+    return stated or _encoded_values(model)
+
+
+def _encoded_values(model: Model) -> dict[Place, list[Any]]:
+    encoders = {node: keys for node in model._ir.graph if (keys := _keys_of(node))}
+    reached: dict[Place, list[Sequence[Any]]] = {}
+    for place, node in places_reaching(model, list(encoders)) if encoders else ():
+        reached.setdefault(place, []).append(encoders[node])
+    known = {}
+    for place, lists in reached.items():
+        is_text = model.signature.inputs[place[0]].dtype is String
+        keys = [key for keys in lists for key in keys if isinstance(key, str) == is_text]
+        if keys and max(map(len, lists)) > 1:  # An imputer is an encoder of one key.
+            known[place] = [key.encode() for key in keys] if is_text else keys
+    return known
 
 
 def _keys_of(node: ir.Node) -> Sequence[Any]:
@@ -93,60 +183,18 @@ def _keys_of(node: ir.Node) -> Sequence[Any]:
     operand = node.inputs[0] if prefix else None
     if operand is None or (node.op_type == "CategoryMapper" and operand.dtype == ir.DataType.INT64):
         return ()
-    keys: Sequence[Any] = attribute(node, f"{prefix}_strings") or attribute(
-        node, f"{prefix}_int64s", ()
-    )
-    return keys
+    lists = (attribute(node, f"{prefix}_{kind}") for kind in ("strings", "int64s", "floats"))
+    return next(filter(None, lists), ())
 
 
-def _places(model: Model, encoders: list[ir.Node]) -> Iterator[tuple[tuple[str, int], ir.Node]]:
-    """Each input's column that reaches an encoder unchanged, with that encoder."""
-    graph, feeds = model._analysis.imported, {}
-    places: dict[object, tuple[str, int]] = {}
-    for name, field in model.signature.inputs.items():
-        shape = [dim if isinstance(dim, int) else 1 for dim in field.shape.dims or [1]]
-        if field.dtype._kind in ("string", "int", "float") and math.prod(shape) <= _MOST_COLUMNS:
-            numbers = [
-                _FIRST_MARKER + _MARKER_STEP * (len(places) + at) for at in range(math.prod(shape))
-            ]
-            markers = [b"%d" % x for x in numbers] if field.dtype is String else numbers
-            places |= {marker: (name, at) for at, marker in enumerate(markers)}
-            with np.errstate(all="ignore"):
-                array = np.array(markers, object if field.dtype is String else np.int64)
-                feeds[graph.inputs[name]] = array.astype(field.dtype.numpy).reshape(shape)
-
-    def run_opaque(op: Op, operands: list[Any]) -> list[Any]:
-        node = graph.nodes[op]
-        if node.op_type == "ArrayFeatureExtractor":
-            return [np.atleast_2d(operands[0])[..., operands[1].ravel()]]
-        if node.op_type == "LabelEncoder":  # An imputer: a marker is never its key.
-            if op._outputs[0].dtype is String:
-                default = attribute(node, "default_string", "_Unused").encode()
-                return [np.full(operands[0].shape, default, object)]
-            return [np.full(operands[0].shape, attribute(node, "default_int64", -1))]
-        raise RunError("The marker would not come through.")
-
-    for node in encoders:
-        try:
-            operand = graph.everywhere[next(filter(None, node.inputs))]
-            [arrived] = interpret([operand], feeds, run_opaque=run_opaque)
-        except (Error, KeyError):
-            continue
-        yield from ((places[x], node) for x in arrived.ravel().tolist() if x in places)
+def _is_numeric(cells: pa.Array) -> bool:
+    return bool(pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type))
 
 
 def _text(value: bytes | float) -> str:
     return value.decode(errors="replace")[:60] if isinstance(value, bytes) else f"{value:.15g}"
 
 
-def _nearest(value: str, known: pa.Array) -> str | None:
-    if known.type != pa.binary():
-        return None
-    by_plain = {_plain(text): text for text in map(_text, known[:10_000].to_pylist())}
-    return next(
-        (by_plain[x] for x in difflib.get_close_matches(_plain(value), by_plain, 1, 0.8)), None
-    )
-
-
-def _plain(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold().strip()
+def _folded(value: bytes) -> str:
+    text = unicodedata.normalize("NFKC", value.decode(errors="surrogateescape"))
+    return unicodedata.normalize("NFKC", text.casefold()).strip()

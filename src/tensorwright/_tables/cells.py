@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 
 from tensorwright._base.errors import DTypeError, Error, InputError
 from tensorwright._tables.arrow_types import is_binary, is_text
-from tensorwright._tables.chunk import NumberFormat
+from tensorwright._tables.chunk import Cells, NumberFormat
 from tensorwright._tables.numbers import FALSE, MISSING, TRUE, plain_numbers, split_amount, tidied
 from tensorwright._tensor.incoming import Array, convert
-from tensorwright.dtypes import DataType, String
+from tensorwright.dtypes import DataType, Float64, String
 
 CellErrors: TypeAlias = dict[int, Error]
 """Errors by position. The value at such a position is a stand-in."""
@@ -34,18 +34,27 @@ def _has_nan(dtype: type[DataType]) -> bool:
 
 
 def to_values(
-    cells: pa.Array, dtype: type[DataType], number_format: NumberFormat
+    cells: Cells, dtype: type[DataType], number_format: NumberFormat
 ) -> tuple[Array, CellErrors]:
     """A vector of `dtype` for a column of single values, and the cells that are bad."""
+    if isinstance(cells, np.ndarray) and dtype._kind == "float":
+        return _floats(cells if cells.dtype.kind == "f" else cells.astype(np.float64), dtype)
+    cells = as_arrow(cells)
     kind = cells.type
+    if cells.null_count == len(cells) > 0 and not pa.types.is_null(kind):
+        # pandas makes floats of a column that is all empty, whatever it should hold.
+        return to_values(pa.nulls(len(cells)), dtype, number_format)
     if pa.types.is_dictionary(kind):
+        if dtype is String and is_text(kind.value_type) and len(cells.dictionary) < len(cells):
+            codes = _filled(cells.indices.cast(pa.int64()), -1)
+            return np.append(_strings(cells.dictionary), np.array(b"", object))[codes], {}
         return to_values(cells.dictionary_decode(), dtype, number_format)
     if pa.types.is_decimal(kind) and dtype is not String:
         return to_values(cells.cast(pa.string()), dtype, NumberFormat())
+    if dtype is String and (is_text(kind) or is_binary(kind) or pa.types.is_null(kind)):
+        return _strings(cells), {}
     if pa.types.is_null(kind) or is_text(kind):
         return _from_text(cells.cast(pa.large_string()), dtype, number_format)
-    if dtype is String and is_binary(kind):
-        return _strings(cells), {}
     if dtype.is_numeric and pa.types.is_boolean(kind):
         return to_values(cells.cast(pa.int8()), dtype, number_format)
     if dtype._kind == "float" and (pa.types.is_floating(kind) or pa.types.is_integer(kind)):
@@ -59,11 +68,29 @@ def to_values(
     why = ""
     if dtype._kind == "int" and pa.types.is_floating(kind):
         why = " pandas makes floats of integers if a cell is empty: fill or drop those rows."
+    elif pa.types.is_temporal(kind) and dtype.is_numeric:
+        why = " A time has no one number: use the unit and the epoch that the model was trained on."
     raise DTypeError(f"Expected {dtype}, got a column of {kind}. Cast it first.{why}")
 
 
-def numbers_in(cells: pa.Array, number_format: NumberFormat) -> Array:
+def as_arrow(cells: Cells) -> pa.Array:
+    """In NumPy, NaN stands for an empty cell."""
+    return pa.array(cells, from_pandas=True) if isinstance(cells, np.ndarray) else cells
+
+
+def empty_cells(cells: Cells) -> Array:
+    """Which cells hold nothing."""
+    cells = as_arrow(cells)
+    if pa.types.is_dictionary(cells.type):
+        return empty_cells(cells.dictionary_decode())
+    if is_text(cells.type):
+        return _mask(pc.equal(tidied(cells.cast(pa.large_string())), ""))
+    return _mask(cells.is_null(nan_is_null=True))
+
+
+def numbers_in(cells: Cells, number_format: NumberFormat) -> Array:
     """The cells of any column as float64, with NaN for each that is not a number."""
+    cells = as_arrow(cells)
     kind, types = cells.type, pa.types
     if types.is_dictionary(kind):
         return numbers_in(cells.dictionary_decode(), number_format)
@@ -78,8 +105,6 @@ def numbers_in(cells: pa.Array, number_format: NumberFormat) -> Array:
 def _from_text(
     text: pa.Array, dtype: type[DataType], number_format: NumberFormat
 ) -> tuple[Array, CellErrors]:
-    if dtype is String:
-        return _strings(text), {}
     if (plain := _parse_plain(text, dtype, number_format)) is not None:
         return plain, {}
     tidy = tidied(text)
@@ -137,8 +162,8 @@ def _parse_integers(text: pa.Array, dtype: type[DataType]) -> tuple[Array, Array
 
 
 def _floats(numbers: Array, dtype: type[DataType]) -> tuple[Array, CellErrors]:
-    if numbers.dtype == dtype.numpy:
-        return numbers, {}
+    if numbers.dtype == dtype.numpy or dtype is Float64:
+        return np.ascontiguousarray(numbers, dtype.numpy), {}
     with np.errstate(all="ignore"):
         values = numbers.astype(dtype.numpy)
         doubtful = np.abs(numbers) > float(dtype.max)

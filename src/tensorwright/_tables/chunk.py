@@ -3,12 +3,15 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
 
 from tensorwright._base.errors import Error, with_context
 from tensorwright._tensor.incoming import Array
+
+Cells: TypeAlias = "pa.Array | Array"
+"""A column. One of plain numbers may stay in NumPy, where a call costs far less than in Arrow."""
 
 
 class BadRow(NamedTuple):
@@ -47,7 +50,7 @@ class Chunk:
 
     numbers: Array
     """Each row's number in messages."""
-    inputs: Mapping[str, pa.Array]
+    inputs: Mapping[str, Cells]
     kept: Mapping[str, pa.Array]
     bad: Sequence[BadRow] = ()
     number_formats: Mapping[str, NumberFormat] = field(default_factory=dict)

@@ -77,9 +77,12 @@ class Header:
             )
         return found[0]
 
-    def positions(self, columns: "Columns") -> dict[str, int]:
-        """The position of each column that a job reads."""
-        positions = {name: self.position(name) for name in columns.names}
+    def positions(self, columns: "Columns", *, among_several: bool = False) -> dict[str, int]:
+        """The position of each column that a job reads, or perhaps its first `among_several`."""
+        positions = {}
+        for name in columns.names:
+            found = self.matches(name) if among_several else []
+            positions[name] = found[0] if found else self.position(name)
         owners: dict[int, str] = {}
         for name in columns.dtypes:
             if (other := owners.setdefault(positions[name], name)) != name:
@@ -116,7 +119,9 @@ class Columns:
     dtypes: Mapping[str, Sequence[type[DataType]]]
     """For each column that feeds inputs, their types."""
     matched: Sequence[str] = ()
-    """The inputs whose columns a pattern chose."""
+    """The inputs whose columns the user may not foresee: by a pattern, or as they are optional."""
+    unfed: Sequence[str] = ()
+    """The optional inputs, of one value for each row, that have no column."""
 
     @property
     def names(self) -> list[str]:
@@ -153,10 +158,9 @@ def wanted_columns(signature: Signature, choice: ColumnChoice) -> list[str]:
     for name in choice.inputs:
         if name not in signature.inputs:
             raise InputError(no_such("input", name, signature.inputs))
-    needed = [
-        x for x, field in signature.inputs.items() if x in choice.inputs or not field.optional
-    ]
-    fed = [column for x in needed or signature.inputs for column in choice.inputs.get(x, [x])]
+    fields = signature.inputs
+    needed = [name for name in fields if name in choice.inputs or not fields[name].optional]
+    fed = [column for name in needed or fields for column in choice.inputs.get(name, [name])]
     return [*fed, *(item.split("=", 1)[-1] for item in choice.keep)]
 
 
@@ -187,19 +191,33 @@ def bind(
             inputs[name] = _gathered(name, choice.inputs[name], header, spelling)
             if not inputs[name]:
                 raise InputError(f"Name at least one column for input {name!r}.")
-        elif header.matches(name) or not field.optional:
-            example = spelling(name, _example_columns(field, header))
-            header.position(name, f" Say which columns feed {field}, as in {example}.")
+        elif (found := header.matches(name)) or not field.optional:
+            if len(found) != 1:
+                example = spelling(name, _example_columns(field, header))
+                header.position(name, f" Say which columns feed {field}, as in {example}.")
             inputs[name] = [name]
     if not inputs:
-        raise InputError("The model has no input that the table's columns could feed.")
+        raise InputError(
+            f"Expected a column for one of the inputs {listing(signature.inputs)}. "
+            f"The columns are {listing(header.names)}."
+            if signature.inputs
+            else "The model has no input that the table's columns could feed."
+        )
     dtypes: dict[str, list[type[DataType]]] = {}
     for name, columns in inputs.items():
         check_tabular(signature.inputs[name])
         for column in columns:
             dtypes.setdefault(column, []).append(signature.inputs[name].dtype)
+    optional = [x for x, field in signature.inputs.items() if _is_setting(field)]
     matched = [name for name, items in choice.inputs.items() if any("*" in x for x in items)]
-    return Columns(inputs, _kept(choice.keep, header), dtypes, matched)
+    matched += [name for name in optional if name in inputs and name not in choice.inputs]
+    unfed = [name for name in optional if name not in inputs]
+    return Columns(inputs, kept_columns(choice.keep, header), dtypes, matched, unfed)
+
+
+def _is_setting(field: Field) -> bool:
+    """Old files list their weights as optional inputs too."""
+    return field.optional and field.shape.rank == 1 and not field.shape.is_fully_defined
 
 
 def _gathered(name: str, items: Sequence[str], header: Header, spelling: Spelling) -> list[str]:
@@ -229,7 +247,8 @@ def _gathered(name: str, items: Sequence[str], header: Header, spelling: Spellin
     return [column for group in (groups if header.is_ordered else numbered) for column in group]
 
 
-def _kept(items: Sequence[str], header: Header) -> dict[str, str]:
+def kept_columns(items: Sequence[str], header: Header) -> dict[str, str]:
+    """The column behind each name in the output."""
     renamed = [item.split("=", 1) for item in items if "=" in item and item not in header.names]
     taken = {header.position(column) for _, column in renamed}
     kept: dict[str, str] = {}

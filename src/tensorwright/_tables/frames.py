@@ -1,6 +1,7 @@
-"""Data frames and pipelines' batches as Arrow columns, and results as the same kind of frame."""
+"""Tables in memory as columns, and results as the same kind of table."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,76 +9,181 @@ import pyarrow as pa
 
 from tensorwright._base.errors import DTypeError, InputError
 from tensorwright._base.extras import require
+from tensorwright._tables.cells import as_arrow
+from tensorwright._tables.chunk import Cells
+from tensorwright._tables.pandas_metadata import range_indexes
+from tensorwright._tensor.incoming import Array
 
 
 class Frame:
-    """An Arrow table, a data frame, a mapping of arrays, or anything with Arrow's interface."""
+    """A mapping of arrays. Its subclasses hold the other kinds of table."""
 
-    def __init__(self, given: Any) -> None:
-        self._given = self._columns = given
-        # pandas has that interface too, but would convert every column, and fail on Ray's tensors.
-        if not (isinstance(given, Mapping) or hasattr(given, "iloc")):
-            if not hasattr(given, "__arrow_c_stream__"):
-                fix = " Call its collect() first." if hasattr(given, "collect") else ""
-                raise InputError(
-                    "Expected an Arrow table, a data frame or a mapping of arrays; "
-                    f"got a {type(given).__name__}.{fix}"
-                )
-            self._columns = given if isinstance(given, pa.Table) else pa.table(given)
-        is_arrow = isinstance(self._columns, pa.Table)
-        self._keys = self._columns.schema.names if is_arrow else list(given)
-        self.names = list(map(str, self._keys))
+    def __init__(self, given: Any, keys: Sequence[Any]) -> None:
+        self._given, self._keys = given, keys
+        self.names = tuple(map(str, keys))
 
-    def column(self, position: int) -> pa.Array:
+    def column(self, position: int) -> Cells:
         """One column. Tensors become nested lists, without a copy where they have one shape."""
+        column = self._stored(position)
+        if isinstance(column, np.ndarray) and _is_plain(column):
+            return column
         try:
-            return _to_arrow(self._columns[self._keys[position]])
+            return _to_arrow(column)
         except (pa.ArrowException, OverflowError, TypeError) as error:
             name = self.names[position]
             raise DTypeError(f"Column {name!r} does not hold values of one type: {error}") from None
 
-    def like(self, kept: Mapping[str, int], results: pa.Table) -> Any:
-        """The kept columns, by new name and position, and then `results`, as this kind of frame."""
-        given, keys = self._given, {name: self._keys[at] for name, at in kept.items()}
-        if isinstance(given, Mapping):
-            arrays = map(_to_numpy, results.columns)
-            own = {name: given[key] for name, key in keys.items()}
-            return own | dict(zip(results.column_names, arrays, strict=True))
-        narwhals = require("narwhals", "batch")
-        frame = narwhals.from_native(given, eager_only=True, pass_through=True)
-        if frame is given or isinstance(given, pa.Table):
-            for position, (name, key) in enumerate(keys.items()):
-                results = results.add_column(position, name, self._columns[key])
-            return (
-                pa.record_batch([x.combine_chunks() for x in results.columns], results.schema)
-                if isinstance(given, pa.RecordBatch)
-                else results
-            )
-        scores = narwhals.from_arrow(results, backend=frame.implementation)
-        series = [frame.get_column(key).alias(name) for name, key in keys.items()]
-        native = frame.select(*series, *scores.iter_columns()).to_native()
-        if (index := narwhals.maybe_get_index(frame)) is not None:
-            native.index = index
-        return native
+    def length_of(self, position: int) -> int:
+        """The rows in one column."""
+        return len(self._stored(position))
+
+    def arrow_column(self, position: int) -> pa.Array:
+        """One column, to keep."""
+        return _from_numpy(self.column(position))
+
+    def _stored(self, position: int) -> Any:
+        return self._given[self._keys[position]]
+
+    def like(self, kept: Mapping[str, int], results: Mapping[str, Cells]) -> Any:
+        """The kept columns, by new name and position, and then `results`, as this kind of table."""
+        own = {name: self._stored(position) for name, position in kept.items()}
+        return own | {name: to_numpy(cells) for name, cells in results.items()}
 
 
-def _to_numpy(column: pa.ChunkedArray) -> Any:
-    cells, shape = column.combine_chunks(), [len(column)]
+class _PandasFrame(Frame):
+    """Making a `Series` of each column would take longer than scoring a row."""
+
+    def __init__(self, given: Any, wanted: Collection[str]) -> None:
+        for name in wanted:
+            if name in given.index.names and name not in given.columns:
+                given = given.assign(**{name: given.index.get_level_values(name)})
+        super().__init__(given, given.columns.tolist())
+
+    def _stored(self, position: int) -> Any:
+        return self._given._get_column_array(position)
+
+    def arrow_column(self, position: int) -> pa.Array:
+        return as_arrow(self.column(position))
+
+    def like(self, kept: Mapping[str, int], results: Mapping[str, Cells]) -> Any:
+        given, pandas = self._given, sys.modules["pandas"]
+        columns = {name: given.iloc[:, position].copy() for name, position in kept.items()}
+        for name, cells in results.items():
+            if isinstance(cells, np.ndarray):
+                columns[name] = cells
+            else:
+                columns[name] = cells.to_numpy(zero_copy_only=False, writable=True)
+        return pandas.DataFrame(columns, given.index, copy=False)
+
+
+class RecordFrame(Frame):
+    """A list of dicts. It has only the columns to keep, since records are bound one by one."""
+
+    def like(self, kept: Mapping[str, int], results: Mapping[str, Cells]) -> Any:
+        columns = {name: self._stored(position) for name, position in kept.items()}
+        for name, cells in results.items():
+            columns[name] = cells.tolist()
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+class _ArrowFrame(Frame):
+    """Anything with Arrow's interface, such as a frame of Polars."""
+
+    def __init__(self, given: Any, wanted: Collection[str]) -> None:
+        table = given if isinstance(given, pa.Table) else pa.table(given)
+        for name, index in range_indexes(table.schema).items() if wanted else ():
+            if name in wanted and len(index) == len(table):
+                table = table.append_column(name, pa.array(index, pa.int64()))
+        self._table = table
+        super().__init__(given, table.schema.names)
+
+    def _stored(self, position: int) -> Any:
+        return self._table.column(position)
+
+    def like(self, kept: Mapping[str, int], results: Mapping[str, Cells]) -> Any:
+        given, scores = self._given, {name: _from_numpy(x) for name, x in results.items()}
+        if not isinstance(given, pa.Table | pa.RecordBatch):
+            narwhals = require("narwhals", "batch")
+            frame = narwhals.from_native(given, eager_only=True, pass_through=True)
+            if frame is not given:
+                added = narwhals.from_arrow(pa.table(scores), backend=frame.implementation)
+                own = [frame.get_column(self._keys[at]).alias(name) for name, at in kept.items()]
+                return frame.select(*own, *added.iter_columns()).to_native()
+        if isinstance(given, pa.RecordBatch):
+            return pa.record_batch({x: self.arrow_column(at) for x, at in kept.items()} | scores)
+        return pa.table({name: self._stored(at) for name, at in kept.items()} | scores)
+
+
+def frame_of(
+    given: Any, kept: Collection[str], matrix_names: Callable[[int], Sequence[str]]
+) -> Frame:
+    """An index counts as a column if its name is among those to be `kept`.
+
+    `matrix_names` names the columns of a matrix of some width, or gives one name for it all.
+    """
+    if isinstance(given, getattr(sys.modules.get("pandas"), "DataFrame", ())):
+        return _PandasFrame(given, kept)
+    if isinstance(given, np.ndarray) and given.ndim:
+        given = _matrix_columns(np.asarray(given), matrix_names)
+    if isinstance(given, Mapping):
+        return Frame(given, list(given))
+    if hasattr(given, "__arrow_c_stream__") and not hasattr(given, "to_frame"):
+        return _ArrowFrame(given, kept)
+    fix = " Call its collect() first." if hasattr(given, "collect") else ""
+    raise InputError(
+        "Expected a data frame, an Arrow table, a NumPy matrix, a mapping of arrays or a list of "
+        f"dicts; got a {type(given).__name__}.{fix}"
+    )
+
+
+def _matrix_columns(matrix: Array, name: Callable[[int], Sequence[str]]) -> dict[str, Array]:
+    if matrix.dtype.names:
+        return {field: matrix[field] for field in matrix.dtype.names}
+    names = name(matrix.shape[1] if matrix.ndim > 1 else 1)
+    if len(names) == 1:
+        return {names[0]: matrix}
+    return {column: matrix[:, position] for position, column in enumerate(names)}
+
+
+def to_numpy(cells: Cells) -> Array:
+    """A column of results, with an axis for each level of lists that have one length."""
+    if isinstance(cells, np.ndarray):
+        return cells
+    shape = [len(cells)]
     while pa.types.is_fixed_size_list(cells.type):
         shape.append(cells.type.list_size)
-        cells = cells.flatten()
-    return cells.to_numpy(zero_copy_only=False).reshape(shape)
+        cells = cells.values.slice(cells.offset * shape[-1], len(cells) * shape[-1])
+    array: Array = cells.to_numpy(zero_copy_only=False)
+    return array.reshape(shape)
+
+
+def single_chunk(column: pa.ChunkedArray) -> pa.Array:
+    """A table's column as one array, without a copy if it is one already."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _from_numpy(cells: Cells) -> pa.Array:
+    return pa.array(cells) if isinstance(cells, np.ndarray) else cells
+
+
+def _is_plain(column: Array) -> bool:
+    kind = column.dtype
+    is_number = kind.kind in "biuf" and kind.isnative and kind.itemsize <= 8
+    return is_number and column.ndim == 1 and type(column) is np.ndarray
 
 
 def _to_arrow(column: Any) -> pa.Array:
     if isinstance(column, pa.ChunkedArray):
-        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        column = single_chunk(column)
     if isinstance(column, pa.Array):
         # Ray's tensor columns keep their shapes in their type, and give them only to NumPy.
         is_ray_tensor = getattr(column.type, "extension_name", "").startswith("ray.data.arrow_")
         return _to_arrow(column.to_numpy(zero_copy_only=False)) if is_ray_tensor else column
-    if type(getattr(column, "dtype", None)).__name__ == "TensorDtype":
+    kind = type(getattr(column, "dtype", None)).__name__
+    if kind == "TensorDtype":
         column = column.to_numpy()
+    elif kind in ("CategoricalDtype", "StringDtype"):
+        return _to_arrow(pa.array(column))
     if isinstance(column, np.ndarray) and column.ndim > 1:
         return pa.FixedSizeListArray.from_arrays(
             _to_arrow(column.reshape(len(column) * column.shape[1], *column.shape[2:])),
@@ -88,4 +194,5 @@ def _to_arrow(column: Any) -> pa.Array:
         offsets = np.cumsum([0, *map(len, column)])
         rows = [row for tensor in column for row in tensor]
         return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), _to_arrow(rows))
-    return _to_arrow(pa.array(column))
+    # pandas marks a missing string with NaN.
+    return _to_arrow(pa.array(column, from_pandas=True))

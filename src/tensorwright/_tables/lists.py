@@ -10,7 +10,7 @@ import pyarrow as pa
 from tensorwright._base.errors import DTypeError, Error, InputError, ShapeError
 from tensorwright._tables.cells import CellErrors
 
-_MOST_DEPTH = 32
+MOST_DEPTH = 32
 # Numbers keep their spelling until the type of their input is known.
 _SPELLINGS = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 
@@ -31,7 +31,9 @@ def parse_lists(text: pa.Array) -> tuple[pa.Array, CellErrors]:
 
 def text_lists(values: Sequence[object]) -> tuple[pa.Array, CellErrors]:
     """JSON values as a column of text, nested as deeply as most of them are."""
-    depths = Counter(_depth(value) for value in values if value not in (None, []))
+    depths = Counter(depth_of(value) for value in values if value not in (None, []))
+    if len(depths) > 1:  # Among flat lists, a single value is a list of one.
+        depths[1] += depths.pop(0, 0)
     depth = max(depths, key=depths.__getitem__, default=int([] in values))
     kind = pa.large_string() if depths else pa.null()
     for _ in range(depth):
@@ -40,25 +42,30 @@ def text_lists(values: Sequence[object]) -> tuple[pa.Array, CellErrors]:
     faults: CellErrors = {}
     for position, value in enumerate(values):
         try:
-            cells.append(_spelt(value, depth))
+            is_single = depth == 1 and not (value is None or isinstance(value, list))
+            cells.append(_spelt([value] if is_single else value, depth))
         except Error as error:
             cells.append(None)
             faults[position] = error.with_traceback(None)
     return pa.array(cells, kind), faults
 
 
-def _depth(value: object) -> int:
+def depth_of(value: object) -> int:
+    """How deeply a value's first elements are nested in lists."""
     depth = 0
-    while isinstance(value, list) and depth < _MOST_DEPTH:
+    while isinstance(value, list) and depth < MOST_DEPTH:
         depth, value = depth + 1, value[0] if value else None
     return depth
 
 
 def _spelt(value: object, depth: int) -> object:
-    if isinstance(value, dict):
-        raise DTypeError("Expected a value or a list, got an object.")
+    if isinstance(value, bytes):
+        value = value.decode(errors="surrogateescape")
+    if not (value is None or isinstance(value, str | int | float | list)):
+        kind = "an object" if isinstance(value, dict) else f"a {type(value).__name__}"
+        raise DTypeError(f"Expected a number, text or a list, got {kind}.")
     if value is not None and isinstance(value, list) != (depth > 0):
-        raise ShapeError("Its lists are not nested as those of the other rows are.")
+        raise ShapeError("Its lists are not nested evenly, or as those of the other rows are.")
     if isinstance(value, list):
         return [_spelt(element, depth - 1) for element in value]
     if isinstance(value, str) and not value.isascii() and re.search("[\ud800-\udfff]", value):

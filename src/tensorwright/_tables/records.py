@@ -1,68 +1,119 @@
-"""Parsed JSON records as a chunk."""
+"""Records as chunks. Each is bound by its own keys, so it is judged alike alone and in a list."""
 
 import base64
 import binascii
 import re
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from tensorwright._base.errors import DecodeError
-from tensorwright._tables.chunk import BadRow, Chunk
-from tensorwright._tables.columns import Columns, Header, natural_order, normalize_name
-from tensorwright._tables.lists import text_lists
+from tensorwright._base.errors import DecodeError, Error, InputError, with_context
+from tensorwright._tables.cells import CellErrors
+from tensorwright._tables.chunk import BadRow, Cells, Chunk
+from tensorwright._tables.columns import Columns, Header
+from tensorwright._tables.lists import MOST_DEPTH, depth_of, text_lists
+
+Record: TypeAlias = Mapping[Any, Any]
 
 _DATA_URL = re.compile(r"^data:[^,]{0,100};base64,")
+_NUMBERS = frozenset([float, int, bool, type(None)])
+_SCALARS = _NUMBERS | {str, bytes, dict}
+_MOST_EXTRA_COLUMNS = 10_000
+"""In all groups but the first. Converting a column has a fixed cost, however few rows it has."""
 
 
-def header_of(records: Sequence[Mapping[str, Any]]) -> Header:
-    """Every key once, however it is spelt. An object has no order, so they take the natural one."""
-    spellings = {normalize_name(key): key for key in {key for row in records for key in row}}
-    return Header(sorted({*records[0]} | _others(spellings, records[0]), key=natural_order))
+class RecordGroup(NamedTuple):
+    """Records that feed the inputs in the same way. The chunk's numbers are their positions."""
+
+    chunk: Chunk
+    columns: Columns
 
 
-def _others(spellings: Mapping[str, str], first: Mapping[str, Any]) -> set[str]:
-    return {spellings[name] for name in spellings.keys() - map(normalize_name, first)}
+def record_groups(
+    records: Sequence[Record], bind: Callable[[Header], Columns], pictures: Collection[str] = ()
+) -> list[RecordGroup]:
+    """A record that lacks a key is an error. The inputs in `pictures` take bytes, or base64."""
+    bindings: dict[tuple[Any, ...], tuple[Columns, int, list[Any]]] = {}
+    kinds: dict[str, int] = {}
+    groups: dict[object, tuple[Columns, dict[int, list[Any]]]] = {}
+    for position, record in enumerate(records):
+        if (keys := tuple(record)) not in bindings:
+            try:
+                header = Header(map(str, keys), is_ordered=False)
+                columns = bind(header)
+                found = header.positions(columns)
+            except Error as error:
+                raise with_context(f"Record {position}", error) from None
+            kind = kinds.setdefault(repr(columns.inputs), len(kinds))
+            bindings[keys] = columns, kind, [keys[found[name]] for name in columns.dtypes]
+        columns, kind, own_keys = bindings[keys]
+        values, depths = [record[key] for key in own_keys], tuple[object, ...]()
+        if not _SCALARS.issuperset(map(type, values)):
+            values = [*map(_plain, values)]
+            depths = tuple((at, x) for at, x in enumerate(map(depth_of, values)) if x)
+        if (kind, depths) not in groups:
+            _check_variety(len(groups) * len(values))
+            groups[kind, depths] = columns, {}
+        groups[kind, depths][1][position] = values
+    return [RecordGroup(_chunk(rows, x, pictures), x) for x, rows in groups.values()]
 
 
-def value_of(record: Mapping[str, Any], key: str, taken: Collection[str]) -> Any:
-    """A record's value for `key`, or for another spelling of it that is not itself `taken`."""
-    if key in record:
-        return record[key]
-    others = (other for other in record if other not in taken)
-    return next((record[x] for x in others if normalize_name(x) == normalize_name(key)), None)
+def _check_variety(columns: int) -> None:
+    if columns > _MOST_EXTRA_COLUMNS:
+        raise InputError(
+            "The records differ too much in their keys or in the nesting of their lists. "
+            "Send fewer at a time."
+        )
 
 
-def chunk_of(
-    records: Sequence[Mapping[str, Any]],
-    header: Header,
-    columns: Columns,
-    pictures: Collection[str],
-) -> Chunk:
-    """The columns that feed inputs. Those of the inputs in `pictures` hold bytes, or base64."""
-    keys = {name: header.names[header.position(name)] for name in columns.dtypes}
+def _plain(value: Any, depth: int = 0) -> Any:
+    """A value of NumPy's or pandas's, as JSON would hold it."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, list | tuple) and depth < MOST_DEPTH:
+        is_plain = _SCALARS.issuperset(map(type, value))
+        return [*value] if is_plain else [_plain(element, depth + 1) for element in value]
+    if isinstance(value, Decimal):
+        return str(value)
+    return None if type(value).__name__ == "NAType" else value
+
+
+def _chunk(rows: Mapping[int, list[Any]], columns: Columns, pictures: Collection[str]) -> Chunk:
     binary = {column for name in pictures for column in columns.inputs.get(name, ())}
-    inputs, bad = {}, []
-    for name, key in keys.items():
-        values = [value_of(record, key, keys.values()) for record in records]
-        if name in binary:
-            inputs[name] = pa.array([_bytes(name, value) for value in values], pa.large_binary())
-            continue
-        # pandas gives NaN for a missing string too.
-        inputs[name], errors = text_lists([value if value == value else None for value in values])
-        bad += [BadRow(row, name, error) for row, error in errors.items()]
-    return Chunk(np.arange(len(records)), inputs, {}, bad)
+    positions, inputs, bad = [*rows], {}, []
+    for name, values in zip(columns.dtypes, zip(*rows.values(), strict=True), strict=True):
+        feeds_floats = all(dtype._kind == "float" for dtype in columns.dtypes[name])
+        inputs[name], errors = _files(values) if name in binary else _cells(values, feeds_floats)
+        bad += [BadRow(positions[at], name, error) for at, error in errors.items()]
+    return Chunk(np.array(positions), inputs, {}, bad)
 
 
-def _bytes(name: str, value: Any) -> bytes:
+def _cells(values: Sequence[Any], feeds_floats: bool) -> tuple[Cells, CellErrors]:
+    if feeds_floats and _NUMBERS.issuperset(map(type, values)):
+        try:
+            return np.array(values, np.float64), {}
+        except OverflowError:
+            pass
+    # pandas gives NaN for a missing string too.
+    return text_lists([None if isinstance(x, float) and x != x else x for x in values])
+
+
+def _files(values: Sequence[Any]) -> tuple[Cells, CellErrors]:
+    contents, faults = [], CellErrors()
+    for position, value in enumerate(values):
+        try:
+            contents.append(_bytes(value))
+        except (binascii.Error, ValueError, TypeError):
+            contents.append(b"")
+            faults[position] = DecodeError(f"Expected a picture in base64; got {value!r:.60}.")
+    return pa.array(contents, pa.large_binary()), faults
+
+
+def _bytes(value: Any) -> bytes:
     if isinstance(value, bytes):
         return value
     text: Any = value.get("b64") if isinstance(value, dict) else value
-    try:
-        return base64.b64decode("".join(_DATA_URL.sub("", text).split()), validate=True)
-    except (binascii.Error, ValueError, TypeError):
-        raise DecodeError(
-            f"Expected {name!r} to be a picture in base64; got {value!r:.60}."
-        ) from None
+    return base64.b64decode("".join(_DATA_URL.sub("", text).split()), validate=True)

@@ -1,15 +1,18 @@
 """Small tensors as a column for each value, named by its index or by its class."""
 
+import itertools
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorwright._base.errors import InputError
-from tensorwright._tables.results import LABELS
+from tensorwright._tables.chunk import Cells
+from tensorwright._tables.frames import single_chunk, to_numpy
+from tensorwright._tables.results import CLASSES, LABELS
 
 MOST_SPREAD_COLUMNS = 4096
 
@@ -35,14 +38,27 @@ def spread(table: pa.Table) -> list[pa.Array]:
     ]
 
 
-def with_class_columns(table: pa.Table) -> pa.Table:
-    """The table with a column for each class, where an output has classes."""
-    names, columns = list[str](), list[pa.Array]()
-    for field in table.schema:
-        own, has_classes = table.select([field.name]), LABELS in (field.metadata or {})
-        names += spread_names(own.schema) if has_classes else [field.name]
-        columns += spread(own) if has_classes else own.columns
-    return pa.table(columns, names)
+class ClassColumns:
+    """Gives an output that has classes a column for each, and leaves the others whole."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self._spreads = [bool(LABELS in (x.metadata or {}) and _spread_shape(x)) for x in schema]
+        self._names = [
+            [*_spread_names(field)] if spreads else [field.name]
+            for field, spreads in zip(schema, self._spreads, strict=True)
+        ]
+        self.names = [name for names in self._names for name in names]
+
+    def __call__(self, table: pa.Table) -> list[Cells]:
+        """A column for each of `names`."""
+        columns: list[Cells] = []
+        for column, names, spreads in zip(table.columns, self._names, self._spreads, strict=True):
+            cells = single_chunk(column)
+            if spreads:
+                columns.extend(to_numpy(cells).reshape(len(cells), len(names)).T.copy())
+            else:
+                columns.append(cells)
+        return columns
 
 
 def _spread_shape(field: pa.Field) -> tuple[int, ...]:
@@ -57,14 +73,14 @@ def _spread_shape(field: pa.Field) -> tuple[int, ...]:
 
 def _spread_names(field: pa.Field) -> Iterator[str]:
     shape = _spread_shape(field)
-    labels = json.loads((field.metadata or {}).get(LABELS, "[]"))
-    # Two of ImageNet's classes are both called "crane".
-    repeated = {label for label, count in Counter(labels).items() if count > 1}
-    labels = [f"{x}_{at}" if x in repeated else x for at, x in enumerate(labels)]
-    for index in np.ndindex(shape):
-        labelled = shape[-1:] == (len(labels),)
-        parts = (*index[:-1], labels[index[-1]]) if labelled else index
-        yield "_".join(map(str, (field.name, *parts)))
+    axes: list[Sequence[object]] = [range(size) for size in shape]
+    for at, key in ((-1, LABELS), (-2, CLASSES)):
+        labels = json.loads((field.metadata or {}).get(key, "[]"))
+        if len(shape) >= -at and shape[at] == len(labels):
+            # Two of ImageNet's classes are both called "crane".
+            counts = Counter(labels)
+            axes[at] = [f"{x}_{n}" if counts[x] > 1 else x for n, x in enumerate(labels)]
+    return ("_".join(map(str, (field.name, *parts))) for parts in itertools.product(*axes))
 
 
 def _spread(column: pa.Array, shape: tuple[int, ...]) -> Iterator[pa.Array]:

@@ -17,6 +17,7 @@ from tensorwright._runtime.batching.pace import Pace
 from tensorwright._runtime.function import Function
 from tensorwright._runtime.references import Target, parse_reference
 from tensorwright._runtime.session import Session
+from tensorwright._sources.options import ModelOptions
 from tensorwright._tensor import Field
 from tensorwright.batch._checkpoint import FUNCTION
 from tensorwright.batch._function_hash import function_hash
@@ -56,10 +57,11 @@ class BatchJob:
     threads: int | None = None
     ray: str | None = None
     actors: int | None = None
+    model_options: ModelOptions | None = None
 
     @cached_property
     def target(self) -> Target:
-        return resolve_target(self.model)
+        return resolve_target(self.model, self.model_options)
 
     def find_files(self) -> Files:
         model = model_of(self.target)

@@ -176,7 +176,7 @@ def _write_part(
 
     def tables() -> Iterator[pa.Table]:
         for chunk, position in piece.chunks(order.chunk_rows, order.pace):
-            (table, bad, _), tally = processor.score(chunk, position)
+            table, bad, tally = processor.score(chunk, position)
             if bad:
                 errors.append(error_table(bad, position.label, is_recorded=order.records_errors))
             if order.pace:

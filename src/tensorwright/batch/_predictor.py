@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-import dataclasses
 import logging
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
-from tensorwright._base.errors import InputError
 from tensorwright._base.extras import require
 from tensorwright._base.precision import Precision
 from tensorwright._model import Model
+from tensorwright._runtime.session import Session, core_of
 from tensorwright._runtime.tolerance import Metric
 from tensorwright._sources import Source
+from tensorwright.batch._summary import describe_cuts
 
 if TYPE_CHECKING:
     import pyarrow as pa
+    from numpy.typing import NDArray
 
     from tensorwright._runtime.function import Function
-    from tensorwright._runtime.session import Session
+    from tensorwright._tables.feeder import Feed
     from tensorwright._tables.frames import Frame
 
 F = TypeVar("F")
@@ -28,11 +30,14 @@ _log = logging.getLogger("tensorwright")
 class Predictor:
     """Scores batches of rows by columns, as `tensorwright batch` does, with one session.
 
-    Give the class to Ray Data's `map_batches`, or call an instance yourself. `model` may be a Ray
-    object reference. `inputs` names the columns of any input that does not bind by its own name.
-    `keep` lists the columns to carry through, where `"new=old"` renames one, and `outputs` the
-    results wanted. In a Ray actor, `threads` is by default the number of CPUs that the actor was
-    given. The other arguments are those of `Session` and `Session.map`.
+    `model` is anything that `tw.load` takes, such as a trained LightGBM model, or a Ray object
+    reference to one. `inputs` names the columns of any input that does not bind by its own name. A
+    pattern there is matched once, against the first batch. `keep` lists the columns to carry
+    through, where `"new=old"` renames one, and `outputs` the results wanted. In a Ray actor,
+    `threads` is by default the number of CPUs that the actor was given. The other arguments are
+    those of `Session` and `Session.map`.
+
+    A predictor can be pickled, for joblib, Dask or Spark. Each copy makes a session of its own.
     """
 
     def __init__(
@@ -53,12 +58,15 @@ class Predictor:
         precision: Precision | None = None,
     ) -> None:
         require("pyarrow", "batch")
-        from tensorwright._tables.columns import column_lists, keep_list, wanted_columns
+        from tensorwright._runtime.references import parse_reference
+        from tensorwright._tables.columns import column_lists, keep_list
+        from tensorwright._tables.spreading import ClassColumns
+        from tensorwright.batch._binder import Binder
         from tensorwright.batch._options import ScoringOptions
         from tensorwright.batch._scorer import Scorer
         from tensorwright.batch._targets import actor_threads, resolve_target
 
-        loaded = resolve_target(model)
+        target = resolve_target(model)
         chosen = outputs if outputs is None or isinstance(outputs, str) else list(outputs)
         self._scoring = ScoringOptions(
             column_lists(inputs),
@@ -73,72 +81,81 @@ class Predictor:
             metric,
             precision,
         )
-        self._warned: set[str] = set()
-        wanted_columns(loaded.signature, self._scoring)
+        is_imported = parse_reference(model) and not isinstance(target, Model)
+        self._source, self._threads = model if is_imported else target, threads
+        self._binder = Binder(target, self._scoring)
         self._scorer = Scorer(
-            loaded, self._scoring, actor_threads() if threads is None else threads
+            target, self._scoring, actor_threads() if threads is None else threads
         )
+        self._class_columns = ClassColumns(self._scorer.results.schema)
+        self._warned: set[object] = set()
 
     def __call__(self, batch: Any) -> pa.Table:
-        """Score an Arrow table, a data frame or a mapping of arrays, into an Arrow table.
+        """Score anything that `predict` takes, into an Arrow table.
 
         The result has the kept columns and then the outputs, with a row for each of the batch's.
         A bad row raises, naming its column and its position in the batch, from 0.
         """
-        from tensorwright._tables.frames import Frame
+        from tensorwright.batch._scorer import refuse_clashes
 
-        return self._score(Frame(batch), with_kept=True)[0]
+        frame, kept, table = self._score(batch)
+        refuse_clashes(kept, table.column_names)
+        for place, (name, position) in enumerate(kept.items()):
+            table = table.add_column(place, name, frame.arrow_column(position))
+        return table
 
-    def predict(self, frame: F) -> F:
-        """Score a frame into one of the same kind: pandas with its index, Polars, or Arrow.
+    @overload
+    def predict(self, frame: NDArray[Any]) -> dict[str, NDArray[Any]]: ...
+    @overload
+    def predict(self, frame: list[dict[str, Any]]) -> list[dict[str, Any]]: ...
+    @overload
+    def predict(self, frame: F) -> F: ...
+    def predict(self, frame: Any) -> Any:
+        """Score a table into one of the same kind, with a column for each class of a classifier.
 
-        It has the kept columns and then the outputs, with a column for each class of a classifier.
+        It takes pandas, whose index is kept, Polars, Arrow, a mapping of arrays, or a list of
+        dicts. A NumPy matrix has the model's columns in order, and gives a mapping of arrays.
+        The kept columns come first, and then the outputs.
         """
-        from tensorwright._tables.frames import Frame
-        from tensorwright._tables.spreading import with_class_columns
+        from tensorwright.batch._scorer import refuse_clashes
 
-        given = Frame(frame)
-        outputs, kept = self._score(given, with_kept=False)
-        results = with_class_columns(outputs)
-        if clashes := kept.keys() & results.column_names:
-            name = min(clashes)
-            raise InputError(
-                f"{name!r} is both a kept column and an output. Keep it as 'input_{name}={name}'."
-            )
-        result: F = given.like(kept, results)
-        return result
+        given, kept, table = self._score(frame)
+        names = self._class_columns.names
+        refuse_clashes(kept, names)
+        return given.like(kept, dict(zip(names, self._class_columns(table), strict=True)))
 
-    def _score(self, frame: Frame, *, with_kept: bool) -> tuple[pa.Table, dict[str, int]]:
-        """The results, and the position in the frame of each column to keep."""
-        import numpy as np
+    def _score(self, batch: Any) -> tuple[Frame, Mapping[str, int], pa.Table]:
+        """The batch as a frame, the position in it of each column to keep, and the outputs."""
+        frame, kept, feed = self._binder.feed(batch, self._scorer.feeder)
+        feed.raise_first_fault("Row", "column")
+        _, table, cut = self._scorer.run(feed)
+        feed.raise_first_fault("Row", "column")
+        if cut or feed.unknown or feed.respelt:
+            self._warn(feed, cut)
+        return frame, kept, table
 
+    def _warn(self, feed: Feed, cut: int) -> None:
+        """Once for each subject."""
         from tensorwright._tables.categories import described
-        from tensorwright._tables.chunk import Chunk
-        from tensorwright._tables.columns import Header, bind
 
-        header = Header(frame.names)
-        columns = bind(
-            self._scorer.signature,
-            self._scoring,
-            header,
-            lambda name, fed: f"inputs={ {name: fed} }",
-        )
-        kept = {name: header.position(column) for name, column in columns.kept.items()}
-        columns = columns if with_kept else dataclasses.replace(columns, kept={})
-        cells = {name: frame.column(header.position(name)) for name in columns.names}
-        lengths = {len(column) for column in cells.values()}
-        if len(lengths) > 1:
-            raise InputError(f"The batch's columns have different lengths: {sorted(lengths)}.")
-        table, bad, unknown = self._scorer.score(
-            Chunk(np.arange(lengths.pop()), cells, cells), columns
-        )
-        if bad:
-            raise bad[0].located(None)
-        warnings = dict(zip(unknown, described(unknown), strict=True))
-        for subject in warnings.keys() - self._warned:
-            self._warned.add(subject)
-            _log.warning("%s", warnings[subject])
-        return table, kept
+        warnings = described(feed.unknown, feed.respelt)
+        if cut:
+            warnings["cut", ""] = describe_cuts(cut, 'long_text="refuse"')
+        for subject, warning in warnings.items():
+            if subject not in self._warned:
+                self._warned.add(subject)
+                _log.warning("%s", warning)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        source = self._source
+        options: dict[str, Any] = {**vars(self._scoring), "threads": self._threads}
+        options["inputs"] = self._binder.inputs
+        if isinstance(source, Session):  # It cannot travel, but its model and its options can.
+            core = core_of(source)
+            engine, device, threads, exact, precision, _ = core.programs.options
+            options |= {"engine": engine, "device": device, "threads": threads, "exact": exact}
+            source, options["precision"] = core.model, precision
+        return partial(type(self), **options), (source,)
 
     def close(self) -> None:
         """Free the engines once calls in flight have finished. Later calls raise `ClosedError`."""

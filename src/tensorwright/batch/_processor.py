@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from tensorwright._base.errors import Error, InputError, with_context
 from tensorwright._runtime.references import Target
-from tensorwright._tables.categories import Unknown, merged
+from tensorwright._tables.categories import Counts, merged
 from tensorwright._tables.chunk import BadRow, Chunk
 from tensorwright._tables.columns import Columns
 from tensorwright.batch._options import ScoringOptions
 from tensorwright.batch._reading.source import Position
-from tensorwright.batch._scorer import Scored, Scorer
+from tensorwright.batch._scorer import Scorer
 from tensorwright.batch._writing.encoder import Encoded, Encoder
 from tensorwright.batch._writing.formats import MakeEncoder
 
@@ -41,16 +41,20 @@ class Tally:
     scored: int = 0
     bad: int = 0
     blank: int = 0
-    unknown: Unknown = field(default_factory=dict)
+    unknown: Counts = field(default_factory=dict)
     obstacle: str | None = None
     """Why rows ran singly, if they did."""
     totals: int = 0
+    respelt: Counts = field(default_factory=dict)
+    cut: int = 0
 
     def add(self, other: "Tally") -> None:
         self.scored += other.scored
         self.bad += other.bad
         self.blank += other.blank
         self.totals += other.totals
+        self.cut += other.cut
+        self.respelt = merged(self.respelt, other.respelt)
         self.unknown = merged(self.unknown, other.unknown)
         self.obstacle = self.obstacle or other.obstacle
 
@@ -80,17 +84,24 @@ class ChunkProcessor:
         self._columns = spec.columns
         self.encoder = spec.make_encoder(self.scorer.score(spec.empty, spec.columns).table.schema)
 
-    def score(self, chunk: Chunk, position: Position) -> tuple[Scored, Tally]:
+    def score(self, chunk: Chunk, position: Position) -> tuple[pa.Table, list[BadRow], Tally]:
         with _naming(position):
-            table, bad, unknown = scored = self.scorer.score(chunk, self._columns)
-        obstacle = self.scorer.obstacle
-        return scored, Tally(
-            len(table), len(bad), position.blank, unknown, obstacle, position.totals
+            table, bad, unknown, respelt, cut = self.scorer.score(chunk, self._columns)
+        tally = Tally(
+            scored=len(table),
+            bad=len(bad),
+            blank=position.blank,
+            totals=position.totals,
+            unknown=unknown,
+            respelt=respelt,
+            cut=cut,
+            obstacle=self.scorer.obstacle,
         )
+        return table, bad, tally
 
 
 def process_chunk(processor: ChunkProcessor, item: tuple[Chunk, Position]) -> ChunkResult:
-    (table, bad, _), tally = processor.score(*item)
+    table, bad, tally = processor.score(*item)
     with _naming(item[1]):
         encoded = processor.encoder.encode(table) if len(table) else b""
     return ChunkResult(item[1], encoded, table.nbytes, bad, tally)

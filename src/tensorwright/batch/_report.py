@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 from tensorwright._tables.categories import described
-from tensorwright._tables.columns import Columns
 from tensorwright.batch._processor import Tally
 from tensorwright.batch._reading.files import Files
 from tensorwright.batch._reading.source import TableSource
-from tensorwright.batch._summary import Summary
+from tensorwright.batch._summary import Summary, describe_cuts
 
 
 class Report(NamedTuple):
@@ -19,7 +18,9 @@ class Report(NamedTuple):
 
     def summary(self, output: str, errors: str | None, seconds: float) -> Summary:
         tally, columns = self.tally, self.source.columns
-        warnings = described(tally.unknown)
+        warnings = [*described(tally.unknown, tally.respelt).values()]
+        if tally.cut:
+            warnings.append(describe_cuts(tally.cut, "--long-text refuse"))
         if tally.obstacle:
             warnings.append(
                 f"Rows ran singly: {tally.obstacle.replace('batchable=True', '--batchable')}."
@@ -37,10 +38,8 @@ class Report(NamedTuple):
             seconds=seconds,
             matched={name: tuple(columns.inputs[name]) for name in columns.matched},
             unknown={column: count for column, (count, _) in tally.unknown.items()},
+            respelt={column: count for column, (count, _) in tally.respelt.items()},
+            cut=tally.cut,
             ignored=tuple(map(str, self.files.ignored)),
             warnings=tuple(warnings),
         )
-
-
-def announce(columns: Columns) -> None:
-    """Warn of a doubtful binding before the job spends its time on it."""

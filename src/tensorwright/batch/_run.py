@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tensorwright._base.errors import Error, InputError
 from tensorwright._base.extras import require
@@ -61,6 +61,7 @@ def run(
     metric: Metric = "max",
     precision: Precision | None = None,
     progress: bool = False,
+    **model_options: Any,
 ) -> Summary:
     """Score files, as `tensorwright batch` does. Call it again to resume a job that stopped.
 
@@ -72,11 +73,15 @@ def run(
         input: One or more files, folders, patterns or URLs.
         output: A file or a URL. One that ends in a slash, or is a folder, gets a folder of parts.
         progress: Show a progress bar on standard error.
+        model_options: The flags that every command has for its model, such as `long_text` or
+            `contributions`.
     """
     started = time.perf_counter()
     require("pyarrow", "batch" if ray is None else "ray")
+    from tensorwright._sources.options import ModelOptions
     from tensorwright.batch._job import BatchJob
     from tensorwright.batch._storage import Location
+    from tensorwright.batch._urls import Url
 
     counts = {
         "skip_rows": skip_rows,
@@ -90,7 +95,8 @@ def run(
     if actors and ray is None:
         raise InputError("--actors needs --ray.")
     place = Location.of(output)
-    ends_in_slash = os.fspath(output).partition("?")[0].endswith(("/", os.sep))
+    url = Url.parse(os.fspath(output))
+    ends_in_slash = (url.path if url else os.fspath(output)).endswith(("/", os.sep))
     is_folder = ends_in_slash or (not place.suffix and place.is_folder())
     if to and not is_folder:
         raise InputError("--to is the format of a folder's parts. A file's name gives its own.")
@@ -112,6 +118,7 @@ def run(
         threads=threads,
         ray=ray,
         actors=actors,
+        model_options=ModelOptions(**model_options),
     )
     if is_folder:
         from tensorwright.batch._parts import run_to_parts as run_job

@@ -1,13 +1,14 @@
 """A session and its batcher, from chunks to tables."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import InputError, RunError
+from tensorwright._engines.host import counting_cuts
 from tensorwright._model import Model
 from tensorwright._runtime.arguments import choose_outputs
 from tensorwright._runtime.batching import Batcher, Streams, find_row_axis
@@ -15,10 +16,10 @@ from tensorwright._runtime.function import Function, call_function
 from tensorwright._runtime.references import Target
 from tensorwright._runtime.runner import Arrays
 from tensorwright._runtime.session import Session, core_of
-from tensorwright._tables.blocks import check_widths, make_blocks
-from tensorwright._tables.categories import Categories, Unknown
+from tensorwright._tables.categories import Counts
 from tensorwright._tables.chunk import BadRow, Chunk
 from tensorwright._tables.columns import Columns
+from tensorwright._tables.feeder import Feed, Feeder
 from tensorwright._tables.results import Results
 from tensorwright._tensor.incoming import Array
 from tensorwright.batch._options import ScoringOptions
@@ -28,7 +29,9 @@ class Scored(NamedTuple):
     table: pa.Table
     """The kept columns and the outputs of the good rows, in order."""
     bad: list[BadRow]
-    unknown: Unknown
+    unknown: Counts
+    respelt: Counts
+    cut: int
 
 
 class Scorer:
@@ -37,7 +40,7 @@ class Scorer:
     def __init__(self, target: Target, scoring: ScoringOptions, threads: int | None) -> None:
         self.signature = target.signature
         self._outputs = choose_outputs(self.signature.outputs, scoring.outputs)
-        self.owns_session = isinstance(target, Model)
+        self._owns_session = isinstance(target, Model)
         if isinstance(target, Model):
             target = Session(
                 target,
@@ -54,8 +57,10 @@ class Scorer:
             self._batcher = core_of(target).batcher(scoring.pad, scoring.batchable)
         else:
             self._batcher = _function_batcher(target, scoring)
-        self._categories = Categories(core_of(self.session).step) if self.session else None
-        self._results = Results(self.signature, self._batcher.axis, self._outputs)
+        self._batcher.refuse_mixing(self._outputs)
+        model = core_of(self.session).step if self.session else None
+        self.feeder = Feeder(self._batcher.packer.row_fields, model)
+        self.results = Results(self.signature, self._batcher.axis, self._outputs, model)
         self._cancellation = Cancellation()
 
     @property
@@ -64,26 +69,27 @@ class Scorer:
         return self._batcher.obstacle
 
     def score(self, chunk: Chunk, columns: Columns) -> Scored:
-        self._check(columns)
-        fields = self._batcher.packer.row_fields
-        made, faults = (
-            make_blocks(chunk, columns.inputs, fields) if len(chunk.numbers) else ([], {})
-        )
-        blocks = [block for _, block in made]
-        wait = self._batcher.start(blocks, self._outputs, self._cancellation)
-        unknown = self._categories.count(blocks, columns.inputs) if self._categories else {}
-        scored, outputs = self._results.collect([rows for rows, _ in made], wait(), faults)
-        kept = [chunk.kept[column] for column in columns.kept.values()]
-        schema = [pa.field(name, c.type) for name, c in zip(columns.kept, kept, strict=True)]
-        table = pa.Table.from_arrays(
-            [*([column.take(scored) for column in kept] if faults else kept), *outputs.columns],
-            schema=pa.schema([*schema, *outputs.schema]),
-        )
+        refuse_clashes(columns.kept, self._outputs)
+        feed = self.feeder.from_chunk(chunk, columns)
+        scored, table, cut = self.run(feed)
+        for position, (name, column) in enumerate(columns.kept.items()):
+            cells = chunk.kept[column]
+            table = table.add_column(position, name, cells.take(scored) if feed.faults else cells)
         bad = [
             BadRow(int(chunk.numbers[row]), *fault, chunk.files[row] if chunk.files else None)
-            for row, fault in faults.items()
+            for row, fault in feed.faults.items()
         ]
-        return Scored(table, sorted([*chunk.bad, *bad], key=lambda one: one.row), unknown)
+        bad = sorted([*chunk.bad, *bad], key=lambda one: one.row)
+        return Scored(table, bad, feed.unknown, feed.respelt, cut)
+
+    def run(self, feed: Feed) -> tuple[Array, pa.Table, int]:
+        """The positions of the rows that were scored, their outputs, and the count of cut texts.
+
+        The rows that fail go into the feed's faults.
+        """
+        with counting_cuts() as cuts:
+            outcomes = self._batcher.start(feed.blocks, self.results.needed, self._cancellation)()
+        return *self.results.collect(feed.rows, outcomes, feed.faults), cuts.rows
 
     def stop(self) -> None:
         """Stop the batches in flight."""
@@ -91,18 +97,17 @@ class Scorer:
 
     def close(self) -> None:
         """Free the engines, unless the session is the user's own."""
-        if self.session and self.owns_session:
+        if self.session and self._owns_session:
             self.session.close()
 
-    def _check(self, columns: Columns) -> None:
-        """Refuse what would go wrong in every row."""
-        for name in columns.kept:
-            if name in self._outputs:
-                raise InputError(
-                    f"{name!r} is both a kept column and an output. "
-                    f"Keep it under another name, as input_{name}={name}."
-                )
-        check_widths(columns.inputs, self._batcher.packer.row_fields)
+
+def refuse_clashes(kept: Iterable[str], outputs: Sequence[str]) -> None:
+    for name in kept:
+        if name in outputs:
+            raise InputError(
+                f"{name!r} is both a kept column and an output. "
+                f"Keep it under another name, as input_{name}={name}."
+            )
 
 
 def _function_batcher(function: Function, scoring: ScoringOptions) -> Batcher:

@@ -26,9 +26,13 @@ class Summary:
     """The files in the output, if that is a folder."""
     seconds: float
     matched: Mapping[str, tuple[str, ...]]
-    """The columns that a pattern chose for each input, in their order."""
+    """The columns, in order, of each input that is optional or that a pattern feeds."""
     unknown: Mapping[str, int]
     """For each column, the cells that are not among the model's categories."""
+    respelt: Mapping[str, int]
+    """Likewise, those that were read as the one category that differs only in case or spaces."""
+    cut: int
+    """The rows whose text was too long for the model, and lost its end."""
     ignored: tuple[str, ...]
     """The files in the input's folders that were left out."""
     warnings: tuple[str, ...]
@@ -57,6 +61,13 @@ class Summary:
         rate = (self.scored - self.resumed) / self.seconds
         speed = f", at {rate:,.0f} rows a second" if rate >= 10 else ""
         yield f"Wrote {what} in {self.seconds:.1f} s{speed}."
+
+
+def describe_cuts(rows: int, option: str) -> str:
+    return (
+        f"Cut the end off {counted(rows, 'text')} that the model cannot take whole. "
+        f"With {option}, such a row is bad."
+    )
 
 
 def counted(number: int, noun: str) -> str:

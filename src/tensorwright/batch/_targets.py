@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import math
+import os
 import sys
 from contextlib import suppress
 from typing import Any
@@ -10,28 +11,31 @@ from typing import Any
 from tensorwright._model import Model
 from tensorwright._runtime.function import Function
 from tensorwright._runtime.references import Target, imported, parse_reference
-from tensorwright._runtime.session import Session
+from tensorwright._runtime.session import Session, core_of
 from tensorwright._sources import load
+from tensorwright._sources.options import ModelOptions
 
 
-def resolve_target(given: Any) -> Target:
+def resolve_target(given: Any, options: ModelOptions | None = None) -> Target:
     """From any source, from `module:object`, or from Ray's object store."""
     ray = sys.modules.get("ray")
     source = ray.get(given) if ray and isinstance(given, ray.ObjectRef) else given
-    if isinstance(source, Model | Session | Function):
+    if reference := parse_reference(source):
+        source = imported(*reference)
+    options = options or ModelOptions()
+    if isinstance(source, str | os.PathLike):
+        return options.load(source)
+    name = given if reference else f"this {type(source).__name__}"
+    if isinstance(source, Session | Function):
+        options.refuse(name)
         return source
-    reference = parse_reference(source)
-    return imported(*reference) if reference else load(source)
+    return options.apply(source if isinstance(source, Model) else load(source), name)
 
 
 def model_of(target: Target) -> Model | None:
-    return (
-        target._model
-        if isinstance(target, Session)
-        else target
-        if isinstance(target, Model)
-        else None
-    )
+    if isinstance(target, Session):
+        return core_of(target).step
+    return target if isinstance(target, Model) else None
 
 
 def identity_of(target: Target) -> str:
@@ -39,7 +43,7 @@ def identity_of(target: Target) -> str:
     from tensorwright._onnx.digest import digest
 
     if not isinstance(target, Function):
-        return digest((target._model if isinstance(target, Session) else target)._ir)
+        return digest((core_of(target).step if isinstance(target, Session) else target)._ir)
     code: Any = target.function if inspect.isroutine(target.function) else type(target.function)
     parts = [code.__qualname__, repr(target.signature)]
     with suppress(OSError, TypeError):

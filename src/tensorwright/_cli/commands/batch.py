@@ -7,6 +7,7 @@ import typer
 
 from tensorwright._cli import options
 from tensorwright._cli.terminal import console, say
+from tensorwright._sources.options import ModelOptions
 from tensorwright.batch._options import BlankRows
 from tensorwright.batch._run import RESUME, run
 
@@ -15,7 +16,9 @@ def _option(panel: str, help: str, *names: str, **settings: Any) -> Any:
     return typer.Option(*names, help=help, rich_help_panel=panel, **settings)
 
 
+@options.with_model_flags
 def command(
+    model_options: ModelOptions,
     model: Annotated[
         str,
         typer.Argument(
@@ -98,24 +101,20 @@ def command(
 ) -> None:
     """Score a table, on this machine or on a Ray cluster. Run it again to resume."""
     flags = dict(locals())
-    for name in ("model", "sources", "output"):
+    for name in ("model_options", "model", "sources", "output"):
         del flags[name]
-    flags |= {
+    flags |= model_options.given() | {
         "inputs": options.parse_columns(inputs),
         "keep": options.parse_names(keep),
         "outputs": options.parse_names(outputs) or None,
         "pad": None,
     }
-    target: Any = model
     if pad:  # Only the model says whether a value is text.
-        from tensorwright._model import Model
         from tensorwright.batch._targets import resolve_target
 
-        loaded = resolve_target(model)
-        flags["pad"] = options.parse_pad(pad, loaded.signature)
-        target = loaded if isinstance(loaded, Model) else model
+        flags["pad"] = options.parse_pad(pad, resolve_target(model, model_options).signature)
     try:
-        say(run(target, sources, output, **flags, progress=sys.stderr.isatty()))
+        say(run(model, sources, output, **flags, progress=sys.stderr.isatty()))
     except KeyboardInterrupt:
         console(stderr=True).print(f"Interrupted. {RESUME}")
         raise

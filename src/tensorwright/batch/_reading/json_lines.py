@@ -1,12 +1,13 @@
 """JSON Lines files, with an object on each line. An array of records is read as such lines.
 
 Python's `json` decides what a line means, because only it keeps a number's spelling and reports a
-repeated key and the line at fault. Arrow parses the chunks on which the two must agree: without it
-a whole job is far slower (docs/performance/batch.md).
+repeated key and the line at fault. Arrow, which is faster, parses the chunks on which the two must
+agree.
 """
 
+import difflib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -15,18 +16,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json as arrow_json
 
-from tensorwright._base.errors import DecodeError, Error, listing
+from tensorwright._base.errors import DecodeError, Error, InputError, listing
 from tensorwright._tables.arrow_types import is_list
 from tensorwright._tables.chunk import BadRow, Chunk
-from tensorwright._tables.columns import Columns, Header
+from tensorwright._tables.columns import Columns, Header, normalize_name
 from tensorwright._tables.lists import text_lists
-from tensorwright._tables.records import value_of
 from tensorwright.batch._reading import json_array
 from tensorwright.batch._reading import lines as text
 from tensorwright.batch._reading.reader import FileChunk, Reader
 from tensorwright.batch._reading.type_inference import SCALARS, TypeInference, common_type
 
 _SCAN_LINES = 8192
+_MOST_VERDICTS = 10_000
+_LEAST_LIKENESS = 0.65  # One wrong letter in three.
 
 
 class _Number(str):
@@ -68,6 +70,7 @@ class JsonLinesReader(Reader):
     def _open(self, wanted: Sequence[str]) -> None:
         self.titles = self._reading.skip_rows or 0
         self._examples: dict[str, list[Any]] = {}
+        self._layouts: set[tuple[str, ...]] = set()
         failure = None
         encoding = self._reading.encoding
         [start] = text.sample_lines(self.file, encoding, 0, json_array.first_characters)
@@ -75,7 +78,9 @@ class JsonLinesReader(Reader):
         sample = text.sample_lines(self.file, encoding, self.titles, self._split)
         for line in filter(str.strip, sample):
             try:
-                for key, value in _parse(line).items():
+                row = _parse(line)
+                self._layouts.add(tuple(row))
+                for key, value in row.items():
                     examples = self._examples.setdefault(key, [])
                     if value and not examples:
                         examples.append(value)
@@ -89,20 +94,29 @@ class JsonLinesReader(Reader):
                 "Expected an array of records, or JSON Lines with one whole object on each line. "
                 f"To convert other indented JSON, use jq -c. {failure}"
             )
-        self.header = Header(self._examples)
+        # The keys have an order only if the rows agree on one, as a data frame's do.
+        rank = {key: at for at, key in enumerate(self._examples)}
+        is_ordered = all([*keys] == sorted(keys, key=rank.__getitem__) for keys in self._layouts)
+        self.header = Header(self._examples, is_ordered=is_ordered)
 
     def prepare(self, columns: Columns) -> None:
-        # Rows may spell a key in several ways, and those are one column.
-        spellings = {name: self.header.matches(name) for name in columns.names}
-        self._columns = columns
-        self._keys = {
-            name: self.header.names[found[0] if found else self.header.position(name)]
-            for name, found in spellings.items()
-        }
-        self._examples = {name: self._examples[key] for name, key in self._keys.items()}
+        super().prepare(columns)
+        self._keys = {name: self.header.names[at] for name, at in self._positions.items()}
+        self._neighbours: dict[str, set[str]] = {}
+        self._verdicts: dict[tuple[str, tuple[str, ...]], str | None] = {}
         self._seen = {name: TypeInference() for name in columns.kept.values()}
         if self._seen:
             self._scan()
+
+    def _find(self, columns: Columns) -> dict[str, int]:
+        """Rows may spell a key in several ways, and those are one column."""
+        return self.header.positions(columns, among_several=True)
+
+    def _text_sample(self) -> Iterator[tuple[int, Sequence[str]]]:
+        sample = text.sample_lines(self.file, self._reading.encoding, self.titles, self._split)
+        for number, row in enumerate(map(_parse_for_types, sample), self.titles + 1):
+            if isinstance(row, dict) and str in map(type, row.values()):
+                yield number, _texts(map(row.get, self._examples))
 
     def _scan(self) -> None:
         """JSON declares no types, so every kept value is looked at first."""
@@ -114,7 +128,37 @@ class JsonLinesReader(Reader):
                     seen.add([self._value(row, name) for row in rows])
 
     def _value(self, row: dict[str, Any], name: str) -> Any:
-        return value_of(row, self._keys[name], self._keys.values())
+        return row.get(self._key_in(row, name))
+
+    def _key_in(self, row: dict[str, Any], name: str) -> str:
+        """A row's own spelling of a column, if it has one that is not another column's."""
+        if (key := self._keys[name]) in row:
+            return key
+        others = (other for other in row if other not in self._keys.values())
+        return next((x for x in others if normalize_name(x) == normalize_name(key)), key)
+
+    def _check_keys(self, row: dict[str, Any]) -> None:
+        """A key may be left out, as Spark does with a null. It may not be misspelt."""
+        for name in self._columns.dtypes:
+            if self._key_in(row, name) not in row and (typo := self._misspelling(name, (*row,))):
+                raise InputError(f"It lacks the key {self._keys[name]!r}, but has {typo!r}.")
+        for name in self._columns.unfed:
+            if row.get(name) is not None:
+                raise InputError(f"The first rows lack its key {name!r}. Add that to one of them.")
+
+    def _misspelling(self, name: str, keys: tuple[str, ...]) -> str | None:
+        """One of `keys` that is like a column's, and that none of the first rows has beside it."""
+        if (name, keys) not in self._verdicts:
+            if len(self._verdicts) >= _MOST_VERDICTS:
+                self._verdicts.clear()
+            key = self._keys[name]
+            if key not in self._neighbours:
+                self._neighbours[key] = set[str]().union(*(x for x in self._layouts if key in x))
+            known = self._neighbours[key].union(self._keys.values())
+            others = {normalize_name(x[:100]): x for x in keys if x not in known}
+            close = difflib.get_close_matches(normalize_name(key), others, 1, _LEAST_LIKENESS)
+            self._verdicts[name, keys] = others[close[0]] if close else None
+        return self._verdicts[name, keys]
 
     @classmethod
     def kept_types(cls, readers: Sequence[Self], names: Sequence[str]) -> dict[str, pa.DataType]:
@@ -131,11 +175,13 @@ class JsonLinesReader(Reader):
                 chunk = self._parse_chunk(taken, numbers, kept) or self._parse_each_line(
                     taken, numbers.tolist(), kept
                 )
-                yield FileChunk(chunk, lines.count, lines.fraction, blank)
+                row = _parse_for_types(taken[-1]) if taken else None
+                last = _texts(row.values()) if isinstance(row, dict) else ()
+                yield FileChunk(chunk, lines.count, lines.fraction, blank, last=last)
 
     def _expected_type(self, name: str) -> pa.DataType:
         """The type that Arrow should find in an input's column, going by the first rows."""
-        value, depth = next(iter(self._examples[name]), None), 0
+        value, depth = next(iter(self._examples[self._keys[name]]), None), 0
         while isinstance(value, list):
             value, depth = next(iter(value), None), depth + 1
         kinds = {dtype._kind for dtype in self._columns.dtypes[name]}
@@ -156,6 +202,8 @@ class JsonLinesReader(Reader):
         ):
             return None
         if pa.json_() in kept.values() or len(set(self._keys.values())) < len(self._keys):
+            return None
+        if any(orjson.dumps(name).decode() in data for name in self._columns.unfed):
             return None
         lines = pa.array(taken, pa.large_string())
         trimmed = pc.ascii_trim_whitespace(lines)
@@ -197,7 +245,7 @@ class JsonLinesReader(Reader):
         rows, bad = {}, []
         for number, line in zip(numbers, taken, strict=True):
             try:
-                row = _parse(line)
+                self._check_keys(row := _parse(line))
                 carried = [_kept_value(self._value(row, name), kind) for name, kind in kept.items()]
                 rows[number] = row, carried
             except Error as error:
@@ -219,6 +267,10 @@ class JsonLinesReader(Reader):
             {name: column.take(rest) for name, column in carried_columns.items()},
             [*bad, *faults.values()],
         )
+
+
+def _texts(values: Iterable[object]) -> list[str]:
+    return [value if isinstance(value, str) else "" for value in values]
 
 
 def _parse_for_types(line: str) -> Any:

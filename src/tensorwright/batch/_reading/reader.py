@@ -61,6 +61,8 @@ class Reader(ABC):
         """Find the columns in this file, or raise."""
         self._columns = columns
         self._positions = self._find(columns)
+        for name in filter(self.header.matches, columns.unfed):
+            raise InputError(f"It has the column {name!r}, so the first file needs that too.")
         numeric = {
             name: self._positions[name]
             for name, dtypes in columns.dtypes.items()

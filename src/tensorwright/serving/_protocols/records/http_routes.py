@@ -1,13 +1,16 @@
 """`/models/NAME/predict`."""
 
+from __future__ import annotations
+
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import orjson
 
-from tensorwright._base.errors import DecodeError, Error, with_context
+from tensorwright._base.errors import DecodeError
 from tensorwright._runtime.batching import Outcome
-from tensorwright._tables.columns import ColumnChoice, as_flag, bind
+from tensorwright._tables.columns import ColumnChoice, Columns, Header, as_flag, bind
 from tensorwright._wire import DecodeLimits
 from tensorwright.serving._codecs.documents import read_json
 from tensorwright.serving._codecs.streaming import array_of_rows
@@ -21,15 +24,20 @@ from tensorwright.serving._protocols.endpoints import (
 )
 from tensorwright.serving._protocols.records.description import BODIES
 
+if TYPE_CHECKING:
+    from tensorwright._tables.feeder import Feeder
+    from tensorwright._tables.results import Results
+
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
 _COPIES = 4
 """A value is parsed, spelt as text, put in a column, and then converted."""
 _MOST_CELLS = 2**21
+_tables: WeakKeyDictionary[Servable, tuple[Feeder, Results]] = WeakKeyDictionary()
 
 
 def predict(context: RequestContext, request: HttpRequest) -> HttpReply | RowPrediction[HttpReply]:
     """Run a model on one JSON record, on a list of them, or on the bytes of a picture."""
-    from tensorwright._tables import blocks, records, results, spelling
+    from tensorwright._tables import records, spelling
 
     model = context.admit(request.model, request.version)
     given = _parsed(context, model, request.body)
@@ -39,25 +47,22 @@ def predict(context: RequestContext, request: HttpRequest) -> HttpReply | RowPre
     if set(map(type, rows)) != {dict}:
         example = f"{{{orjson.dumps(next(iter(model.inputs), 'x')).decode()}: ...}}"
         raise DecodeError(f"Expected a record such as {example}, or a list of them.")
-    header, batcher = records.header_of(rows), model.row_batcher
-    columns = bind(
-        model.signature,
-        ColumnChoice(model.keys),
-        header,
-        lambda *fed: f"the server's {as_flag(*fed)}",
-    )
-    if len(rows) * len(columns.dtypes) > _MOST_CELLS:
-        raise DecodeError(f"The records have over {_MOST_CELLS:,} cells. Send fewer at a time.")
-    blocks.check_widths(columns.inputs, batcher.packer.row_fields)
-    table = results.Results(model.signature, batcher.axis, list(model.outputs))
-    chunk = records.chunk_of(rows, header, columns, model.pictures)
-    made, faults = blocks.make_blocks(chunk, columns.inputs, batcher.packer.row_fields)
-    _raise_first(faults | {bad.row: (bad.column, bad.error) for bad in chunk.bad})
+    choice = ColumnChoice(model.keys)
+
+    def bound(header: Header) -> Columns:
+        columns = bind(model.signature, choice, header, _as_servers_flag)
+        if len(rows) * len(columns.dtypes) > _MOST_CELLS:
+            raise DecodeError(f"The records have over {_MOST_CELLS:,} cells. Send fewer at a time.")
+        return columns
+
+    feeder, results = _table_of(model)
+    feed = feeder.from_records(records.record_groups(rows, bound, model.pictures))
+    feed.raise_first_fault("Record", "key")
     is_list = type(given) is list
 
     def reply(outcomes: list[Outcome]) -> HttpReply:
-        _, outputs = table.collect([positions for positions, _ in made], outcomes, faults)
-        _raise_first(faults)
+        _, outputs = results.collect(feed.rows, outcomes, feed.faults)
+        feed.raise_first_fault("Record", "key")
         if not is_list:
             return HttpReply(spelling.json_records(outputs)[0])
 
@@ -66,7 +71,23 @@ def predict(context: RequestContext, request: HttpRequest) -> HttpReply | RowPre
 
         return json_reply(array_of_rows(len(outputs), result_bytes(outcomes) // 4, write))
 
-    return RowPrediction(model, [block for _, block in made], reply)
+    return RowPrediction(model, feed.blocks, reply)
+
+
+def _table_of(model: Servable) -> tuple[Feeder, Results]:
+    """These study the model's graph, so they are kept for as long as the model is."""
+    from tensorwright._tables.feeder import Feeder
+    from tensorwright._tables.results import Results
+
+    if model not in _tables:
+        batcher = model.row_batcher
+        feeder = Feeder(batcher.packer.row_fields, model.model or None)
+        _tables[model] = feeder, Results(model.signature, batcher.axis, [*model.outputs], None)
+    return _tables[model]
+
+
+def _as_servers_flag(name: str, keys: list[str]) -> str:
+    return f"the server's {as_flag(name, keys)}"
 
 
 def _parsed(context: RequestContext, model: Servable, body: bytes) -> Any:
@@ -74,12 +95,6 @@ def _parsed(context: RequestContext, model: Servable, body: bytes) -> Any:
         [name] = model.pictures
         return {model.keys.get(name, [name])[0]: body}
     return read_json(body, DecodeLimits(max_bytes=context.core.parse_limits.max_bytes // _COPIES))
-
-
-def _raise_first(faults: dict[int, tuple[str | None, Error]]) -> None:
-    if faults:
-        key, error = faults[row := min(faults)]
-        raise with_context(f"Record {row}" + (f", key {key!r}" if key else ""), error)
 
 
 ROUTES = [Route("POST", "/models/{model}/predict", predict, "records", bodies=BODIES, is_slow=True)]
