@@ -27,6 +27,7 @@ class Op:
     __slots__ = (
         "__weakref__",
         "_device",
+        "_follows_hint",
         "_graph",
         "_inputs",
         "_is_constant",
@@ -48,8 +49,13 @@ class Op:
         self._device = current_device.get()
         self._serial = next(_serials)
         self._is_constant: bool = type(_primitive) is not Placeholder
+        self._follows_hint: bool = False
         for operand in _inputs:
-            self._is_constant &= operand._op._is_constant
+            source = operand._op
+            self._is_constant &= source._is_constant
+            # A call is checked against its inputs' shapes, so a hint on one is a fact.
+            if source._follows_hint or (operand._is_hinted and source._inputs):
+                self._follows_hint = True
         frame = sys._getframe(1)
         while frame.f_back and frame.f_globals.get("__name__", "").startswith(_PACKAGE):
             frame = frame.f_back

@@ -84,7 +84,7 @@ class Output(OutputLike[T]):
     <Output Cast:0 float32[batch, 1, 2]>
     """
 
-    __slots__ = ("_first_reader", "_index", "_op", "_other_readers", "_spec")
+    __slots__ = ("_first_reader", "_index", "_is_hinted", "_op", "_other_readers", "_spec")
     __match_args__ = ("op", "index")
     __array_ufunc__ = None  # Makes NumPy leave `array + output` to the reflected methods.
 
@@ -92,6 +92,7 @@ class Output(OutputLike[T]):
         self._op = _op
         self._index = _index
         self._spec = _spec
+        self._is_hinted = False
         # Most outputs have one reader, in their own graph. The others are held weakly, so that a
         # constant that many graphs share keeps none of them alive.
         self._first_reader: Op | None = None
@@ -142,7 +143,13 @@ class Output(OutputLike[T]):
         )
 
     def set_shape(self, shape: ShapeLike) -> None:
-        """Add to what is known of the shape. This is a promise, which no run checks."""
+        """Add to what is known of the shape. A run in which the value has another one fails."""
+        before = self._spec.dims
+        self._refine_shape(shape)
+        self._is_hinted |= self._spec.dims != before
+
+    def _refine_shape(self, shape: ShapeLike) -> None:
+        """`set_shape` for what an op guarantees or checks by itself."""
         try:
             merged = self.shape.merge(public_shape(shape) if isinstance(shape, list) else shape)
         except ShapeError as error:
@@ -225,9 +232,15 @@ class Output(OutputLike[T]):
 
     @property
     def _is_folded(self) -> bool:
-        """Whether it is stored as a constant. An op that was given a device still runs there."""
+        """Whether it is stored as a constant.
+
+        An op that was given a device still runs there, and one that may rest on a size from
+        `set_shape` runs so that the size is checked.
+        """
         op = self._op
-        return self._spec.value is not None and (not op._device or type(op._primitive) is Constant)
+        if self._spec.value is None or op._follows_hint:
+            return False
+        return not op._device or type(op._primitive) is Constant
 
     def _note_reader(self, op: Op) -> None:
         if self._other_readers is not None:

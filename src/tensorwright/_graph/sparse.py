@@ -156,7 +156,7 @@ class SparseOutput(_Partial[T]):
         fill = self.dtype.zero if default_value is None else default_value
         dense = apply(Expand(), as_operand(self.values, fill, self.dtype), shape)
         indices = apply(Check("a sparse index is negative"), self.indices, self.indices < 0)
-        indices.set_shape([None, rank])
+        indices._refine_shape([None, rank])
         if validate_indices:
             flat = indices[:, 0]
             for axis in range(1, rank):

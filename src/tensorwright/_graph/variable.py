@@ -140,7 +140,7 @@ class Variable(Output[T]):
         differs = apply(ShapeOf(), value) != sizes
         sizes = apply(Check(f"an update must keep the shape of {self.name}"), sizes, differs)
         value = apply(Reshape(), value, sizes)
-        value.set_shape(self.shape)
+        value._refine_shape(self.shape)
         return value
 
     def __repr__(self) -> str:

@@ -56,7 +56,7 @@ def dims_of(x: Output[Any]) -> Dims:
 def of_rank(x: Output[Any], rank: int, what: str) -> Output[Any]:
     """`x`, which must be a scalar or a vector. If its rank was unknown, it is known from now on."""
     if x.rank is None:
-        x.set_shape([None] * rank)
+        x._refine_shape([None] * rank)
     elif x.rank != rank:
         raise ShapeError(f"{what} must be a {'vector' if rank else 'scalar'}; got {x._spec}.")
     return x

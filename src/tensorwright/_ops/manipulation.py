@@ -266,7 +266,7 @@ def pad(
         padded = [a for a in range(rank) if (given._spec.sizes or ())[a::rank] != (0, 0)]
         if padded and mode == "constant" and x.dtype is not String:
             result = apply(Pad(), x, sizes, fill)
-            result.set_shape([None if a in padded else x.shape[a] for a in range(rank)])
+            result._refine_shape([None if a in padded else x.shape[a] for a in range(rank)])
             return result
         for axis in padded:
             x = _pad_axis(x, axis, sizes[axis], sizes[rank + axis], mode, fill)

@@ -285,7 +285,7 @@ COPYSIGN = Elementwise(
 NEXTAFTER = Elementwise("NextAfter", FLOATS, np.nextafter, floats.nextafter, _reads_bits=True)
 
 RELU = Elementwise("Relu", FLOATS, lambda x: np.maximum(x, 0), "Relu")
-SIGMOID = Elementwise("Sigmoid", FLOATS, lambda x: np.exp(-np.logaddexp(0, -x)), "Sigmoid")
+SIGMOID = Elementwise("Sigmoid", FLOATS, lambda x: np.exp(-np.logaddexp(0, -x)), floats.sigmoid)
 ERF = Elementwise("Erf", SHORT_FLOATS, erf, "Erf")
 GELU = Elementwise("Gelu", SHORT_FLOATS, _gelu, "Gelu")
 GELU_TANH = Elementwise(

@@ -95,6 +95,11 @@ def logaddexp(a: Value, b: Value) -> Value:
     return a.eq(b).where(a + math.log(2), a.op("Max", b) + log1p((-abs(a - b)).op("Exp")))
 
 
+def sigmoid(x: Value) -> Value:
+    """ONNX Runtime's kernel rounds at the scale of 1, so a small probability would be 0."""
+    return ((-x).op("Exp") + 1).op("Reciprocal")
+
+
 def hypot(a: Value, b: Value) -> Value:
     """sqrt(a * a + b * b) without overflow."""
     high, low = abs(a).op("Max", abs(b)), abs(a).op("Min", abs(b))

@@ -221,13 +221,24 @@ class Pool(_Sliding):
             "pads": self.pads,
         }
         if self.average:
-            return _kernel("AveragePool", x, **layout)
+            return self._if_it_fits(_kernel("AveragePool", x, **layout), x)
         # The kernel skips NaN and starts from the lowest finite float, so those are found apart.
         wide = x.widened(*HALVES)
         kinds = wide.is_nan().where(wide.constant(2), (wide > -math.inf).cast(Float32))
         kind = kinds.op("MaxPool", **layout)
         special = (kind > 1).where(wide.constant(math.nan), -math.inf)
-        return kind.eq(1).where(wide.op("MaxPool", **layout), special).cast(x.dtype)
+        largest = kind.eq(1).where(wide.op("MaxPool", **layout), special)
+        return self._if_it_fits(largest.cast(x.dtype), x)
+
+    def _if_it_fits(self, result: Value, x: Value) -> Value:
+        """The kernels cut a window that is larger than its input, which `infer` would refuse."""
+        if x.dims is not None and all(isinstance(dim, int) for dim in x.dims[2:]):
+            return result
+        count = len(self.window)
+        least = [size - sum(self.pads[axis::count]) for axis, size in enumerate(self.window)]
+        is_small = (x.shape(start=2) < x.constant(least, Int64)).any()
+        checked = result.widened(BFloat16).checked(is_small, "a window must fit its padded input")
+        return checked.cast(x.dtype)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import numpy as np
 from tensorwright._base.errors import InputError, ShapeError
 from tensorwright._primitives import complexes, floats
 from tensorwright._primitives.arrays import widened
-from tensorwright._primitives.constraints import require
+from tensorwright._primitives.constraints import at_least, require
 from tensorwright._primitives.lowering import (
     HALVES,
     INT64_MIN,
@@ -69,6 +69,7 @@ def _mean(x: Array, **how: Any) -> Any:
     return total / (x.size // max(total.size, 1))
 
 
+_NO_EXTREME = "an empty axis has no largest or smallest element"
 _COMBINERS = {
     "Sum": "Add",
     "Prod": "Multiply",
@@ -114,7 +115,7 @@ class Reduce(Primitive):
             return Spec(dtype, () if self.axes is None and not self.keepdims else None)
         axes = self._axes(x.dims) or ()
         if accepts is ORDERED and any(x.dims[axis] == 0 for axis in axes):
-            raise ShapeError("an empty axis has no largest or smallest element.")
+            raise ShapeError(f"{_NO_EXTREME}.")
         kept = (1 if axis in axes else dim for axis, dim in enumerate(x.dims))
         dims = (dim for axis, dim in enumerate(kept) if self.keepdims or axis not in axes)
         return Spec(dtype, tuple(dims))
@@ -175,6 +176,8 @@ class Reduce(Primitive):
     def _extreme(self, x: Value, axes: tuple[int, ...] | None) -> Value:
         key = _ordered(x)
         found = key.op(f"Reduce{self._kind}", axes, keepdims=self.keepdims, exact=True)
+        if (is_empty := _is_empty(x, axes)) is not None:  # ONNX gives the far end of the range.
+            found = found.checked(is_empty, _NO_EXTREME)
         if x.dtype.is_floating_point:
             found = key.is_nan().any(axes, self.keepdims).where(math.nan, found)
         return _unordered(found, x.dtype)
@@ -201,6 +204,16 @@ class Reduce(Primitive):
         elif axes is None:
             result = result.reshape(x.shape() * 0 + 1)
         return result.cast(x.dtype)
+
+
+def _is_empty(x: Value, axes: tuple[int, ...] | None) -> Value | None:
+    """Whether one of `axes`, or of all axes, has no elements. `None` if that cannot be."""
+    if axes is not None and x.dims is not None:
+        axes = tuple(axis for axis in axes if not at_least(x.dims[axis], 1))
+    if axes == ():
+        return None
+    sizes = x.shape() if axes is None else x.shape().op("Gather", axes)
+    return sizes.op("ReduceProd", keepdims=False).eq(0)
 
 
 def _running(kind: str, x: Value, axis: int) -> Value:

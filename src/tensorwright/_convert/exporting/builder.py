@@ -9,6 +9,7 @@ from typing import Any
 from tensorwright._base.errors import ModelError, with_context
 from tensorwright._convert.exporting.copying import ModelCopy
 from tensorwright._convert.exporting.records import GraphRecord
+from tensorwright._convert.exporting.shape_hints import ShapeHints
 from tensorwright._convert.exporting.writer import NodeWriter
 from tensorwright._convert.group_marks import literal, write_mark
 from tensorwright._graph import Op, Output
@@ -55,6 +56,7 @@ class OnnxBuilder(NodeWriter):
         self._is_fixed = is_fixed
         self._values: dict[int, Lowered] = {}  # By id, since == on outputs builds an op.
         self._inlined: dict[object, Mapping[str, str]] = {}
+        self._hints = ShapeHints()
         self._quote = functools.cache(quoted)
 
     def bind(self, output: Output[Any], name: str) -> None:
@@ -63,6 +65,7 @@ class OnnxBuilder(NodeWriter):
         self.graph.inputs[name] = declare(output._spec)
         self.owner = output.op.name
         self._values[id(output)] = unpacked(self, name, output.dtype).shaped(output._spec.dims)
+        self._hints.note_names(self._values[id(output)])
 
     def lower(self, outputs: Sequence[Output[Any]]) -> list[str]:
         """Write the ops that `outputs` need, and return the outputs' names."""
@@ -102,8 +105,11 @@ class OnnxBuilder(NodeWriter):
 
     def _keep(self, op: Op, results: Iterable[Lowered]) -> None:
         for output, result in zip(op._outputs, results, strict=True):
+            result = self._hints.checked(result, output) if output._is_hinted else result
             self._values.setdefault(id(output), result.shaped(output._spec.dims))
-            if type(op._primitive) is not Elementwise and isinstance(result, Value):
+            # An engine would believe a declared hint, and fold away its check.
+            is_fact = not (output._is_hinted or op._follows_hint)
+            if is_fact and type(op._primitive) is not Elementwise and isinstance(result, Value):
                 self.specs[result._name] = output._spec
 
     def _value(self, output: Output[Any]) -> Lowered:
@@ -123,14 +129,19 @@ class OnnxBuilder(NodeWriter):
             raise OpsetTooOld(opset, feature)
 
     def subgraph(self, body: Body) -> GraphRecord:
-        outer = self._values, self._inlined
+        outer = self._values, self._inlined, self._hints
         self._values, self._inlined = dict(self._values), dict(self._inlined)
+        self._hints = self._hints.copy()
         with self.body() as graph:
             for parameter in body.parameters:
-                self.bind(parameter, self.names.claim(f"{graph.name}/state"))
+                self.bind(parameter, name := self.names.claim(f"{graph.name}/state"))
+                if parameter._is_hinted:
+                    graph.inputs[name] = declare(parameter._spec._replace(dims=None))
+                    state = self._values[id(parameter)]
+                    self._values[id(parameter)] = self._hints.checked(state, parameter)
             for name, result in zip(self.lower(body.results), body.results, strict=True):
                 self.add_result(name, declare(result._spec))
-        self._values, self._inlined = outer
+        self._values, self._inlined, self._hints = outer
         return graph
 
     def inline(self, call: Call, inputs: Mapping[str, str]) -> Mapping[str, str]:

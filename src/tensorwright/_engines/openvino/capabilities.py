@@ -81,11 +81,10 @@ def _may_split_unevenly(node: ir.Node) -> bool:
 
 def _keeps_a_scaled_size(node: ir.Node) -> bool:
     lengths = dict(enumerate(dims(node.inputs[0]) or ()))
-    return any(
-        1 < scale < 1 + 1 / (lengths.get(axis) or 1)
-        for axis, scale in known_scales(node).items()
-        if lengths.get(axis) or attribute(node, "mode") == "cubic"
-    )
+    # An open axis may be as short as 1, where only a cubic filter shows the scale.
+    shortest = 1 if attribute(node, "mode") == "cubic" else 2
+    scales = known_scales(node).items()
+    return any(1 < scale < 1 + 1 / (lengths.get(axis) or shortest) for axis, scale in scales)
 
 
 _WINDOW = "auto_pad kernel_shape pads strides"

@@ -169,11 +169,6 @@ class Batcher:
                 return None
         return joined
 
-    def _joined(self, outcomes: list[Outcome]) -> list[Array] | Error | None:  # Transitional.
-        first = outcomes[0].result
-        count = 0 if isinstance(first, Error) else len(first)
-        return self.join(outcomes, [next(iter(self.signature.outputs))] * count)
-
     @property
     def _can_divide(self) -> bool:
         """Whether a call's rows may be run apart, and their results joined."""

@@ -146,7 +146,7 @@ def unsqueeze(node: Node, x: Value, axes: Value = None) -> Value:
 def transpose(node: Node, x: Value) -> Value:
     order = node["perm"] or range(rank(x))[::-1]
     if x.rank is None:
-        x.set_shape([None] * len(order))
+        x._refine_shape([None] * len(order))
     return transposed(x, *order)
 
 

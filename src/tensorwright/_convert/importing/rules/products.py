@@ -19,7 +19,7 @@ def scaled(x: Value, factor: float) -> Value:
 @rule("Gemm")
 def gemm(node: Node, a: Value, b: Value, c: Value = None) -> Value:
     for matrix in (a, b) if node.opset < 29 else [b]:
-        matrix.set_shape([None, None])
+        matrix._refine_shape([None, None])
     product = (a.mT if node["transA"] and rank(a) > 1 else a) @ (b.mT if node["transB"] else b)
     product, beta = scaled(product, node["alpha"]), node["beta"]
     return product if c is None or beta == 0 else product + scaled(c, beta)

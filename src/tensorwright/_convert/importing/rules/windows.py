@@ -70,7 +70,7 @@ def _halves(total: Value, mode: str) -> tuple[Value, Value]:
 
 def _windows(node: Node, x: Value, kernel: Sequence[int]) -> list[_Window]:
     count, mode = len(kernel), node["auto_pad"]
-    x.set_shape([None] * (count + 2))
+    x._refine_shape([None] * (count + 2))
     strides, dilations = (node[name] or [1] * count for name in ("strides", "dilations"))
     pads = node["pads"] or [0] * 2 * count
     if mode not in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER") or (
