@@ -53,6 +53,7 @@ nav:
       - serving.md
       - deployment.md
       - batch.md
+      - batch-files.md
       - cli.md
   - Performance:
       - performance/index.md
