@@ -8,6 +8,7 @@ import pytest
 import tensorwright as tw
 from tensorwright._base.extras import import_engine
 from tensorwright._runtime.agreement import deviation, first_disagreement
+from tensorwright._runtime.measuring import measure
 from tensorwright._runtime.programs import Choice
 from tensorwright._runtime.session import core_of
 from tensorwright._runtime.tuning import cache
@@ -252,3 +253,12 @@ def test_bfloat16_is_tried_and_its_error_measured():
         tuning = session.tune(calls, tolerance=1e-5, verbose=False)
     (trial,) = (trial for trial in tuning.trials if "bfloat16" in trial.description)
     assert 1e-4 < trial.error < 0.05 and trial.verdict.startswith("refused")
+
+
+def test_a_model_that_mixes_rows_is_tuned_and_measured_by_whole_calls():
+    mixing = "(float[n, 2] x) => (float[n, 2] y) { y = Softmax<axis = 0>(x) }"
+    session, call = tw.Session(parse(mixing)), {"x": np.float32([[1, 2], [3, 4]])}
+    assert session.tune([call], **QUICK).goal == "latency" and "Tuned" in session.explain()
+    assert measure(session, call, 0, {}, None).rows_per_second is None
+    with pytest.raises(tw.ModelError, match="how rows are grouped"):
+        session.tune([call], goal="throughput", **QUICK)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-_TESTS = Path(__file__).parents[1] / "planner"
+_TESTS = Path(__file__).parents[1] / "engines"
 _RECORDING_TESTS = ("test_conformance.py", "test_hazards.py", "test_promise.py", "test_sweeps.py")
 _REWRITE = "TENSORWRIGHT_REWRITE_REFUSALS"
 # A session is "refused" as it opens. A call is "guarded" if it raises for the values in it.

@@ -26,7 +26,7 @@ class Measurement:
     latency_seconds: dict[str, float]
     calls_per_second: float
     rows_per_second: float | None
-    """Through `map`, on copies of the call's rows. `None` if the call has no rows."""
+    """Through `map`, on copies of the call's rows. `None` if it has none, or they mix."""
     peak_memory_bytes: int | None
     """Of the whole process, where the system tells."""
 
@@ -49,7 +49,7 @@ def measure(
     batcher = core_of(session).batcher(pad, batchable)
     has_rows = any(name in batcher.axis.inputs and call[name].size for name in call)
     rate = None
-    if has_rows:
+    if has_rows and not batcher.axis.mixed:
         workload = Workload("throughput", [call], batcher, pad)
         rate = _rows_per_second(session, workload, budget / 2, pad, batchable)
     return Measurement(

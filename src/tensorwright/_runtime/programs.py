@@ -166,9 +166,7 @@ class SessionPrograms:
     def row_axis(self, batchable: bool | None) -> RowAxis:
         """Where the model's rows are."""
         analysis = self.model._analysis
-        return find_row_axis(
-            analysis.without_false_outputs(), batchable, analysis.outputs_following
-        )
+        return find_row_axis(analysis.without_false_outputs(), batchable, analysis)
 
     def batcher(self, pad: Mapping[str, object] | None, batchable: bool | None) -> Batcher:
         """The batcher for these options. It is kept, with what its spot checks have found."""

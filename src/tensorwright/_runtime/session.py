@@ -155,8 +155,8 @@ class Session:
     ) -> Iterator[dict[str, Tensor[Any]]]:
         """Run single examples, without a batch axis, and yield each one's results in order.
 
-        Calling it asserts that rows are independent. A bad row raises an error that gives its
-        index, after the results before it.
+        A model whose graph mixes rows is refused. A bad row raises an error that gives its index,
+        after the results before it.
 
         Args:
             rows: The examples. They are read a bounded window ahead.
@@ -164,7 +164,7 @@ class Session:
                 it, only rows of equal shape share a batch.
             outputs: The names of the results wanted.
             batchable: `True` declares that axis 0 of every input and output counts rows, where
-                the model does not show it. `False` runs rows singly.
+                the model does not show it. `False` runs each row alone, whatever the graph shows.
             progress: Show a progress bar on standard error.
         """
         from tensorwright._runtime.batching.rows import map_rows, with_progress

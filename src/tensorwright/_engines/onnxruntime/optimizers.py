@@ -1,7 +1,7 @@
 """Which of ONNX Runtime's graph optimisers may run: only those that a test has shown to be right.
 
-`tests/onnxruntime/test_optimizers.py` generates each trusted optimiser's pattern in its odd forms.
-Some are right only on the usual forms, and are off for a model that has another.
+`tests/engines/onnxruntime/test_optimizers.py` generates each trusted optimiser's pattern in its
+odd forms. Some are right only on the usual forms, and are off for a model that has another.
 """
 
 import re

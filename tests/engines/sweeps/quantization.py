@@ -6,8 +6,8 @@ import ml_dtypes
 import numpy as np
 from onnx import helper
 
-from tests.planner.sweeps.cases import Case, Redraw, wide
-from tests.planner.sweeps.windows import convolved, window_attributes
+from tests.engines.sweeps.cases import Case, Redraw, wide
+from tests.engines.sweeps.windows import convolved, window_attributes
 
 _FIRST_OPSETS = {"int8": 10, "uint8": 10, "int16": 21, "uint16": 21, "int4": 21, "uint4": 21}
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.planner.sweeps.cases import FAMILIES, run_case
+from tests.engines.sweeps.cases import FAMILIES, run_case
 from tests.support import refusals
 from tests.support.engines import NATIVE_ENGINES
 from tests.support.isolation import CRASH, run_isolated
@@ -26,6 +26,6 @@ def test_every_case_is_right_or_refused(engine):
         for family, count in SEEDS.items()
         for seed in range(count)
     }
-    results = run_isolated("tests.planner.sweeps.cases:run_case", jobs)
+    results = run_isolated("tests.engines.sweeps.cases:run_case", jobs)
     assert not {name: found for name, found in results.items() if found[0] in ("wrong", CRASH)}
     refusals.check(f"sweeps-{engine}", results)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tests.planner.sweeps.cases import Case, Redraw, wide
+from tests.engines.sweeps.cases import Case, Redraw, wide
 
 _EPSILONS = [1e-3, 0.5]
 

@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from tests.planner.sweeps.cases import Case, Redraw, Undefined, wide
+from tests.engines.sweeps.cases import Case, Redraw, Undefined, wide
 
 
 def _padded_from(at, size, mode):

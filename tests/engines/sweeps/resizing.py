@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from tests.planner.sweeps.cases import Case, Redraw, wide
+from tests.engines.sweeps.cases import Case, Redraw, wide
 
 _HALF = Fraction(1, 2)
 _SCALES = (1, 1, 2, 2, 3, 0.5, 0.75, 0.6, 1.2, 1.25, 1.5, 2.5)

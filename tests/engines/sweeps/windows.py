@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tests.planner.sweeps.cases import Case, Redraw, Undefined, wide
+from tests.engines.sweeps.cases import Case, Redraw, Undefined, wide
 
 AUTO_PADS = ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 

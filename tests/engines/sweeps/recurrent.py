@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from tests.planner.sweeps.cases import Case, Redraw, wide
+from tests.engines.sweeps.cases import Case, Redraw, wide
 
 # Each function, and the defaults of the parameters that it takes. `None` has to be given.
 _ACTIVATIONS = {

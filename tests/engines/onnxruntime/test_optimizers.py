@@ -6,7 +6,7 @@ import pytest
 
 import tensorwright as tw
 from tensorwright._engines.onnxruntime import optimizers
-from tests.onnxruntime.patterns import PATTERNS, Draft
+from tests.engines.onnxruntime.patterns import PATTERNS, Draft
 from tests.support.importing import interpreted
 from tests.support.models import run
 
