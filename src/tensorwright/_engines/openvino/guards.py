@@ -296,7 +296,7 @@ class Guards:
         up = op("And", op("Greater", step, zero), op("Not", op("Greater", start, limit)))
         down = op("And", op("Less", step, zero), op("Not", op("Less", start, limit)))
         message = f"{describe(op.node)} steps away from its limit, and it ignores the step's sign"
-        # Left to run, it would make the whole distance, which may be more than memory holds.
+        # Unchecked, it could allocate more than memory holds.
         self._replace_broken(op, op("Not", op("Or", up, down)), start, message)
 
     def _extreme(self, op: Editor) -> None:

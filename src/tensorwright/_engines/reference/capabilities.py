@@ -69,7 +69,7 @@ def is_evaluated(node: ir.Node) -> bool:
             return False
     if not all(_is_default(node, definition, key) for key in _UNTESTED.get(name, ())):
         return False
-    return name not in _PREFER_INTERPRETER or import_refusal(node, is_hopeful=False) is not None
+    return name not in _PREFER_INTERPRETER or import_refusal(node, may_wait=False) is not None
 
 
 def _is_default(node: ir.Node, definition: onnx.defs.OpSchema, name: str) -> bool:
@@ -90,6 +90,6 @@ def refusal(node: ir.Node) -> str | None:
         return f"the standard does not define it on {type_names(node)} (attributes: {attributes})"
     if operator(node) == "ImageDecoder" and not find_spec("PIL"):
         return "it decodes images with Pillow; run `pip install pillow`"
-    if is_evaluated(node) or (reason := import_refusal(node, is_hopeful=True)) is None:
+    if is_evaluated(node) or (reason := import_refusal(node, may_wait=True)) is None:
         return None
     return f"it is not on the evaluator's allow-list, and {reason}"

@@ -22,8 +22,11 @@ _MOST_SETTINGS = 16
 _SHAPES_KEPT = 64
 
 
-def import_refusal(node: ir.Node, *, is_hopeful: bool) -> str | None:
-    """Why no rule covers the node. With hope, a call may yet supply the ranks and axes for one."""
+def import_refusal(node: ir.Node, *, may_wait: bool) -> str | None:
+    """Why no rule covers the node, if none does.
+
+    With `may_wait`, accept nodes whose ranks or axes are known only at run time.
+    """
     from tensorwright._convert.importing import import_model
     from tensorwright._convert.importing.node import RULES
 
@@ -36,7 +39,7 @@ def import_refusal(node: ir.Node, *, is_hopeful: bool) -> str | None:
         return None
     reason: str = vars(opaque[0]._primitive)["reason"]
     is_vague = any(value.shape is None for value in node.inputs if value) or "only a run" in reason
-    return None if is_hopeful and (is_vague or "is not known" in reason) else reason
+    return None if may_wait and (is_vague or "is not known" in reason) else reason
 
 
 class Interpreted:
