@@ -21,8 +21,8 @@ from tensorwright._onnx.nodes import (
     schema,
     subgraphs,
     walk,
-    words,
 )
+from tensorwright._onnx.operators import words
 from tensorwright._onnx.opsets import convert
 from tensorwright._onnx.preparation import label
 from tensorwright._onnx.types import INTEGERS, T, is_legal, tensor_type

@@ -22,8 +22,8 @@ from tensorwright._onnx.nodes import (
     is_dilated,
     operand,
     operator,
-    words,
 )
+from tensorwright._onnx.operators import words
 from tensorwright._onnx.resizing import RESIZES, known_scales, scales_operand
 from tensorwright._onnx.types import INTEGERS, T, bindings, tensor_type, type_names
 from tensorwright._onnx.windows import (
