@@ -40,6 +40,18 @@ def test_a_data_cell_is_not_taken_for_the_header(suffix, row):
 
 
 @pytest.mark.parametrize(
+    "content",
+    [
+        "id,channel,note\n1,X,hi\n2,Email,\n3,Email,\n",
+        "name,channel\n" + "Ada,Email\n" * 5 + "\nMax,X\nEve,Email\n",
+        "comment\ngood\nx\nbad\n",
+    ],
+)
+def test_nor_is_one_in_an_odd_row(content):
+    assert "pass --skip-rows" in refusal(TEXT, write("in.csv", content))
+
+
+@pytest.mark.parametrize(
     "above", ["Report\n", "Report,,\n,,\n", "Exported,2024-05-06\nBy,Ada\n\n", "P,Q,R\n\n"]
 )
 def test_titles_are_still_skipped(above):

@@ -36,9 +36,17 @@ def tidied(text: pa.Array) -> pa.Array:
 
 def plain_numbers(tidy: pa.Array, number_format: NumberFormat) -> pa.Array:
     """Numbers with a decimal point, and no grouping or currency. Other cells stay unreadable."""
-    text = pc.replace_substring(tidy, "\N{MINUS SIGN}", "-")
+    text = tidy
+    if not pc.all(pc.string_is_ascii(text)).as_py():
+        # Not for every cell: it would also make 102 of 10².
+        wide = pc.match_substring_regex(text, r"^[\x{ff01}-\x{ff5e} -~]+$")
+        text = pc.if_else(wide, pc.utf8_normalize(text, "NFKC"), text)
+        text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
     if number_format.currency:
         text = _without_currency(text, number_format.currency)
+    if pc.any(pc.or_(pc.ends_with(text, ")"), pc.ends_with(text, "-"))).as_py():
+        # Accountants write a loss as (5) or as 5-.
+        text = pc.replace_substring_regex(text, r"^\(([\d.,].*)\)$|^([\d.,].*)-$", r"-\1\2")
     text = _with_point(text, number_format)
     for words, digit in ((TRUE, "1"), (FALSE, "0")):
         text = pc.if_else(pc.is_in(text, pa.array(words)), digit, text)
@@ -46,10 +54,9 @@ def plain_numbers(tidy: pa.Array, number_format: NumberFormat) -> pa.Array:
 
 
 def _without_currency(text: pa.Array, sign: str) -> pa.Array:
-    """Accountants put a loss in brackets, and write nothing as a dash."""
+    """An amount of nothing is written as the sign and a dash."""
     spaced = rf"[\s\p{{Z}}]*\Q{sign}\E[\s\p{{Z}}]*"
     bare = pc.replace_substring_regex(text, rf"^([-+(]?){spaced}|{spaced}(\)?)$", r"\1\2")
-    bare = pc.replace_substring_regex(bare, r"^\((.+)\)$", r"-\1")
     return pc.if_else(pc.and_(pc.equal(bare, "-"), pc.not_equal(text, "-")), "0", bare)
 
 

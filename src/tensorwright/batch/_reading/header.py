@@ -7,6 +7,8 @@ from tensorwright._tables.columns import Header
 
 _FIGURES = re.compile(r"\W*\d[\d\W]*([eT][\d\W]+)?", re.IGNORECASE)
 """A number, an amount, a date or a time."""
+_MOST_TITLES = 3
+"""So many lines above a blank one are titles even if they are shaped like rows."""
 
 
 def find_header(
@@ -23,7 +25,8 @@ def find_header(
         header = Header(row)
         # A pattern can match a title too, so prefer a row that fills most of the cells.
         score = sum(bool(header.matches(name)) for name in wanted), 2 * filled(row) > widest
-        is_set_apart = at in after_blank and at + 1 not in after_blank and "9" not in _shape(row)
+        follows_gap = at <= _MOST_TITLES and at in after_blank and at + 1 not in after_blank
+        is_set_apart = follows_gap and "9" not in _shape(row)
         if score > best and (is_set_apart or not _is_inside_table(rows, at)):
             best, chosen = score, at
         if best[0] == len(wanted) and (best[1] or not any("*" in name for name in wanted)):
@@ -46,7 +49,8 @@ def _is_inside_table(rows: list[list[str]], at: int) -> bool:
     if any(_shape(line) in below for line in wide):
         return True
     # It may be the first row under the true header.
-    return (not below or _shape(row) in below) and max(map(filled, wide)) >= filled(row)
+    is_like_data = not below or _shape(row) in below or "9" in _shape(row)
+    return is_like_data and max(map(filled, wide)) >= filled(row)
 
 
 def _shape(cells: Sequence[str]) -> str:

@@ -50,4 +50,6 @@ def _agrees(stated: float, computed: float, terms: float) -> bool:
     """A sheet sums its true values, and saves each of them rounded as it is shown."""
     decimals = len(np.format_float_positional(stated, trim="-").partition(".")[2])
     rounding = math.sqrt(terms) * 10.0 ** -max(decimals, 2) if decimals or computed % 1 else 0
+    if computed % 1 and not decimals:
+        rounding += 0.5
     return abs(stated - computed) <= max(rounding, _FLOAT32_ERROR * abs(stated))
