@@ -182,7 +182,7 @@ from ._runtime.task import Task as Task
 from ._runtime.tuning.report import Trial as Trial
 from ._runtime.tuning.report import Tuning as Tuning
 from ._sources import load as load
-from ._sources.assembly import pretrained as pretrained
+from ._sources.pretrained import pretrained as pretrained
 from ._tensor import Field as Field
 from ._tensor import Signature as Signature
 from ._tensor import Tensor as Tensor

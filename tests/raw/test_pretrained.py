@@ -120,11 +120,7 @@ def test_a_classifier_names_its_classes(tmp_path):
         ("1_Pooling/config.json", {"pooling_mode_new": True}, "pooling_mode_new"),
         ("config_sentence_transformers.json", {"default_prompt_name": "q"}, "default_prompt_name"),
         ("config.json", {"max_position_embeddings": None}, "Give max_length"),
-        (
-            "config.json",
-            {"max_position_embeddings": "many", "model_type": "mpnet"},
-            "tokenizer.json",
-        ),
+        ("config.json", {"model_type": "albert"}, "no tokenizer.json"),
         ("tokenizer_config.json", {"model_max_length": "long"}, "malformed"),
     ],
 )

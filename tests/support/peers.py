@@ -30,6 +30,8 @@ def peer(environment, script, *arguments):
         def call(name, *values):
             pickle.dump((name, values), process.stdin)
             process.stdin.flush()
-            return pickle.load(process.stdout)
+            if isinstance(reply := pickle.load(process.stdout), ChildProcessError):
+                raise reply
+            return reply
 
         yield call

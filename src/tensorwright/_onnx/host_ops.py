@@ -1,11 +1,11 @@
-"""Our own two operators, which read text and pictures. `docs/raw-inputs.md` specifies them."""
+"""Our own operators, for text and pictures. `docs/raw-inputs.md` specifies them."""
 
 from collections.abc import Iterable
 from typing import TypeAlias
 
 import onnx_ir as ir
 
-from tensorwright._onnx.marks import HOST_DOMAIN
+from tensorwright._onnx.marks import HOST_DOMAIN, SPAN_COLUMNS
 from tensorwright._onnx.nodes import attribute, operator, reads, walk
 
 TOKENIZE, DECODE_IMAGE = f"{HOST_DOMAIN}.Tokenize", f"{HOST_DOMAIN}.DecodeImage"
@@ -23,7 +23,11 @@ _INT, _FLOAT, _TEXT = ir.DataType.INT64, ir.DataType.FLOAT, ir.DataType.STRING
 _EACH, _LISTS, _WINDOWS = (ROWS,), (ROWS, None), (None, None)
 _LAYOUTS: dict[str, list[Layout]] = {
     TOKENIZE: [*[(_INT, _LISTS)] * 3, (_INT, _EACH)],
-    TOKENIZE_WINDOWS: [*[(_INT, _WINDOWS)] * 3, *[(_INT, (None,))] * 2, (_INT, (*_WINDOWS, 4))],
+    TOKENIZE_WINDOWS: [
+        *[(_INT, _WINDOWS)] * 3,
+        *[(_INT, (None,))] * 2,
+        (_INT, (*_WINDOWS, SPAN_COLUMNS)),
+    ],
     NONZEROS: [(_INT, _LISTS), (_FLOAT, _LISTS), (_INT, _EACH)],
     ENTITIES: [(_INT, _LISTS), (_INT, _LISTS), (_TEXT, _LISTS), (_FLOAT, _LISTS), (_INT, _EACH)],
     ANSWER: [(_TEXT, _EACH), (_INT, _EACH), (_INT, _EACH), (_FLOAT, _EACH)],
@@ -38,11 +42,9 @@ def is_tokenizer(node: ir.Node) -> bool:
     return operator(node) in (TOKENIZE, TOKENIZE_WINDOWS)
 
 
-def result_layout(node: ir.Node) -> tuple[ir.DataType, tuple[int | None, ...]]:
-    """The type of each of a node's results, and the shape of one row of it."""
-    if operator(node) == TOKENIZE:
-        return ir.DataType.INT64, (None,)
-    return ir.DataType.UINT8, (*attribute(node, "size", (None, None)), 3)
+def is_combiner(node: ir.Node) -> bool:
+    """Whether a node makes each row's answer from the results for its windows."""
+    return operator(node) in (COMBINE_WINDOWS, NONZEROS, ENTITIES, ANSWER)
 
 
 def result_layouts(node: ir.Node) -> list[Layout]:
@@ -54,6 +56,13 @@ def result_layouts(node: ir.Node) -> list[Layout]:
         return [(_FLOAT, (ROWS, attribute(node, "width")))] * count
     # The engine refuses a node that it does not know, with a better message than is possible here.
     return [*_LAYOUTS.get(operator(node), ()), *[(_INT, _EACH)] * count][:count]
+
+
+def declare_results(node: ir.Node) -> None:
+    """Give a node's results their types, and the sizes that are fixed."""
+    for value, (dtype, dims) in zip(node.outputs, result_layouts(node), strict=True):
+        value.type = ir.TensorType(dtype)
+        value.shape = ir.Shape([None if dim == ROWS else dim for dim in dims])
 
 
 def ancestors(graph: ir.Graph, nodes: Iterable[ir.Node]) -> list[ir.Node]:

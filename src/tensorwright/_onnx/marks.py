@@ -14,6 +14,8 @@ HOST_VERSION = 2
 """The version of that domain that is written. Each version only adds to the one before."""
 LongText: TypeAlias = Literal["cut", "refuse", "windows"]
 """What a tokenizer does with a text that has more tokens than its model reads."""
+SPAN_COLUMNS = 5
+"""The numbers that give a token's place in its text."""
 
 DEVICE = "tensorwright.device"
 """The node's device scope, such as `/device:GPU:0`."""

@@ -11,7 +11,7 @@ from tensorwright._base.extras import import_engine
 from tensorwright._base.shape import Dim
 from tensorwright._onnx.declarations import forget_declared_shapes, rename_input_dims
 from tensorwright._onnx.editing import fresh_name
-from tensorwright._onnx.host_ops import is_host_op, result_layout
+from tensorwright._onnx.host_ops import declare_results, is_host_op
 from tensorwright._onnx.inference import infer_types
 from tensorwright._onnx.inlining import inlined_copy
 from tensorwright._onnx.marks import OPSET
@@ -51,9 +51,7 @@ def prepare(model: ir.Model, input_dims: Mapping[str, tuple[Dim, ...]] | None = 
     if input_dims:
         rename_input_dims(prepared, input_dims)
     for node in filter(is_host_op, walk(prepared.graph)):
-        dtype, row = result_layout(node)
-        for value in node.outputs:
-            value.type, value.shape = ir.TensorType(dtype), ir.Shape([None, *row])
+        declare_results(node)
     infer_types(prepared)
     for node in walk(prepared.graph):
         if any(value.type is None for value in node.outputs):

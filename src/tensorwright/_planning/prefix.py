@@ -2,6 +2,9 @@
 
 The *prefix* is the host's nodes and whatever prepares their strings. It runs before batches form,
 so that they form on real sizes. The *network* is the rest, and is planned like any other model.
+
+A pretrained model that reads text in windows also has a *suffix*, from the node that combines them
+on. Its network then takes windows as its rows.
 """
 
 from __future__ import annotations
@@ -13,19 +16,26 @@ import onnx_ir as ir
 from tensorwright._graph.graph import NamePool
 from tensorwright._model import Model
 from tensorwright._onnx.extraction import extract, used_outside
-from tensorwright._onnx.host_ops import TOKENIZE, ancestors, is_host_op, result_layout
+from tensorwright._onnx.host_ops import (
+    ancestors,
+    declare_results,
+    is_combiner,
+    is_host_op,
+    is_tokenizer,
+)
 from tensorwright._onnx.inlining import inlined_copy
-from tensorwright._onnx.nodes import is_constant, operator, reads, walk
+from tensorwright._onnx.nodes import is_constant, reads, walk
 
 
 class Split(NamedTuple):
     prefix: Model
-    """Its outputs are those results of its host nodes that the network reads."""
+    """Its outputs are those results of its host nodes that the other parts read."""
     network: Model
+    suffix: Model | None
 
 
 def split_prefix(model: Model) -> Split | None:
-    """The two parts, or `None` if the model has no prefix."""
+    """The parts, or `None` if the model has no prefix."""
     if not any(map(is_host_op, model._ir.graph)):
         return None
     copy = inlined_copy(model._ir)
@@ -47,38 +57,54 @@ def split_prefix(model: Model) -> Split | None:
                 *(value.shape or ())[1:],
             ]
         )
+    suffix, ends = _split_suffix(copy) if model._task else (None, list(graph.outputs))
     for node in first:
         graph.remove(node)
-    after = ancestors(graph, (node for x in graph.outputs if (node := x.producer()) is not None))
-    inputs = [*handed_on, *_inputs_read(graph, after, with_outputs=True)]
-    network = extract(copy, after, graph.outputs, inputs)
+    after = ancestors(graph, (node for x in ends if (node := x.producer()) is not None))
+    read = {*ends, *(value for node in after for value in reads(node))}
+    inputs = [x for x in (*handed_on, *graph.inputs) if x in read]
+    network = extract(copy, after, ends, inputs)
     network.metadata_props.update(copy.metadata_props)
-    return Split(prefix, model._edited(_with_token_axes(network)))
+    return Split(prefix, model._edited(_with_token_axes(network)), suffix)
+
+
+def _split_suffix(model: ir.Model) -> tuple[Model | None, list[ir.Value]]:
+    """The suffix, if there is one, and the network's outputs."""
+    graph = model.graph
+    combiners = list(filter(is_combiner, graph))
+    if not combiners:
+        return None, list(graph.outputs)
+    ends = [node.inputs[-1] for node in combiners if node.inputs[-1]]
+    for value in ends:
+        value.type = ir.TensorType(ir.DataType.FLOAT)
+    earlier = {*ancestors(graph, combiners)} - {*combiners}
+    later = [node for node in graph if node not in earlier]
+    return Model(extract(model, later, graph.outputs)), ends
 
 
 def _reads_inputs(graph: ir.Graph, node: ir.Node) -> bool:
     """Whether a host node depends on an input that every call gives, and on no other host node."""
     before = ancestors(graph, [node])
     inputs = _inputs_read(graph, before)
-    is_first = sum(map(is_host_op, walk(before))) == 1
-    return is_first and bool(inputs) and all(x.const_value is None for x in inputs)
+    is_first = sum(map(is_host_op, walk(before))) == 1 and not is_combiner(node)
+    return is_first and any(x.const_value is None for x in inputs)
 
 
-def _inputs_read(
-    graph: ir.Graph, nodes: list[ir.Node], *, with_outputs: bool = False
-) -> list[ir.Value]:
+def _inputs_read(graph: ir.Graph, nodes: list[ir.Node]) -> list[ir.Value]:
     read = {value for node in nodes for value in reads(node) if not is_constant(value)}
-    return [x for x in graph.inputs if x in read or (with_outputs and x.is_graph_output())]
+    return [x for x in graph.inputs if x in read]
 
 
 def _declare_results(graph: ir.Graph, nodes: list[ir.Node]) -> None:
     """Give each result its type, and each tokenizer's results one name for their length."""
     names = NamePool(str(dim) for value in graph.inputs for dim in value.shape or ())
     for node in nodes:
-        dtype, row = result_layout(node)
-        dims = [names.claim("tokens")] if operator(node) == TOKENIZE else row
-        for value in node.outputs:
-            value.type, value.shape = ir.TensorType(dtype), ir.Shape([None, *dims])
+        declare_results(node)
+        if is_tokenizer(node):
+            tokens = names.claim("tokens")
+            for value in node.outputs:
+                if value.shape and len(value.shape) > 1:
+                    value.shape = ir.Shape([None, tokens, *value.shape[2:]])
 
 
 def _with_token_axes(network: ir.Model) -> ir.Model:

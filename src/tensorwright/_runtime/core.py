@@ -10,8 +10,7 @@ from tensorwright._model import Model
 from tensorwright._planning.prefix import split_prefix
 from tensorwright._runtime.arguments import InputChecker
 from tensorwright._runtime.batching import Batcher
-from tensorwright._runtime.prefix import Prefix
-from tensorwright._runtime.prefixed import PrefixedModel
+from tensorwright._runtime.prefix import PrefixedModel
 from tensorwright._runtime.programs import SessionOptions, SessionPrograms
 from tensorwright._runtime.runner import Arrays
 from tensorwright._runtime.scope import Scope
@@ -39,13 +38,13 @@ class SessionCore:
         self.step = self.state.step if self.state else model
         """The model with the variables that it updates as inputs and outputs."""
         split = split_prefix(self.step)
-        self.prefix = split and Prefix(split.prefix, options.threads)
         network = split.network if split else self.step
         options = options._replace(is_training=bool(self.state))
         self.cache = TuningCache(network, options)
         tuned = self.cache.recall(tolerance)
         self.programs = scope.own(SessionPrograms(network, options, scope, tuned))
-        self.prefixed = self.prefix and PrefixedModel(self.step, self.prefix, self.programs)
+        self.prefixed = split and PrefixedModel(self.step, split, self.programs)
+        self.prefix = self.prefixed  # Transitional.
         fields = self.step._analysis.inputs
         self.checker = InputChecker({name: fields[name] for name in model.signature.inputs})
 

@@ -6,7 +6,8 @@ For example,
 reads it from there. If the model keeps its weights in `model.onnx_data`, the reader calls back, and
 `hub` downloads that from the same folder and revision.
 
-A whole `repository` holds the parts of a model, and `assembly` puts them together.
+A whole `repository` holds the parts of a model, and `pretrained` puts them together: a network
+from `architectures`, inside one of the `tasks`.
 """
 
 from tensorwright._sources.loading import Source, load

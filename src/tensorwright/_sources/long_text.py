@@ -1,15 +1,9 @@
 """Changing what a finished model does with text that is too long."""
 
-from typing import get_args
-
-from tensorwright._base.errors import InputError, no_such
+from tensorwright._base.errors import InputError
 from tensorwright._model import Model
 from tensorwright._onnx.marks import HOST_DOMAIN, HOST_VERSION, LongText
-
-
-def check_long_text(choice: object) -> None:
-    if choice is not None and choice not in get_args(LongText):
-        raise InputError(no_such("long_text choice", choice, get_args(LongText)))
+from tensorwright._sources.choices import check_choice
 
 
 def with_long_text(model: Model, choice: LongText) -> Model:
@@ -20,7 +14,7 @@ def with_long_text(model: Model, choice: LongText) -> Model:
     from tensorwright._onnx.inlining import inlined_copy
     from tensorwright._onnx.nodes import operator, walk
 
-    check_long_text(choice)
+    check_choice("long_text choice", choice, LongText)
     if not any(map(host_ops.is_tokenizer, walk(model._ir.graph))):
         return model
     copy = inlined_copy(model._ir)

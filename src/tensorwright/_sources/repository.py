@@ -19,9 +19,9 @@ class Repository:
     """Files by their relative names. On the hub, each is downloaded when it is first read."""
 
     def __init__(self, source: str | os.PathLike[str]) -> None:
-        self.source, self._is_remote = str(source), hub.is_address(source)
+        self.source, self.is_remote = str(source), hub.is_address(source)
         self._fetch: Callable[[str], Path]
-        if self._is_remote:
+        if self.is_remote:
             self.names, self._fetch = hub.open_folder(self.source)
             return
         if not (isinstance(source, str | os.PathLike) and Path(source).is_dir()):
@@ -36,7 +36,7 @@ class Repository:
             raise ModelError(f"It has no {name}.")
         path = self._fetch(name)
         try:
-            if not self._is_remote:
+            if not self.is_remote:
                 return snapshot(path)
             with path.open("rb") as file:  # The hub's cache never rewrites a file.
                 return mapped(file)
@@ -60,7 +60,7 @@ class Repository:
 
         data = self.read(name)
         try:
-            return Model(read(data, self._fetch(name), beside if self._is_remote else None))
+            return Model(read(data, self._fetch(name), beside if self.is_remote else None))
         except ModelError as error:
             raise with_context(name, error) from error.__cause__
 
@@ -98,6 +98,15 @@ class Settings:
         if (value := self.get(key, implemented[0])) not in implemented:
             raise self.refusal(key, f" Only {listing(implemented)} can be used.")
         return value
+
+    def items(self) -> dict[str, Any]:
+        """All of the settings, even those that are null."""
+        return dict(self._values)
+
+    def refuse(self, *keys: str) -> None:
+        """Refuse any of these settings that is switched on."""
+        for key in filter(self.get, keys):
+            raise self.refusal(key)
 
     def refuse_others(self, *harmless: str) -> None:
         """Refuse any setting that is switched on, and was neither read nor named here."""

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import json
 import os
 from pathlib import Path
-from typing import Any, Literal, Protocol, Self, runtime_checkable
+from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
-from tensorwright._base.errors import InputError, ModelError, no_such, with_context
+from tensorwright._base.errors import InputError, ModelError, with_context
 from tensorwright._graph import Output
-from tensorwright._ops.text import tokenize
+from tensorwright._ops.text import RESULTS, tokenize
 from tensorwright._sources import hub, tokenizer_files
-from tensorwright._sources.repository import Repository, Settings, parse_json
-from tensorwright._sources.tokenizer_files import Definition
+from tensorwright._sources.choices import check_choice, check_count
+from tensorwright._sources.repository import Repository, parse_json
+from tensorwright._sources.tokenizer_files import TokenizerFiles
 from tensorwright.dtypes import Int64, String
 
-_NO_LIMIT = 10**9  # transformers writes 1e30 where a model has no longest length.
+_CutOrRefuse: TypeAlias = Literal["cut", "refuse"]
 
 
 @runtime_checkable
@@ -43,32 +43,19 @@ class Tokenizer:
         source: str | os.PathLike[str] | _LibraryTokenizer,
         max_length: int | None = None,
         *,
-        long_text: Literal["cut", "refuse"] | None = None,
+        long_text: _CutOrRefuse | None = None,
     ) -> None:
-        if long_text not in (None, "cut", "refuse"):
-            raise InputError(no_such("long_text choice", long_text, ("cut", "refuse")))
-        self._long_text = long_text or (None if max_length else "refuse")
+        check_count("max_length", max_length)
+        check_choice("long_text choice", long_text, _CutOrRefuse)
         try:
-            self._adopt(*_read(source), max_length)
+            files = _read(source)
         except ModelError as error:
             name = source if isinstance(source, str | os.PathLike) else "the tokenizer"
             raise with_context(f"Cannot load {name}", error) from error.__cause__
-
-    @classmethod
-    def _of(
-        cls, definition: Definition, settings: Settings, max_length: int | None, long_text: Any
-    ) -> Self:
-        tokenizer = cls.__new__(cls)
-        tokenizer._long_text = long_text
-        tokenizer._adopt(definition, settings, max_length)
-        return tokenizer
-
-    def _adopt(self, definition: Definition, settings: Settings, max_length: int | None) -> None:
-        check_max_length(max_length)
-        self._max_length = max_length or stated_length(definition, settings)
-        self._pad_id = tokenizer_files.pad_id(definition, settings)
-        stored = definition | {"padding": None, "truncation": None}  # The op does both.
-        self._definition = json.dumps(stored, ensure_ascii=False, separators=(",", ":"))
+        own_limit = (files.definition.get("truncation") or {}).get("max_length")
+        self._max_length: int | None = max_length or files.max_length or own_limit
+        self._long_text = long_text or (None if max_length else "refuse")
+        self._definition, self._pad_id = files.text(), files.pad_id()
 
     @property
     def max_length(self) -> int | None:
@@ -95,26 +82,13 @@ class Tokenizer:
             "pad_id": self._pad_id,
             "long_text": self._long_text,
         }
-        return tokenize(texts, attributes)
+        return dict(zip(RESULTS, tokenize(texts, attributes), strict=True))
 
     def __repr__(self) -> str:
         return f"<Tokenizer max_length={self._max_length}>"
 
 
-def check_max_length(max_length: object) -> None:
-    if max_length is not None and not (type(max_length) is int and 0 < max_length < _NO_LIMIT):
-        raise InputError(f"Expected max_length to be a number of tokens; got {max_length!r}.")
-
-
-def stated_length(definition: Definition, settings: Settings) -> int | None:
-    """The longest row that the tokenizer's own files allow."""
-    length = settings.get("model_max_length", _NO_LIMIT)
-    if length >= _NO_LIMIT:
-        length = (definition.get("truncation") or {}).get("max_length")
-    return length and int(length)
-
-
-def _read(source: object) -> tuple[Definition, Settings]:
+def _read(source: object) -> TokenizerFiles:
     if isinstance(source, _LibraryTokenizer):
         data = source.to_str().encode()
     elif not isinstance(source, str | os.PathLike):
@@ -123,13 +97,11 @@ def _read(source: object) -> tuple[Definition, Settings]:
             f"got a {type(source).__name__}."
         )
     elif not str(source).endswith(".json") if hub.is_address(source) else Path(source).is_dir():
-        repository = Repository(source)
-        settings = repository.settings("tokenizer_config.json")
-        return tokenizer_files.read_definition(repository, settings), settings
+        return tokenizer_files.read(Repository(source))
     else:
         path = hub.download(str(source))[0] if hub.is_address(source) else Path(source)
         try:
             data = path.read_bytes()
         except OSError as error:
             raise ModelError(f"{error.strerror}.") from error
-    return tokenizer_files.checked(parse_json(data, "It")), Settings("", {})
+    return TokenizerFiles(tokenizer_files.checked(parse_json(data, "It")))

@@ -1,38 +1,81 @@
-"""A repository's tokenizer, as one definition in the format of `tokenizer.json`."""
+"""A repository's tokenizer as transformers loads it, in the format of `tokenizer.json`."""
 
-from typing import Any, TypeAlias
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
 
 from tensorwright._base.errors import ModelError
+from tensorwright._sources.choices import NO_LIMIT
 from tensorwright._sources.repository import Repository, Settings
+from tensorwright._sources.tokenizer_classes import (
+    CLASSES,
+    GIVE_TYPE_IDS,
+    Definition,
+    Parts,
+    TokenizerClass,
+)
 
-Definition: TypeAlias = dict[str, Any]
-
-_ROLES = ("unk", "cls", "sep", "pad", "mask")
-_BERT_TOKENS = dict(zip(_ROLES, ("[UNK]", "[CLS]", "[SEP]", "[PAD]", "[MASK]"), strict=True))
-_ROBERTA_TOKENS = dict(zip(_ROLES, ("<unk>", "<s>", "</s>", "<pad>", "<mask>"), strict=True))
-_BERT_OPTIONS = {
-    "do_lower_case": "lowercase",
-    "strip_accents": "strip_accents",
-    "tokenize_chinese_chars": "handle_chinese_chars",
-}
+_GENERIC = "PreTrained"
+"""The class that takes `tokenizer.json` as it is."""
+_ALWAYS = {"modernbert": _GENERIC, "qwen2": "Qwen2"}
+"""For these families, transformers overrules the class that a repository names."""
+_USUAL = {"gemma3_text": "Gemma", "nomic_bert": "Bert", "qwen3": "Qwen2"}
+"""A family's class, where that does not have the family's own name."""
 
 
-def read_definition(repository: Repository, settings: Settings) -> Definition:
-    """The definition, with what `tokenizer_config.json` says over it, as transformers has it."""
+@dataclass
+class TokenizerFiles:
+    definition: Definition
+    max_length: int | None = None
+    """The limit that `tokenizer_config.json` states."""
+    gives_type_ids: bool = True
+    special_tokens: dict[str, tuple[str, int]] = field(default_factory=dict)
+    """The text and the id of the token in each role, such as `"pad"`."""
+
+    def lower_case_first(self) -> None:
+        """Have the tokenizer lower-case each text before anything else."""
+        steps = [{"type": "Lowercase"}, *filter(None, [self.definition.get("normalizer")])]
+        self.definition["normalizer"] = {"type": "Sequence", "normalizers": steps}
+
+    def text(self) -> str:
+        """The definition as the op takes it, which pads and cuts by itself."""
+        stored = self.definition | {"padding": None, "truncation": None}
+        return json.dumps(stored, ensure_ascii=False, separators=(",", ":"))
+
+    def pad_id(self) -> int:
+        """The id of the padding token, or 0 where there is none. The mask hides it either way."""
+        if "pad" in self.special_tokens:
+            return self.special_tokens["pad"][1]
+        ids = {token["content"]: token["id"] for token in self.definition.get("added_tokens") or ()}
+        otherwise = (self.definition.get("padding") or {}).get("pad_id", 0)
+        return int(ids.get("[PAD]", ids.get("<pad>", otherwise)))
+
+
+def read(repository: Repository) -> TokenizerFiles:
+    """The definition, with all that the files beside it say."""
+    settings = repository.settings("tokenizer_config.json")
     settings.one_of("truncation_side", "right")
-    settings.one_of("split_special_tokens", False)
-    settings.one_of("do_basic_tokenize", True)
-    settings.one_of("never_split", None, [])
+    settings.refuse("split_special_tokens", "fix_mistral_regex")
+    name = _class_name(settings, repository.settings("config.json"))
+    known = CLASSES.get(name)
     if "tokenizer.json" in repository.names:
         definition = checked(repository.json("tokenizer.json"))
     else:
-        definition = _from_vocabulary(repository, settings)
-    if _kind(definition.get("normalizer")) == "BertNormalizer" and not _is_generic(settings):
-        stated = {name: settings[key] for key, name in _BERT_OPTIONS.items() if key in settings}
-        definition["normalizer"] |= stated
-    if _kind(definition.get("pre_tokenizer")) == "ByteLevel" and "add_prefix_space" in settings:
-        definition["pre_tokenizer"]["add_prefix_space"] = settings["add_prefix_space"]
-    return definition
+        settings.refuse("add_bos_token", "add_eos_token")
+        definition = _from_vocabulary(repository, known)
+    known = known if known and _can_rebuild(name, definition) else None
+    special = _add_tokens(definition, repository, settings, known)
+    if known:
+        steps = known.steps(Parts(settings, definition, special))
+        definition |= steps | {"model": definition["model"] | steps["model"]}
+    gives_types = CLASSES[name].gives_type_ids if name in CLASSES else name in GIVE_TYPE_IDS
+    if "model_input_names" in settings:
+        gives_types = "token_type_ids" in settings["model_input_names"]
+    length = settings.get("model_max_length", settings.get("max_len", NO_LIMIT))
+    return TokenizerFiles(
+        definition, int(length) if length < NO_LIMIT else None, gives_types, special
+    )
 
 
 def checked(definition: object) -> Definition:
@@ -46,71 +89,94 @@ def checked(definition: object) -> Definition:
     return definition
 
 
-def lower_case_first(definition: Definition) -> None:
-    """Have the tokenizer lower-case each text before anything else."""
-    steps = [{"type": "Lowercase"}, *filter(None, [definition.get("normalizer")])]
-    definition["normalizer"] = {"type": "Sequence", "normalizers": steps}
+def _class_name(settings: Settings, config: Settings) -> str:
+    family = str(config.get("model_type"))
+    stated = settings.get("tokenizer_class", config.get("tokenizer_class"))
+    if family in _ALWAYS or stated:
+        return _ALWAYS.get(family) or re.sub(r"Tokenizer(Fast)?$", "", stated)
+    by_family = {name.lower(): name for name in (*CLASSES, *GIVE_TYPE_IDS) if name != "Llama"}
+    return _USUAL.get(family) or by_family.get(family.replace("-", ""), _GENERIC)
 
 
-def pad_id(definition: Definition, settings: Settings) -> int:
-    """The id of the padding token, or 0 where there is none. The mask hides it either way."""
-    ids = {token["content"]: token["id"] for token in definition.get("added_tokens") or ()}
-    stated = _content(settings.get("pad_token")), _BERT_TOKENS["pad"], _ROBERTA_TOKENS["pad"]
-    otherwise = (definition.get("padding") or {}).get("pad_id", 0)
-    return int(next((ids[token] for token in stated if token in ids), otherwise))
+def _can_rebuild(name: str, definition: Definition) -> bool:
+    """Whether the stored vocabulary is of the kind that a class's steps are for."""
+    model = definition["model"]  # Old files state no type.
+    kind = "Unigram" if isinstance(model.get("vocab"), list) else "WordPiece"
+    kind = model.get("type", "BPE" if "merges" in model else kind)
+    is_bytes = "ByteLevel" in json.dumps([definition.get(x) for x in ("pre_tokenizer", "decoder")])
+    return bool(kind == CLASSES[name].model) and not (name == "Llama" and is_bytes)
 
 
-def _kind(component: Any) -> str | None:
-    return component.get("type") if isinstance(component, dict) else None
-
-
-def _is_generic(settings: Settings) -> bool:
-    """These classes take `tokenizer.json` as it is."""
-    return settings.get("tokenizer_class") in ("PreTrainedTokenizerFast", "TokenizersBackend")
-
-
-def _content(token: Any) -> Any:
-    return token.get("content") if isinstance(token, dict) else token
-
-
-def _from_vocabulary(repository: Repository, settings: Settings) -> Definition:
-    """Older repositories have only a vocabulary, whose meaning the tokenizer's class gives."""
-    family = settings.get("tokenizer_class") or repository.settings("config.json").get("model_type")
-    family = str(family).lower().removesuffix("fast").removesuffix("tokenizer")
-    is_bert = family in ("bert", "distilbert", "electra") and "vocab.txt" in repository.names
-    if not (is_bert or (family == "roberta" and "merges.txt" in repository.names)):
-        raise ModelError(
-            "It has no tokenizer.json. transformers writes one with "
-            "AutoTokenizer.from_pretrained(source).save_pretrained(folder)."
-        )
-    named = repository.settings("special_tokens_map.json")
-    special = {
-        role: _content(settings.get(f"{role}_token", named.get(f"{role}_token", usual)))
-        for role, usual in (_BERT_TOKENS if is_bert else _ROBERTA_TOKENS).items()
-    }
-    if is_bert:
-        vocabulary = {word: at for at, word in enumerate(_lines(repository, "vocab.txt"))}
-    else:
-        vocabulary = repository.json("vocab.json")
-    if missing := [token for token in special.values() if token not in vocabulary]:
-        raise ModelError(f"The vocabulary lacks the special token {missing[0]!r}.")
-    ends = {role: [special[role], vocabulary[special[role]]] for role in ("cls", "sep")}
-    if is_bert:
-        parts = _word_pieces(vocabulary, special["unk"], ends)
-    else:
-        merges = [x for x in _lines(repository, "merges.txt") if x and not x.startswith("#version")]
-        parts = _byte_pairs(vocabulary, merges, ends)
-    added = {vocabulary[token]: {"content": token, "special": True} for token in special.values()}
-    if "added_tokens.json" in repository.names:
+def _add_tokens(
+    definition: Definition, repository: Repository, settings: Settings, known: TokenizerClass | None
+) -> dict[str, tuple[str, int]]:
+    """List every token that is matched whole, and return those that have a role."""
+    roles, unnamed = _special_tokens(repository, settings, known)
+    special = {token["content"]: token for token in (*unnamed, *roles.values())}
+    listed = [*(definition.get("added_tokens") or ())]
+    if "added_tokens_decoder" in settings:
+        listed += [x | {"id": int(at)} for at, x in settings["added_tokens_decoder"].items()]
+    elif "added_tokens.json" in repository.names:
         extra = repository.json("added_tokens.json").items()
-        added = {at: {"content": token, "special": False} for token, at in extra} | added
-    added |= {int(at): token for at, token in settings.get("added_tokens_decoder", {}).items()}
-    flags = dict.fromkeys(("single_word", "lstrip", "rstrip"), False)
-    tokens = [
-        {"id": at, **flags, "normalized": not token["special"], **token}
-        for at, token in sorted(added.items())
-    ]
-    return {"version": "1.0", "added_tokens": tokens, "decoder": None, **parts}
+        listed[:0] = [{"content": x, "id": at, "special": x in special} for x, at in extra]
+    by_text = {token["content"]: token for token in listed}
+    tokens = sorted(by_text.values(), key=lambda token: token["id"])
+    tokens += [x | {"special": True} for text, x in special.items() if text not in by_text]
+    vocabulary = definition["model"].get("vocab", {})
+    if isinstance(vocabulary, list):
+        vocabulary = {piece: at for at, (piece, _) in enumerate(vocabulary)}
+    # The tokenizers library gives a new token the next free id, whichever one is stated.
+    new = [token["content"] for token in tokens if token["content"] not in vocabulary]
+    ids = vocabulary | {text: at for at, text in enumerate(new, len(vocabulary))}
+    definition["added_tokens"] = [_added_token(token, ids[token["content"]]) for token in tokens]
+    return {role: (token["content"], ids[token["content"]]) for role, token in roles.items()}
+
+
+def _special_tokens(
+    repository: Repository, settings: Settings, known: TokenizerClass | None
+) -> tuple[dict[str, Definition], list[Definition]]:
+    """The special tokens that have a role, and those that are only listed."""
+    stated = {
+        f"{role}_token": text for role, text in (known.special_tokens if known else {}).items()
+    }
+    stated |= settings.items()
+    if "added_tokens_decoder" not in settings:
+        stated |= repository.settings("special_tokens_map.json").items()
+    listed: Any = (
+        stated.get("extra_special_tokens") or stated.get("additional_special_tokens") or ()
+    )
+
+    def described(token: str | Definition) -> Definition:
+        return {"content": token} if isinstance(token, str) else token
+
+    roles = {
+        key.removesuffix("_token"): described(token)
+        for key, token in stated.items()
+        if key.endswith("_token") and token and isinstance(token, str | dict)
+    }
+    return roles, [*map(described, listed.values() if isinstance(listed, dict) else listed)]
+
+
+def _added_token(token: Definition, number: int) -> Definition:
+    flags = {key: bool(token.get(key)) for key in ("single_word", "lstrip", "rstrip", "special")}
+    normalized = token.get("normalized", not flags["special"])
+    return {"id": number, "content": token["content"], "normalized": normalized, **flags}
+
+
+def _from_vocabulary(repository: Repository, known: TokenizerClass | None) -> Definition:
+    """Older repositories have only a vocabulary, whose meaning the tokenizer's class gives."""
+    model: Definition = {"type": known and known.model}
+    if model["type"] == "WordPiece" and "vocab.txt" in repository.names:
+        model["vocab"] = {word: at for at, word in enumerate(_lines(repository, "vocab.txt"))}
+    elif model["type"] == "BPE" and "merges.txt" in repository.names:
+        merges = [x for x in _lines(repository, "merges.txt") if x and not x.startswith("#version")]
+        model |= {"vocab": repository.json("vocab.json"), "merges": merges}
+    else:
+        raise ModelError(
+            "It has no tokenizer.json. In a folder that holds its files, transformers writes one "
+            "with AutoTokenizer.from_pretrained(folder).save_pretrained(folder)."
+        )
+    return {"version": "1.0", "decoder": None, "model": model}
 
 
 def _lines(repository: Repository, name: str) -> list[str]:
@@ -120,29 +186,3 @@ def _lines(repository: Repository, name: str) -> list[str]:
         raise ModelError(f"{name} is not UTF-8: {error}.") from None
     # `splitlines` would also split at characters that are tokens.
     return text.replace("\r\n", "\n").removesuffix("\n").split("\n")
-
-
-def _word_pieces(vocabulary: dict[str, int], unknown: str, ends: Definition) -> Definition:
-    cleaning = dict.fromkeys(("clean_text", "handle_chinese_chars", "lowercase"), True)
-    return {
-        "normalizer": {"type": "BertNormalizer", "strip_accents": None, **cleaning},
-        "pre_tokenizer": {"type": "BertPreTokenizer"},
-        "post_processor": {"type": "BertProcessing", **ends},
-        "model": {
-            "type": "WordPiece",
-            "unk_token": unknown,
-            "continuing_subword_prefix": "##",
-            "max_input_chars_per_word": 100,
-            "vocab": vocabulary,
-        },
-    }
-
-
-def _byte_pairs(vocabulary: dict[str, int], merges: list[str], ends: Definition) -> Definition:
-    spaces = {"add_prefix_space": False, "trim_offsets": True}
-    return {
-        "normalizer": None,
-        "pre_tokenizer": {"type": "ByteLevel", **spaces},
-        "post_processor": {"type": "RobertaProcessing", **ends, **spaces},
-        "model": {"type": "BPE", "vocab": vocabulary, "merges": merges},
-    }

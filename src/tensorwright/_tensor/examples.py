@@ -24,6 +24,8 @@ def example(field: Field, sizes: Mapping[str, int]) -> Tensor[Any]:
 def _element(field: Field, sizes: Mapping[str, int]) -> Any:
     if field.dtype is Map:
         return tensor({child.name: example(child, sizes) for child in field.fields}, Map)._array
+    if field.categories:
+        return tensor(field.categories[0], field.dtype)._array
     return tensor("foo")._array if field.dtype is String else field.dtype.one
 
 

@@ -89,7 +89,8 @@ class Field:
             raise ShapeError(f"Field {name!r} broadcasts, so its shape must be one named size.")
 
     def _with_shape(self, shape: ShapeLike) -> Field:
-        return Field(**vars(self) | {"shape": shape})
+        values: dict[str, Any] = {**vars(self), "shape": shape}
+        return Field(**values)
 
     def _type_text(self) -> str:
         if self._container:

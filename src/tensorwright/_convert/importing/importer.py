@@ -182,18 +182,18 @@ class _Importer:
 
     def _name_unknown_sizes(self, node: ir.Node) -> None:
         """Give each size that depends on data a symbol, so that it can still equal itself."""
+        named: dict[int, str] = {}
         for value in node.outputs:
             output = self._values.get(value)
             if output is None or not value.name or None not in (output._spec.dims or ()):
                 continue
-            if is_host_op(node) and value is not node.outputs[0]:  # Its results have one shape.
-                output._spec = self._values[node.outputs[0]]._spec
-                continue
             dims = list(output._spec.known_dims)
             for axis in [axis for axis, dim in enumerate(dims) if dim is None]:
-                dims[axis] = symbol = self._names.claim(f"{value.name}[{axis}]")
-                self._inner_symbols[symbol] = value.name, axis
-                self._solver.add_symbol(symbol)
+                if not (is_host_op(node) and axis in named):  # Its results share each axis.
+                    named[axis] = symbol = self._names.claim(f"{value.name}[{axis}]")
+                    self._inner_symbols[symbol] = value.name, axis
+                    self._solver.add_symbol(symbol)
+                dims[axis] = named[axis]
             output._spec = output._spec._replace(dims=tuple(dims))
 
 

@@ -10,7 +10,7 @@ from tensorwright._base.errors import Error
 from tensorwright._convert.importing.classical import classical_results
 from tensorwright._graph import Output
 from tensorwright._graph.output import build
-from tensorwright._onnx.host_ops import is_host_op, result_layout
+from tensorwright._onnx.host_ops import ROWS, is_host_op, result_layouts
 from tensorwright._onnx.nodes import find_schema
 from tensorwright._onnx.protos import declaration_of, graphs_of, types_of
 from tensorwright._onnx.type_protos import field_of
@@ -39,9 +39,11 @@ def opaque_op(
 
 
 def _host_results(node: ir.Node, inputs: list[Spec | None]) -> list[Spec]:
-    dtype, row = result_layout(node)
     rows = next((x.dims[0] for x in inputs if x and x.dims), None)
-    return [Spec(BY_ONNX_TYPE[dtype], (rows, *row))] * len(node.outputs)
+    return [
+        Spec(BY_ONNX_TYPE[dtype], tuple(rows if dim == ROWS else dim for dim in dims))
+        for dtype, dims in result_layouts(node)
+    ]
 
 
 def _declared(value: ir.Value) -> Spec:

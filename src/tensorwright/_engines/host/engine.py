@@ -3,14 +3,23 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import InputError, ModelError, ShapeError, with_context
 from tensorwright._convert.importing.constants import array_of
+from tensorwright._engines.host.combining import (
+    Answer,
+    Combiner,
+    CombineWindows,
+    Entities,
+    Nonzeros,
+)
 from tensorwright._engines.host.decoding import DecodeImage
-from tensorwright._engines.host.operators import RowOperator
+from tensorwright._engines.host.operators import Row, RowOperator
 from tensorwright._engines.host.tokenizing import Tokenize
+from tensorwright._engines.host.windows import TokenizeWindows
 from tensorwright._engines.protocol import Executable, Feeds, Safeguarded, Settings
 from tensorwright._engines.values import detached
 from tensorwright._onnx import host_ops
@@ -18,15 +27,19 @@ from tensorwright._onnx.marks import HOST_DOMAIN, HOST_VERSION
 from tensorwright._onnx.nodes import describe, operator
 from tensorwright._tensor.incoming import Array
 
-_OPERATORS: dict[tuple[str, int, int], Callable[[ir.Node], RowOperator]] = {
-    (host_ops.TOKENIZE, 1, 3): Tokenize,
-    (host_ops.TOKENIZE, 2, 3): Tokenize,
+_OPERATORS: dict[tuple[str, int, int], Callable[[ir.Node], RowOperator | Combiner]] = {
+    **{(host_ops.TOKENIZE, texts, results): Tokenize for texts in (1, 2, 3) for results in (3, 4)},
+    **{(host_ops.TOKENIZE_WINDOWS, texts, 6): TokenizeWindows for texts in (1, 2, 3)},
     (host_ops.DECODE_IMAGE, 1, 1): DecodeImage,
+    (host_ops.COMBINE_WINDOWS, 4, 1): CombineWindows,
+    (host_ops.NONZEROS, 3, 3): Nonzeros,
+    (host_ops.ENTITIES, 4, 5): Entities,
+    (host_ops.ANSWER, 4, 4): Answer,
 }
 """By name, and by the numbers of inputs and outputs."""
 
 
-def operator_for(model: ir.Model, node: ir.Node) -> RowOperator:
+def operator_for(model: ir.Model, node: ir.Node) -> RowOperator | Combiner:
     """The operator that runs one of a model's nodes, or `ModelError`."""
     if (version := model.opset_imports.get(HOST_DOMAIN, 1)) > HOST_VERSION:
         raise ModelError(
@@ -43,12 +56,22 @@ def operator_for(model: ir.Model, node: ir.Node) -> RowOperator:
 
 
 def cells_of(operands: Sequence[Array]) -> list[tuple[bytes, ...]]:
-    """Each row's strings as bytes, whether they were fed or came as text from another engine."""
-    if any(x.ndim != 1 or len(x) != len(operands[0]) for x in operands):
+    """Each row's strings as bytes, whether they were fed or came as text from another engine.
+
+    After the first operand, one string may serve for all rows, as an input's default does.
+    """
+    if any(x.ndim != 1 or len(x) not in (1, len(operands[0])) for x in operands):
         shapes = " and ".join(str(list(x.shape)) for x in operands)
         raise ShapeError(f"Expected one string for each row, in shape [n]; got {shapes}.")
-    columns = ([x.encode() if isinstance(x, str) else x for x in column] for column in operands)
+    whole = (np.broadcast_to(column, operands[0].shape) for column in operands)
+    columns = ([x.encode() if isinstance(x, str) else x for x in column] for column in whole)
     return list(zip(*columns, strict=True))
+
+
+def stored_arrays(graph: ir.Graph) -> dict[str, Array]:
+    """A graph's constants, and the defaults of its inputs."""
+    stored = ((name, x.const_value) for name, x in graph.initializers.items())
+    return {name: array_of(tensor) for name, tensor in stored if tensor is not None}
 
 
 class Host:
@@ -57,7 +80,7 @@ class Host:
     name = "host"
 
     def refusals(self, nodes: Sequence[ir.Node]) -> dict[ir.Node, str]:
-        reason = "it only tokenizes text and decodes pictures"
+        reason = "it only tokenizes text, decodes pictures and combines windows"
         return {node: reason for node in nodes if not host_ops.is_host_op(node)}
 
     def safeguarded(self, model: ir.Model, settings: Settings) -> Safeguarded:
@@ -70,25 +93,34 @@ class Host:
 class _HostNodes:
     def __init__(self, model: ir.Model) -> None:
         self.native = {node: operator_for(model, node) for node in model.graph}
-        stored = ((name, x.const_value) for name, x in model.graph.initializers.items())
-        self._stored = {name: array_of(tensor) for name, tensor in stored if tensor is not None}
+        self._stored = stored_arrays(model.graph)
 
     def run(
         self, feeds: Feeds, outputs: Sequence[str], cancellation: Cancellation | None
     ) -> list[Any]:
         values = self._stored | feeds
-        for node, row_operator in self.native.items():
-            rows = []
-            for cells in cells_of([values[x.name or ""] for x in node.inputs if x]):
-                if cancellation is not None:
-                    cancellation.check()
-                try:
-                    rows.append(row_operator.compute(*cells))
-                except InputError as error:
-                    raise with_context(f"Row {len(rows)}", error) from None
-            names = (x.name or "" for x in node.outputs)
-            values.update(zip(names, row_operator.join(rows), strict=True))
+        for node, native in self.native.items():
+            operands = [values[x.name or ""] for x in node.inputs if x]
+            if isinstance(native, Combiner):
+                results = native.run(*operands)
+            else:
+                results = native.join(_each_row(native, operands, cancellation))
+            values.update(zip((x.name or "" for x in node.outputs), results, strict=True))
         return [detached(values[name]) for name in outputs]
 
     def close(self) -> None:
         self.native = {}
+
+
+def _each_row(
+    native: RowOperator, operands: Sequence[Array], cancellation: Cancellation | None
+) -> list[Row]:
+    rows: list[Row] = []
+    for cells in cells_of(operands):
+        if cancellation is not None:
+            cancellation.check()
+        try:
+            rows.append(native.compute(*cells))
+        except InputError as error:
+            raise with_context(f"Row {len(rows)}", error) from None
+    return rows

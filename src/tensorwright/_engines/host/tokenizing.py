@@ -1,7 +1,6 @@
 """`Tokenize`: text to token ids."""
 
 import codecs
-import json
 from collections.abc import Sequence
 from typing import Any, get_args
 
@@ -40,7 +39,8 @@ class Tokenize:
         library = require("tokenizers", "text")
         try:
             self._tokenizer = library.Tokenizer.from_str(attribute(node, "tokenizer"))
-            named = dict(json.loads(attribute(node, "prompts", "{}")))
+            names, prompts = (attribute(node, key, ()) for key in ("prompt_names", "prompts"))
+            named = dict(zip(names, prompts, strict=True))
         except Exception as error:  # The library raises plain exceptions.
             raise ModelError(f"its tokenizer cannot be read: {error}") from error
         self._tokenizer.no_padding()
@@ -70,14 +70,14 @@ class Tokenize:
     def count_tokens(self, *cells: bytes, refuse_long: bool = False) -> int:
         """The tokens that are read of a row. `refuse_long` refuses cuts that nobody chose."""
         count = len(self._encode(self._beginnings(self._prompted(cells)[1])))
-        if not 0 < self._max_length < count:
+        if self._long_text == "windows" or not 0 < self._max_length < count:
             return count
         if refuse_long and self._long_text != "cut":
             raise self._too_long()
         return self._max_length
 
     def likely_shape(self, size: int) -> tuple[int, ...]:
-        tokens = max(size // _BYTES_PER_TOKEN + 2, self._padded_length)
+        tokens = self._likely_tokens(size)
         return (min(tokens, self._max_length or tokens),)
 
     def join(self, rows: Sequence[Row]) -> list[Array]:
@@ -89,6 +89,9 @@ class Tokenize:
         if self._results > len(results):
             results.append(np.array([row[3] for row in rows], np.int64))
         return results
+
+    def _likely_tokens(self, size: int) -> int:
+        return max(size // _BYTES_PER_TOKEN + 2, self._padded_length)
 
     def _prompted(self, cells: Sequence[bytes]) -> tuple[str, list[bytes]]:
         """A row's prompt, and its texts with the prompt in front of the first."""
@@ -125,7 +128,7 @@ class Tokenize:
         note_cut()
         sources = sources_of(encoding)
         first, second = (np.flatnonzero(sources == text) for text in (0, 1))
-        room = self._max_length - np.count_nonzero(sources < 0)
+        room = self._max_length - int(np.count_nonzero(sources < 0))
         shorter, longer = (second, first) if len(first) > len(second) else (first, second)
         of_shorter = min(len(shorter), room // 2)
         dropped = np.concatenate([shorter[of_shorter:], longer[room - of_shorter :]])
@@ -141,7 +144,7 @@ class Tokenize:
     def _beginnings(self, cells: Sequence[bytes]) -> list[str]:
         """As much of each text as decides its tokens, so that a long one costs no more."""
         size = 2 * _BYTES_PER_TOKEN * (self._max_length + _UNSURE_TOKENS)
-        while self._max_length and max(map(len, cells)) > size:
+        while self._max_length and self._long_text != "windows" and max(map(len, cells)) > size:
             texts = [decoded(cell, size) for cell in cells]
             counts = [len(self._encode([text])) for text in texts]
             partial = [n for n, cell in zip(counts, cells, strict=True) if len(cell) > size]

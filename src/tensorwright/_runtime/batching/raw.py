@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -13,9 +13,9 @@ from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import Error, InputError, RunError
 from tensorwright._runtime.batching.axis import RowAxis
 from tensorwright._runtime.batching.batcher import Batcher, Outcome, Streams
-from tensorwright._runtime.prefix import Prefix
 from tensorwright._runtime.runner import Arrays, Run
 from tensorwright._tensor import Signature
+from tensorwright._tensor.incoming import Array
 
 _Place: TypeAlias = tuple[int, int]
 """A block's position, and a row's position in it."""
@@ -24,11 +24,25 @@ _ROUND_BYTES = 16 << 20
 _STEP_ROWS = 256
 
 
+class RowSteps(Protocol):
+    """What happens to each row before and after the network. `PrefixedModel` explains each."""
+
+    threads: int
+
+    def rows(self, block: Arrays, cancellation: Cancellation | None) -> list[Arrays | Error]: ...
+    def windows(self, row: Arrays) -> list[Arrays]: ...
+    def network_outputs(self, outputs: Sequence[str]) -> Sequence[str]: ...
+    def finish(
+        self, row: Arrays, windows: list[list[Array]], outputs: Sequence[str]
+    ) -> list[Array]: ...
+    def likely_row(self, size: int) -> tuple[int, dict[str, tuple[int, ...]]]: ...
+
+
 class RawBatcher(Batcher):
     """Runs the prefix on each row, and hands the results to the network's own batcher."""
 
     def __init__(
-        self, signature: Signature, axis: RowAxis, whole: Run, prefix: Prefix, network: Batcher
+        self, signature: Signature, axis: RowAxis, whole: Run, prefix: RowSteps, network: Batcher
     ) -> None:
         super().__init__(
             signature, axis, Streams(whole), work=replace(network.work, footprint=None)
@@ -44,9 +58,9 @@ class RawBatcher(Batcher):
         return self.network.knows_output_sizes
 
     def work_of_bytes(self, size: int) -> float:
-        shapes, work = self._prefix.likely_shapes(size), self.network.work
+        (windows, shapes), work = self._prefix.likely_row(size), self.network.work
         memory = work.of_memory({name: (1, *shape) for name, shape in shapes.items()})
-        return size + max(work.of_row(self.network.signature.inputs, shapes), memory)
+        return size + windows * max(work.of_row(self.network.signature.inputs, shapes), memory)
 
     def start(
         self,
@@ -54,6 +68,7 @@ class RawBatcher(Batcher):
         outputs: Sequence[str],
         cancellation: Cancellation | None = None,
     ) -> Callable[[], list[Outcome]]:
+        self.refuse_mixing(outputs)
         outcomes: list[Outcome] = []
         running: Callable[[], list[Outcome]] = list
         for rows in self._rounds(blocks, outcomes, cancellation):
@@ -65,7 +80,7 @@ class RawBatcher(Batcher):
     def _rounds(
         self, blocks: Sequence[Arrays], failures: list[Outcome], cancellation: Cancellation | None
     ) -> Iterator[dict[_Place, Arrays]]:
-        """The network's inputs for each row, a bounded number of bytes at a time."""
+        """The prefix's results for each row, a bounded number of bytes at a time."""
         ready: dict[_Place, Arrays] = {}
         size, step = 0, self._prefix.threads
         for position, block in enumerate(blocks):
@@ -90,37 +105,43 @@ class RawBatcher(Batcher):
     def _rows(self, piece: Arrays, cancellation: Cancellation | None) -> list[Arrays | Error]:
         count = len(next(iter(piece.values())))
         try:
-            rows = self._prefix.rows(piece, cancellation)
+            return self._prefix.rows(piece, cancellation)
         except (InputError, RunError) as error:  # An op before the host's failed, on some row.
             if cancellation is not None:
                 cancellation.check()
             singles = ({name: x[at : at + 1] for name, x in piece.items()} for at in range(count))
             return [error] if count == 1 else [self._rows(x, cancellation)[0] for x in singles]
-        for name in piece.keys() & self.network.signature.inputs.keys():
-            for at, row in enumerate(rows):
-                if not isinstance(row, Error):
-                    row[name] = piece[name][at, ...]
-        return rows
 
     def _start_network(
         self, rows: dict[_Place, Arrays], outputs: Sequence[str], cancellation: Cancellation | None
     ) -> Callable[[], list[Outcome]]:
-        by_shape: dict[object, list[_Place]] = defaultdict(list)
-        for place, row in rows.items():
-            by_shape[tuple((name, array.shape) for name, array in row.items())].append(place)
-        groups = list(by_shape.values())
-        blocks = [
-            {name: np.stack([rows[place][name] for place in group]) for name in rows[group[0]]}
-            for group in groups
-        ]
-        wait = self.network.start(blocks, outputs, cancellation)
+        windows = {place: self._prefix.windows(row) for place, row in rows.items()}
+        by_shape: dict[object, list[tuple[_Place, int]]] = defaultdict(list)
+        for place, own in windows.items():
+            for at, window in enumerate(own):
+                by_shape[tuple((name, x.shape) for name, x in window.items())].append((place, at))
+        groups, blocks = list(by_shape.values()), []
+        for group in groups:
+            members = [windows[place][at] for place, at in group]
+            blocks.append({name: np.stack([x[name] for x in members]) for name in members[0]})
+        wait = self.network.start(blocks, self._prefix.network_outputs(outputs), cancellation)
 
         def outcomes() -> list[Outcome]:
-            found = []
+            results: dict[tuple[_Place, int], list[Array]] = {}
+            failures: dict[_Place, Error] = {}
             for group, start, stop, result in wait():
-                for at, (block, row) in enumerate(groups[group][start:stop]):
-                    own = result if isinstance(result, Error) else [x[at : at + 1] for x in result]
-                    found.append(Outcome(block, row, row + 1, own))
-            return found
+                for row, (place, at) in enumerate(groups[group][start:stop]):
+                    if isinstance(result, Error):
+                        failures[place] = result
+                    else:
+                        results[place, at] = [x[row : row + 1] for x in result]
+
+            def finished(place: _Place) -> list[Array] | Error:
+                if place in failures:
+                    return failures[place]
+                own = [results[place, at] for at in range(len(windows[place]))]
+                return self._prefix.finish(rows[place], own, outputs)
+
+            return [Outcome(block, row, row + 1, finished((block, row))) for block, row in rows]
 
         return outcomes

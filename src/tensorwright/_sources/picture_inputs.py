@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from tensorwright._base.errors import ModelError, listing
+from tensorwright._graph import Output
 from tensorwright._ops import image
 from tensorwright._ops.creation import placeholder
 from tensorwright._ops.manipulation import permute_dims
-from tensorwright._sources.assembly.workbench import Value, Workbench
 from tensorwright._sources.repository import Repository, Settings
+from tensorwright._sources.workbench import Workbench
 from tensorwright.dtypes import Float32, String
 
 _METHODS: dict[int, Any] = {0: "nearest", 1: "lanczos", 2: "linear", 3: "cubic"}
@@ -47,7 +48,7 @@ _CONVNEXT_WARPS_FROM = 384
 _HARMLESS = ("do_convert_rgb", "processor_class", "feature_extractor_type", "data_format")
 
 
-def pixel_inputs(repository: Repository, bench: Workbench) -> dict[str, Value]:
+def pixel_inputs(repository: Repository, bench: Workbench) -> dict[str, Output[Any]]:
     """Make an input of encoded pictures, and turn it into `pixel_values`."""
     file = repository.settings("preprocessor_config.json")
     processor = str(file.get("image_processor_type") or file.get("feature_extractor_type"))
@@ -71,7 +72,7 @@ def pixel_inputs(repository: Repository, bench: Workbench) -> dict[str, Value]:
     return {"pixel_values": bench.named("pixel_values", x)}
 
 
-def _decoded(data: Value, options: dict[str, Any], file: Settings) -> Value:
+def _decoded(data: Output[String], options: dict[str, Any], file: Settings) -> Output[Any]:
     size, method = options["size"], _METHODS[options["resample"]]
     crop = _plane(options["crop_size"], file, "crop_size") if options["do_center_crop"] else None
     if not options["do_resize"]:

@@ -1,0 +1,41 @@
+"""Networks from their checkpoints: one short file for each family, in the library's public ops.
+
+A family subclasses `TextNetwork` or `ImageNetwork` (`network`), reads its `weights` by the names
+that transformers gives them, and is listed here under its `model_type`. For any other family,
+`exported` gives an ONNX file the same interface.
+"""
+
+from tensorwright._sources.architectures.bert import Bert
+from tensorwright._sources.architectures.deberta import Deberta
+from tensorwright._sources.architectures.distilbert import DistilBert
+from tensorwright._sources.architectures.gemma3 import Gemma3
+from tensorwright._sources.architectures.llama import Llama
+from tensorwright._sources.architectures.modernbert import ModernBert
+from tensorwright._sources.architectures.mpnet import MPNet
+from tensorwright._sources.architectures.network import ImageNetwork, TextNetwork
+from tensorwright._sources.architectures.nomic_bert import NomicBert
+from tensorwright._sources.architectures.qwen import Qwen2, Qwen3
+from tensorwright._sources.architectures.roberta import Roberta
+from tensorwright._sources.repository import Settings
+
+TEXT: dict[str, type[TextNetwork]] = {
+    "bert": Bert,
+    "camembert": Roberta,
+    "deberta-v2": Deberta,
+    "distilbert": DistilBert,
+    "gemma3_text": Gemma3,
+    "llama": Llama,
+    "modernbert": ModernBert,
+    "mpnet": MPNet,
+    "nomic_bert": NomicBert,
+    "qwen2": Qwen2,
+    "qwen3": Qwen3,
+    "roberta": Roberta,
+    "xlm-roberta": Roberta,
+}
+IMAGE: dict[str, type[ImageNetwork]] = {}
+
+
+def family_of(config: Settings) -> str:
+    """The name under which a repository's family would be listed."""
+    return str(config.get("model_type"))
