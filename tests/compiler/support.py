@@ -12,10 +12,9 @@ from tensorwright._compiler.kernels.formats import choose_format
 from tensorwright._compiler.launching import Launcher
 from tensorwright._compiler.llvm import jit
 from tensorwright._compiler.llvm.processor import Processor
-from tensorwright._compiler.network import understand
+from tensorwright._compiler.network import optimize
 from tensorwright._compiler.runtime.team import Team
-from tensorwright._model.prepared import PreparedModel
-from tensorwright._planning.networks import usual_graph
+from tensorwright._convert.importing import import_model
 from tests.support.importing import assert_close, interpreted
 from tests.support.models import loaded
 
@@ -39,13 +38,13 @@ RUNNABLE = [
 
 
 def network_of(model):
-    translation = Translation(usual_graph(PreparedModel(loaded(model))))
+    translation = Translation(import_model(loaded(model)._ir))
     assert not translation.refusals
-    return understand(translation)
+    return optimize(translation)
 
 
 def functions_in(model):
-    found = ordered(network_of(model).outputs.values())
+    found = ordered(network_of(model).roots.values())
     return [node.function for node in found if isinstance(node, nodes.Map)]
 
 
@@ -56,7 +55,7 @@ def compiled(model, processor=None, precision="float32", format_of=None):
         network_of(model), processor, format_of or partial(choose_format, precision, processor)
     )
     binary.load()
-    launcher, names = Launcher(binary, Team(2)), list(binary.network.outputs)
+    launcher, names = Launcher(binary, Team(2)), list(binary.network.output_shapes)
     return lambda feeds: dict(zip(names, launcher.run(feeds, names, 2), strict=True))
 
 

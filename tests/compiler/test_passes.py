@@ -17,8 +17,11 @@ X = np.random.default_rng(0).standard_normal((3, 6, 6), "float32") * 3
 
 
 def model_of(function, shape=("rows", "tokens", 6)):
+    """The output `z` has a product, without which a graph is not taken for a network."""
     with tw.Graph():
-        return tw.Model.from_outputs({"y": function(tw.placeholder(tw.Float32, shape, "x"))})
+        x = tw.placeholder(tw.Float32, shape, "x")
+        z = tw.stack([x, x], axis=-1) @ np.eye(2, dtype="float32")
+        return tw.Model.from_outputs({"y": function(x), "z": z})
 
 
 def checked_census(function, shape=("rows", "tokens", 6)):
@@ -105,6 +108,7 @@ def test_attention_and_its_near_misses(function, count):
         (lambda x: tw.reshape(tw.reshape(x, [-1, 6]) @ X[0], tw.shape(x)), True),
         (lambda x: tw.moveaxis(tw.cumulative_sum(tw.moveaxis(x, 0, 1), axis=0), 1, 0), True),
         (lambda x: x[tw.arange(tw.shape(x)[0]), (x[:, 0, 0] > 0).cast(tw.Int64)], True),
+        (lambda x: x[(rows := tw.arange(tw.shape(x)[0])), rows], False),
         (lambda x: x - mean(x, 0), False),
         (lambda x: x[::-1], False),
         (lambda x: x + x[0], False),
@@ -144,7 +148,7 @@ def test_padding_is_skipped_only_if_it_cannot_matter(mask, pooling, is_skipped):
 def test_a_classifier_computes_one_token_of_its_last_layer():
     chosen = {"mask": "additive", "pooling": "first", "cached": False, "gated": False}
     network = network_of(Transformer(4, layers=2, head=8, inner=64, width=16, **chosen).model)
-    layers = [x for x in ordered(network.outputs.values()) if isinstance(x, nodes.Dense)]
+    layers = [x for x in ordered(network.roots.values()) if isinstance(x, nodes.Dense)]
     # The first layer's four, with its projections merged, and the last one's keys and values.
     assert sum("tokens" in layer.shape for layer in layers) == 5
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorwright._compiler.graph import nodes
-from tensorwright._compiler.graph.nodes import Node
+from tensorwright._compiler.graph.nodes import Shape, times
 from tensorwright._compiler.kernels.dense import DenseKernel
 from tensorwright._compiler.kernels.formats import Format
 from tensorwright._compiler.kernels.frame import Tables
@@ -22,9 +23,9 @@ from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.lowering import Lowering
 from tensorwright._compiler.network import Network
 from tensorwright._compiler.passes.memory import Need, plan_memory
+from tensorwright._compiler.runtime.background import in_background
 from tensorwright._compiler.runtime.buffers import address_of
 from tensorwright._compiler.runtime.records import WORD
-from tensorwright._compiler.runtime.thread_pool import meanwhile
 from tensorwright._primitives.sizes import Size, symbols
 
 
@@ -37,12 +38,19 @@ class Steps(NamedTuple):
 
 
 class Binary:
+    """`strides` has a symbol or a number for each axis of the inputs that are not contiguous."""
+
     def __init__(
-        self, network: Network, processor: Processor, format_of: Callable[[nodes.Dense], Format]
+        self,
+        network: Network,
+        processor: Processor,
+        format_of: Callable[[nodes.Dense], Format],
+        strides: Mapping[str, Shape] | None = None,
     ) -> None:
-        self.network, self.processor = network, processor
-        lowering = Lowering(network.outputs, network.batched_inputs, processor, format_of)
-        self.kernels, self._packings = lowering.kernels, lowering.packings
+        self.network, self.processor, self.format_of = network, processor, format_of
+        lowering = Lowering(network, processor, format_of, strides := strides or {})
+        self.kernels, self._weights = lowering.kernels, lowering.weights
+        self._checks = {n: lowering.checks[network.roots[n]] for n in network.failures}
         uses = [kernel.buffers for kernel in self.kernels]
         needs = {x: _need(x) for used in uses for x in used if x.space == "arena"}
         self._offsets, regions = plan_memory(uses, needs)
@@ -51,13 +59,13 @@ class Binary:
         self.tables = Tables(
             tuple(sorted(names - {network.batch})),
             tuple(dict.fromkeys([1, *extents, *(factored(x.row_size)[1] for x in needs)])),
+            tuple(x for shape in strides.values() for x in shape if isinstance(x, str)),
         )
         self.region_units = [regions.get(extent, 0) for extent in self.tables.extents]
         """For each extent, the bytes of arena that a unit of it takes."""
-        self.arrays = [("input", name) for name in network.input_shapes]
-        self.arrays += [("output", name) for name in network.outputs]
-        self.checks: list[Node] = []
-        """The node behind each number that `Request.STOP` can hold, from 1 on."""
+        callers = (x for used in uses for x in used if x.space in ("input", "output"))
+        self.arrays = list({(x.space, x.name): None for x in callers})
+        """The caller's arrays that some kernel reads or writes."""
         self._signatures = {kernel: kernel.signature() for kernel in self.kernels}
         self._distinct = {signature: kernel for kernel, signature in self._signatures.items()}
         self.steps = lru_cache(maxsize=64)(self._steps)
@@ -67,6 +75,12 @@ class Binary:
         """How many tokens a row has in most dense layers, as a number times an extent."""
         counts = [kernel.work.units for kernel in self.kernels if isinstance(kernel, DenseKernel)]
         return factored(max(counts, key=counts.count, default=1))
+
+    @property
+    def operations(self) -> list[Size]:
+        """Terms that add up to a rough count of a row's arithmetic, products aside."""
+        computed = (x for kernel in self.kernels for x in kernel.expression.nodes)
+        return [times(n, *shape) for shape, n in Counter(x.shape for x in computed).items()]
 
     @property
     def routines(self) -> list[Routines]:
@@ -79,26 +93,24 @@ class Binary:
 
     def load(self) -> None:
         """Compile the kernels into this process, and meanwhile pack the weights."""
-        with meanwhile(partial(jit.shared_code, text := self.text(), self.processor)):
-            while self._packings:
-                self._packings.pop()()
+        with in_background(partial(jit.shared_code, text := self.text(), self.processor)):
+            self._weights.pack()
         self._code = jit.shared_code(text, self.processor)
         addresses = {
             key: self._code.address(f"kernel{at}") for at, key in enumerate(self._distinct)
         }
         records = [self._record(x, addresses[self._signatures[x]]) for x in self.kernels]
-        self._records = np.zeros((len(records), max(map(len, records))), np.int64)
+        self._records = np.zeros((len(records), max(map(len, records), default=0)), np.int64)
         for target, record in zip(self._records, records, strict=True):
             target[: len(record)] = record
 
     def _record(self, kernel: Kernel, address: int) -> list[int]:
         units, *division = kernel.work
         number, extent = factored(units)
-        first_check = len(self.checks) + 1
-        self.checks += kernel.expression.checks
+        check = next((number for number, x in self._checks.items() if x is kernel), 0)
         head = [address, self.tables.total_column(extent) * WORD, number, *division]
         routines = address_of(loaded(kernel.routines, self.processor)[1]) if kernel.routines else 0
-        return [*head, routines, first_check, *map(self._argument, kernel.buffers)]
+        return [*head, routines, check, *map(self._argument, kernel.buffers)]
 
     def _argument(self, buffer: Buffer) -> int:
         if buffer.array is not None:
@@ -109,14 +121,16 @@ class Binary:
 
     def _steps(self, outputs: Sequence[str]) -> Steps:
         needed: set[Buffer] = set()
-        chosen = []
+        failures, chosen = self.network.failures, []
+        checks = {x for n, x in self._checks.items() if not failures[n].outputs.isdisjoint(outputs)}
         for position, kernel in reversed(list(enumerate(self.kernels))):
             target = kernel.target.buffer
-            if target in needed or (target.space == "output" and target.name in outputs):
+            is_asked_for = target.space == "output" and target.name in outputs
+            if is_asked_for or target in needed or kernel in checks:
                 chosen.append(position)
                 needed.update(kernel.buffers)
         written = {buffer.name for buffer in needed if buffer.space == "output"}
-        return Steps(self._records[chosen[::-1]], tuple(written))
+        return Steps(self._records[chosen[::-1]], tuple(written.union(outputs)))
 
 
 @cache

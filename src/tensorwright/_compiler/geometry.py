@@ -29,10 +29,15 @@ _TOKENS_IN_A_CHUNK = 120
 """Enough to make fetching the weights worth while, and few enough to stay in the cache."""
 _MOST_ROWS_KEPT = 1024
 _PAGE = 4096
+_OPERATIONS_FOR_A_THREAD = 1 << 21
+"""About what waking a thread costs."""
 
 
 class Unfit(RunError):
     """The compiled code does not cover inputs of these shapes."""
+
+    def __init__(self, message: str = "The compiled code does not cover these shapes.") -> None:
+        super().__init__(message)
 
 
 class _Sizes(NamedTuple):
@@ -42,6 +47,7 @@ class _Sizes(NamedTuple):
     outputs: Mapping[str, tuple[int, ...]]
     record: tuple[int, ...]
     """The symbols and the extents, for one row."""
+    operations: int
 
 
 class Geometry(NamedTuple):
@@ -52,15 +58,15 @@ class Geometry(NamedTuple):
     workspace_bytes: int
     output_shapes: Mapping[str, tuple[int, ...]]
     ragged_outputs: frozenset[str]
-    """Those that some row does not fill."""
+    """The outputs that need padding with zeros."""
 
 
-class Surveyor:
+class ShapeChecker:
     """Checks the shapes of calls against all that the compiled code relies on."""
 
     def __init__(self, binary: Binary) -> None:
         self._binary, self._network, self._tables = binary, binary.network, binary.tables
-        self._tokens = binary.tokens
+        self._tokens, self._operations = binary.tokens, binary.operations
         self._sizes = lru_cache(maxsize=4096)(self._new_sizes)
         self._kept = lru_cache(maxsize=256)(self._new_geometry)
         self._shortened = lru_cache(maxsize=4096)(self._new_shortened)
@@ -106,9 +112,12 @@ class Surveyor:
                 raise Unfit
             outputs = {name: _evaluated(x, bindings) for name, x in network.output_shapes.items()}
             record = _evaluated((*self._tables.symbols, *self._tables.extents), single)
+            operations = sum(_evaluated(self._operations, single))
         except (ZeroDivisionError, KeyError):
             raise Unfit from None
-        return _Sizes(bindings, outputs, record)
+        if max(operations, *record) >= 1 << 60:
+            raise RunError(f"The tensors for the shapes {[*map(list, shapes)]} are too large.")
+        return _Sizes(bindings, outputs, record, operations)
 
     def _row_sizes(self, whole: _Sizes, shapes: Shapes, own: Shapes) -> _Sizes:
         """A row's own sizes, if the code covers them and they fit into the call's arrays."""
@@ -124,6 +133,8 @@ class Surveyor:
 
     def _new_geometry(self, shapes: Shapes, rows: RowShapes | None, threads: int) -> Geometry:
         whole, batch = self._sizes(shapes), self._network.batch
+        if not self._network.has_products:
+            threads = min(max(whole.operations // _OPERATIONS_FOR_A_THREAD, 1), threads)
         runs = [(whole.bindings[batch] if batch else 1, whole)]
         if rows is not None and batch and sum(count for count, _ in rows) == runs[0][0]:
             distinct = {
@@ -186,7 +197,7 @@ class Surveyor:
         header[Request.CHUNKS : Request.ROWS] = request_words * WORD, count, chunk_words * WORD
         header[Request.THREADS : Request.TABLES] = threads, arenas, arena_bytes, scratch
         symbols = whole.record[: len(self._tables.symbols)]
-        header[Request.TABLES : self._tables.first_array] = *symbols, *starts, *capacities
+        header[Request.TABLES : self._tables.first_stride] = *symbols, *starts, *capacities
         return header, size
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,24 +12,29 @@ from numpy.typing import NDArray
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import RunError
 from tensorwright._compiler.binary import Binary
-from tensorwright._compiler.geometry import Geometry, RowShapes, Surveyor, Unfit
-from tensorwright._compiler.graph import nodes
+from tensorwright._compiler.geometry import Geometry, RowShapes, ShapeChecker, Unfit
+from tensorwright._compiler.graph.nodes import SHORT_AXIS, Shape
 from tensorwright._compiler.llvm.types import INT64
 from tensorwright._compiler.runtime.buffers import BufferPool, address_of
 from tensorwright._compiler.runtime.records import WORD, Request
 from tensorwright._compiler.runtime.team import Team
+
+_MOST_STRIDED_ELEMENTS_COPIED = 1 << 14
+"""Copying a small strided input costs less than compiling for it."""
+
+_Strided: TypeAlias = tuple[tuple[str, Shape], ...]
+"""The inputs that are not contiguous, each with a symbol or a number for each of its strides."""
 
 
 class Launcher:
     """Runs a loaded binary. Any number of threads may call it at once."""
 
     def __init__(self, binary: Binary, team: Team) -> None:
-        self.binary, self._team = binary, team
-        self._surveyor = Surveyor(binary)
-        self._pool = BufferPool()
-        network = binary.network
-        self._input_types = {name: x.dtype.numpy for name, x in network.graph.inputs.items()}
-        self._output_types = {name: node.dtype for name, node in network.outputs.items()}
+        self.binary, self._team, self._network = binary, team, binary.network
+        self._checker, self._pool = ShapeChecker(binary), BufferPool()
+        inputs = self._network.graph.inputs
+        self._types = {x: inputs[x].dtype.numpy for space, x in binary.arrays if space == "input"}
+        self._for_strides = lru_cache(maxsize=16)(partial(_loaded_for_strides, binary))
 
     def run(
         self,
@@ -42,22 +48,16 @@ class Launcher:
 
         With `rows`, each row is computed at its own shapes, and the rest of a result holds zeros.
         """
-        arrays = []
-        for name, dtype in self._input_types.items():
-            if (feed := feeds.get(name)) is None or feed.dtype != dtype:
-                raise Unfit
-            arrays.append(feed if feed.flags.c_contiguous else np.ascontiguousarray(feed))
-        shapes, padding = tuple([array.shape for array in arrays]), self.binary.network.padding
-        geometry = self._surveyor.geometry(shapes, rows, threads)
-        may_skip = rows is None and padding and padding.outputs.issuperset(outputs)
-        if (
-            may_skip
-            and padding
-            and (rows := self._surveyor.rows_by_mask(shapes, feeds[padding.mask]))
-        ):
-            geometry = self._surveyor.geometry(shapes, rows, threads)
-        steps = self.binary.steps(tuple(outputs))
-        results = {name: self._new_result(name, geometry) for name in steps.outputs}
+        arrays, strided, strides = self._inputs(feeds)
+        binary, checker = self._for_strides(strided) if strided else (self.binary, self._checker)
+        shapes = tuple([feeds[name].shape for name in self._network.input_shapes])
+        geometry, padding = checker.geometry(shapes, rows, threads), self._network.padding
+        if padding and rows is None and padding.outputs.issuperset(outputs):
+            rows = checker.rows_by_mask(shapes, feeds[padding.mask])
+            geometry = checker.geometry(shapes, rows, threads)
+        steps = binary.steps(tuple(outputs))
+        source = max(arrays.values(), key=lambda x: x.nbytes, default=None)
+        results = {name: self._new_result(name, geometry, source) for name in steps.outputs}
 
         # Sizes are rounded up so that calls of similar shapes reuse one block.
         words = 1 << (geometry.workspace_bytes // WORD - 1).bit_length()
@@ -65,24 +65,53 @@ class Launcher:
         request[:], start = geometry.header, address_of(request)
         for offset in (Request.CHUNKS, Request.ARENAS, Request.SCRATCH):
             request[offset] += start
-        records, first = steps.records, self.binary.tables.first_array
+        records = steps.records
         request[Request.STEPS : Request.CHUNKS] = (
             address_of(records),
             len(records),
             records.strides[0],
         )
         request[Request.ROWS] = address_of(geometry.rows)
-        request[first : first + len(self.binary.arrays)] = [
-            *map(address_of, arrays),
-            *[address_of(results[name]) if name in results else 0 for name in self._output_types],
-        ]
+        tail, first = strides, binary.tables.first_stride
+        for space, name in binary.arrays:
+            array = arrays[name] if space == "input" else results.get(name)
+            tail.append(0 if array is None else address_of(array))
+        request[first : first + len(tail)] = tail
         self._team.run(request, cancellation)
-        if failed := request[Request.STOP]:
-            raise RunError(_failure(self.binary.checks[failed - 1]))
+        if failed := int(request[Request.STOP]):
+            raise RunError(self._network.failures[failed].message)
         return [results[name] for name in outputs]
 
-    def _new_result(self, name: str, geometry: Geometry) -> NDArray[Any]:
-        result = self._pool.empty(geometry.output_shapes[name], self._output_types[name], None)
+    def _inputs(
+        self, feeds: Mapping[str, NDArray[Any]]
+    ) -> tuple[dict[str, NDArray[Any]], _Strided, list[int]]:
+        """The arrays to read, which of them are strided, and those strides that are not fixed."""
+        arrays, strided, strides = {}, [], list[int]()
+        for name, dtype in self._types.items():
+            arrays[name] = feed = feeds[name]
+            if feed.dtype != dtype:
+                raise Unfit(f"Expected {name!r} to be {dtype}, got {feed.dtype}.")
+            if feed.flags.c_contiguous:
+                continue
+            steps, rests = zip(*(divmod(x, dtype.itemsize) for x in feed.strides), strict=True)
+            is_small = feed.size <= _MOST_STRIDED_ELEMENTS_COPIED
+            if is_small or any(rests) or self._network.has_products:
+                arrays[name] = np.ascontiguousarray(feed)
+                continue
+            # A short last stride is compiled in, so that whole vectors can be loaded.
+            fixed = steps[-1:] if 0 <= steps[-1] <= SHORT_AXIS else ()
+            opened = steps[: len(steps) - len(fixed)]
+            strided.append(
+                (name, (*(f"stride {at} of {name}" for at in range(len(opened))), *fixed))
+            )
+            strides += opened
+        return arrays, tuple(strided), strides
+
+    def _new_result(
+        self, name: str, geometry: Geometry, source: NDArray[Any] | None
+    ) -> NDArray[Any]:
+        dtype = self._network.roots[name].dtype
+        result = self._pool.empty(geometry.output_shapes[name], dtype, source)
         if name in geometry.ragged_outputs:
             result.fill(0)
         return result
@@ -93,10 +122,7 @@ class Launcher:
         self._team.close()
 
 
-def _failure(check: nodes.Node) -> str:
-    if isinstance(check, nodes.Check):
-        return f"{check.reason}."
-    assert isinstance(check, nodes.Gather)
-    axes = [at for at in range(-len(check.sources), 0) if check.sources[at] is None]
-    size = " by ".join(str(check.operands[0].dim(axis)) for axis in axes)
-    return f"{check.origin} was given an index that is out of range: its table has {size} entries."
+def _loaded_for_strides(usual: Binary, strided: _Strided) -> tuple[Binary, ShapeChecker]:
+    binary = Binary(usual.network, usual.processor, usual.format_of, dict(strided))
+    binary.load()
+    return binary, ShapeChecker(binary)

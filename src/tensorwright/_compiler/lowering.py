@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-from functools import partial
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -12,8 +11,8 @@ from numpy.typing import NDArray
 from tensorwright._base.mapping import release
 from tensorwright._compiler.graph import building, nodes
 from tensorwright._compiler.graph.nodes import Node, Shape, Unsupported, plus, times
-from tensorwright._compiler.graph.traversal import Outputs, ordered
-from tensorwright._compiler.kernels import packing
+from tensorwright._compiler.graph.traversal import ordered
+from tensorwright._compiler.kernels.arranging import lines_kernel
 from tensorwright._compiler.kernels.attention import AttentionKernel
 from tensorwright._compiler.kernels.dense import DenseKernel
 from tensorwright._compiler.kernels.elements import SUPPLIED, Expression
@@ -27,10 +26,12 @@ from tensorwright._compiler.kernels.layouts import (
     of_constant,
     padded,
 )
-from tensorwright._compiler.kernels.lines import LinesKernel
+from tensorwright._compiler.kernels.matmul import MatMulKernel, PanelsKernel, panels_shape
 from tensorwright._compiler.kernels.narrowing import NarrowingKernel
+from tensorwright._compiler.kernels.weights import Weights
 from tensorwright._compiler.llvm.processor import Processor
-from tensorwright._compiler.llvm.types import CACHE_LINE, FLOAT32, INT32, UINT8
+from tensorwright._compiler.llvm.types import BOOL, CACHE_LINE, FLOAT32, UINT8
+from tensorwright._compiler.network import Network
 from tensorwright._compiler.passes.epilogues import SCALARS, inlined_nodes
 from tensorwright._compiler.runtime.buffers import aligned_zeros
 
@@ -40,36 +41,52 @@ _NEED_NO_KERNEL = (nodes.Input, nodes.Constant, nodes.View, nodes.Reshape, *SCAL
 
 
 class Lowering:
-    """The `kernels` for some outputs, and the `packings` that fill in their weights.
+    """A network's `kernels`, and room for their `weights`.
 
-    The inputs named in `batched` hold one row after another.
+    An input is contiguous, unless `strides` has its strides.
     """
 
     def __init__(
         self,
-        outputs: Outputs,
-        batched: Collection[str],
+        network: Network,
         processor: Processor,
         format_of: Callable[[nodes.Dense], Format],
+        strides: Mapping[str, Shape],
     ) -> None:
         self.kernels: list[Kernel] = []
-        self.packings: list[Callable[[], None]] = []
-        self._batched, self._processor = batched, processor
-        self._inlined = inlined_nodes(outputs)
+        self.checks: dict[Node, Kernel] = {}
+        self._network, self._processor, self._strides = network, processor, strides
+        self._inlined = inlined_nodes(network.roots)
         self._layouts: dict[Node, Layout] = {}
         self._copies: dict[tuple[Node, object], Layout] = {}
-        everything = ordered(outputs.values())
+        everything = ordered(network.roots.values())
         self._formats = {x: format_of(x) for x in everything if isinstance(x, nodes.Dense)}
-        # All the weights lie in one block, in the order of use, so that prefetching runs on.
-        self._unpacked = aligned_zeros(sum(map(self._packed_bytes, self._formats)), UINT8)
-        targets = {name: _callers("output", name, x, True) for name, x in outputs.items()}
-        homes = {x: targets[name] for name, x in outputs.items()}
+        self.weights = Weights(self._formats, panel_width(processor))
+        targets = [
+            (node, self._callers("output", name, node))
+            for name, node in network.roots.items()
+            if isinstance(name, str) and 0 not in node.shape
+        ]
+        homes = dict(_home(node, target) for node, target in targets)
         for node in everything:
-            if node not in self._inlined and not isinstance(node, _NEED_NO_KERNEL):
+            if isinstance(node, nodes.Check):
+                self._store(node, Layout(in_arena((), BOOL).buffer, (), ()))
+                self.checks[node] = self.kernels[-1]
+            elif node not in self._inlined and not isinstance(node, _NEED_NO_KERNEL):
                 self._layouts[node] = self._store(node, homes.get(node) or _new_layout(node))
-        for name, node in outputs.items():
-            if (layout := self._layout(node)) is not targets[name]:
-                self._copy(layout, targets[name])
+        for node, target in targets:
+            if (layout := self._layout(node)).buffer is not target.buffer:
+                self._copy(layout, target)
+
+    def _callers(self, space: Literal["input", "output"], name: str, node: Node) -> Layout:
+        """One of the caller's arrays, which hold every row at the length of the longest."""
+        batch = self._network.batch
+        full = tuple(map(padded, node.shape)) if batch else node.shape
+        has_rows = space == "output" or self._network.input_shapes[name][:1] == (batch,)
+        buffer = Buffer(space, node.dtype, times(*full) if batch and has_rows else 0, name)
+        if space == "input" and name in self._strides:
+            return Layout(buffer, node.shape, tuple(self._strides[name][x] for x in node.axes))
+        return Layout(buffer, node.shape, contiguous_strides(full))
 
     def _layout(self, node: Node) -> Layout:
         if node not in self._layouts:
@@ -79,7 +96,7 @@ class Lowering:
     def _new_view(self, node: Node) -> Layout:
         match node:
             case nodes.Input():
-                return _callers("input", node.name, node, node.name in self._batched)
+                return self._callers("input", node.name, node)
             case nodes.Constant() | nodes.Number():
                 return of_constant(_kept(building.array_of(node)))
             case nodes.View(operands=[x]):
@@ -120,14 +137,16 @@ class Lowering:
         return target
 
     def _add(self, expression: Expression, target: Layout) -> None:
-        layers = (x for x in expression.nodes if x not in expression.loads)
-        if layer := next((x for x in layers if isinstance(x, nodes.Dense)), None):
-            self._add_dense(layer, expression, target)
-        else:
-            self.kernels.append(LinesKernel(self._processor, expression, target))
+        match next((x for x in expression.computed if isinstance(x, SUPPLIED)), None):
+            case nodes.Dense() as layer:
+                self._add_dense(layer, expression, target)
+            case nodes.MatMul() as product:
+                self._add_matmul(product, expression, target)
+            case _:
+                self.kernels.append(lines_kernel(self._processor, expression, target))
 
     def _copy(self, source: Layout, target: Layout) -> Layout:
-        self.kernels.append(LinesKernel(self._processor, _reading(source), target))
+        self._add(_reading(source), target)
         return target
 
     def _contiguous(self, node: Node) -> Layout:
@@ -162,26 +181,22 @@ class Lowering:
             AttentionKernel(self._processor, expression, target, node, scores, *operands)
         )
 
-    def _packed_bytes(self, layer: nodes.Dense) -> int:
-        [outputs] = building.fixed_shape([layer.dim(-1)])
-        return packing.packed_bytes(self._formats[layer], outputs, panel_width(self._processor))
+    def _add_matmul(self, product: nodes.MatMul, expression: Expression, target: Layout) -> None:
+        left, right = product.operands
+        if (right, "panels") not in self._copies:
+            source = self._layout(right)
+            stack = [1 if source.stride(axis) == 0 else right.dim(axis) for axis in right.axes[:-2]]
+            shape = panels_shape((*stack, *right.shape[-2:]), self._processor)
+            self._copies[right, "panels"] = panels = in_arena(shape, FLOAT32)
+            self.kernels.append(PanelsKernel(self._processor, _reading(source), panels))
+        operands = self._with_adjacent_features(left), self._copies[right, "panels"]
+        self.kernels.append(MatMulKernel(self._processor, expression, target, product, *operands))
 
     def _add_dense(self, layer: nodes.Dense, expression: Expression, target: Layout) -> None:
-        (x, weights, bias), form, size = (
-            layer.operands,
-            self._formats[layer],
-            self._packed_bytes(layer),
-        )
-        room, self._unpacked = self._unpacked[:size], self._unpacked[size:]
-        [outputs] = building.fixed_shape([layer.dim(-1)])
-        packed = packing.Packed(
-            room, aligned_zeros(outputs, FLOAT32), aligned_zeros(outputs, INT32)
-        )
-        read, panel = partial(building.array_of, weights), panel_width(self._processor)
-        self.packings.append(partial(packing.pack, read, form, panel, packed))
-        biases = _kept(np.broadcast_to(building.array_of(bias), outputs))
+        (x, _, bias), form, packed = layer.operands, self._formats[layer], self.weights[layer]
+        biases = _kept(np.broadcast_to(building.array_of(bias), packed.scales.shape))
         tokens = self._tokens(x) if form.precision == "float32" else self._narrowed(x, form)
-        constants = map(of_constant, (room, biases, packed.scales, packed.totals))
+        constants = map(of_constant, (packed.panels, biases, packed.scales, packed.totals))
         self.kernels.append(
             DenseKernel(self._processor, expression, target, layer, form, tokens, *constants)
         )
@@ -228,10 +243,13 @@ def _new_layout(node: Node) -> Layout:
     return Layout(stored.buffer, node.shape, (*outer, head_stride, token_stride, 1))
 
 
-def _callers(space: Literal["input", "output"], name: str, node: Node, is_batched: bool) -> Layout:
-    full: Shape = tuple(map(padded, node.shape))
-    buffer = Buffer(space, node.dtype, times(*full) if is_batched else 0, name)
-    return Layout(buffer, node.shape, contiguous_strides(full))
+def _home(output: Node, target: Layout) -> tuple[Node, Layout]:
+    """The node that can be computed straight into an output's array, with its layout there."""
+    if isinstance(output, nodes.Reshape):
+        [x] = output.operands
+        if (layout := target.reshaped(x.shape)) and layout.is_contiguous_along(-1):
+            return x, layout
+    return output, target
 
 
 def _kept(array: NDArray[Any]) -> NDArray[Any]:

@@ -1,10 +1,13 @@
-"""`Network`: an imported graph, understood and made ready for lowering.
+"""`Network`: a translated graph, optimised and made ready for lowering.
 
-1. The primitives are translated to the compiler's nodes, and simplified.
-2. If rows are provably independent, the graph is cut down to one row.
+1. The nodes are simplified, and a network of 16-bit floats is widened.
+2. If its rows are provably independent, it is cut down to one row.
 3. Norms, activations, attention and dense layers are recognised.
 4. Work that no output needs is dropped, and parallel dense layers are merged.
 5. If a mask provably hides padding from some outputs, calls for those may skip it.
+
+A graph with no matrix product is only arranged into few kernels, so that each of its operations
+rounds just as NumPy's does.
 """
 
 from __future__ import annotations
@@ -14,30 +17,37 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tensorwright._compiler.graph import building, nodes
-from tensorwright._compiler.graph.nodes import Node, Shape, Unsupported, known
-from tensorwright._compiler.graph.translation import Translation
-from tensorwright._compiler.graph.traversal import Outputs, ordered, rewrite, users_of
+from tensorwright._compiler.graph import nodes
+from tensorwright._compiler.graph.nodes import Node, Shape
+from tensorwright._compiler.graph.operation import shape_of
+from tensorwright._compiler.graph.translation import Translation, check_type
+from tensorwright._compiler.graph.traversal import Outputs, ordered, users_of
+from tensorwright._compiler.llvm.types import HALVES
 from tensorwright._compiler.passes.activations import recognize_activations
 from tensorwright._compiler.passes.attention import recognize_attention
 from tensorwright._compiler.passes.dense_layers import recognize_dense_layers
-from tensorwright._compiler.passes.normalization import recognize_normalization
-from tensorwright._compiler.passes.padding import outputs_that_ignore_padding
+from tensorwright._compiler.passes.normalization import expand_softmax, recognize_normalization
+from tensorwright._compiler.passes.padding import roots_that_ignore_padding
 from tensorwright._compiler.passes.parallel_products import merge_parallel_products
-from tensorwright._compiler.passes.rows import one_row, rows_are_independent
+from tensorwright._compiler.passes.rows import independent_rows, one_row
 from tensorwright._compiler.passes.simplify import simplify
 from tensorwright._compiler.passes.unused_work import drop_unused_work
+from tensorwright._compiler.passes.views import move_views_to_operands, select_short_fields
+from tensorwright._compiler.passes.widening import widen
 from tensorwright._convert.importing import ImportedGraph
-from tensorwright._primitives.sizes import Size, symbols
+from tensorwright._primitives.sizes import Size
+from tensorwright.dtypes import Variant
 
-_PASSES = (
+_NETWORK_PASSES = (
     recognize_normalization,
     recognize_activations,
     recognize_attention,
     recognize_dense_layers,
     drop_unused_work,
     merge_parallel_products,
+    expand_softmax,
 )
+_ARITHMETIC_PASSES = (expand_softmax, move_views_to_operands, select_short_fields)
 
 
 class Padding(NamedTuple):
@@ -48,81 +58,98 @@ class Padding(NamedTuple):
     outputs: frozenset[str]
 
 
+class Failure(NamedTuple):
+    """What a check reports, and the outputs that cannot be computed without it."""
+
+    message: str
+    outputs: frozenset[str]
+
+
 @dataclass(frozen=True, eq=False)
 class Network:
     graph: ImportedGraph
-    outputs: Outputs
+    roots: Outputs
     """For one row, if there is a `batch`."""
     input_shapes: Mapping[str, Shape]
+    """Of some inputs, nothing but the shape is read."""
     output_shapes: Mapping[str, Shape]
+    failures: Mapping[int, Failure]
     requirements: tuple[Size, ...]
     """Sizes that must not be negative."""
+    has_products: bool
     batch: str | None
     """The symbol that counts independent rows."""
     padding: Padding | None
-    census: Mapping[type[Node], int]
-    """How many nodes there are of each kind. A `MatMul` is a product that was not recognised."""
 
     @property
-    def batched_inputs(self) -> list[str]:
-        return [name for name, shape in self.input_shapes.items() if shape[:1] == (self.batch,)]
+    def outputs(self) -> Outputs:
+        return self.roots
+
+    @property
+    def census(self) -> Mapping[type[Node], int]:
+        """How many nodes there are of each kind."""
+        return Counter(map(type, ordered(self.roots.values())))
 
 
-def understand(translation: Translation) -> Network:
+def optimize(translation: Translation) -> Network:
     """Run the passes on a translation that refused nothing."""
     graph = translation.graph
-    outputs = simplify({name: translation.node(x) for name, x in graph.outputs.items()})
-    inputs, results = (
-        {name: tuple(map(known, x._spec.dims or ())) for name, x in values.items()}
-        for values in (graph.inputs, graph.outputs)
-    )
-    if batch := _batch_symbol(outputs, inputs, results):
-        outputs = one_row(outputs, batch)
-    for rewrite_graph in _PASSES:
-        outputs = rewrite_graph(outputs)
-    census = Counter(map(type, ordered(outputs.values())))
-    if census[nodes.MatMul]:
-        outputs = rewrite(outputs, _as_sum_of_products)
-    padding = _padding(outputs, inputs, batch) if batch else None
+    inputs = {
+        name: shape_of(x)
+        for name, x in graph.inputs.items()
+        if x.dtype is not Variant and x._spec.dims is not None
+    }
+    results = {name: shape_of(x) for name, x in graph.outputs.items()}
+    roots, failures = _roots(translation)
+    products = [x for x in ordered(roots.values()) if isinstance(x, nodes.MatMul)]
+    is_half = any(x.dtype in HALVES for x in products)
+    roots = simplify(widen(roots) if is_half else roots)
+    if batch := independent_rows(roots, results) if products else None:
+        roots = one_row(roots, batch)
+    for rewrite_graph in _NETWORK_PASSES if products else _ARITHMETIC_PASSES:
+        roots = rewrite_graph(roots)
+    padding = _padding(roots, inputs, failures, batch, is_half) if batch else None
+    requirements = tuple(translation.requirements)
     return Network(
-        graph, outputs, inputs, results, (*translation.requirements,), batch, padding, census
+        graph, roots, inputs, results, failures, requirements, bool(products), batch, padding
     )
 
 
-def _batch_symbol(
-    outputs: Outputs, inputs: Mapping[str, Shape], results: Mapping[str, Shape]
-) -> str | None:
-    leading = {shape[0] if shape else None for shape in results.values()}
-    if len(leading) > 1 or not isinstance(batch := leading.pop(), str):
-        return None
-    if any(batch in symbols(*shape[shape[:1] == (batch,) :]) for shape in inputs.values()):
-        return None
-    roots = [(outputs[name], -len(shape)) for name, shape in results.items()]
-    return batch if rows_are_independent(roots, batch) else None
+understand = optimize
 
 
-def _as_sum_of_products(node: Node) -> Node | None:
-    """The slow, general form of a product of two computed tensors."""
-    if not isinstance(node, nodes.MatMul):
-        return None
-    a, b = node.operands
-    columns = building.reshaped(a, (*a.shape, 1))
-    terms = building.apply(
-        "Multiply", columns, building.reshaped(b, (*b.shape[:-2], 1, *b.shape[-2:]))
-    )
-    if terms.dim(-2) == 1:
-        raise Unsupported("a product has no inner axis")
-    total = nodes.Reduce((terms,), nodes.resized(terms.shape, -2, 1), node.dtype, "Sum", (-2,))
-    return building.reshaped(total, node.shape)
+def _roots(translation: Translation) -> tuple[Outputs, dict[int, Failure]]:
+    """The checks come first, so that a bad call stops early. They are numbered from 1."""
+    outputs, checks = translation.graph.outputs, translation.checks
+    behind = {name: {*translation.ancestors([x])} for name, x in outputs.items() if checks}
+    roots: dict[str | int, Node] = {}
+    failures: dict[int, Failure] = {}
+    for op, found in checks.items():
+        for failed, message in found:
+            number = len(failures) + 1
+            roots[number] = nodes.Check((failed,), failed.shape, failed.dtype)
+            failures[number] = Failure(message, frozenset(x for x in outputs if op in behind[x]))
+    for name, output in outputs.items():
+        check_type(output)
+        roots[name] = translation.node(output)
+    return roots, failures
 
 
-def _padding(outputs: Outputs, inputs: Mapping[str, Shape], batch: str) -> Padding | None:
-    everything = ordered(outputs.values())
+def _padding(
+    roots: Outputs,
+    inputs: Mapping[str, Shape],
+    failures: Mapping[int, Failure],
+    batch: str,
+    is_half: bool,
+) -> Padding | None:
+    everything = ordered(roots.values())
     users = users_of(everything)
     for mask in (node for node in everything if isinstance(node, nodes.Input)):
+        is_ids = any(isinstance(user, nodes.Gather) for user in users[mask])
         match inputs[mask.name]:
-            case [rows, str() as length] if rows == batch:
-                is_ids = any(isinstance(user, nodes.Gather) for user in users[mask])
-                if not is_ids and (found := outputs_that_ignore_padding(outputs, mask, length)):
-                    return Padding(mask.name, length, frozenset(found))
+            case [rows, str() as length] if rows == batch and not is_ids:
+                stable = roots_that_ignore_padding(roots, mask, length, is_half=is_half)
+                unsafe = (x.outputs for number, x in failures.items() if number not in stable)
+                if found := frozenset(x for x in stable if isinstance(x, str)).difference(*unsafe):
+                    return Padding(mask.name, length, found)
     return None

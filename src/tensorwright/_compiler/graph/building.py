@@ -1,18 +1,25 @@
 """Making nodes in their simplest form."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tensorwright._base.errors import InputError
+from tensorwright._base.mapping import release
 from tensorwright._compiler.graph.nodes import (
+    Concat,
     Constant,
     Map,
     Node,
     Number,
+    Reduce,
     Reshape,
     Shape,
+    SizeValue,
     Source,
     Unsupported,
     View,
@@ -22,7 +29,7 @@ from tensorwright._compiler.graph.nodes import (
     times,
     trimmed,
 )
-from tensorwright._compiler.llvm.types import FLOAT32, DType
+from tensorwright._compiler.llvm.types import FLOAT32, FLOAT64, FLOATS, HALVES, INT64, DType
 from tensorwright._primitives import elementwise
 from tensorwright._primitives.sizes import Size
 
@@ -37,11 +44,47 @@ def number(value: ArrayLike, dtype: DType = FLOAT32) -> Number:
     return Number((), (), dtype, np.asarray(value).astype(dtype).item())
 
 
-def constant(shape: Sequence[Size], dtype: DType, read: Callable[[], NDArray[Any]]) -> Node:
+def size_value(size: Size) -> Node:
+    return number(size, INT64) if isinstance(size, int) else SizeValue((), (), INT64, size)
+
+
+class _ContentKey:
+    """Stands for a recipe. Comparing nested recipes themselves could take exponential time."""
+
+
+_CONTENT_KEYS: WeakValueDictionary[Hashable, _ContentKey] = WeakValueDictionary()
+
+
+def content_key(*recipe: Hashable) -> Hashable:
+    """The same key for the same recipe, in any graph. A node stands for its content."""
+    parts = (
+        (x.shape, x.dtype, x.key if isinstance(x, Constant) else repr(x.attributes))
+        if isinstance(x, Node)
+        else x
+        for x in recipe
+    )
+    return _CONTENT_KEYS.setdefault(tuple(parts), _ContentKey())
+
+
+def constant(
+    shape: Sequence[Size], dtype: DType, read: Callable[[], NDArray[Any]], key: Hashable
+) -> Node:
     fixed = fixed_shape(trimmed(shape))
     if not fixed:
         return number(read(), dtype)
-    return Constant((), fixed, dtype, lambda: np.asarray(read(), dtype).reshape(fixed))
+
+    def read_as_dtype() -> NDArray[Any]:
+        content = np.asarray(stored := read(), dtype).reshape(fixed)
+        if stored.dtype != dtype:
+            release(stored)
+        return content
+
+    return Constant((), fixed, dtype, read_as_dtype, key)
+
+
+def array_constant(array: NDArray[Any]) -> Node:
+    """A constant that is small enough to be compared by its bytes."""
+    return constant(array.shape, array.dtype, lambda: array, content_key(array.tobytes()))
 
 
 def fixed_shape(shape: Sequence[Size]) -> tuple[int, ...]:
@@ -61,8 +104,9 @@ def evaluate(function: str, dtype: DType, operands: Sequence[Any]) -> NDArray[An
     """An element-wise function on NumPy's values, if NumPy has it."""
     if function not in _NUMPY_FUNCTIONS:
         return None
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), suppress(InputError):  # A check reports a division by zero.
         return np.asarray(_NUMPY_FUNCTIONS[function](*operands)).astype(dtype)
+    return None
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
@@ -80,6 +124,44 @@ def apply(function: str, *operands: Node, dtype: DType | None = None) -> Node:
     cores = tuple(map(unbroadcast, operands))
     core_shape = shape if cores == operands else broadcast_shape(*(x.shape for x in cores))
     return broadcast(Map(cores, core_shape, dtype or operands[-1].dtype, function), shape)
+
+
+def converted(x: Node, dtype: DType) -> Node:
+    if x.dtype == dtype:
+        return x
+    if isinstance(x, Constant) and np.can_cast(x.dtype, dtype):
+        return constant(x.shape, dtype, x.read, content_key(x))
+    return apply("Cast", x, dtype=dtype)
+
+
+def joined(parts: Sequence[Node], axis: int) -> Node:
+    shape = resized(parts[0].shape, axis, plus(*(x.dim(axis) for x in parts)))
+    if len({trimmed(resized(x.shape, axis, 1)) for x in parts}) > 1:
+        raise Unsupported("its operands' sizes may not fit together")
+    kept = tuple(x for x in parts if x.dim(axis) != 0) or (parts[0],)
+    return Concat(kept, shape, kept[0].dtype, axis) if kept[1:] else kept[0]
+
+
+def reduced(kind: Any, x: Node, axes: Sequence[int]) -> Node:
+    """The last axis is reduced by itself, so that threads can share its lines."""
+    axes = sorted(axis for axis in axes if x.dim(axis) != 1)
+    if axes[1:] and axes[-1] == -1:
+        adds_up = x.dtype in FLOATS and kind not in ("Max", "Min")
+        lines = reduced(kind, converted(x, FLOAT64) if adds_up else x, [-1])
+        return converted(reduced(kind, lines, axes[:-1]), x.dtype)
+    shape = tuple(1 if axis in axes else x.dim(axis) for axis in x.axes)
+    return Reduce((x,), shape, x.dtype, kind, tuple(axes)) if axes else x
+
+
+def softmax(x: Node, axis: int, *, log: bool = False) -> Node:
+    """A softmax, written out as arithmetic."""
+    wide = converted(x, FLOAT32) if x.dtype in HALVES else x
+    shifted = apply("Subtract", wide, reduced("Max", wide, [axis]))
+    total = reduced("Sum", weights := apply("Exp", shifted), [axis])
+    if log:
+        return converted(apply("Subtract", shifted, apply("Log", total)), x.dtype)
+    scale = apply("Divide", number(1, wide.dtype), total)
+    return converted(apply("Multiply", weights, scale), x.dtype)
 
 
 def view(x: Node, shape: Sequence[Size], sources: Sequence[Source]) -> Node:
@@ -148,7 +230,7 @@ def reshaped(x: Node, shape: Sequence[Size]) -> Node:
     if isinstance(x, Reshape):
         return reshaped(x.operands[0], shape)
     if isinstance(x, Constant) and all(isinstance(dim, int) for dim in shape):
-        return x if shape == x.shape else constant(shape, x.dtype, x.read)
+        return x if shape == x.shape else constant(shape, x.dtype, x.read, x.key)
     old = [axis for axis in x.axes if x.dim(axis) != 1]
     new = [axis for axis in range(-len(shape), 0) if shape[axis] != 1]
     if [x.dim(axis) for axis in old] != [shape[axis] for axis in new]:

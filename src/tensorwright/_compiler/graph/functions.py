@@ -1,93 +1,91 @@
-"""The element-wise functions that are compiled, and the instructions for each."""
+"""What each element-wise function means in machine code. It is named as its primitive is."""
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 
-from tensorwright._compiler.graph.building import unbroadcast
-from tensorwright._compiler.graph.nodes import Node, Number, Unsupported
-from tensorwright._compiler.llvm import activations
-from tensorwright._compiler.llvm.arithmetic import compute
-from tensorwright._compiler.llvm.assembly import Register, select
-from tensorwright._compiler.llvm.types import BOOL, FLOAT32, DType
-
-_OPERATIONS = {
-    "Add": "add",
-    "Subtract": "sub",
-    "Multiply": "mul",
-    "Divide": "div",
-    "Negative": "neg",
-    "Abs": "abs",
-    "Minimum": "min",
-    "Maximum": "max",
-    "Cast": "cast",
-    "Where": "select",
-    "Equal": "eq",
-    "Less": "lt",
-    "LessEqual": "le",
-    "TruncateDivide": "div",
-    "Fmod": "rem",
-    "And": "and",
-    "Or": "or",
-    "Xor": "xor",
-    "Invert": "not",
-    "LogicalAnd": "and",
-    "LogicalOr": "or",
-    "LogicalXor": "xor",
-    "LogicalNot": "not",
-    **{name: name.lower() for name in ("Sqrt", "Floor", "Ceil", "Round", "Exp", "Log", "Tanh")},
-    "Sigmoid": "sigmoid",
-    "Erf": "erf",
-}
+from tensorwright._compiler.llvm import activations, arithmetic, transcendental
+from tensorwright._compiler.llvm.arithmetic import absolute, maximum, minimum
+from tensorwright._compiler.llvm.assembly import Register, integer_like, select
+from tensorwright._compiler.llvm.conversion import cast
+from tensorwright._compiler.llvm.types import FLOAT32, HALVES, DType
 
 
-def _floor_divide(x: Register, y: Register) -> Register:
-    return x / y - select(x % y < 0, x.like(1), 0)
+def _intrinsic(name: str) -> Callable[..., Register]:
+    """One of LLVM's functions of floats. Those that round leave an integer as it is."""
+    return lambda x, *others: x.intrinsic(name, *others) if x.dtype.kind == "f" else x
 
 
-def _extreme(op: str, x: Register, y: Register) -> Register:
-    return compute(op, x.dtype, [x, y])
+def _float_test(test: Callable[[Register], Register]) -> Callable[[Register], Register]:
+    return lambda x: test(x) if x.dtype.kind == "f" else x < x
 
 
-_FORMULAS: dict[str, Callable[..., Register]] = {
-    "Positive": lambda x: x,
-    "StopGradient": lambda x: x,
+_is_nan = _float_test(Register.is_nan)
+_is_inf = _float_test(lambda x: absolute(x).equals(math.inf))
+
+FUNCTIONS: dict[str, Callable[..., Register]] = {
+    **dict.fromkeys(("Cast", "Bitcast", "Positive", "StopGradient", "Real", "Conj"), lambda x: x),
+    "Where": select,
+    "Add": operator.add,
+    "Subtract": operator.sub,
+    "Multiply": operator.mul,
+    "Divide": operator.truediv,
+    "TruncateDivide": arithmetic.truncate_divide,
+    "FloorDivide": arithmetic.floor_divide,
+    "Fmod": arithmetic.fmod,
+    "Remainder": arithmetic.remainder,
+    "Pow": arithmetic.power,
+    "Negative": operator.neg,
+    "Abs": absolute,
+    "Sign": arithmetic.sign,
+    "Minimum": minimum,
+    "Maximum": maximum,
+    "Clip": lambda x, low, high: minimum(maximum(x, low), high),
+    "Equal": Register.equals,
     "NotEqual": lambda x, y: ~x.equals(y),
-    "Greater": lambda x, y: x > y,
-    "GreaterEqual": lambda x, y: x >= y,
-    "IsNan": Register.is_nan,
+    "Less": operator.lt,
+    "LessEqual": operator.le,
+    "Greater": operator.gt,
+    "GreaterEqual": operator.ge,
+    "IsNan": _is_nan,
+    "IsInf": _is_inf,
+    "IsFinite": lambda x: ~(_is_nan(x) | _is_inf(x)),
+    "Signbit": lambda x: x.bitcast(integer_like(x.dtype)) < 0,
+    **dict.fromkeys(("And", "LogicalAnd"), operator.and_),
+    **dict.fromkeys(("Or", "LogicalOr"), operator.or_),
+    **dict.fromkeys(("Xor", "LogicalXor"), operator.xor),
+    **dict.fromkeys(("Invert", "LogicalNot"), operator.invert),
+    "ShiftLeft": partial(arithmetic.shift, operator.lshift),
+    "ShiftRight": partial(arithmetic.shift, operator.rshift),
+    "Round": _intrinsic("roundeven"),
+    **{x: _intrinsic(x.lower()) for x in ("Floor", "Ceil", "Trunc", "CopySign", "Sqrt")},
+    **{x: _intrinsic(x.lower()) for x in ("Sin", "Cos")},  # These call the C library for each lane.
+    "Exp": transcendental.exp,
+    "Expm1": transcendental.expm1,
+    "Log": transcendental.log,
+    "Log1p": transcendental.log1p,
+    "Log2": lambda x: transcendental.log(x) / math.log(2),
+    "Log10": lambda x: transcendental.log(x) / math.log(10),
+    "LogAddExp": transcendental.logaddexp,
+    "Hypot": transcendental.hypot,
+    "Tanh": transcendental.tanh,
+    "Sigmoid": transcendental.sigmoid,
+    "Erf": transcendental.erf,
     "Relu": lambda x: x.at_least(0),
-    "Clip": lambda x, low, high: _extreme("min", _extreme("max", x, low), high),
-    "FloorDivide": _floor_divide,
-    "Remainder": lambda x, y: x - _floor_divide(x, y) * y,
-    "Pow": lambda x, y: x.intrinsic("pow", y),
-    "Sin": lambda x: x.intrinsic("sin"),
-    "Cos": lambda x: x.intrinsic("cos"),
     "Gelu": activations.gelu,
     "GeluTanh": activations.gelu_tanh,
     "Silu": activations.silu,
 }
-_DIVISIONS = ("FloorDivide", "Remainder", "TruncateDivide", "Fmod")
-_ONLY_FLOATS = ("Pow", "IsNan", "Floor", "Ceil", "Round")
-
-
-def check_function(name: str, operands: Sequence[Node]) -> None:
-    """Raise `Unsupported` unless the function is compiled for these operands."""
-    dtype, last = operands[0].dtype, unbroadcast(operands[-1])
-    if name not in _OPERATIONS and name not in _FORMULAS:
-        raise Unsupported(f"{name} is not compiled")
-    if name in _DIVISIONS and not (
-        dtype.kind != "f" and isinstance(last, Number) and last.value > 0
-    ):
-        raise Unsupported(f"{name} is compiled only for integers, by a positive constant")
-    if (name in _ONLY_FLOATS and dtype.kind != "f") or ("Gelu" in name and dtype != FLOAT32):
-        raise Unsupported(f"{name} is not compiled for {dtype}")
-    if name.startswith("Logical") and dtype != BOOL:
-        raise Unsupported(f"{name} is not compiled for {dtype}")
+_ON_BITS = ("Where", "Cast", "Bitcast", "Signbit", "StopGradient")
 
 
 def emit(name: str, dtype: DType, operands: Sequence[Register]) -> Register:
     """Emit a function whose result has type `dtype`, on operands of equal width."""
-    if name in _FORMULAS:
-        return _FORMULAS[name](*operands)
-    return compute(_OPERATIONS[name], dtype, operands)
+    if operands[0].dtype in HALVES and name not in _ON_BITS:
+        # float32 has over twice the digits, so rounding twice gives what rounding once would.
+        operands = [cast(operand, FLOAT32) for operand in operands]
+    result = FUNCTIONS[name](*operands)
+    return result.bitcast(dtype) if name == "Bitcast" else cast(result, dtype)

@@ -6,7 +6,7 @@ Axes are counted from the end, as negative numbers, and a shape leaves out its l
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -18,10 +18,16 @@ from tensorwright._primitives.sizes import Dim, Size
 
 Shape: TypeAlias = tuple[Size, ...]
 Zeroes: TypeAlias = Literal["nothing", "masked queries", "every NaN"]
+SHORT_AXIS = 4
+"""A last axis up to this length, such as colour channels or a complex pair, is unrolled."""
 
 
 class Unsupported(Exception):
     """The compiler cannot take a graph. The message says why."""
+
+
+class Undecided(Unsupported):
+    """It cannot yet: a call's ranks, or its values for shapes and axes, must be known first."""
 
 
 def known(size: Dim) -> Size:
@@ -92,6 +98,12 @@ class Constant(Node):
     """Weights, or something computed from them alone. Reading them may take a while."""
 
     read: Callable[[], NDArray[Any]]
+    key: Hashable
+    """From `building.content_key`. Equal keys mean equal content."""
+
+    @property
+    def attributes(self) -> tuple[Any, ...]:
+        return (self.key,)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,9 +132,10 @@ class Map(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Check(Node):
-    """The first operand, but the call fails if the second, a scalar, is true."""
+    """The call fails if any element of the operand is true. No other node can fail.
 
-    reason: str
+    It is a root of the graph, like an output, so no pass drops it as unused.
+    """
 
 
 class Source(NamedTuple):
@@ -152,8 +165,12 @@ class Gather(Node):
 
     sources: tuple[int | None, ...]
     """For each axis of the table, the result's axis that runs along it. `None` takes an index."""
-    origin: str
-    """The model's node, to name in an error."""
+
+    @property
+    def indices(self) -> list[tuple[int, Node]]:
+        """Each axis of the table that takes an index, with that index."""
+        axes = [at for at in range(-len(self.sources), 0) if self.sources[at] is None]
+        return list(zip(axes, self.operands[1:], strict=True))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -163,9 +180,9 @@ class Concat(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reduce(Node):
-    """The reduced axes remain, with size 1."""
+    """Along the last axis, or along some others. The reduced axes remain, with size 1."""
 
-    kind: Literal["Sum", "Mean", "Max", "Min"]
+    kind: Literal["Sum", "Prod", "Mean", "Max", "Min"]
     reduced: tuple[int, ...]
 
 
@@ -176,9 +193,7 @@ class CumulativeSum(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Softmax(Node):
-    """Along the last axis."""
-
-    log: bool
+    """Along the last axis. One that is no part of attention is written out before lowering."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 from tensorwright._compiler.graph.nodes import Node, Number
 
-Outputs: TypeAlias = Mapping[str, Node]
+Outputs: TypeAlias = Mapping[str | int, Node]
+"""A graph's roots: its results by name, and its checks by number."""
 
 
 def ordered(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:

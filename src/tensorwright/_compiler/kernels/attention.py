@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tensorwright._compiler.graph.nodes import Attention, Scores, Shape, known, plus, times
+from tensorwright._compiler.graph.nodes import Attention, Scores, Shape, times
 from tensorwright._compiler.kernels.elements import Line
 from tensorwright._compiler.kernels.frame import Coordinates, Frame, Row
 from tensorwright._compiler.kernels.kernel import Kernel, Routines, Work
@@ -21,14 +21,13 @@ from tensorwright._compiler.kernels.lanes import (
     attention_routines,
     slot_bytes,
 )
-from tensorwright._compiler.kernels.layouts import Layout
+from tensorwright._compiler.kernels.layouts import Layout, pieces
 from tensorwright._compiler.kernels.spans import partial_span
 from tensorwright._compiler.llvm.activations import exp_of_nonpositive
 from tensorwright._compiler.llvm.assembly import Register, select
 from tensorwright._compiler.llvm.types import FLOAT32
 from tensorwright._compiler.passes.attention import WIDEST_HEAD
 from tensorwright._compiler.runtime.driver import ceiling
-from tensorwright._primitives.sizes import floor_divide
 
 _KEYS_IN_A_BLOCK = 64
 _LOWEST = -3.4028234663852886e38
@@ -46,8 +45,7 @@ class AttentionKernel(Kernel):
 
     @property
     def grid(self) -> Shape:
-        lanes = VECTORS * self.processor.lanes
-        return *self.node.shape[:-2], known(floor_divide(plus(self.node.dim(-2), lanes - 1), lanes))
+        return *self.node.shape[:-2], pieces(self.node.dim(-2), VECTORS * self.processor.lanes)
 
     @property
     def work(self) -> Work:

@@ -67,7 +67,7 @@ class Format(NamedTuple):
 
 @cache
 def rotation_signs(size: int) -> NDArray[np.float32]:
-    """Without these, inputs that share a sign, as GELU's results do, would add up in one place."""
+    """Sign flips keep same-signed inputs, like GELU's results, out of one Hadamard coefficient."""
     residues = np.arange(1, size + 1) ** 2 % 257
     return np.where(np.isin(np.arange(3, size + 3), residues), 1, -1).astype(np.float32)
 

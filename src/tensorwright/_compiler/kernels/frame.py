@@ -11,7 +11,8 @@ from typing import TypeAlias
 
 from tensorwright._compiler.graph.nodes import Shape, times
 from tensorwright._compiler.kernels.layouts import Buffer, Layout, factored, padded
-from tensorwright._compiler.llvm.assembly import Assembly, Register, select
+from tensorwright._compiler.llvm.arithmetic import floor_divide
+from tensorwright._compiler.llvm.assembly import Assembly, Register
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.runtime.driver import word
 from tensorwright._compiler.runtime.records import WORD, Chunk, Request, Step
@@ -27,12 +28,13 @@ class Tables:
     """The order of a network's own words.
 
     A row's record holds its symbols, and then for each extent the total of all earlier rows. The
-    request ends with the padded symbols, each region's start, each region's capacity, and the
-    addresses of the caller's arrays.
+    request ends with the padded symbols, each region's start, each region's capacity, the
+    strides of any strided inputs, and the addresses of the caller's arrays.
     """
 
     symbols: tuple[str, ...]
     extents: tuple[Size, ...]
+    strides: tuple[str, ...]
 
     def total_column(self, extent: Size) -> int:
         return len(self.symbols) + self.extents.index(extent)
@@ -44,12 +46,16 @@ class Tables:
         return self.region_start(extent) + len(self.extents)
 
     @property
-    def first_array(self) -> int:
+    def first_stride(self) -> int:
         return Request.TABLES + len(self.symbols) + 2 * len(self.extents)
+
+    @property
+    def first_array(self) -> int:
+        return self.first_stride + len(self.strides)
 
 
 class Frame:
-    """One task. A step's arguments are its routines, its first check's number, and its buffers."""
+    """One task. A step's arguments are its routines, its check's number, and its buffers."""
 
     def __init__(self, processor: Processor, tables: Tables, layouts: Sequence[Layout]) -> None:
         self.code = Assembly(processor, 6)
@@ -79,9 +85,9 @@ class Frame:
         """The address of one of the kernel's `Routines`."""
         return word(word(self._step, Step.ARGUMENTS), position)
 
-    def fail(self, check: int) -> None:
-        """Stop the request, for the reason of the kernel's check with this number."""
-        number = word(self._step, Step.ARGUMENTS + 1) + check
+    def fail(self) -> None:
+        """Stop the request, for the reason of this step's check."""
+        number = word(self._step, Step.ARGUMENTS + 1)
         self.code.store_shared(self.request + Request.STOP * WORD, number)
 
     def total_before(self, record: Register, size: Size) -> Register:
@@ -132,7 +138,10 @@ class Row:
         if isinstance(size, int):
             return self.code.constant(size)
         if isinstance(size, str):
-            names = self.frame.tables.symbols
+            tables = self.frame.tables
+            if size in tables.strides:
+                return word(self.frame.request, tables.first_stride + tables.strides.index(size))
+            names = tables.symbols
             if size in names:
                 return word(self._record, names.index(size))
             return word(self.frame.request, Request.TABLES + [*map(padded, names)].index(size))
@@ -146,9 +155,8 @@ class Row:
 
     def stride(self, layout: Layout, axis: int) -> Register:
         """In bytes."""
-        stride = layout.stride(axis)
-        elements = self._strides[stride] if stride != 0 else self.code.constant(0)
-        return elements * layout.buffer.dtype.itemsize
+        stride, size = layout.stride(axis), layout.buffer.dtype.itemsize
+        return self.size(stride * size) if isinstance(stride, int) else self._strides[stride] * size
 
     def address(self, layout: Layout, coordinates: Coordinates) -> Register:
         address = self._starts[layout]
@@ -167,15 +175,8 @@ class Row:
         return self.frame.bases[buffer] + offset * buffer.dtype.itemsize
 
 
-def _floor_divide(dividend: Register, divisor: Register) -> Register:
-    """Python has evaluated every size of the request already, so the divisor is not 0."""
-    rest = dividend % divisor
-    is_rounded_up = ~rest.equals(0) & ((rest ^ divisor) < 0)
-    return dividend / divisor - select(is_rounded_up, rest.like(1), 0)
-
-
 _OPERATIONS = {
-    "floor_divide": _floor_divide,
+    "floor_divide": floor_divide,
     "minimum": Register.at_most,
     "maximum": Register.at_least,
 }

@@ -80,6 +80,11 @@ class Layout(NamedTuple):
         return None if runs else Layout(self.buffer, shape, tuple(strides), self.offset)
 
 
+def pieces(size: Size, length: int) -> Size:
+    """How many pieces of this length it takes to cover a size."""
+    return known(sizes.floor_divide(plus(size, length - 1), length))
+
+
 def contiguous_strides(shape: Shape) -> tuple[Size, ...]:
     return tuple(times(*shape[axis + 1 :]) for axis in range(len(shape)))
 

@@ -1,113 +1,169 @@
-"""The general kernel: any expression, a line at a time. Its root may be a reduction."""
+"""The general kernel: any expression, a line at a time.
+
+Its root may also be a reduction across lines, a running sum, a check, or a `Concat` of the fields
+of a short axis that `arranging` has unrolled.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-
-import numpy as np
+from typing import TypeAlias
 
 from tensorwright._compiler.graph import nodes
-from tensorwright._compiler.graph.nodes import times
-from tensorwright._compiler.kernels.elements import Line
+from tensorwright._compiler.graph.nodes import Node, Shape, times
+from tensorwright._compiler.kernels.elements import Line, Reduction
 from tensorwright._compiler.kernels.frame import Coordinates, Frame, Row
 from tensorwright._compiler.kernels.kernel import Kernel, Work
-from tensorwright._compiler.kernels.spans import Span, across, fold
-from tensorwright._compiler.llvm.arithmetic import compute
+from tensorwright._compiler.kernels.layouts import pieces
+from tensorwright._compiler.kernels.spans import Span, across
 from tensorwright._compiler.llvm.assembly import Register
 from tensorwright._compiler.llvm.conversion import cast
-from tensorwright._compiler.llvm.types import BOOL, FLOAT32, FLOAT64, DType
+from tensorwright._compiler.llvm.types import CACHE_LINE, FLOAT64, FLOATS
+from tensorwright._primitives.sizes import Size
 
+_PIECE, _COLUMNS_REDUCED_TOGETHER = 4096, 512
+"""A longer line is cut into pieces of this many elements, for threads to share."""
 _ELEMENTS_IN_A_GRANULE = 2048
-_GRANULES_IN_A_TASK = 8
-_TYPICAL_SIZE = 64
+_GRANULES_IN_A_TASK = 16
+_GUESSED_SIZE = 512
+"""Stands in for a size that only a call knows, to choose how many lines make a task."""
+_LINES_AHEAD = 8
+
+_Writer: TypeAlias = Callable[[Span], None]
 
 
 @dataclass(frozen=True, eq=False)
 class LinesKernel(Kernel):
+    field_stride: Size = 0
+    """If the root is a `Concat`, the target's elements from one field to the next."""
+
+    @property
+    def settings(self) -> tuple[object, ...]:
+        return (self.field_stride,)
+
+    @property
+    def _root(self) -> Node | None:
+        """The root, unless it is only copied."""
+        return None if self.expression.root in self.expression.loads else self.expression.root
+
+    @property
+    def _reduced_axes(self) -> tuple[int, ...]:
+        """The axes of a reduction across lines."""
+        root = self._root
+        return root.reduced if isinstance(root, nodes.Reduce) and root.reduced != (-1,) else ()
+
+    @property
+    def _piece(self) -> int | None:
+        """The length that lines are cut to, unless they are short or must stay whole."""
+        length = _COLUMNS_REDUCED_TOGETHER if self._reduced_axes else _PIECE
+        passes = (nodes.Reduce, nodes.Norm, nodes.CumulativeSum)
+        computed = self.expression.computed[: -1 if self._reduced_axes else None]
+        width = self.expression.root.dim(-1)
+        is_short = isinstance(width, int) and width <= length
+        return None if is_short or any(isinstance(x, passes) for x in computed) else length
+
+    @property
+    def _grid(self) -> Shape:
+        root, piece = self.expression.root, self._piece
+        return (*root.shape[:-1], pieces(root.dim(-1), piece)) if piece else root.shape[:-1]
+
     @property
     def work(self) -> Work:
-        root = self.expression.root
-        source = root.operands[0] if self._computes(nodes.Reduce) else root
-        axes = {-1, *(root.reduced if isinstance(root, nodes.Reduce) else ())}
-        dims = [source.dim(axis) for axis in axes]
-        elements = math.prod(dim if isinstance(dim, int) else _TYPICAL_SIZE for dim in dims)
-        granule = max(_ELEMENTS_IN_A_GRANULE // max(elements, 1), 1)
-        return Work(times(*root.shape[:-1]), granule, _GRANULES_IN_A_TASK)
+        def guess(size: Size) -> int:
+            return size if isinstance(size, int) else _GUESSED_SIZE
 
-    def _computes(self, kind: type[nodes.Node]) -> bool:
-        root = self.expression.root
-        return isinstance(root, kind) and root not in self.expression.loads
+        width = max(guess(node.dim(-1)) for node in self.expression.nodes)
+        depth = (guess(self.expression.root.operands[0].dim(at)) for at in self._reduced_axes)
+        elements = min(width, self._piece or width) * math.prod(depth)
+        granule = max(_ELEMENTS_IN_A_GRANULE // max(elements, 1), 1)
+        return Work(times(*self._grid), granule, _GRANULES_IN_A_TASK)
 
     @property
     def _lanes(self) -> int:
-        """Ids and masks are few, and vectors of them take long to compile."""
-        loads = [x for x in self.expression.loads.values() if x.stride(-1) != 0]
-        is_float = self.target.buffer.dtype == FLOAT32
-        is_wide = any(node.dim(-1) != 1 for node in self.expression.nodes)
-        suits = is_float and is_wide and all(x.buffer.dtype == FLOAT32 for x in loads)
-        return self.processor.lanes if suits else 1
+        root, lanes = self.expression.root, self.processor.lanes
+        if root.dim(-1) == 1:
+            return 1
+        if self._reduced_axes:  # Down many lines, memory is read fastest in wide columns.
+            width = root.dim(-1)
+            return 4 * lanes if not isinstance(width, int) or width >= 4 * lanes else lanes
+        # Only AVX-512 can mask the narrow types, which makes the end of a wide span cheap.
+        widest = max(node.dtype.itemsize for node in self.expression.nodes)
+        return lanes * max(4 // widest, 1) if self.processor.has("avx512bw") else lanes
 
     def emit(self, frame: Frame) -> None:
-        root = self.expression.root
-        with frame.each_unit(root.shape[:-1]) as (row, coordinates, _):
-            target, width = row.address(self.target, coordinates), row.size(root.dim(-1))
-            if self._computes(nodes.Reduce):
-                lanes = 1 if root.dim(-1) == 1 else self._lanes
-                across(
-                    width, lanes, lambda s, _: s.store(target, self._reduced(row, coordinates, s))
-                )
-            elif self._computes(nodes.CumulativeSum):
-                terms = Line(row, self.expression, root.operands[0], coordinates)
-
-                def accumulate(span: Span, state: Sequence[Register]) -> list[Register]:
-                    total = state[0] + cast(terms.at(span), state[0].dtype)
-                    span.store(target, cast(total, root.dtype))
-                    return [total]
-
-                across(width, 1, accumulate, [frame.code.constant(0, _for_summing(root.dtype))])
+        with frame.each_unit(self._grid) as (row, coordinates, _):
+            start, end = frame.code.constant(0), row.size(self.expression.root.dim(-1))
+            if piece := self._piece:  # The grid's last axis counts the pieces.
+                start = coordinates[-2] * piece
+                end = end.at_most(start + piece)
+                coordinates = {axis + 1: x for axis, x in coordinates.items() if axis < -2}
+            if isinstance(self._root, nodes.CumulativeSum):
+                self._accumulate(row, coordinates, end)
             else:
-                line = Line(row, self.expression, root, coordinates)
-                across(width, self._lanes, lambda span, _: span.store(target, line.at(span)))
+                write = self._writer(row, coordinates)
+                across(end, self._lanes, lambda span, _: write(span), start=start)
+
+    def _writer(self, row: Row, coordinates: Coordinates) -> _Writer:
+        target, stride = row.address(self.target, coordinates), row.stride(self.target, -1)
+        if self._reduced_axes:
+            return lambda span: span.store(target, self._reduced(row, coordinates, span), stride)
+        line = Line(row, self.expression, self.expression.root, coordinates)
+
+        def check(span: Span) -> None:
+            with row.code.when(span.where_present(line.parts_at(span)[0], False).any()):
+                row.frame.fail()
+
+        def write_fields(span: Span) -> None:
+            fields = line.parts_at(span)
+            if (self.field_stride, self.target.stride(-1)) == (1, len(fields)):
+                span.store_interleaved(target, fields)
+                return
+            gap = row.size(self.field_stride) * self.target.buffer.dtype.itemsize
+            for at, field in enumerate(fields):
+                span.store(target + gap * at, field, stride)
+
+        if isinstance(self._root, nodes.Check | nodes.Concat):
+            return check if isinstance(self._root, nodes.Check) else write_fields
+        return lambda span: span.store(target, line.at(span), stride)
+
+    def _accumulate(self, row: Row, coordinates: Coordinates, width: Register) -> None:
+        root, target = self.expression.root, row.address(self.target, coordinates)
+        terms = Line(row, self.expression, root.operands[0], coordinates)
+        dtype = FLOAT64 if root.dtype in FLOATS else root.dtype
+
+        def add(span: Span, state: Sequence[Register]) -> list[Register]:
+            total = state[0] + cast(terms.at(span), dtype)
+            span.store(target, cast(total, root.dtype))
+            return [total]
+
+        across(width, 1, add, [row.code.constant(0, dtype)])
 
     def _reduced(self, row: Row, coordinates: Coordinates, span: Span) -> Register:
         node, code = self.expression.root, row.code
         assert isinstance(node, nodes.Reduce)
-        [x], is_sum = node.operands, node.kind in ("Sum", "Mean")
-        dtype = _for_summing(x.dtype) if is_sum else x.dtype
-        neutral = code.constant(0 if is_sum else _limits(dtype)[node.kind == "Min"], dtype)
-
-        def combine(a: Register, b: Register) -> Register:
-            return compute("add" if is_sum else node.kind.lower(), dtype, [a, b])
+        [x], reduction = node.operands, Reduction.of(node)
 
         def over(axes: Sequence[int], at: Coordinates, total: Register) -> Register:
-            if axes and axes[0] != -1:
-
-                def step(index: Register, state: Sequence[Register]) -> list[Register]:
-                    return [over(axes[1:], {**at, axes[0]: index}, state[0])]
-
-                return code.count(code.constant(0), row.size(x.dim(axes[0])), 1, step, [total])[0]
-            line = Line(row, self.expression, x, at)
             if not axes:
-                return combine(total, cast(line.at(span), dtype))
-            width = row.size(x.dim(-1))
-            part = fold(width, self._lanes, lambda s: cast(line.at(s), dtype), combine, neutral)
-            return combine(total, part)
+                self._prefetch(row, at, span)
+                return reduction.combine(total, Line(row, self.expression, x, at).at(span))
 
-        total = over(node.reduced, coordinates, neutral.repeated(span.lanes))
-        if node.kind == "Mean":
-            count = row.size(times(*map(x.dim, node.reduced)))
-            total = total / cast(count, dtype).repeated(span.lanes)
-        return cast(total, node.dtype)
+            def step(index: Register, state: Sequence[Register]) -> list[Register]:
+                return [over(axes[1:], {**at, axes[0]: index}, state[0])]
 
+            return code.count(code.constant(0), row.size(x.dim(axes[0])), 1, step, [total])[0]
 
-def _for_summing(dtype: DType) -> DType:
-    """A long float32 sum would drift."""
-    return FLOAT64 if dtype.kind == "f" else dtype
+        neutral = code.constant(reduction.neutral, reduction.dtype, span.lanes)
+        return reduction.finish(node, over(node.reduced, coordinates, neutral), row)
 
-
-def _limits(dtype: DType) -> tuple[float, float]:
-    if dtype.kind == "f":
-        return -math.inf, math.inf
-    return (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    def _prefetch(self, row: Row, coordinates: Coordinates, span: Span) -> None:
+        """The processor does not foresee short runs that lie far apart."""
+        for layout in self.expression.loads.values():
+            if layout.stride(-1) == 1:
+                size = layout.buffer.dtype.itemsize
+                ahead = row.stride(layout, self._reduced_axes[-1]) * _LINES_AHEAD
+                address = row.address(layout, coordinates) + span.start * size + ahead
+                for offset in range(0, span.lanes * size, CACHE_LINE):
+                    row.code.prefetch(address + offset)

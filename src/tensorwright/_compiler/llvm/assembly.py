@@ -15,7 +15,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tensorwright._compiler.llvm.processor import Processor
-from tensorwright._compiler.llvm.types import BOOL, FLOAT32, FLOAT64, INT64, DType
+from tensorwright._compiler.llvm.types import BOOL, FLOAT32, FLOAT64, HALVES, INT64, DType
 
 Operand: TypeAlias = "Register | float"
 
@@ -57,6 +57,12 @@ class Register:
         """The type as an intrinsic's name spells it, such as `v16f32`."""
         kind = "f" if self.dtype in (FLOAT32, FLOAT64) else "i"
         return f"{f'v{self.lanes}' if self.lanes > 1 else ''}{kind}{self.dtype.itemsize * 8}"
+
+    @property
+    def integer(self) -> int | None:
+        """The number in each lane, if this is a constant integer."""
+        text = self.name.rpartition(" ")[2].rstrip(")")
+        return int(text) if text.lstrip("-").isdigit() else None
 
     def like(self, other: Operand) -> Register:
         """Make a plain number a constant of this type."""
@@ -151,6 +157,8 @@ class Register:
 
     def any(self) -> Register:
         """Whether a condition holds in some lane."""
+        if self.lanes == 1:
+            return self
         packed = self.code.emit(f"bitcast {self} to i{self.lanes}")
         return self.code.value(f"icmp ne i{self.lanes} {packed}, 0", BOOL, 1)
 
@@ -192,9 +200,11 @@ class Register:
 
     def repeated(self, lanes: int) -> Register:
         """A scalar in every lane. A vector of that width stays as it is."""
-        return (
-            self if lanes == self.lanes else self.code.vector([self], lanes).shuffled([0] * lanes)
-        )
+        if lanes == self.lanes:
+            return self
+        if not self.name.startswith("%"):
+            return Register(self.code, self.dtype, lanes, f"splat ({self})")
+        return self.code.vector([self], lanes).shuffled([0] * lanes)
 
 
 def select(condition: Register, chosen: Operand, otherwise: Operand) -> Register:
@@ -242,6 +252,8 @@ class Assembly:
     def constant(self, number: float, dtype: DType = INT64, lanes: int = 1) -> Register:
         if dtype in (FLOAT32, FLOAT64):
             text = "0x" + struct.pack(">d", dtype.type(number)).hex()
+        elif dtype in HALVES:
+            text = str(np.array(number, dtype).view(np.uint16))
         else:
             text = str(bool(number)).lower() if dtype == BOOL else str(int(number))
         splat = f"splat ({element_type(dtype)} {text})"
@@ -277,8 +289,7 @@ class Assembly:
         lanes = addresses.lanes
         if lanes == 1:
             return self.load(addresses, dtype)
-        zero, kind = self.constant(0, dtype, lanes), f"<{lanes} x ptr>"
-        pointers = f"{kind} {self.emit(f'inttoptr {addresses} to {kind}')}"
+        zero, pointers = self.constant(0, dtype, lanes), self.pointer(addresses)
         mask = mask or self.constant(True, BOOL, lanes)
         return self.intrinsic(f"masked.gather.{zero.suffix}.v{lanes}p0", zero, pointers, mask, zero)
 
@@ -289,6 +300,14 @@ class Assembly:
         else:
             name = f"masked.store.{value.suffix}.p0"
             self.effect(name, value, self.pointer(address), mask)
+
+    def scatter(self, addresses: Register, value: Register, mask: Register | None = None) -> None:
+        """Write each lane to an address of its own."""
+        if (lanes := addresses.lanes) == 1:
+            return self.store(addresses, value)
+        mask = mask or self.constant(True, BOOL, lanes)
+        name = f"masked.scatter.{value.suffix}.v{lanes}p0"
+        return self.effect(name, value, self.pointer(addresses), mask)
 
     def fetch_add(self, address: Register, amount: Operand) -> Register:
         """Add to a 64-bit counter that threads share, and return what it held."""
@@ -343,7 +362,8 @@ class Assembly:
         self.do(f"call void {function}({', '.join(str(address.like(x)) for x in arguments)})")
 
     def pointer(self, address: Register) -> str:
-        return "ptr " + self.emit(f"inttoptr {address} to ptr")
+        kind = vector_type("ptr", address.lanes)
+        return f"{kind} {self.emit(f'inttoptr {address} to {kind}')}"
 
     @contextmanager
     def when(self, condition: Register) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Branch-free exp, log, tanh, sigmoid and erf for float32 and float64 vectors."""
+"""Branch-free exp, log, erf and their relatives, for float32 and float64 vectors."""
 
 from __future__ import annotations
 
@@ -82,11 +82,20 @@ def sigmoid(x: Register) -> Register:
     return select(x < 0, small, x.like(1)) / (small + 1)
 
 
-def tanh(x: Register) -> Register:
-    n, p = _reduced(x.intrinsic("fabs").at_most(_PRECISIONS[x.dtype].tanh_limit) * 2)
+def _moderate_expm1(x: Register) -> Register:
+    n, p = _reduced(x)
     scale = _two_to_the(n, x)
-    expm1 = scale.intrinsic("fmuladd", p, scale - 1)
-    return (expm1 / (expm1 + 2)).intrinsic("copysign", x)
+    return scale.intrinsic("fmuladd", p, scale - 1)
+
+
+def expm1(x: Register) -> Register:
+    near = _moderate_expm1(x).intrinsic("copysign", x)
+    return select(x.intrinsic("fabs") < _PRECISIONS[x.dtype].tanh_limit, near, exp(x) - 1)
+
+
+def tanh(x: Register) -> Register:
+    excess = _moderate_expm1(x.intrinsic("fabs").at_most(_PRECISIONS[x.dtype].tanh_limit) * 2)
+    return (excess / (excess + 2)).intrinsic("copysign", x)
 
 
 def log(x: Register) -> Register:
@@ -108,6 +117,25 @@ def log(x: Register) -> Register:
     result = k * precision.ln2_high - (correction - f)
     result = select(x < math.inf, result, x)
     return select(x < 0, math.nan, select(x.equals(0), -math.inf, result))
+
+
+def log1p(x: Register) -> Register:
+    """The quotient makes up for the rounding of `x + 1`."""
+    total = x + 1
+    return select(total.equals(1) | x.equals(math.inf), x, log(total) * (x / (total - 1)))
+
+
+def logaddexp(x: Register, y: Register) -> Register:
+    gap = select(x.equals(y), 0, (x - y).intrinsic("fabs"))  # Two infinities have no difference.
+    return x.at_least(y) + log1p(exp(-gap))
+
+
+def hypot(x: Register, y: Register) -> Register:
+    x, y = x.intrinsic("fabs"), y.intrinsic("fabs")
+    large, small = select(x > y, x, y), select(x > y, y, x)
+    ratio = small / select(large.equals(0), 1, large)
+    length = large * ratio.intrinsic("fmuladd", ratio, 1).intrinsic("sqrt")
+    return select(x.equals(math.inf) | y.equals(math.inf), math.inf, length)
 
 
 def erf(x: Register) -> Register:

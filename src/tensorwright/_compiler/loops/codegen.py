@@ -7,11 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorwright._compiler.llvm.arithmetic import (
-    checked_division,
-    compute,
-    division_by_constant,
-)
 from tensorwright._compiler.llvm.assembly import (
     Assembly,
     Register,
@@ -23,6 +18,11 @@ from tensorwright._compiler.llvm.conversion import cast
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import FLOAT32, FLOAT64, HALVES, INT64
 from tensorwright._compiler.loops import records
+from tensorwright._compiler.loops.arithmetic import (
+    checked_division,
+    compute,
+    division_by_constant,
+)
 from tensorwright._compiler.loops.expressions import identity
 from tensorwright._compiler.loops.kernel_spec import (
     ADDRESSES,

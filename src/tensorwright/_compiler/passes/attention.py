@@ -35,7 +35,7 @@ def _as_attention(node: Node) -> Node | None:
     if not isinstance(node, MatMul) or not _is_head_width(node.dim(-1)):
         return None
     (weights, zeroes), values = _without_guard(node.operands[0]), node.operands[1]
-    if not isinstance(weights, Softmax) or weights.log:
+    if not isinstance(weights, Softmax):
         return None
     [logits] = weights.operands
     products = _products(logits, logits.shape, _DEEPEST)

@@ -1,7 +1,8 @@
 """Choosing the nodes that are stored. Each of the others is computed inside its user's kernel.
 
 So a bias, an activation, a gate and a residual all become the epilogue of the product before them,
-and a norm's scale and shift become its epilogue.
+and a norm's scale and shift become its epilogue. A softmax is one kernel, which passes over each
+line three times while it is in the cache.
 """
 
 from collections.abc import Hashable
@@ -13,7 +14,6 @@ from tensorwright._compiler.graph.traversal import Outputs, ordered
 SCALARS = (nodes.Number, nodes.SizeValue, nodes.Iota)
 """Each kernel that needs one computes it again."""
 _ELEMENTWISE = (nodes.Map, nodes.Check, nodes.Gather)
-_TAKE_EPILOGUES = (nodes.Dense, nodes.Norm, nodes.Softmax)
 _MOST_NODES_IN_A_KERNEL = 48
 
 
@@ -49,13 +49,22 @@ def _computing_kernel(node: Node, position: int, kernel: Hashable) -> Hashable:
     if isinstance(node, nodes.Reduce | nodes.CumulativeSum):
         return kernel
     is_table = isinstance(node, nodes.Gather) and position == 0
-    is_whole = node.operands[position].shape == node.shape
-    return kernel if isinstance(node, _ELEMENTWISE) and is_whole and not is_table else None
+    # An operand with one element for each line is computed once, before the line.
+    is_aligned = node.operands[position].shape[:-1] == node.shape[:-1]
+    return kernel if isinstance(node, _ELEMENTWISE) and is_aligned and not is_table else None
 
 
 def _can_join(node: Node, members: list[Node]) -> bool:
+    """The first of the members is the one that the kernel stores."""
     if len(members) >= _MOST_NODES_IN_A_KERNEL:
         return False
-    if isinstance(node, _TAKE_EPILOGUES):
-        return all(isinstance(member, _ELEMENTWISE) for member in members)
+    if isinstance(node, nodes.Dense | nodes.MatMul | nodes.Norm):
+        is_whole = not members or members[0].shape == node.shape
+        return is_whole and all(isinstance(x, nodes.Map | nodes.Gather) for x in members)
+    if _reduces_lines(node):
+        return all(isinstance(x, _ELEMENTWISE) or _reduces_lines(x) for x in members)
     return isinstance(node, _ELEMENTWISE)
+
+
+def _reduces_lines(node: Node) -> bool:
+    return isinstance(node, nodes.Reduce) and node.reduced == (-1,)

@@ -1,13 +1,18 @@
-"""Recognising layer norms and RMS norms that are written out."""
+"""Recognising layer norms and RMS norms that are written out, and writing out softmax."""
 
-from tensorwright._compiler.graph.building import split_operands
-from tensorwright._compiler.graph.nodes import Map, Node, Norm, Number, Reduce
+from tensorwright._compiler.graph.building import softmax, split_operands
+from tensorwright._compiler.graph.nodes import Map, Node, Norm, Number, Reduce, Softmax
 from tensorwright._compiler.graph.traversal import Outputs, rewrite
 from tensorwright._compiler.llvm.types import FLOAT32
 
 
 def recognize_normalization(outputs: Outputs) -> Outputs:
     return rewrite(outputs, _as_norm)
+
+
+def expand_softmax(outputs: Outputs) -> Outputs:
+    """Write out each softmax that was not recognised as part of attention."""
+    return rewrite(outputs, lambda x: softmax(x.operands[0], -1) if type(x) is Softmax else None)
 
 
 def _as_norm(node: Node) -> Node | None:

@@ -5,7 +5,8 @@ length gives the same values as computing it at the full length and cutting the 
 are, as they treat each position alone. Attention is if the mask hides the padded keys, and a sum is
 if the mask zeroes the padded terms. Interval arithmetic on the mask's expression shows both.
 
-The proof assumes that values at padded positions are finite, and that no score passes a million.
+The proof assumes that values at padded positions are finite, and that no score passes a million
+(or 30,000, in a network of 16-bit floats, whose masks are no lower than -65,504).
 """
 
 import math
@@ -17,30 +18,37 @@ from tensorwright._compiler.graph import building, nodes
 from tensorwright._compiler.graph.axes import operand_axes
 from tensorwright._compiler.graph.nodes import Map, Node, View
 from tensorwright._compiler.graph.traversal import Outputs, ordered
-from tensorwright._compiler.llvm.types import BOOL
+from tensorwright._compiler.llvm.types import BOOL, FLOAT64, FLOATS, HALVES
 from tensorwright._primitives.sizes import symbols
 
 _Interval: TypeAlias = tuple[float, float]
 _ANYTHING = (-math.inf, math.inf)
-_MODERATE = (-1e6, 1e6)
 _DEEPEST = 32
 _VANISHING_GAP = 200
 """A score this far below the largest gets a weight of exactly 0."""
 
 
-def outputs_that_ignore_padding(outputs: Outputs, mask: nodes.Input, length: str) -> set[str]:
-    """The outputs that are the same when each row ends where its mask does."""
-    everything = ordered(outputs.values())
-    proof, stable = _Proof(mask, length), set[Node]()
-    for node in everything:
+def roots_that_ignore_padding(
+    roots: Outputs, mask: nodes.Input, length: str, *, is_half: bool
+) -> set[str | int]:
+    """The outputs that are the same when each row ends where its mask does.
+
+    A check counts if it is the same at the positions that are left.
+    """
+    proof, stable = _Proof(mask, length, 3e4 if is_half else 1e6), set[Node]()
+    for node in ordered(roots.values()):
         if stable.issuperset(node.operands) and proof.is_stable(node):
             stable.add(node)
-    return {name for name, node in outputs.items() if node in stable and not proof.long_axes(node)}
+    return {
+        name
+        for name, node in roots.items()
+        if node in stable and (isinstance(node, nodes.Check) or not proof.long_axes(node))
+    }
 
 
 class _Proof:
-    def __init__(self, mask: nodes.Input, length: str) -> None:
-        self._mask, self._length = mask, length
+    def __init__(self, mask: nodes.Input, length: str, largest_score: float) -> None:
+        self._mask, self._length, self._largest_score = mask, length, largest_score
         self._ranges: dict[tuple[Node, int | None, int], _Interval] = {}
 
     def long_axes(self, node: Node) -> list[int]:
@@ -55,7 +63,7 @@ class _Proof:
         if any(node.dim(axis) != self._length for axis in axes):
             return False
         if isinstance(node, nodes.Input):  # A float might be NaN where it is padded.
-            return not axes or node.dtype.kind != "f" or node is self._mask
+            return not axes or node.dtype not in FLOATS or node is self._mask
         carried = [operand_axes(node, axis) for axis in axes]
         return all(
             any(found and found[position] == axis for found in carried)
@@ -92,10 +100,9 @@ class _Proof:
             return (mask, mask) if axis is not None else (0, 1)
         if isinstance(node, nodes.Number):
             return node.value, node.value
-        if (
-            isinstance(node, nodes.Scores | nodes.Constant | nodes.Gather)
-            and node.dtype.kind == "f"
-        ):
+        if isinstance(node, nodes.Scores):
+            return -self._largest_score, self._largest_score
+        if isinstance(node, nodes.Constant | nodes.Gather) and node.dtype in FLOATS:
             return _learned_range(node)
         if depth and isinstance(node, Map | View | nodes.Reshape):
             axes = (operand_axes(node, axis) if axis else None) or [None] * len(node.operands)
@@ -106,8 +113,6 @@ class _Proof:
 
 
 def _learned_range(node: Node) -> _Interval:
-    if isinstance(node, nodes.Scores):
-        return _MODERATE
     table = node.operands[0] if isinstance(node, nodes.Gather) else node
     if not isinstance(table, nodes.Constant) or not (values := table.read()).size:
         return _ANYTHING
@@ -122,19 +127,19 @@ def _mapped(node: Map, ranges: list[_Interval]) -> _Interval:
     if all(low == high and not math.isinf(low) for low, high in ranges):
         points = [np.asarray(r[0], x.dtype) for x, r in zip(node.operands, ranges, strict=True)]
         if (value := building.evaluate(node.function, node.dtype, points)) is not None:
-            return _hull(float(value))
+            return _hull(value.item())
     first, last = ranges[0], ranges[-1]
     match node.function:
         case "Where":
             chosen = (ranges[1 if truth else 2] for truth in {*first})
             return _hull(*(bound for interval in chosen for bound in interval))
-        case "And" | "LogicalAnd" | "Minimum" if node.dtype == BOOL or node.dtype.kind == "f":
+        case "And" | "LogicalAnd" | "Minimum" if node.dtype == BOOL or node.dtype in FLOATS:
             return min(first[0], last[0]), min(first[1], last[1])
-        case "Or" | "LogicalOr" | "Maximum" if node.dtype == BOOL or node.dtype.kind == "f":
+        case "Or" | "LogicalOr" | "Maximum" if node.dtype == BOOL or node.dtype in FLOATS:
             return max(first[0], last[0]), max(first[1], last[1])
-        case _ if node.dtype.kind != "f":
+        case _ if node.dtype not in FLOATS:
             return (0, 1) if node.dtype == BOOL else _ANYTHING
-        case "Cast" if node.operands[0].dtype.kind != "f":
+        case "Cast" if node.dtype not in HALVES and node.operands[0].dtype != FLOAT64:
             return first
         case "Add":
             return _hull(first[0] + last[0], first[1] + last[1])

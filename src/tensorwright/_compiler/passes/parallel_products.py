@@ -45,6 +45,7 @@ def _merged(x: Node, layers: list[Node]) -> Node:
     def joined(position: int) -> Node:
         parts = [layer.operands[position] for layer in layers]
         leading = building.fixed_shape(parts[0].shape[:-1])
+        key = building.content_key("merged", widths, *parts)
 
         def read() -> np.ndarray:
             arrays = list(map(building.array_of, parts))
@@ -54,6 +55,6 @@ def _merged(x: Node, layers: list[Node]) -> Node:
                 release(array)
             return whole
 
-        return building.constant((*leading, sum(widths)), x.dtype, read)
+        return building.constant((*leading, sum(widths)), x.dtype, read, key)
 
     return Dense((x, joined(1), joined(2)), resized(layers[0].shape, -1, sum(widths)), x.dtype)

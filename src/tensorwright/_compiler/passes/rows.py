@@ -3,21 +3,49 @@
 The program for one row then serves a batch of any size, with a length of its own for each row.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from tensorwright._compiler.graph import nodes
 from tensorwright._compiler.graph.axes import operand_axes
 from tensorwright._compiler.graph.building import split_operands
-from tensorwright._compiler.graph.nodes import Node, Source, View, known, times
-from tensorwright._compiler.graph.traversal import Outputs, rebuild
+from tensorwright._compiler.graph.nodes import Node, Shape, Source, View, known, times
+from tensorwright._compiler.graph.traversal import Outputs, ordered, rebuild
 from tensorwright._compiler.passes.simplify import simplified
 from tensorwright._primitives import sizes
 from tensorwright._primitives.sizes import Size
 
 
-def rows_are_independent(roots: list[tuple[Node, int]], batch: str) -> bool:
+def independent_rows(roots: Outputs, output_shapes: Mapping[str, Shape]) -> str | None:
+    """The symbol that counts rows, if the program for one row can serve them all."""
+    filled = {name: shape for name, shape in output_shapes.items() if 0 not in shape}
+    leading = {shape[0] if shape else None for shape in filled.values()}
+    if len(leading) != 1 or not isinstance(batch := leading.pop(), str):
+        return None
+    if any(_would_be_repeated(node, batch) for node in ordered(roots.values())):
+        return None
+    rows: list[tuple[Node, int | None]] = [(roots[name], -len(x)) for name, x in filled.items()]
+    for check in (x for x in roots.values() if isinstance(x, nodes.Check)):
+        rows.append((check, next((x for x in check.axes if _has_rows(check.dim(x), batch)), None)))
+    return batch if _follow_their_rows(rows, batch) else None
+
+
+def _has_rows(size: Size, batch: str) -> bool:
+    return batch in sizes.symbols(size)
+
+
+def _would_be_repeated(node: Node, batch: str) -> bool:
+    """Whether it is a product that all rows share, or one whose shared operand must be packed."""
+    if not isinstance(node, nodes.MatMul):
+        return False
+    left, right = (batch in sizes.symbols(*x.shape) for x in node.operands)
+    is_stored = isinstance(node.operands[1], nodes.Constant)
+    return not right and (not left or (node.dim(-2) == batch and not is_stored))
+
+
+def _follow_their_rows(roots: list[tuple[Node, int | None]], batch: str) -> bool:
     """Whether each row of each root, along the axis given, follows from that row of the inputs."""
-    pending: list[tuple[Node, int | None]] = [*roots]
+    pending = [*roots]
     seen = set(pending)
     while pending:
         if (needs := _needs(*pending.pop(), batch)) is None:
@@ -79,11 +107,11 @@ def _own_row_lookup(
         or gather.dim(axis) != batch
     ):
         return None
-    first = indices[gather.sources[: -len(table.shape)].count(None)]
+    first = indices.pop(gather.sources[: -len(table.shape)].count(None))
     stride = known(sizes.substitute(table.shape[0], {batch: 1}))
     if not _stays_in_its_row(first, axis, batch, stride):
         return None
-    others = [(x, axis if x.dim(axis) != 1 else None) for x in indices if x is not first]
+    others = [(x, axis if x.dim(axis) != 1 else None) for x in indices]
     return [(table, -len(table.shape)), *others]
 
 

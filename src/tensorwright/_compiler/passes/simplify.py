@@ -4,7 +4,7 @@ from tensorwright._compiler.graph import building, nodes
 from tensorwright._compiler.graph.building import apply, broadcast, number, split_operands
 from tensorwright._compiler.graph.nodes import Map, Node, Number, Source, View, plus, times
 from tensorwright._compiler.graph.traversal import Outputs, rewrite
-from tensorwright._compiler.llvm.types import BOOL, INT64
+from tensorwright._compiler.llvm.types import BOOL, FLOAT32, FLOATS, HALVES, INT64
 from tensorwright._primitives.sizes import is_nonnegative
 
 
@@ -44,27 +44,27 @@ def _simplified_map(node: Map) -> Node:
         return node.operands[1 if first.value else 2]
     if node.function == "Pow" and isinstance(last, Number):
         return _power(first, last.value) or node
-    is_exact = node.dtype.kind != "f"  # Among floats, -0 + 0 is not -0, and NaN * 0 is not 0.
+    is_exact = node.dtype not in FLOATS  # Among floats, -0 + 0 is not -0, and NaN * 0 is not 0.
     identities = {"Multiply": 1, "Add": 0 if is_exact else None}
     if node.dtype == BOOL:
         identities |= {"And": True, "LogicalAnd": True, "Or": False, "LogicalOr": False}
     for x, other in split_operands(node, node.function) if node.function in identities else ():
         if isinstance(other, Number) and other.value == identities[node.function]:
             return x
-        if (
-            isinstance(other, Number)
-            and node.function == "Multiply"
-            and is_exact
-            and not other.value
-        ):
+        is_zero = isinstance(other, Number) and not other.value
+        if is_zero and is_exact and node.function == "Multiply":
             return other
     return node
 
 
 def _power(x: Node, exponent: float) -> Node | None:
-    if exponent in (1, 2, 3):
-        return x if exponent == 1 else apply("Multiply", _power(x, exponent - 1) or x, x)
-    return None
+    """A small power multiplied out, which is as accurate."""
+    if exponent not in (1, 2, 3, 4):
+        return None
+    wide = building.converted(x, FLOAT32) if x.dtype in HALVES else x
+    square = apply("Multiply", wide, wide)
+    powers = [wide, square, apply("Multiply", square, wide), apply("Multiply", square, square)]
+    return building.converted(powers[int(exponent) - 1], x.dtype)
 
 
 def _as_view(gather: nodes.Gather) -> Node | None:

@@ -11,10 +11,13 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from queue import SimpleQueue
 
+from tensorwright._compiler.runtime.background import in_background
+
+meanwhile = in_background
 _current_cpu = ctypes.PyDLL(None).sched_getcpu if sys.platform == "linux" else None
 
 
@@ -46,24 +49,6 @@ class ThreadPool:
     def close(self) -> None:
         """Let the threads end."""
         self._helpers.clear()
-
-
-@contextmanager
-def meanwhile(warm: Callable[[], object]) -> Iterator[None]:
-    """Fill a cache on another thread during the block. If that fails, its next user finds out."""
-
-    def attempt() -> None:
-        with suppress(Exception):
-            warm()
-
-    thread = threading.Thread(target=attempt, name="tensorwright-compile")
-    with suppress(RuntimeError):  # No thread can start.
-        thread.start()
-    try:
-        yield
-    finally:
-        if thread.ident:
-            thread.join()
 
 
 class _Offer:

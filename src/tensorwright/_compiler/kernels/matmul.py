@@ -1,0 +1,94 @@
+"""A product of two computed tensors. The right one is packed in each call, as weights are once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tensorwright._compiler.graph.nodes import MatMul, Shape, times
+from tensorwright._compiler.kernels.elements import Line
+from tensorwright._compiler.kernels.formats import TILE_ROWS, panel_width
+from tensorwright._compiler.kernels.frame import Frame
+from tensorwright._compiler.kernels.kernel import Kernel, Routines, Work
+from tensorwright._compiler.kernels.layouts import Layout, pieces
+from tensorwright._compiler.kernels.product import product_routines
+from tensorwright._compiler.kernels.spans import Span, partial_span
+from tensorwright._compiler.llvm.processor import Processor
+from tensorwright._compiler.llvm.types import FLOAT32
+
+_LINES_IN_A_BLOCK = 16 * TILE_ROWS
+
+
+def panels_shape(shape: Shape, processor: Processor) -> Shape:
+    """`[..., depth, columns]` is packed as `[..., panels, depth, a panel's columns]`."""
+    *stack, depth, columns = shape
+    return *stack, pieces(columns, panel_width(processor)), depth, panel_width(processor)
+
+
+@dataclass(frozen=True, eq=False)
+class PanelsKernel(Kernel):
+    """Packs matrices into panels. Columns past the last are zeros."""
+
+    @property
+    def work(self) -> Work:
+        return Work(times(*self.target.shape[:-2]), 1, 4)
+
+    def emit(self, frame: Frame) -> None:
+        code, root, lanes = frame.code, self.expression.root, self.processor.lanes
+        width = panel_width(self.processor)
+        with frame.each_unit(self.target.shape[:-2]) as (row, place, _):
+            stack = {axis: position for axis, position in place.items() if axis < -2}
+            first = place.get(-2, code.constant(0)) * width
+            panel = row.address(self.target, {axis - 1: x for axis, x in place.items()})
+            with code.loop(0, row.size(root.dim(-2))) as step:
+                line = Line(row, self.expression, root, {**stack, -2: step})
+                with code.loop(0, width, lanes) as column:
+                    span = partial_span(first + column, row.size(root.dim(-1)), lanes)
+                    values = span.where_present(line.at(span), 0)
+                    Span(step * width + column, lanes).store(panel, values)
+
+
+@dataclass(frozen=True, eq=False)
+class MatMulKernel(Kernel):
+    """A unit of work is a block of the left operand's lines times one panel, with the epilogue."""
+
+    product: MatMul
+    left: Layout
+    """Each of its lines is contiguous."""
+    panels: Layout
+
+    @property
+    def grid(self) -> Shape:
+        blocks = pieces(self.product.dim(-2), _LINES_IN_A_BLOCK)
+        columns = pieces(self.product.dim(-1), panel_width(self.processor))
+        return *self.product.shape[:-2], blocks, columns
+
+    @property
+    def work(self) -> Work:
+        return Work(times(*self.grid), 1, 4)
+
+    @property
+    def routines(self) -> Routines:
+        return product_routines(self.processor, "float32")
+
+    @property
+    def own_layouts(self) -> tuple[Layout, ...]:
+        return self.left, self.panels
+
+    def emit(self, frame: Frame) -> None:
+        code, product, width = frame.code, self.product, panel_width(self.processor)
+        with frame.each_unit(self.grid) as (row, place, _):
+            stack = {axis + 1: position for axis, position in place.items() if axis < -3}
+            block, panel = (place.get(axis, code.constant(0)) for axis in (-3, -2))
+            first = block * _LINES_IN_A_BLOCK
+            count = (row.size(product.dim(-2)) - first).at_most(_LINES_IN_A_BLOCK)
+            lines = row.address(self.left, {**stack, -2: first}), row.stride(self.left, -2), count
+            at = {**{axis - 1: position for axis, position in stack.items()}, -3: panel}
+            weights = row.address(self.panels, at), row.size(product.operands[0].dim(-1))
+            code.call(frame.routine(0), *lines, *weights, frame.scratch)
+
+            span = partial_span(panel * width, row.size(product.dim(-1)), width)
+            with code.loop(0, count) as index:
+                coordinates = {**stack, -2: first + index}
+                sums = code.load(frame.scratch + index * (width * 4), FLOAT32, width)
+                line = Line(row, self.expression, self.expression.root, coordinates)
+                span.store(row.address(self.target, coordinates), line.at(span, {product: sums}))
