@@ -3,8 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import islice
+from dataclasses import replace
 
 from tensorwright._base.errors import InputError
 from tensorwright._tables.chunk import NumberFormat
@@ -13,6 +12,8 @@ from tensorwright._tables.numbers import MISSING, split_amount
 _MOST_CELLS = 40_000
 """Of the columns that feed numbers, and as many again of the others."""
 _FEWEST_ROWS = 20
+_LONGEST = 60
+_ALL_ONES = str.maketrans("23456789", "11111111")
 _SPACING = re.compile(r"[\s'\u2019]")
 _EITHER_MARK = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _SPELLINGS = {
@@ -22,36 +23,42 @@ _SPELLINGS = {
 _NEVER_WITH_DECIMAL_COMMAS = frozenset("$£¥₹")
 
 
-@dataclass
 class _Evidence:
     """What one column's cells show."""
 
-    votes: Counter[str] = field(default_factory=Counter)
-    """For each mark, the numbers in which it must be the decimal one."""
-    doubts: dict[str, tuple[int, str]] = field(default_factory=dict)
-    """For each mark, the first number in which it could be either, with its row."""
-    signs: set[str] = field(default_factory=set)
-    """The currency signs of its amounts. An amount without one adds the empty string."""
-    numbers: int = 0
-    others: int = 0
+    def __init__(self, rows: Sequence[int], cells: Sequence[str]) -> None:
+        self.votes = Counter[str]()
+        """For each mark, the numbers in which it must be the decimal one."""
+        self.doubts: dict[str, tuple[int, str]] = {}
+        """For each mark, the first number in which it could be either, with its row."""
+        self.signs = set[str]()
+        """The currency signs of its amounts. An amount without one adds the empty string."""
+        self.numbers = self.others = 0
+        # Which digits a number has does not matter, so few cells need a look of their own.
+        forms = "\0".join(x if len(x) < _LONGEST and "\0" not in x else "x" for x in cells)
+        each = forms.translate(_ALL_ONES).split("\0")
+        for form, count in Counter(each).items():
+            if (mark := self._add(form, count)) and mark not in self.doubts:
+                first = each.index(form)
+                self.doubts[mark] = rows[first], cells[first]
 
-    def add(self, row: int, cell: str) -> None:
-        sign, amount = split_amount(cell)
+    def _add(self, cell: str, count: int) -> str | None:
+        """Count a cell, and give its mark if that could be of either kind."""
+        sign, amount = split_amount(cell) if "1" in cell or "0" in cell else ("", "x")
         number = _SPACING.sub("", amount).strip("+-\N{MINUS SIGN}()")
         marks = [mark for mark, spelling in _SPELLINGS.items() if spelling.fullmatch(number)]
-        if not marks:
-            self.others += cell.strip().lower() not in MISSING
-        elif number:
-            self.numbers += 1
-            if sign or number.strip("0.,"):
-                self.signs.add(sign)
-            if len(marks) == 1:
-                self.votes[marks[0]] += 1
-            elif either := _EITHER_MARK.fullmatch(number):
-                if either[1] == "," and sign in _NEVER_WITH_DECIMAL_COMMAS:
-                    self.votes["."] += 1
-                else:
-                    self.doubts.setdefault(either[1], (row, cell))
+        if not (marks and number):
+            self.others += count * (cell.strip().lower() not in MISSING)
+            return None
+        self.numbers += count
+        if sign or number.strip("0.,"):
+            self.signs.add(sign)
+        either = _EITHER_MARK.fullmatch(number)
+        if either and not (either[1] == "," and sign in _NEVER_WITH_DECIMAL_COMMAS):
+            return either[1]
+        if either or len(marks) == 1:
+            self.votes[marks[0]] += count
+        return None
 
     @property
     def currency(self) -> str:
@@ -82,12 +89,12 @@ def find_number_formats(
 
 
 def _evidence(rows: list[tuple[int, Sequence[str]]], positions: set[int]) -> dict[int, _Evidence]:
-    columns = {at: _Evidence() for at in sorted(positions)}
-    for number, cells in islice(rows, max(_MOST_CELLS // (len(columns) or 1), _FEWEST_ROWS)):
-        for at, column in columns.items():
-            if at < len(cells) and cells[at]:
-                column.add(number, cells[at])
-    return columns
+    rows = rows[: max(_MOST_CELLS // (len(positions) or 1), _FEWEST_ROWS)]
+    numbers = [number for number, _ in rows]
+    return {
+        at: _Evidence(numbers, [cells[at] if at < len(cells) else "" for _, cells in rows])
+        for at in sorted(positions)
+    }
 
 
 def _elect(fed: list[_Evidence], others: list[_Evidence], usual: str) -> NumberFormat:
