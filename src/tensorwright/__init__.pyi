@@ -10,6 +10,7 @@ from . import onnx as onnx
 from . import serving as serving
 from . import text as text
 from . import train as train
+from . import trees as trees
 from ._autodiff.gradients import gradients as gradients
 from ._autodiff.gradients import stop_gradient as stop_gradient
 from ._base.errors import ClosedError as ClosedError

@@ -5,7 +5,19 @@ import onnx_ir as ir
 from tensorwright._onnx.nodes import attribute, constant, device, is_constant, operator
 from tensorwright._onnx.types import T
 
-_OPERATORS = {f"ai.onnx.ml.TreeEnsemble{kind}" for kind in ("", "Classifier", "Regressor")}
+ENSEMBLE = "ai.onnx.ml.TreeEnsemble"
+DOMAIN, VERSION = "tensorwright.trees", 1
+CONTRIBUTIONS = f"{DOMAIN}.Contributions"
+"""Our own operator, for TreeSHAP values. `docs/trees.md` specifies it."""
+TRAINING = "tensorwright.training"
+"""On a trained model's ensemble: as JSON, what its contributions need besides the trees."""
+SHARES = "tensorwright.shares"
+"""Beside that: the share of the training data that took each true branch, as little-endian float64
+in base64. The operator's own `nodes_hitrates` is only float32."""
+REFUSAL = "tensorwright.refusal"
+"""On a Gather whose index is out of range only for a bad input: what that input must be."""
+
+_OPERATORS = {ENSEMBLE, f"{ENSEMBLE}Classifier", f"{ENSEMBLE}Regressor", CONTRIBUTIONS}
 
 
 def ensembles_in(graph: ir.Graph) -> list[ir.Node]:
@@ -18,7 +30,7 @@ def copies_of(node: ir.Node) -> dict[ir.Value, int]:
     """The node's results and the values that converters copy them to, each with which it is."""
     kinds = [T.STRING if attribute(node, "classlabels_strings") else T.INT64, T.FLOAT]
     if node.op_type != "TreeEnsembleClassifier":
-        kinds = [T.FLOAT if node.op_type != "TreeEnsemble" else T.UNDEFINED]
+        kinds = [T.FLOAT if node.op_type == "TreeEnsembleRegressor" else T.UNDEFINED]
     copies = {value: position for position, value in enumerate(node.outputs[: len(kinds)])}
     pending = list(copies)
     while pending:
@@ -37,3 +49,29 @@ def _only_copies(node: ir.Node, position: int, dtype: ir.DataType) -> bool:
     return operator(node) == "Identity" or (
         operator(node) == "Cast" and attribute(node, "to") == dtype
     )
+
+
+def leaf_vectors(node: ir.Node) -> tuple[list[ir.Node], ir.Value] | None:
+    """The nodes that look up each tree's result in a table and add the rows found, and that table.
+
+    A leaf of TreeEnsemble holds one number. So where leaves hold a vector, such as a forest's
+    shares of each class, each tree gives its leaf's number, and Cast, Gather and ReduceSum follow.
+    """
+    chain, value = [], node.outputs[0]
+    for op_type in ("Cast", "Gather", "ReduceSum"):
+        users = value.consumers()
+        if value.is_graph_output() or [*map(operator, users)] != [op_type]:
+            return None
+        chain.append(users[0])
+        value = users[0].outputs[0]
+    cast, gather, total = chain
+    table, axes = gather.inputs[0], constant(total.inputs[-1])
+    vectors = constant(table)
+    is_found = (
+        attribute(cast, "to") == T.INT64
+        and attribute(gather, "axis", 0) == attribute(total, "keepdims") == 0
+        and (axes is not None and axes.tolist() == [1])
+        and (vectors is not None and vectors.ndim == 2 and vectors.dtype == float)
+        and all(inner.graph is node.graph for inner in chain)
+    )
+    return (chain, table) if is_found and table else None

@@ -15,9 +15,11 @@ def explained(
 ) -> RunError:
     """A failed call's error, with the input that was at fault and the user's source line."""
     from tensorwright._runtime.bounds import blame_input
+    from tensorwright._runtime.refusals import refused_input
 
     if type(error) is RunError and not (cancellation and cancellation.reason):
-        error = blame_input(model._analysis.imported, arrays, error)
+        refused = refused_input(model._ir.graph, arrays)
+        error = refused or blame_input(model._analysis.imported, arrays, error)
     return _quote_origin(model, error)
 
 

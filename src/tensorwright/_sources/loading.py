@@ -5,22 +5,36 @@ from __future__ import annotations
 import copyreg
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from tensorwright._base.errors import ModelError, with_context
 from tensorwright._base.mapping import mapped, snapshot
 from tensorwright._model.model import Model
-from tensorwright._sources import hub
-from tensorwright._sources.assembly import pretrained
+from tensorwright._sources import hub, trees
+from tensorwright._sources.pretrained import pretrained
 
 if TYPE_CHECKING:
     import onnx
 
-Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto"
+
+class Estimator(Protocol):
+    """A trained object of LightGBM, XGBoost, CatBoost or scikit-learn."""
+
+    @property
+    def predict(self) -> Any: ...
+
+
+Source: TypeAlias = (
+    "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto | Estimator"
+)
 
 
 def load(source: Source) -> Model:
     """Load an ONNX model from a path, bytes, a `ModelProto` or `"hf://owner/repo/path.onnx"`.
+
+    A trained LightGBM, XGBoost, CatBoost or scikit-learn object loads too, as does a file that its
+    library saved (`.txt`, `.json`, `.ubj` or `.cbm`). It has one input for each feature, and gives
+    its library's answers or is refused.
 
     External data is read on demand, from the model's own folder only. A whole repository,
     `"hf://owner/repo"`, or a folder is loaded as `tw.pretrained` does by default.
@@ -34,13 +48,19 @@ def load(source: Source) -> Model:
         if hub.is_address(source):
             path, fetch = hub.download(str(source))
             with path.open("rb") as file:  # The hub's cache never rewrites a file.
-                return Model(read(mapped(file), path, fetch))
+                data: bytes | memoryview = mapped(file)
+                return trees.from_file(data) or Model(read(data, path, fetch))
         if isinstance(source, str | os.PathLike):
             path = Path(source).absolute()
-            return Model(read(_read_file(path), path))
-        return Model(read(_serialized(source), None))
+            data = _read_file(path)
+            return trees.from_file(data) or Model(read(data, path))
+        if trees.is_trained(source):
+            return trees.from_object(source)
+        data = _serialized(source)
+        return trees.from_file(data) or Model(read(data, None))
     except ModelError as error:
-        what = str(source) if is_path else "the model"
+        kind = type(source).__name__ if trees.is_trained(source) else "model"
+        what = str(source) if is_path else f"the {kind}"
         raise with_context(f"Cannot load {what}", error) from error.__cause__
 
 
@@ -68,7 +88,10 @@ def _serialized(source: object) -> bytes:
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source)
     if not isinstance(source, onnx.ModelProto):
-        raise ModelError(f"Expected a path, bytes or a ModelProto; got a {type(source).__name__}.")
+        raise ModelError(
+            f"Expected a path, bytes or a ModelProto; got a {type(source).__name__}. Trained "
+            "objects load from LightGBM, XGBoost, CatBoost and scikit-learn."
+        )
     try:
         data: bytes = source.SerializeToString()
     except Exception as error:

@@ -1,11 +1,12 @@
-"""What both kernels do around the trees: claim a block of rows, and write out its sums."""
+"""What every kernel does around the trees: claim a block of rows, and write out its sums."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
-from enum import IntEnum
+from enum import IntEnum, auto
+from typing import TypeAlias
 
-from tensorwright._compiler.llvm.arithmetic import compute
 from tensorwright._compiler.llvm.assembly import Assembly, Register
 from tensorwright._compiler.llvm.conversion import cast
 from tensorwright._compiler.llvm.processor import Processor
@@ -13,24 +14,44 @@ from tensorwright._compiler.llvm.types import INT32, INT64, DType
 from tensorwright._compiler.runtime.driver import word
 from tensorwright._compiler.runtime.records import WORD
 from tensorwright._compiler.trees.forest import NEUTRAL, Aggregate
+from tensorwright._compiler.trees.keys import emit_key
+from tensorwright._compiler.trees.reading import Array
 
-PARAMETERS = 8
+PARAMETERS = 7
+_COMBINE: dict[Aggregate, Callable[[Register, Register], Register]] = {
+    "add": operator.add,
+    "min": Register.at_most,
+    "max": Register.at_least,
+}
 
 
 class Model(IntEnum):
-    """The words that describe a forest to a kernel."""
+    """The words that describe a forest to a kernel. Each kernel reads some of them."""
 
     TREE_COUNT = 0
-    COLUMN_COUNT = 1
-    TARGET_COUNT = 2
-    WIDTH = 3
-    TREES = 4
-    FEATURES = 5
-    BRANCHES = 6
-    VALUES = 7
-    BASES = 8
+    COLUMN_COUNT = auto()
+    TARGET_COUNT = auto()
+    WIDTH = auto()
+    TREES = auto()
+    FEATURES = auto()
+    BRANCHES = auto()
+    VALUES = auto()
+    BASES = auto()
     """What is added to each target's sum at the end."""
-    BOUNDS = 9
+    BOUNDS = auto()
+    SEARCH_LEVELS = auto()
+    SETS = auto()
+    PLANE_BYTES = auto()
+    SPLITS = auto()
+    SPLIT_COUNT = auto()
+    PLAYER_COUNT = auto()
+    SLOT_COUNT = auto()
+    POINTS = auto()
+    POINT_COUNT = auto()
+
+
+Words: TypeAlias = dict[Model, Array | int]
+"""An array stands for its address."""
 
 
 class Job(IntEnum):
@@ -41,16 +62,17 @@ class Job(IntEnum):
 
 
 class Block:
-    """A kernel, whose parameters are the model, the features, the bytes in a row of them, the
-    number of rows, the results, the rows in a block, scratch memory and the job.
+    """A kernel, whose parameters are the model, the sources, the number of rows, the results, the
+    rows in a block, scratch memory and the job.
+
+    A feature's source is two words: the address of its first row, and the bytes to the next. So
+    the features may be a matrix's columns, or arrays of their own.
     """
 
     def __init__(self, processor: Processor, dtype: DType, aggregate: Aggregate) -> None:
         self.code = Assembly(processor, PARAMETERS)
         self.dtype, self._aggregate = dtype, aggregate
-        self._model, self._x, self._row_bytes, self._rows, self._results, *rest = (
-            self.code.parameters
-        )
+        self._model, self._sources, self._rows, self._results, *rest = self.code.parameters
         self.capacity, self._sums, self._job = rest
         self.scratch = self._sums + self.capacity * self.word(Model.TARGET_COUNT) * dtype.itemsize
         """Free for the kernel, after the sums."""
@@ -68,11 +90,21 @@ class Block:
 
     def add(self, place: Register, value: Register) -> None:
         earlier = self.code.load(place, self.dtype, value.lanes)
-        self.code.store(place, compute(self._aggregate, self.dtype, [earlier, value]))
+        self.code.store(place, _COMBINE[self._aggregate](earlier, value))
 
-    def feature(self, row: Register, feature: Register) -> Register:
-        address = self._x + (self.first + row) * self._row_bytes + feature * self.dtype.itemsize
-        return self.code.load(address, self.dtype)
+    def store_keys(self, column: Register, keys: Register, step: Register | None = None) -> None:
+        """Write the key of a column for each row, `step` bytes apart or else end to end."""
+        code, size = self.code, self.dtype.itemsize
+        source = self._sources + word(self.word(Model.FEATURES), column) * (2 * WORD)
+        stride, done = word(source, 1), code.constant(0)
+        start = word(source, 0) + self.first * stride
+        if step is None:
+            step, lanes = code.constant(size), code.processor.lanes * 4 // size
+            done = (self.count & -lanes) * cast(stride.equals(size), INT64)
+            with code.loop(0, done * size, lanes * size) as at:
+                code.store(keys + at, emit_key(code.load(start + at, self.dtype, lanes)))
+        with code.loop(done, self.count) as row:
+            code.store(keys + row * step, emit_key(code.load(start + row * stride, self.dtype)))
 
     def for_each(self, emit_trees: Callable[[], None]) -> None:
         """Emit the loop over blocks. `emit_trees` adds the leaves of `count` rows to the sums."""

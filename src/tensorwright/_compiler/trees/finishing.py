@@ -8,6 +8,7 @@ from statistics import NormalDist
 import numpy as np
 
 from tensorwright._compiler.trees.reading import Array
+from tensorwright._onnx.row_operators import ordered_sum, softmax
 
 
 def _logistic(scores: Array) -> Array:
@@ -15,13 +16,9 @@ def _logistic(scores: Array) -> Array:
     return np.asarray(np.exp(-np.logaddexp(-scores, 0)))
 
 
-def _softmax(scores: Array, *, skips_zeros: bool = False) -> Array:
-    columns = np.ascontiguousarray(scores.T)  # NumPy is slow along a short last axis.
-    with np.errstate(invalid="ignore"):
-        powers = np.exp(columns - columns.max(axis=0))
-        if skips_zeros:
-            powers[np.abs(columns) <= 1e-7] = 0
-        return np.ascontiguousarray((powers / powers.sum(axis=0)).T)
+def _softmax_of_nonzero(scores: Array) -> Array:
+    powers = np.exp(scores - scores.max(axis=1, keepdims=True)) * (np.abs(scores) > 1e-7)
+    return np.asarray(powers / ordered_sum(powers, 1)[:, None])
 
 
 def _probit(scores: Array) -> Array:
@@ -33,9 +30,9 @@ def _probit(scores: Array) -> Array:
 
 TRANSFORMS: dict[str, Callable[[Array], Array]] = {
     "NONE": lambda scores: scores,
-    "SOFTMAX": _softmax,
+    "SOFTMAX": softmax,
     "LOGISTIC": _logistic,
-    "SOFTMAX_ZERO": lambda scores: _softmax(scores, skips_zeros=True),
+    "SOFTMAX_ZERO": _softmax_of_nonzero,
     "PROBIT": _probit,
 }
 """In the order of TreeEnsemble's numbers."""

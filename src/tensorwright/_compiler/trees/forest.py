@@ -62,6 +62,21 @@ def plant(ensemble: Ensemble, dtype: DType, targets: int, aggregate: Aggregate) 
     )
 
 
+def with_leaf_vectors(forest: Forest, targets: int, vectors: Array) -> Forest | None:
+    """The forest whose leaves hold rows of `vectors`, if each tree gives a row's number alone."""
+    numbers = forest.values
+    is_numbered = ((numbers >= 0) & (numbers < len(vectors)) & (numbers % 1 == 0)).all()
+    is_apart = forest.width == 1 and np.array_equal(forest.first_targets, np.arange(targets))
+    if not (is_numbered and is_apart and 0 < len(numbers) * vectors.shape[1] <= _MOST_VALUES):
+        return None
+    nodes, width = forest.nodes.copy(), vectors.shape[1]
+    nodes["low"][is_leaf(nodes)] *= width
+    values = vectors[numbers.astype(int)].ravel()
+    return forest._replace(
+        nodes=nodes, first_targets=forest.first_targets * 0, width=width, values=values
+    )
+
+
 def is_leaf(nodes: Array) -> Array:
     leaves: Array = nodes["left"] == np.arange(len(nodes))
     return leaves

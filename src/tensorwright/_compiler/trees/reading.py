@@ -38,7 +38,8 @@ class Ensemble(NamedTuple):
 
 def read(node: ir.Node) -> Ensemble:
     """Raises `ModelError` unless every number that names a node does name one."""
-    return _read_by_position(node) if node.op_type == "TreeEnsemble" else _read_by_id(node)
+    is_older = node.op_type in ("TreeEnsembleClassifier", "TreeEnsembleRegressor")
+    return _read_by_id(node) if is_older else _read_by_position(node)
 
 
 def values(node: ir.Node, name: str, dtype: type, count: int | None = None) -> Array:
@@ -47,7 +48,7 @@ def values(node: ir.Node, name: str, dtype: type, count: int | None = None) -> A
     if isinstance(found, tuple | list):
         array: Array = np.fromiter(found, dtype, len(found))
     else:
-        array = found.numpy().astype(dtype).ravel()
+        array = np.array(found.numpy() if hasattr(found, "numpy") else found, dtype).ravel()
     if count not in (None, len(array)):
         raise ModelError(f"{name} has {len(array)} entries, where {count} are needed")
     return array

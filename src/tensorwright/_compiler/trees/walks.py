@@ -16,27 +16,29 @@ from tensorwright._compiler.llvm.assembly import Assembly, Register, integer_lik
 from tensorwright._compiler.llvm.conversion import cast
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import INT64, DType
-from tensorwright._compiler.trees.blocks import Block, Model
+from tensorwright._compiler.trees.blocks import Block, Model, Words
 from tensorwright._compiler.trees.forest import Aggregate, Forest
-from tensorwright._compiler.trees.keys import emit_key
-from tensorwright._compiler.trees.reading import Array
 
 WALKS = 8
 _UINT32 = np.dtype(np.uint32)
 
 
-def walk_tables(forest: Forest) -> dict[Model, Array]:
-    """The nodes name their columns and their children by offsets in words."""
-    nodes, words = forest.nodes.copy(), forest.nodes.itemsize // 4
+def walk_words(forest: Forest) -> tuple[Words, tuple[int, int]]:
+    """The kernel's words, and its scratch memory. Nodes name their children by offsets in words."""
+    nodes, size = forest.nodes.copy(), forest.nodes.itemsize // 4
     for side in ("left", "right"):
-        nodes[side] *= words
-    trees = np.column_stack([forest.roots * words, forest.first_targets])
-    return {
-        Model.TREES: trees.astype(np.int32),
+        nodes[side] *= size
+    words: Words = {
+        Model.TREE_COUNT: len(forest.roots),
+        Model.COLUMN_COUNT: len(forest.features),
+        Model.WIDTH: forest.width,
+        Model.TREES: np.column_stack([forest.roots * size, forest.first_targets]).astype(np.int32),
         Model.FEATURES: forest.features,
         Model.BRANCHES: nodes,
         Model.VALUES: forest.values,
     }
+    # A leaf reads column 0, even if there is none.
+    return words, (len(forest.features) * forest.dtype.itemsize, 8 * WALKS + 8)
 
 
 def walk_kernel(processor: Processor, dtype: DType, aggregate: Aggregate) -> Assembly:
@@ -57,13 +59,9 @@ class _Walker:
 
     def emit(self) -> None:
         block, code = self._block, self._code
-        trees, features = block.word(Model.TREE_COUNT), block.word(Model.FEATURES)
-        with (
-            code.loop(0, block.count) as row,
-            code.loop(0, block.word(Model.COLUMN_COUNT)) as column,
-        ):
-            value = block.feature(row, code.load(features + column * 8, INT64))
-            code.store(self._keys + row * self._row_bytes + column * self._size, emit_key(value))
+        trees = block.word(Model.TREE_COUNT)
+        with code.loop(0, block.word(Model.COLUMN_COUNT)) as column:
+            block.store_keys(column, self._keys + column * self._size, self._row_bytes)
         grouped = block.count & -WALKS
         with code.loop(0, trees) as tree, code.loop(0, grouped, WALKS) as first:
             root, keys = block.number(self._trees, tree * 2), self._keys + first * self._row_bytes

@@ -5,10 +5,11 @@ from typing import Any
 
 import onnx_ir as ir
 
+from tensorwright._onnx.ensembles import CONTRIBUTIONS
 from tensorwright._onnx.nodes import attribute, operator
 from tensorwright._primitives.sizes import Dim
 from tensorwright._primitives.spec import Dims, Spec, product
-from tensorwright.dtypes import Float32, Int64, String, Variant
+from tensorwright.dtypes import Float32, Float64, Int64, String, Variant
 
 _ML = "ai.onnx.ml."
 
@@ -41,6 +42,12 @@ def _regressor(node: ir.Node, x: Spec) -> list[Spec]:
     return [Spec(x.dtype if node.op_type == "TreeEnsemble" else Float32, (_rows(x), targets))]
 
 
+def _contributions(node: ir.Node, x: Spec) -> list[Spec]:
+    targets = getattr(attribute(node, "base_values"), "size", 1)
+    width = attribute(node, "n_features", 0) + 1
+    return [Spec(Float64, (_rows(x), *[targets] * (targets > 1), width))]
+
+
 def _features(node: ir.Node, *operands: Spec) -> list[Spec]:
     width = sum(attribute(node, "inputdimensions", ())) or None
     return [Spec(Float32, (_rows(operands[0]), width))]
@@ -70,6 +77,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     **{f"{_ML}{kind}Classifier": _classifier for kind in ("Linear", "SVM", "TreeEnsemble")},
     **{f"{_ML}{kind}Regressor": _regressor for kind in ("Linear", "SVM", "TreeEnsemble")},
     f"{_ML}TreeEnsemble": _regressor,
+    CONTRIBUTIONS: _contributions,
     f"{_ML}FeatureVectorizer": _features,
     f"{_ML}ArrayFeatureExtractor": _extracted,
     f"{_ML}Imputer": lambda node, x: [Spec(x.dtype, x.dims)],

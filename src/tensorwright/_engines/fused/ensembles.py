@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import onnx_ir as ir
 
-from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import ModelError, RunError
 from tensorwright._compiler.llvm import jit
 from tensorwright._compiler.llvm.types import FLOAT32, FLOAT64
-from tensorwright._compiler.runtime.thread_pool import ThreadPool
 from tensorwright._compiler.trees import reading
+from tensorwright._compiler.trees.contributions import Explainer
 from tensorwright._compiler.trees.finishing import TRANSFORMS
-from tensorwright._compiler.trees.forest import NEUTRAL, Aggregate, plant
-from tensorwright._compiler.trees.reading import Array
+from tensorwright._compiler.trees.forest import NEUTRAL, Aggregate, plant, with_leaf_vectors
+from tensorwright._compiler.trees.launching import Rows, Workers
+from tensorwright._compiler.trees.reading import Array, Ensemble
 from tensorwright._compiler.trees.scoring import Scorer
-from tensorwright._engines.protocol import Feeds, Settings
-from tensorwright._onnx.ensembles import copies_of
+from tensorwright._onnx import ensembles
 from tensorwright._onnx.nodes import attribute, describe, dims
 
 _AGGREGATES: dict[str, Aggregate] = {"AVERAGE": "add", "SUM": "add", "MIN": "min", "MAX": "max"}
@@ -30,20 +29,44 @@ class UnclearEnsemble(ModelError):
     """The ensemble is well formed, but only an engine's habit could say what it means."""
 
 
+@contextmanager
+def _reading(node: ir.Node) -> Iterator[None]:
+    try:
+        yield
+    except UnclearEnsemble:
+        raise
+    except (ModelError, TypeError, ValueError, OverflowError, IndexError, AttributeError) as error:
+        raise ModelError(f"{describe(node)} is malformed: {error}.") from None
+
+
+def _merged(ensemble: Ensemble, same: Sequence[int]) -> Ensemble:
+    """Read the first of the columns that hold one value, as a one-hot encoder's do."""
+    if not same or not 0 <= ensemble.features.min() <= ensemble.features.max() < len(same):
+        return ensemble
+    return ensemble._replace(features=np.array(same)[ensemble.features])
+
+
+def _checked_rows(name: str, x: Rows, least: int) -> Rows:
+    shape = (len(x[0]), len(x)) if isinstance(x, list) else x.shape
+    if len(shape) not in (1, 2) or shape[-1] < least:
+        raise RunError(f"{name} needs rows of at least {least} features; got the shape {[*shape]}.")
+    return x if isinstance(x, list) or x.ndim == 2 else x[None]
+
+
 class CompiledEnsemble:
-    """One node's trees, which all of a session's programs share."""
+    """One node's trees, which all of a session's programs share.
 
-    def __init__(self, node: ir.Node) -> None:
-        self.name = describe(node)
-        try:
-            self._read(node)
-        except UnclearEnsemble:
-            raise
-        except (ModelError, TypeError, ValueError, OverflowError) as error:
-            raise ModelError(f"{self.name} is malformed: {error}.") from None
+    `same` gives, for each column, the first that holds the same value. `vectors` is the table that
+    the leaves' numbers index, and `has_vectors` says whether the results are then its sums.
+    """
 
-    def _read(self, node: ir.Node) -> None:
-        [x], ensemble = node.inputs, reading.read(node)
+    def __init__(self, node: ir.Node, same: Sequence[int], vectors: Array | None) -> None:
+        self.name, self.has_vectors = describe(node), False
+        with _reading(node):
+            self._read(node, _merged(reading.read(node), same), vectors)
+
+    def _read(self, node: ir.Node, ensemble: Ensemble, vectors: Array | None) -> None:
+        [x] = node.inputs
         assert x is not None and x.dtype is not None
         self._result_type = x.dtype.numpy() if node.op_type == "TreeEnsemble" else FLOAT32
         self._transform_name = _named(node, "post_transform", [*TRANSFORMS], "NONE")
@@ -64,13 +87,22 @@ class CompiledEnsemble:
             ensemble = ensemble._replace(weights=ensemble.weights / len(ensemble.roots))
         dtype = FLOAT32 if x.dtype.bitwidth <= 32 and x.dtype.is_floating_point() else FLOAT64
         forest = plant(ensemble, dtype, targets, self._aggregate)
+        is_plain = function == "SUM" and self._transform_name == "NONE" and dtype == FLOAT64
+        if (
+            vectors is not None
+            and is_plain
+            and (wide := with_leaf_vectors(forest, targets, vectors))
+        ):
+            forest, targets, self.has_vectors = wide, wide.width, True
         self._bases = bases if len(bases) else np.zeros(targets)
         self.scorer = Scorer(forest, self._bases, self._aggregate, jit.host())
         if (width := (dims(x) or [None])[-1]) is not None and width < self.scorer.least_features:
             raise ModelError(f"it reads feature {self.scorer.least_features - 1} of only {width}")
-        self.summary = f"{len(forest.roots):,} trees of {len(ensemble.modes):,} nodes in all"
+        trees = f"{len(forest.roots):,} trees of {len(ensemble.modes):,} nodes in all"
+        how = "across the vector lanes" if self.scorer.has_small_trees else "by interleaved walks"
+        self.summary = f"machine code scores its {trees}, {how}"
 
-    def _read_binary(self, ensemble: reading.Ensemble, bases: int, classes: int) -> None:
+    def _read_binary(self, ensemble: Ensemble, bases: int, classes: int) -> None:
         """Converters give two classes one score. Whichever it names, it is the second's."""
         if classes != 2 or bases > 1 or self._transform_name not in ("NONE", "LOGISTIC"):
             raise UnclearEnsemble("its one score is neither a margin nor a probability")
@@ -82,16 +114,8 @@ class CompiledEnsemble:
         self._middle = np.array([0.5 * is_share], np.float32)
         self._signs, self._offsets = np.array([[-1, 1], [1, 0]], np.float32)
 
-    def results(
-        self, x: Array, pool: ThreadPool, threads: int, cancellation: Cancellation | None
-    ) -> list[Array]:
-        scorer = self.scorer
-        if x.ndim not in (1, 2) or x.shape[-1] < scorer.least_features:
-            raise RunError(
-                f"{self.name} needs rows of at least {scorer.least_features} features; "
-                f"got the shape {list(x.shape)}."
-            )
-        scores = scorer.sums(x if x.ndim == 2 else x[None], pool, threads, cancellation)
+    def results(self, x: Rows, workers: Workers) -> list[Array]:
+        scores = self.scorer.sums(_checked_rows(self.name, x, self.scorer.least_features), workers)
         if self._aggregate != "add":  # A target for which no tree voted has only its base value.
             scores = np.where(scores == NEUTRAL[self._aggregate], self._bases, scores)
         results = []
@@ -126,28 +150,47 @@ def _labels(node: ir.Node) -> Array | None:
     )
 
 
-class EnsembleExecutable:
-    """An ensemble's node, and the nodes after it that only copy its results."""
+class CompiledContributions:
+    """A node of our own operator, which has TreeEnsemble's attributes and a few more."""
 
-    def __init__(self, compiled: CompiledEnsemble, node: ir.Node, settings: Settings) -> None:
-        assert node.inputs[0] is not None
-        self._compiled, self._input = compiled, node.inputs[0].name or ""
-        self._sources = {value.name: position for value, position in copies_of(node).items()}
-        self._pool = ThreadPool(settings.threads, settings.streams)
-        self._threads = max(settings.threads // settings.streams, 1)
+    summary = "machine code computes each feature's exact TreeSHAP value"
 
-    @property
-    def native(self) -> EnsembleExecutable:
-        """There is no other library's object behind this one."""
-        return self
+    def __init__(self, node: ir.Node, same: Sequence[int]) -> None:
+        self.name = describe(node)
+        assert node.graph is not None
+        if (version := node.graph.opset_imports.get(node.domain, 1)) > ensembles.VERSION:
+            raise ModelError(
+                f"The model uses version {version} of the {node.domain!r} operators, and this "
+                f"release reads up to {ensembles.VERSION}. Upgrade Tensorwright."
+            )
+        with _reading(node):
+            self._read(node, reading.read(node), same)
 
-    def run(
-        self, feeds: Feeds, outputs: Sequence[str], cancellation: Cancellation | None
-    ) -> list[Any]:
-        results = self._compiled.results(
-            feeds[self._input], self._pool, self._threads, cancellation
+    def _read(self, node: ir.Node, ensemble: Ensemble, same: Sequence[int]) -> None:
+        bases, slots = (
+            reading.values(node, *x) for x in (("base_values", float), ("feature_of_column", int))
         )
-        return [results[self._sources[name]] for name in outputs]
+        features, targets = attribute(node, "n_features"), attribute(node, "n_targets", 1)
+        forest = plant(_merged(ensemble, same), FLOAT64, targets, "add")
+        if (vectors := attribute(node, "leaf_vectors")) is not None:
+            if not (wide := with_leaf_vectors(forest, targets, vectors.numpy().astype(float))):
+                raise ModelError("its leaves do not index leaf_vectors")
+            forest, targets = wide, wide.width
+        if not (0 <= slots.min() <= slots.max() < features < 1 << 24) or len(bases) != targets:
+            raise ModelError("its features or targets do not match their numbers")
+        branches = int(np.count_nonzero(ensemble.modes != reading.LEAF))
+        shares = reading.values(node, "true_shares", float, branches)
+        self._explainer = Explainer(
+            forest._replace(values=forest.values / reading.values(node, "divisor", float, 1)),
+            ensemble,
+            np.pad(shares, (0, len(ensemble.modes) - branches)),
+            slots,
+            bases,
+            features,
+            jit.host(),
+        )
 
-    def close(self) -> None:
-        self._pool.close()
+    def results(self, x: Rows, workers: Workers) -> list[Array]:
+        rows = _checked_rows(self.name, x, self._explainer.least_features)
+        values = self._explainer.values(rows, workers)
+        return [values[:, 0] if values.shape[1] == 1 else values]

@@ -1,0 +1,305 @@
+"""LightGBM's text format, which its objects also write."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tensorwright._base.errors import ModelError, listing
+from tensorwright._base.json_text import parse_json
+from tensorwright._sources.trees import links
+from tensorwright._sources.trees.columns import Column, Divide, Encode, Multiply, Ops, Step
+from tensorwright._sources.trees.trained import (
+    LinearLeaves,
+    Sets,
+    Trained,
+    Trees,
+    checked_targets,
+    plain_columns,
+    starts_of,
+)
+from tensorwright._tensor.incoming import Array
+
+_ZERO = float(np.float32(1e-35))
+"""LightGBM takes anything this close to zero for zero."""
+_IS_CATEGORICAL, _DEFAULT_IS_LEFT = 1, 2
+_NOTHING_IS_MISSING, _ZERO_IS_MISSING = 0, 1
+_PLAIN = "regression regression_l1 huber fair quantile mape lambdarank rank_xendcg"
+_LINKS: dict[str, tuple[Step, ...]] = {
+    **dict.fromkeys(_PLAIN.split(), ()),
+    **dict.fromkeys(["poisson", "gamma", "tweedie"], (links.exp,)),
+    **dict.fromkeys(["binary", "multiclassova", "cross_entropy"], (links.sigmoid,)),
+    "multiclass": (links.softmax,),
+    "cross_entropy_lambda": (links.softplus,),
+}
+
+
+def read_object(estimator: Any) -> Trained:
+    """A `Booster`, or a scikit-learn wrapper. Both write, and predict with, the best iteration."""
+    booster = getattr(estimator, "booster_", estimator)
+    trained = read_text(booster.model_to_string().encode())
+    if booster is estimator:
+        return trained
+    if not hasattr(estimator, "predict_proba"):
+        return replace(trained, classes=None)
+    # It takes the larger of 1 - p and p, even where the objective's p is no probability.
+    is_margin = links.sigmoid in (trained.link or ())
+    return replace(trained, classes=list(estimator.classes_), cut=0.0 if is_margin else 0.5)
+
+
+def answers(booster: Any, rows: Any) -> dict[str, Any]:
+    """A `Booster`'s own scores. For two classes it gives the second's probability."""
+    return {"scores": booster.predict(rows)}
+
+
+def read_text(text: bytes) -> Trained:
+    if b"\r" in text[:100]:
+        text = text.replace(b"\r\n", b"\n")
+    start, end = text.find(b"\nTree="), text.rfind(b"\nend of trees")
+    if end < 0:
+        raise ModelError("It is cut short: the line 'end of trees' is missing.")
+    if start < 0:
+        raise ModelError("It has no trees. Train it for at least one round.")
+    lines = (line.strip().partition("=") for line in text[:start].decode().split("\n"))
+    header = {key: value for key, _, value in lines}
+    names, targets = header["feature_names"].split(" "), int(header["num_tree_per_iteration"])
+    columns, fields = plain_columns(len(names)), _Fields(text[start + 1 : end])
+    if fields.trees % checked_targets(targets) or int(header["max_feature_idx"]) + 1 != len(names):
+        raise ModelError("It is damaged: its header does not match its trees.")
+    if "tree_sizes" in header and len(header["tree_sizes"].split()) != fields.trees:
+        raise ModelError("It is damaged: some of its trees are missing.")
+    trees, missing_types = _trees(fields, targets)
+    steps = _special_columns(trees, missing_types, names)
+    for at, categories in _categories(
+        text[end:], header["feature_infos"].split(" "), names
+    ).items():
+        codes = {category: float(code) for code, category in enumerate(categories)}
+        columns[at] = columns[at].then(Encode.of(codes, np.nan, np.nan, pandas_type="object"))
+    objective, link = _link(header.get("objective", "custom"))
+    if "average_output" in header:  # Its raw score, and so its contributions, are still sums.
+        link.insert(0, Divide(float(fields.trees // targets)))
+    is_classifier = objective in ("binary", "multiclass", "multiclassova")
+    return Trained(
+        len(names) if names == [f"Column_{at}" for at in range(len(names))] else names,
+        [_with_step(column, steps) for column in columns],
+        trees.checked(len(names), targets),
+        np.zeros(targets),
+        link,
+        range(max(targets, 2)) if is_classifier else None,
+    )
+
+
+def _with_step(column: Column, steps: dict[int, Step]) -> Column:
+    return column.then(steps[column.feature]) if column.feature in steps else column
+
+
+def _link(line: str) -> tuple[str, list[Step]]:
+    objective, *options = line.split()
+    if objective not in _LINKS:
+        raise ModelError(
+            f"Its objective is {objective!r}, which is not one of LightGBM's built-in ones, so "
+            "what its scores mean is not known."
+        )
+    link: list[Step] = [links.signed_square] if "sqrt" in options else list(_LINKS[objective])
+    slope = next((float(x[8:]) for x in options if x.startswith("sigmoid:")), 1.0)
+    return objective, [Multiply(slope), *link] if slope != 1 else link
+
+
+class _Fields:
+    """The lines of all the trees by name, so that each kind is parsed in one call."""
+
+    def __init__(self, text: bytes) -> None:
+        self._lines: dict[bytes, list[bytes]] = {}
+        for line in text.split(b"\n"):
+            name, _, value = line.partition(b"=")
+            self._lines.setdefault(name, []).append(value)
+        self.trees = len(self._lines[b"Tree"])
+
+    def __contains__(self, name: str) -> bool:
+        return name.encode() in self._lines
+
+    def read(self, name: str, dtype: type, count: int) -> Array:
+        text = b" ".join(self._lines.get(name.encode(), ())).strip()
+        numbers: Array = np.fromstring(text, dtype, sep=" ") if text else np.zeros(0, dtype)
+        if len(numbers) != count:
+            raise ModelError(f"It is damaged: {name} has {len(numbers):,} numbers for {count:,}.")
+        return numbers
+
+    def read_where(self, name: str, is_wanted: Array, count: int) -> Array:
+        """Counts from some trees only. One that is a single leaf may or may not state its own."""
+        lines = self._lines[name.encode()]
+        if len(lines) == self.trees:
+            self._lines[name.encode()] = [
+                x for x, kept in zip(lines, is_wanted, strict=True) if kept
+            ]
+        return self.read(name, int, count)
+
+
+def _trees(fields: _Fields, targets: int) -> tuple[Trees, Array]:
+    """All the branches and then all the leaves, and each branch's kind of missing value."""
+    leaf_counts = fields.read("num_leaves", int, fields.trees)
+    sizes, leaves = leaf_counts - 1, int(leaf_counts.sum())
+    values, branches = fields.read("leaf_value", float, leaves), leaves - fields.trees
+    first_branches, first_leaves = starts_of(sizes), branches + starts_of(leaf_counts)
+    owners = np.repeat(np.arange(fields.trees), sizes)
+
+    def children(name: str) -> Array:
+        """A leaf is written as the complement of its number."""
+        own = fields.read(name, int, branches)
+        if (np.where(own < 0, ~own - 1, own) >= sizes[owners]).any():
+            raise ModelError("It is damaged: a branch leads out of its tree.")
+        return np.where(own < 0, first_leaves[owners] + ~own, first_branches[owners] + own)
+
+    def with_leaves(array: Array, filler: Any) -> Array:
+        return np.append(array, np.full(leaves, filler, array.dtype))
+
+    kinds = fields.read("decision_type", int, branches)
+    thresholds = fields.read("threshold", float, branches)
+    is_set, missing_types = kinds & _IS_CATEGORICAL != 0, kinds >> 2 & 3
+    sets = _sets(fields, np.flatnonzero(is_set), owners[is_set], thresholds[is_set].astype(int))
+    missing_goes_left = ~is_set & np.where(
+        missing_types == _NOTHING_IS_MISSING, thresholds >= 0, kinds & _DEFAULT_IS_LEFT != 0
+    )
+    is_tiny = np.abs(thresholds) <= _ZERO
+    thresholds[is_tiny] = np.where(thresholds[is_tiny] < 0, np.nextafter(-_ZERO, -1), _ZERO)
+    covers, is_split = np.ones(leaves), np.repeat(sizes > 0, leaf_counts)
+    covers[is_split] = fields.read_where("leaf_count", sizes > 0, int(is_split.sum()))
+    trees = Trees(
+        np.where(sizes > 0, first_branches, first_leaves),
+        with_leaves(children("left_child"), -1),
+        with_leaves(children("right_child"), -1),
+        with_leaves(fields.read("split_feature", int, branches), 0),
+        with_leaves(thresholds, 0),
+        with_leaves(missing_goes_left, False),
+        np.append(fields.read_where("internal_count", sizes > 0, branches), covers),
+        np.append(np.zeros(branches), values)[:, None],
+        np.append(owners, np.repeat(np.arange(fields.trees), leaf_counts)) % targets,
+        sets,
+        _linear_leaves(fields, leaf_counts, values) if "leaf_const" in fields else None,
+    )
+    return trees, np.where(is_set, -1, missing_types)
+
+
+def _sets(fields: _Fields, branches: Array, owners: Array, numbers: Array) -> Sets:
+    """A tree's sets are runs of 32-bit words, and a branch's threshold says which is its own."""
+    if not len(branches):
+        return Sets()
+    counts = fields.read("num_cat", int, fields.trees)
+    if (counts != np.bincount(owners, minlength=fields.trees)).any():
+        raise ModelError("It is damaged: num_cat does not count a tree's categorical splits.")
+    entries = counts + (counts > 0)
+    bounds = fields.read("cat_boundaries", int, int(entries.sum()))
+    lengths = np.delete(np.diff(bounds), np.cumsum(entries)[counts > 0][:-1] - 1)
+    words = fields.read("cat_threshold", int, int(lengths.sum()))
+    branch_of_set = np.full(len(branches), -1)
+    branch_of_set[starts_of(counts)[owners] + numbers] = branches
+    if (branch_of_set < 0).any():
+        raise ModelError("It is damaged: two branches share one set of categories.")
+    filled = np.flatnonzero(words)
+    bits = np.unpackbits(words[filled].astype("<u4").view(np.uint8), bitorder="little")
+    word, bit = np.divmod(np.flatnonzero(bits), 32)
+    word = filled[word]
+    sets = np.repeat(np.arange(len(lengths)), lengths)[word]
+    return Sets(branches, branch_of_set[sets], 32.0 * (word - starts_of(lengths)[sets]) + bit)
+
+
+def _linear_leaves(fields: _Fields, leaf_counts: Array, values: Array) -> LinearLeaves:
+    is_linear = np.repeat(fields.read("is_linear", int, fields.trees) != 0, leaf_counts)
+    constants, sizes = values.copy(), np.zeros(len(values), int)
+    constants[is_linear] = fields.read("leaf_const", float, int(is_linear.sum()))
+    sizes[is_linear] = fields.read("num_features", int, int(is_linear.sum()))
+    terms = fields.read("leaf_features", int, int(sizes.sum()))
+    if sizes.min() < 0 or sizes.max() >= leaf_counts.max():  # Terms come from a leaf's path.
+        raise ModelError("It is damaged: a leaf has an impossible number of terms.")
+    is_term = np.arange(sizes.max()) < sizes[:, None]
+    columns, slopes = np.full(is_term.shape, -1), np.zeros(is_term.shape)
+    columns[is_term], slopes[is_term] = terms, fields.read("leaf_coeff", float, len(terms))
+    branches = len(values) - fields.trees
+    return LinearLeaves(
+        np.pad(constants, (branches, 0)),
+        np.pad(columns, [(branches, 0), (0, 0)], constant_values=-1),
+        np.pad(slopes, [(branches, 0), (0, 0)]),
+    )
+
+
+def _truncated(ops: Ops, x: Any) -> Any:
+    return ops("Where", ops("Less", x, 0.0), ops("Ceil", x), ops("Floor", x))
+
+
+def _zero_as_missing(ops: Ops, x: Any) -> Any:
+    return ops("Where", ops("Greater", ops("Abs", x), _ZERO), x, np.nan)
+
+
+def _special_columns(trees: Trees, missing_types: Array, names: Sequence[str]) -> dict[int, Step]:
+    """A categorical split reads a number's whole part, and some splits take zero for missing."""
+    columns = trees.columns[: len(missing_types)]
+    is_set, blanks_zero = missing_types < 0, missing_types == _ZERO_IS_MISSING
+    steps: dict[int, Step] = {}
+    for step, needs in ((_truncated, is_set), (_zero_as_missing, blanks_zero)):
+        special = np.unique(columns[needs])
+        if len(special) and len(mixed := columns[~needs & np.isin(columns, special)]):
+            raise ModelError(
+                f"Its trees read {names[mixed[0]]!r} in two ways, as they do when training goes on "
+                "with another categorical_feature or zero_as_missing."
+            )
+        if step is _zero_as_missing and len(special) and trees.linear:
+            raise ModelError("It has both linear_tree and zero_as_missing.")
+        steps |= dict.fromkeys(special.tolist(), step)
+    return steps
+
+
+def _categories(footer: bytes, infos: Sequence[str], names: Sequence[str]) -> dict[int, list[Any]]:
+    """The values behind the codes of each feature that was a pandas category.
+
+    The file lists them in the columns' order, but does not say which columns they were. Those that
+    LightGBM treats as categorical are the likeliest. An ordered category counts as a number, and
+    is known only by its range. Unless one way to match them all is best, the model is refused.
+    """
+    line = re.search(rb"^pandas_categorical:(.*)", footer, re.MULTILINE)
+    if line is None and b"\nparameters:" in footer and b"\nend of parameters" not in footer:
+        raise ModelError("It is cut short: the line 'end of parameters' is missing.")
+    lists = (line and parse_json(line[1])) or []
+    stated = re.search(rb"^\[categorical_feature: ([\d,]+)\]", footer, re.MULTILINE)
+    declared = set(map(int, stated[1].split(b","))) if stated else set()
+    if len(infos) != len(names):
+        raise ModelError("It is damaged: feature_infos does not match feature_names.")
+    # For each number of lists matched so far: the least doubt, and up to two ways to have it.
+    best: dict[int, tuple[int, list[tuple[int, ...]]]] = {0: (0, [()])}
+    for at, info in enumerate(infos if lists else ()):
+        for count in sorted(best, reverse=True):
+            if not len(lists) - (len(infos) - at) <= count < len(lists):
+                continue
+            if (doubt := _doubt(info, lists[count], at in declared)) is None:
+                continue
+            total, ways = best[count][0] + doubt, [(*way, at) for way in best[count][1]]
+            least, others = best.get(count + 1, (total, []))
+            if total <= least:
+                best[count + 1] = total, [*others * (total == least), *ways][:2]
+    if len(lists) not in best:
+        raise ModelError("It is damaged: pandas_categorical does not match its features.")
+    first, *others = best[len(lists)][1]
+    if others:
+        unclear = sorted({*first} ^ {*others[0]})
+        raise ModelError(
+            f"It does not record which of {listing(names[at] for at in unclear)} was a pandas "
+            "category, as happens with an ordered one. Train with that column unordered, or with "
+            "its .cat.codes."
+        )
+    return dict(zip(first, lists, strict=True))
+
+
+def _doubt(info: str, categories: Sequence[Any], is_declared: bool) -> int | None:
+    """How unlikely it is that a feature held these categories' codes, or `None` if it did not."""
+    is_range = info.startswith("[")
+    seen = [] if info == "none" else [float(x) for x in info.strip("[]").split(":")]
+    if not all(x % 1 == 0 and -(not is_range) <= x < len(categories) for x in seen):
+        return None
+    if is_declared or (seen and not is_range):
+        return 0
+    # A wrong guess about text cannot go unnoticed, since the input then has another type.
+    is_text = any(isinstance(x, str) for x in categories)
+    return 1 if is_text and seen == [0, len(categories) - 1] else 2
