@@ -6,8 +6,6 @@
 import inspect
 import re
 
-import typer.main
-
 import tensorwright as tw
 from tensorwright._cli.app import _build
 from tensorwright.serving._core.metrics import Metrics
@@ -19,6 +17,7 @@ MODULES = (
     tw.linalg,
     tw.nn,
     tw.text,
+    tw.trees,
     tw.image,
     tw.onnx,
     tw.serving,
@@ -78,7 +77,7 @@ def _parameters(value):
 
 def lines():
     yield from (path + _parameters(value) for path, value in members())
-    for name, command in sorted(typer.main.get_command(_build([])).commands.items()):
+    for name, command in sorted(_build([]).commands.items()):
         for parameter in command.params:
             yield f"$ tensorwright {name} {' '.join(parameter.opts + parameter.secondary_opts)}"
     yield from sorted(f"{route.method} {route.path}" for route in ROUTES)

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from tensorwright._onnx import marks
 from tensorwright._onnx.operators import HEAVY
-from tensorwright._onnx.operators import words as words
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 _GRAPH_ATTRIBUTES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)

@@ -30,7 +30,7 @@ class Spec(NamedTuple):
     symbols: Array | None = None
     """The content of a value computed from shapes, as an object array of symbolic sizes."""
     container: Container | None = None
-    labels: tuple[int | str, ...] | None = None
+    labels: tuple[str | int | float | bool, ...] | None = None
 
     def __str__(self) -> str:
         return f"{self.dtype}{'[...]' if self.dims is None else self.shape}"

@@ -23,9 +23,9 @@ from tensorwright._onnx.nodes import (
     operand,
     operator,
     schema,
-    words,
 )
 from tensorwright._onnx.odd_patterns import widens_a_norm
+from tensorwright._onnx.operators import words
 from tensorwright._onnx.resizing import known_scales, scales_operand
 from tensorwright._onnx.types import INTEGERS, T, is_legal, tensor_type
 from tensorwright._onnx.windows import has_same_padding, may_hold_only_padding, misleads_inference

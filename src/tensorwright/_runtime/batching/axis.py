@@ -51,7 +51,6 @@ def find_row_axis(
 
     A Python function has no graph, and so no `analysis`.
     """
-    analysis = getattr(analysis, "__self__", analysis)  # Transitional.
     required = [field for field in signature.inputs.values() if not field.optional]
     outputs = list(signature.outputs.values())
     axis = _declared(required, outputs) if batchable else _found(signature, analysis)
