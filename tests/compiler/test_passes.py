@@ -128,11 +128,11 @@ def test_rows_are_split_only_if_they_are_independent(function, is_independent):
     [
         ("additive", "first", True),
         ("where", "mean", True),
-        ("causal", "first", False),
+        ("causal", "first", True),
         ("soft cap", "mean", True),
         ("additive", "none", False),
         ("additive", "last", False),
-        ("window", "first", False),
+        ("window", "first", True),
         ("none", "mean", False),
     ],
 )

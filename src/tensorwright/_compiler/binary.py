@@ -33,6 +33,8 @@ class Steps(NamedTuple):
     """What computes some outputs."""
 
     records: NDArray[np.int64]
+    words: tuple[int, int, int]
+    """What a request says of the records: their address, count and size."""
     outputs: tuple[str, ...]
     """All that the steps write, which may be more than was asked for."""
 
@@ -130,7 +132,9 @@ class Binary:
                 chosen.append(position)
                 needed.update(kernel.buffers)
         written = {buffer.name for buffer in needed if buffer.space == "output"}
-        return Steps(self._records[chosen[::-1]], tuple(written.union(outputs)))
+        records = self._records[chosen[::-1]]
+        words = address_of(records), len(records), records.strides[0]
+        return Steps(records, words, tuple(written.union(outputs)))
 
 
 @cache

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tensorwright._base.errors import RunError
 from tensorwright._compiler.binary import Binary
+from tensorwright._compiler.runtime.buffers import address_of
 from tensorwright._compiler.runtime.records import (
     SCRATCH_BYTES,
     WORD,
@@ -56,6 +57,7 @@ class Geometry(NamedTuple):
     header: NDArray[np.int64]
     rows: NDArray[np.int64]
     workspace_bytes: int
+    threads: int
     output_shapes: Mapping[str, tuple[int, ...]]
     ragged_outputs: frozenset[str]
     """The outputs that need padding with zeros."""
@@ -73,7 +75,8 @@ class ShapeChecker:
 
     def geometry(self, shapes: Shapes, rows: RowShapes | None, threads: int) -> Geometry:
         """Rows without shapes of their own have those of the whole call. Raises `Unfit`."""
-        is_small = self._sizes(shapes).bindings.get(self._network.batch or "", 1) <= _MOST_ROWS_KEPT
+        batch = self._network.batch
+        is_small = not batch or self._sizes(shapes).bindings[batch] <= _MOST_ROWS_KEPT
         build = self._kept if is_small and rows is None else self._new_geometry
         return build(shapes, rows, threads)
 
@@ -151,8 +154,8 @@ class ShapeChecker:
         bounds = self._chunk_bounds(totals)
         capacities = np.diff(totals[bounds], axis=0).max(axis=0, initial=0).tolist()
         header, size = self._header(whole, bounds * table.strides[0], capacities, threads)
-        header[Request.ROW_BYTES] = table.strides[0]
-        return Geometry(header, table, size, whole.outputs, ragged)
+        header[Request.ROWS : Request.THREADS] = address_of(table), table.strides[0]
+        return Geometry(header, table, size, threads, whole.outputs, ragged)
 
     def _row_table(self, runs: Sequence[tuple[int, _Sizes]]) -> NDArray[np.int64]:
         counts, first = [count for count, _ in runs], len(self._tables.symbols)
@@ -177,7 +180,7 @@ class ShapeChecker:
     def _header(
         self, whole: _Sizes, row_offsets: NDArray[np.int64], capacities: list[int], threads: int
     ) -> tuple[NDArray[np.int64], int]:
-        """The records, with offsets where the call puts addresses, and the workspace's size."""
+        """The request and the chunks, and the size of the workspace that they start."""
         starts = [0]
         for units, capacity in zip(self._binary.region_units, capacities, strict=True):
             starts.append(starts[-1] + _rounded_up(units * capacity, WORD * WORDS_IN_A_LINE))

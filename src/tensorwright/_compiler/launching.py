@@ -15,10 +15,11 @@ from tensorwright._compiler.binary import Binary
 from tensorwright._compiler.geometry import Geometry, RowShapes, ShapeChecker, Unfit
 from tensorwright._compiler.graph.nodes import SHORT_AXIS, Shape
 from tensorwright._compiler.llvm.types import INT64
-from tensorwright._compiler.runtime.buffers import BufferPool, address_of
+from tensorwright._compiler.runtime.buffers import BufferPool, address_of, aligned_zeros
 from tensorwright._compiler.runtime.records import WORD, Request
 from tensorwright._compiler.runtime.team import Team
 
+_MOST_IDLE_BYTES = 1 << 28
 _MOST_STRIDED_ELEMENTS_COPIED = 1 << 14
 """Copying a small strided input costs less than compiling for it."""
 
@@ -34,6 +35,8 @@ class Launcher:
         self._checker, self._pool = ShapeChecker(binary), BufferPool()
         inputs = self._network.graph.inputs
         self._types = {x: inputs[x].dtype.numpy for space, x in binary.arrays if space == "input"}
+        self._first_input = next(iter(self._types), "")
+        self._idle: list[tuple[NDArray[np.int64], int]] = []
         self._for_strides = lru_cache(maxsize=16)(partial(_loaded_for_strides, binary))
 
     def run(
@@ -56,31 +59,36 @@ class Launcher:
             rows = checker.rows_by_mask(shapes, feeds[padding.mask])
             geometry = checker.geometry(shapes, rows, threads)
         steps = binary.steps(tuple(outputs))
-        source = max(arrays.values(), key=lambda x: x.nbytes, default=None)
+        source = arrays.get(self._first_input)
         results = {name: self._new_result(name, geometry, source) for name in steps.outputs}
-
-        # Sizes are rounded up so that calls of similar shapes reuse one block.
-        words = 1 << (geometry.workspace_bytes // WORD - 1).bit_length()
-        request = self._pool.empty((words,), INT64, None)[: len(geometry.header)]
-        request[:], start = geometry.header, address_of(request)
-        for offset in (Request.CHUNKS, Request.ARENAS, Request.SCRATCH):
-            request[offset] += start
-        records = steps.records
-        request[Request.STEPS : Request.CHUNKS] = (
-            address_of(records),
-            len(records),
-            records.strides[0],
-        )
-        request[Request.ROWS] = address_of(geometry.rows)
+        request, start = workspace = self._workspace(geometry.workspace_bytes)
+        request[: len(geometry.header)] = geometry.header
+        request[Request.STEPS : Request.CHUNKS] = steps.words
         tail, first = strides, binary.tables.first_stride
         for space, name in binary.arrays:
             array = arrays[name] if space == "input" else results.get(name)
             tail.append(0 if array is None else address_of(array))
         request[first : first + len(tail)] = tail
-        self._team.run(request, cancellation)
-        if failed := int(request[Request.STOP]):
+        self._team.run(request, start, geometry.threads, cancellation)
+        failed = request.item(Request.STOP)
+        if request.nbytes <= _MOST_IDLE_BYTES:
+            self._idle.append(workspace)
+        if failed:
             raise RunError(self._network.failures[failed].message)
         return [results[name] for name in outputs]
+
+    def _workspace(self, size: int) -> tuple[NDArray[np.int64], int]:
+        """Memory for one call, and its address. Each concurrent caller keeps one."""
+        try:
+            if (found := self._idle.pop())[0].nbytes >= size:
+                return found
+        except IndexError:
+            pass
+        try:  # The size is rounded up, so that calls of similar shapes fit too.
+            block = aligned_zeros(1 << (size // WORD - 1).bit_length(), INT64)
+        except (MemoryError, ValueError):
+            raise RunError(f"There is no memory for {size:,} bytes of working space.") from None
+        return block, address_of(block)
 
     def _inputs(
         self, feeds: Mapping[str, NDArray[Any]]
@@ -118,6 +126,7 @@ class Launcher:
 
     def close(self) -> None:
         """Free the idle memory and the threads. Another program's calls start threads again."""
+        self._idle.clear()
         self._pool.close()
         self._team.close()
 

@@ -107,9 +107,12 @@ class Lowering:
                 return Layout(
                     self._contiguous(x).buffer, node.shape, contiguous_strides(node.shape)
                 )
-            case nodes.Iota() | nodes.SizeValue():
-                return self._store(node, _new_layout(node))
-        raise Unsupported("its attention scores are read in two ways")
+        # Kernels compute any other node as they go, so it is stored only if one must read it.
+        if any(
+            isinstance(x, nodes.Scores) for x in self._expression(node, computes_root=True).computed
+        ):
+            raise Unsupported("its attention scores are read in two ways")
+        return self._store(node, _new_layout(node))
 
     def _expression(self, root: Node, *, computes_root: bool) -> Expression:
         def is_loaded(node: Node) -> bool:
@@ -175,7 +178,10 @@ class Lowering:
         found = self._expression(node.operands[0], computes_root=False)
         loads = {x: self._with_adjacent_queries(x) for x in found.loads}
         [scores] = (x for x in found.nodes if isinstance(x, nodes.Scores))
-        operands = map(self._with_adjacent_features, (*scores.operands, node.operands[1]))
+        queries, keys, values = map(
+            self._with_adjacent_features, (*scores.operands, node.operands[1])
+        )
+        operands = queries, keys, values, tuple(map(self._layout, node.operands[2:]))
         expression = Expression(found.nodes, loads)
         self.kernels.append(
             AttentionKernel(self._processor, expression, target, node, scores, *operands)

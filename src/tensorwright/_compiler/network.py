@@ -3,8 +3,9 @@
 1. The nodes are simplified, and a network of 16-bit floats is widened.
 2. If its rows are provably independent, it is cut down to one row.
 3. Norms, activations, attention and dense layers are recognised.
-4. Work that no output needs is dropped, and parallel dense layers are merged.
-5. If a mask provably hides padding from some outputs, calls for those may skip it.
+4. If a mask provably hides padding from some outputs, calls for those may skip it.
+5. Work that no output needs is dropped, parallel dense layers are merged, and attention is given
+   the range of keys that its mask leaves.
 
 A graph with no matrix product is only arranged into few kernels, so that each of its operations
 rounds just as NumPy's does.
@@ -33,20 +34,19 @@ from tensorwright._compiler.passes.rows import independent_rows, one_row
 from tensorwright._compiler.passes.simplify import simplify
 from tensorwright._compiler.passes.unused_work import drop_unused_work
 from tensorwright._compiler.passes.views import move_views_to_operands, select_short_fields
+from tensorwright._compiler.passes.visible_keys import bound_visible_keys
 from tensorwright._compiler.passes.widening import widen
 from tensorwright._convert.importing import ImportedGraph
 from tensorwright._primitives.sizes import Size
 from tensorwright.dtypes import Variant
 
-_NETWORK_PASSES = (
+_RECOGNIZERS = (
     recognize_normalization,
     recognize_activations,
     recognize_attention,
     recognize_dense_layers,
-    drop_unused_work,
-    merge_parallel_products,
-    expand_softmax,
 )
+_NETWORK_PASSES = (drop_unused_work, merge_parallel_products, expand_softmax, bound_visible_keys)
 _ARITHMETIC_PASSES = (expand_softmax, move_views_to_operands, select_short_fields)
 
 
@@ -106,9 +106,11 @@ def optimize(translation: Translation) -> Network:
     roots = simplify(widen(roots) if is_half else roots)
     if batch := independent_rows(roots, results) if products else None:
         roots = one_row(roots, batch)
+    for recognize in _RECOGNIZERS if products else ():
+        roots = recognize(roots)
+    padding = _padding(roots, inputs, failures, batch, is_half) if batch else None
     for rewrite_graph in _NETWORK_PASSES if products else _ARITHMETIC_PASSES:
         roots = rewrite_graph(roots)
-    padding = _padding(roots, inputs, failures, batch, is_half) if batch else None
     requirements = tuple(translation.requirements)
     return Network(
         graph, roots, inputs, results, failures, requirements, bool(products), batch, padding

@@ -224,7 +224,11 @@ class Scores(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Attention(Node):
-    """`softmax(logits) @ values`, where the logits are an element-wise function of `Scores`."""
+    """`softmax(logits) @ values`, where the logits are an element-wise function of `Scores`.
+
+    Three more operands may follow: each query's first and last visible key, and whether the keys
+    outside those may be skipped.
+    """
 
     group: int
     zeroes: Zeroes

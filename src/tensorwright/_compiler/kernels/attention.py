@@ -1,7 +1,8 @@
 """Attention for one head and a few vectors of queries at a time.
 
 The queries lie on the lanes, so the softmax needs no sum across a vector. Keys are taken in blocks,
-with a running maximum and total, so that no matrix of scores is ever stored.
+with a running maximum and total, so that no matrix of scores is ever stored. Keys that none of the
+queries can see are skipped.
 """
 
 from __future__ import annotations
@@ -22,10 +23,10 @@ from tensorwright._compiler.kernels.lanes import (
     slot_bytes,
 )
 from tensorwright._compiler.kernels.layouts import Layout, pieces
-from tensorwright._compiler.kernels.spans import partial_span
+from tensorwright._compiler.kernels.spans import Span, partial_span
 from tensorwright._compiler.llvm.activations import exp_of_nonpositive
 from tensorwright._compiler.llvm.assembly import Register, select
-from tensorwright._compiler.llvm.types import FLOAT32
+from tensorwright._compiler.llvm.types import BOOL, FLOAT32, INT64
 from tensorwright._compiler.passes.attention import WIDEST_HEAD
 from tensorwright._compiler.runtime.driver import ceiling
 
@@ -42,6 +43,8 @@ class AttentionKernel(Kernel):
     queries: Layout
     keys: Layout
     values: Layout
+    bounds: tuple[Layout, ...]
+    """Those of the node's last three operands, if it has them."""
 
     @property
     def grid(self) -> Shape:
@@ -57,7 +60,7 @@ class AttentionKernel(Kernel):
 
     @property
     def own_layouts(self) -> tuple[Layout, ...]:
-        return self.queries, self.keys, self.values
+        return self.queries, self.keys, self.values, *self.bounds
 
     @property
     def settings(self) -> tuple[object, ...]:
@@ -82,49 +85,21 @@ class _Unit:
         self._weights = self._totals + self._slot
         self._queries = self._weights + _KEYS_IN_A_BLOCK * self._slot
         self._sums = self._queries + WIDEST_HEAD * self._slot
+        self._key_width = row.size(kernel.scores.operands[0].dim(-1))
         self._value_width = row.size(kernel.node.dim(-1))
 
     def emit(self) -> None:
-        code, kernel, row = self._code, self._kernel, self._row
-        keys, key_width = (
-            row.size(kernel.scores.dim(-1)),
-            row.size(kernel.scores.operands[0].dim(-1)),
-        )
-        self._transpose(TO_LANES, kernel.queries, key_width, self._queries)
+        code, kernel = self._code, self._kernel
+        self._transpose(TO_LANES, kernel.queries, self._key_width, self._queries)
         with code.loop(0, self._vectors) as vector:
             # The peak is never -inf, so that a block of hidden keys gives weights of 0, not NaN.
             self._write(self._peaks, vector, code.constant(_LOWEST, FLOAT32, self._lanes))
             self._write(self._totals, vector, code.constant(0, FLOAT32, self._lanes))
-        with code.loop(0, keys, _KEYS_IN_A_BLOCK) as first:
-            count, multiply = (keys - first).at_most(_KEYS_IN_A_BLOCK), row.frame.routine(MULTIPLY)
-            at, stride = self._lines(kernel.keys, kernel.scores.group, first)
-            code.call(
-                multiply,
-                self._vectors,
-                at,
-                stride,
-                4,
-                count,
-                self._queries,
-                key_width,
-                self._weights,
-                0,
-            )
-            with code.loop(0, self._vectors) as vector:
-                self._weigh(vector, first, count)
-            at, stride = self._lines(kernel.values, kernel.node.group, first)
-            code.call(
-                multiply,
-                self._vectors,
-                at,
-                4,
-                stride,
-                self._value_width,
-                self._weights,
-                count,
-                self._sums,
-                first,
-            )
+        low, high = self._visible_keys()
+        # Blocks end at the same keys whatever is skipped, so that the sums round alike.
+        with code.loop(low & -_KEYS_IN_A_BLOCK, high, _KEYS_IN_A_BLOCK) as start:
+            first = start.at_least(low)
+            self._add_block(first, (start + _KEYS_IN_A_BLOCK).at_most(high) - first, first - low)
         with code.loop(0, self._vectors) as vector:
             total = self._read(self._totals, vector)
             scale = total.like(1) / total
@@ -132,6 +107,34 @@ class _Unit:
                 scale = self._without_nan(select(total.equals(0), 0, scale))
             self._scale_sums(vector, scale)
         self._transpose(FROM_LANES, kernel.target, self._value_width, self._sums)
+
+    def _visible_keys(self) -> Sequence[Register]:
+        """Where the keys that any of the queries can see begin and end."""
+        code, row, zero = self._code, self._row, self._code.constant(0)
+        keys = row.size(self._kernel.scores.dim(-1))
+        if not self._kernel.bounds:
+            return zero, keys
+        *limits, is_safe = self._kernel.bounds
+
+        def widen(query: Register, state: Sequence[Register]) -> list[Register]:
+            first, last = (code.load(row.address(x, {-2: query}), INT64) for x in limits)
+            return [state[0].at_most(first), state[1].at_least(last + 1)]
+
+        low, high = code.count(self._first, self._first + self._count, 1, widen, [keys, zero])
+        skips = Span(zero, 1).load(row.address(is_safe, {}), BOOL)
+        return select(skips, low, 0), select(skips, high, keys)
+
+    def _add_block(self, first: Register, count: Register, earlier: Register) -> None:
+        """Bring `count` keys into the sums, which hold `earlier` ones."""
+        code, kernel, multiply = self._code, self._kernel, self._row.frame.routine(MULTIPLY)
+        at, stride = self._lines(kernel.keys, kernel.scores.group, first)
+        scores = self._queries, self._key_width, self._weights, 0
+        code.call(multiply, self._vectors, at, stride, 4, count, *scores)
+        with code.loop(0, self._vectors) as vector:
+            self._weigh(vector, first, count, earlier > 0)
+        at, stride = self._lines(kernel.values, kernel.node.group, first)
+        sums = self._weights, count, self._sums, earlier
+        code.call(multiply, self._vectors, at, 4, stride, self._value_width, *sums)
 
     def _read(self, slot: Register, vector: Register) -> Register:
         return self._code.load(slot + vector * (4 * self._lanes), FLOAT32, self._lanes)
@@ -157,7 +160,7 @@ class _Unit:
         ) as slot:
             self._write(slot, vector, self._read(slot, vector) * scale)
 
-    def _weigh(self, vector: Register, first: Register, count: Register) -> None:
+    def _weigh(self, vector: Register, first: Register, count: Register, resumes: Register) -> None:
         """Turn a block's scores into weights, and bring the earlier sums to the same scale."""
         code, kernel, zero = self._code, self._kernel, self._code.constant(0)
         span = partial_span(
@@ -185,5 +188,5 @@ class _Unit:
         )
         self._write(self._peaks, vector, peak)
         self._write(self._totals, vector, total)
-        with code.when(first > 0):
+        with code.when(resumes):
             self._scale_sums(vector, self._without_nan(decay))

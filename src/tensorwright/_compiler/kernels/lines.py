@@ -27,7 +27,7 @@ _PIECE, _COLUMNS_REDUCED_TOGETHER = 4096, 512
 """A longer line is cut into pieces of this many elements, for threads to share."""
 _ELEMENTS_IN_A_GRANULE = 2048
 _GRANULES_IN_A_TASK = 16
-_GUESSED_SIZE = 512
+_GUESSED_SIZE = 2048
 """Stands in for a size that only a call knows, to choose how many lines make a task."""
 _LINES_AHEAD = 8
 

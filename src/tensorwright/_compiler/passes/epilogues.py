@@ -10,25 +10,25 @@ from collections.abc import Hashable
 from tensorwright._compiler.graph import nodes
 from tensorwright._compiler.graph.nodes import Node
 from tensorwright._compiler.graph.traversal import Outputs, ordered
+from tensorwright._onnx.operators import words
 
 SCALARS = (nodes.Number, nodes.SizeValue, nodes.Iota)
 """Each kernel that needs one computes it again."""
 _ELEMENTWISE = (nodes.Map, nodes.Check, nodes.Gather)
 _MOST_NODES_IN_A_KERNEL = 48
+_CHEAP = words("""Add Subtract Multiply Abs Minimum Maximum Where Cast Equal NotEqual Less LessEqual
+    Greater GreaterEqual And Or Invert LogicalAnd LogicalOr LogicalNot""")
+_COSTLIEST_MASK = 12
 
 
 def inlined_nodes(outputs: Outputs) -> set[Node]:
     """The nodes that are never stored."""
     everything = ordered(outputs.values())
-    logits: set[Node] = set()
-    for node in everything:
-        is_map = isinstance(node, nodes.Map)
-        if isinstance(node, nodes.Scores) or (is_map and not logits.isdisjoint(node.operands)):
-            logits.add(node)
+    recomputed = _logits_and_masks(everything)
     # For each node, the kernels that would compute it. `None` stands for a user that reads memory.
     wanted: dict[Node, set[Hashable]] = {node: {None} for node in outputs.values()}
     members: dict[Hashable, list[Node]] = {}
-    inlined = set(logits)
+    inlined = set(recomputed)
     for node in reversed(everything):
         [kernel, *others] = wanted[node]
         if kernel is not None and not others and _can_join(node, members.setdefault(kernel, [])):
@@ -37,9 +37,29 @@ def inlined_nodes(outputs: Outputs) -> set[Node]:
             kernel = node
         members.setdefault(kernel, []).append(node)
         for position, operand in enumerate(node.operands):
-            user = None if node in logits else _computing_kernel(node, position, kernel)
+            user = None if node in recomputed else _computing_kernel(node, position, kernel)
             wanted.setdefault(operand, set()).add(user)
     return inlined
+
+
+def _logits_and_masks(everything: list[Node]) -> set[Node]:
+    """The nodes with an element for each query and key. Each kernel that reads one computes it."""
+    logits: set[Node] = set()
+    masks: dict[Node, int] = {}  # With the number of operations in each.
+    for node in everything:
+        is_map = isinstance(node, nodes.Map)
+        if isinstance(node, nodes.Scores) or (is_map and not logits.isdisjoint(node.operands)):
+            logits.add(node)
+        elif _is_square(node) and getattr(node, "function", None) in _CHEAP:
+            cost = 1 + sum(masks.get(x, _COSTLIEST_MASK) for x in node.operands if _is_square(x))
+            if cost <= _COSTLIEST_MASK:
+                masks[node] = cost
+    return logits.union(masks) if logits else logits
+
+
+def _is_square(node: Node) -> bool:
+    """Whether only a call knows its last two sizes."""
+    return not (isinstance(node.dim(-1), int) or isinstance(node.dim(-2), int))
 
 
 def _computing_kernel(node: Node, position: int, kernel: Hashable) -> Hashable:

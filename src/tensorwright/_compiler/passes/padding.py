@@ -22,7 +22,9 @@ from tensorwright._compiler.llvm.types import BOOL, FLOAT64, FLOATS, HALVES
 from tensorwright._primitives.sizes import symbols
 
 _Interval: TypeAlias = tuple[float, float]
+_Axes: TypeAlias = frozenset[int]
 _ANYTHING = (-math.inf, math.inf)
+_OF_A_DIFFERENCE = ("Subtract", "Equal", "Less", "LessEqual", "Greater", "GreaterEqual")
 _DEEPEST = 32
 _VANISHING_GAP = 200
 """A score this far below the largest gets a weight of exactly 0."""
@@ -35,21 +37,25 @@ def roots_that_ignore_padding(
 
     A check counts if it is the same at the positions that are left.
     """
-    proof, stable = _Proof(mask, length, 3e4 if is_half else 1e6), set[Node]()
+    proof = _Proof(mask, length, 3e4 if is_half else 1e6)
+    stable, masked = set[Node](), set[Node]()  # The second are those that also read the mask.
     for node in ordered(roots.values()):
         if stable.issuperset(node.operands) and proof.is_stable(node):
             stable.add(node)
+            if node is mask or not masked.isdisjoint(node.operands):
+                masked.add(node)
     return {
         name
         for name, node in roots.items()
-        if node in stable and (isinstance(node, nodes.Check) or not proof.long_axes(node))
+        if (isinstance(node, nodes.Check) and node in stable)
+        or (node in masked and not proof.long_axes(node))
     }
 
 
 class _Proof:
     def __init__(self, mask: nodes.Input, length: str, largest_score: float) -> None:
         self._mask, self._length, self._largest_score = mask, length, largest_score
-        self._ranges: dict[tuple[Node, int | None, int], _Interval] = {}
+        self._ranges: dict[tuple[Node, _Axes, int], _Interval] = {}
 
     def long_axes(self, node: Node) -> list[int]:
         return [axis for axis in node.axes if self._length in symbols(node.dim(axis))]
@@ -74,42 +80,59 @@ class _Proof:
 
     def _consumes_safely(self, node: Node, position: int, axis: int) -> bool:
         """Whether the padded positions of an operand's axis make no difference to the node."""
-        operand = node.operands[position]
+        operand, along = node.operands[position], frozenset([axis])
         match node:
             case View():
                 return node.sources[axis] == nodes.Source(None, 0)
             case nodes.CumulativeSum():
                 return True
             case nodes.Reduce(kind="Sum"):
-                return self._range(operand, axis, 0) == (0, 0)
+                return self._range(operand, along, 0) == (0, 0)
             case nodes.Reduce(kind="Max"):
-                return self._range(operand, axis, 0)[1] <= self._range(operand, axis, 1)[0]
-            case nodes.Attention() if (position, axis) in ((0, -1), (1, -2)):
-                hidden, shown = (self._range(node.operands[0], -1, value) for value in (0, 1))
+                return self._range(operand, along, 0)[1] <= self._range(operand, along, 1)[0]
+            case nodes.Attention(operands=[logits, _]) if (position, axis) in ((0, -1), (1, -2)):
+                # One key that a query surely sees is enough, and in any window that is its own.
+                diagonal = frozenset(at for at in (-2, -1) if logits.dim(at) == self._length)
+                hidden, shown = (
+                    self._range(logits, frozenset([-1]), 0),
+                    self._range(logits, diagonal, 1),
+                )
                 return hidden[1] == -math.inf or hidden[1] < shown[0] - _VANISHING_GAP
         return False
 
-    def _range(self, node: Node, axis: int | None, mask: int, depth: int = _DEEPEST) -> _Interval:
-        """Bounds on the node's values, at the positions along `axis` where the mask is `mask`."""
-        if (node, axis, mask) not in self._ranges:
-            self._ranges[node, axis, mask] = self._new_range(node, axis, mask, depth)
-        return self._ranges[node, axis, mask]
+    def _range(self, node: Node, axes: _Axes, mask: int, depth: int = _DEEPEST) -> _Interval:
+        """Bounds on the node's values where all `axes` are at one position, with this mask."""
+        if (node, axes, mask) not in self._ranges:
+            self._ranges[node, axes, mask] = self._new_range(node, axes, mask, depth)
+        return self._ranges[node, axes, mask]
 
-    def _new_range(self, node: Node, axis: int | None, mask: int, depth: int) -> _Interval:
+    def _new_range(self, node: Node, axes: _Axes, mask: int, depth: int) -> _Interval:
         if node is self._mask:
-            return (mask, mask) if axis is not None else (0, 1)
+            return (mask, mask) if axes else (0, 1)
         if isinstance(node, nodes.Number):
             return node.value, node.value
         if isinstance(node, nodes.Scores):
             return -self._largest_score, self._largest_score
         if isinstance(node, nodes.Constant | nodes.Gather) and node.dtype in FLOATS:
             return _learned_range(node)
+        are_alike = all(_is_position(x, axes) for x in node.operands)
+        if isinstance(node, Map) and node.function in _OF_A_DIFFERENCE and are_alike:
+            return _mapped(node, [(0, 0), (0, 0)])
         if depth and isinstance(node, Map | View | nodes.Reshape):
-            axes = (operand_axes(node, axis) if axis else None) or [None] * len(node.operands)
-            pairs = zip(node.operands, axes, strict=True)
-            ranges = [self._range(x, at, mask, depth - 1) for x, at in pairs]
+            carried = [found for axis in axes if (found := operand_axes(node, axis))]
+            ranges = [
+                self._range(x, frozenset(filter(None, (y[at] for y in carried))), mask, depth - 1)
+                for at, x in enumerate(node.operands)
+            ]
             return _mapped(node, ranges) if isinstance(node, Map) else ranges[0]
         return (0, 1) if node.dtype == BOOL else _ANYTHING
+
+
+def _is_position(node: Node, axes: _Axes) -> bool:
+    """Whether the node counts from 0 along one of the axes."""
+    if isinstance(node, View) and isinstance(node.operands[0], nodes.Iota):
+        return node.sources[-1] in map(nodes.Source, axes)
+    return isinstance(node, nodes.Iota) and -1 in axes
 
 
 def _learned_range(node: Node) -> _Interval:
@@ -137,6 +160,8 @@ def _mapped(node: Map, ranges: list[_Interval]) -> _Interval:
             return min(first[0], last[0]), min(first[1], last[1])
         case "Or" | "LogicalOr" | "Maximum" if node.dtype == BOOL or node.dtype in FLOATS:
             return max(first[0], last[0]), max(first[1], last[1])
+        case "Multiply" if node.dtype not in FLOATS and (0, 0) in ranges:
+            return 0, 0
         case _ if node.dtype not in FLOATS:
             return (0, 1) if node.dtype == BOOL else _ANYTHING
         case "Cast" if node.dtype not in HALVES and node.operands[0].dtype != FLOAT64:

@@ -41,7 +41,7 @@ class BufferPool:
             raise RunError(f"There is no memory for a {dtype} tensor of {list(shape)}.") from None
         # Processors match loads to earlier stores by their place in a page. A loop that writes
         # just ahead of where it reads takes nearly twice as long; just behind, it loses nothing.
-        place = 0 if source is None else source.ctypes.data // CACHE_LINE * CACHE_LINE
+        place = 0 if source is None else address_of(source) // CACHE_LINE * CACHE_LINE
         return np.asarray(_Lease(self, block, size, place)).view(dtype).reshape(shape)
 
     def close(self) -> None:
@@ -85,7 +85,7 @@ class _Lease:
 
 
 def address_of(array: NDArray[Any]) -> int:
-    address: int = array.__array_interface__["data"][0]
+    address: int = array.ctypes.data
     return address
 
 

@@ -99,14 +99,19 @@ def _linger(code: Assembly) -> None:
 
 def _work(code: Assembly) -> None:
     [request] = code.parameters
-    chunks, chunk_bytes = word(request, Request.CHUNKS), word(request, Request.CHUNK_BYTES)
+    chunks, chunk_bytes = (
+        request + word(request, Request.CHUNKS),
+        word(request, Request.CHUNK_BYTES),
+    )
     count, run_chunk = word(request, Request.CHUNK_COUNT), code.address_of("run_chunk")
     thread = code.fetch_add(request + Request.NEXT_THREAD * WORD, 1)
-    scratch = word(request, Request.SCRATCH) + thread * SCRATCH_BYTES
+    scratch = request + word(request, Request.SCRATCH) + thread * SCRATCH_BYTES
     first = code.fetch_add(request + Request.NEXT_CHUNK * WORD, 1)
     with code.when(first < count):
         number = code.fetch_add(request + Request.NEXT_ARENA * WORD, 1)
-        arena = word(request, Request.ARENAS) + number * word(request, Request.ARENA_BYTES)
+        arena = (
+            request + word(request, Request.ARENAS) + number * word(request, Request.ARENA_BYTES)
+        )
 
         def own(state: Sequence[Register]) -> list[Register]:
             chunk = chunks + state[0] * chunk_bytes

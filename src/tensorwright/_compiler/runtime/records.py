@@ -24,6 +24,7 @@ class Request(IntEnum):
     STEP_COUNT = 5
     STEP_BYTES = 6
     CHUNKS = 7
+    """Like `ARENAS` and `SCRATCH`, an offset from the request."""
     CHUNK_COUNT = 8
     CHUNK_BYTES = 9
     ROWS = 10

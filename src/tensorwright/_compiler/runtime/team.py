@@ -41,21 +41,27 @@ class Team:
         self._awake: set[int] = set()
         self._callers: list[None] = []
 
-    def run(self, request: NDArray[np.int64], cancellation: Cancellation | None) -> None:
-        """Run a request on at most as many threads as it names, with the GIL released."""
+    def run(
+        self,
+        request: NDArray[np.int64],
+        address: int,
+        threads: int,
+        cancellation: Cancellation | None,
+    ) -> None:
+        """Run the request at an address on at most `threads` threads, with the GIL released."""
         callers = self._callers
         callers.append(None)
         try:
             # Other callers keep cores busy too.
-            helpers = min(int(request[Request.THREADS]) - 1, self.threads - len(callers))
+            helpers = min(threads - 1, self.threads - len(callers))
             if helpers > 0 and (asleep := set(range(helpers)) - self._awake):
                 self._awake |= asleep
                 self._pool.start([partial(self._help, helper) for helper in asleep])
             if cancellation is None:
-                self._lead(address_of(request), self._first_mailbox, max(helpers, 0))
+                self._lead(address, self._first_mailbox, max(helpers, 0))
                 return
             with cancellation.stopping(partial(request.__setitem__, Request.STOP, CANCELLED)):
-                self._lead(address_of(request), self._first_mailbox, max(helpers, 0))
+                self._lead(address, self._first_mailbox, max(helpers, 0))
         finally:
             callers.pop()
 
