@@ -2,10 +2,12 @@
 
 import pyarrow as pa
 
+_TEXT = pa.large_string(), pa.string(), pa.string_view()
+
 
 def is_text(kind: pa.DataType) -> bool:
     """Whether a column holds strings."""
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
+    return kind in _TEXT
 
 
 def is_list(kind: pa.DataType) -> bool:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from tensorwright._base.shape import Shape
 from tensorwright._runtime.runner import Arrays
 from tensorwright._tables.arrow_types import is_list, is_text
 from tensorwright._tables.cells import CellErrors, empty_cells, to_values
-from tensorwright._tables.chunk import Cells, Chunk, NumberFormat
+from tensorwright._tables.chunk import Cells, Chunk, Coded, NumberFormat
 from tensorwright._tables.lists import parse_lists
 from tensorwright._tensor import Field
 from tensorwright._tensor.checking import check_inputs
@@ -70,6 +70,10 @@ def make_blocks(
     inputs: dict[str, Array | _Ragged] = {}
     omitted: dict[str, Array] = {}
     for name, sources in columns.items():
+        cells = chunk.inputs[sources[0]]
+        if len(sources) == 1 and _is_ready(cells, fields[name]):
+            inputs[name] = np.ascontiguousarray(cells)
+            continue
         inputs[name], errors = _gather(chunk, sources, fields[name])
         if fields[name].optional:
             omitted[name] = np.logical_and.reduce([empty_cells(chunk.inputs[x]) for x in sources])
@@ -92,6 +96,12 @@ def make_blocks(
         else:
             blocks.append((rows, block))
     return blocks, faults
+
+
+def _is_ready(cells: Cells, field: Field) -> TypeGuard[Array]:
+    """Whether a column is the input already, as most of a frame's are for a tree model."""
+    is_typed = isinstance(cells, np.ndarray) and cells.dtype == field.dtype.numpy
+    return is_typed and field.shape.dims == () and not field.optional
 
 
 def _rows_of(table: Array, rows: Array) -> Array:
@@ -195,7 +205,7 @@ def _read(
     cells: Cells, field: Field, number_format: NumberFormat
 ) -> tuple[Array | _Ragged, CellErrors]:
     """One column as tensors of the field's type, or as a vector if it holds single values."""
-    if isinstance(cells, np.ndarray):
+    if isinstance(cells, (np.ndarray, Coded)):
         return to_values(cells, field.dtype, number_format)
     faults: CellErrors = {}
     if isinstance(cells, pa.FixedShapeTensorArray):

@@ -21,7 +21,7 @@ from tensorwright._onnx import marks
 from tensorwright._onnx.ensembles import ensembles_in
 from tensorwright._onnx.nodes import attribute, operator
 from tensorwright._runtime.runner import Arrays
-from tensorwright._tables.chunk import Chunk
+from tensorwright._tables.chunk import Cells, Chunk, Coded, as_arrow
 from tensorwright._tables.tracing import Place, places_reaching
 from tensorwright._tensor.incoming import Array
 from tensorwright.dtypes import String
@@ -52,7 +52,7 @@ class Categories:
                 if name not in block or position * len(block[name]) >= block[name].size:
                     continue
                 table = block[name].reshape(len(block[name]), -1)
-                if not (strangers := known.strangers(table[:, position])):
+                if (strangers := known.strangers(table[:, position])) is None:
                     continue
                 column = columns[name][position if len(columns[name]) > 1 else 0]
                 meant = {x: match for x in strangers if (match := known.meant_by(x)) is not None}
@@ -76,8 +76,7 @@ class Categories:
             return
         for name, sources in columns.items():
             for position, column in enumerate(sources):
-                cells = chunk.inputs[column]
-                if not (isinstance(cells, pa.DictionaryArray) and _is_numeric(cells.dictionary)):
+                if not _is_category_of_numbers(chunk.inputs[column]):
                     continue
                 if not self._split_on.isdisjoint([name, (name, position)]):
                     raise DTypeError(
@@ -102,12 +101,12 @@ class _Known:
     def __init__(self, values: Collection[Any]) -> None:
         self._values = frozenset(values)
 
-    def strangers(self, cells: Array) -> Counter[Any]:
-        """The cells that are not known. An empty one is missing, and not a category."""
+    def strangers(self, cells: Array) -> Counter[Any] | None:
+        """The cells that are not known, if any. An empty one is missing, and not a category."""
         is_few = cells.dtype.hasobject or len(cells) <= _FEW_ROWS
         distinct = set((cells if is_few else np.unique(cells)).tolist())
         others = {x for x in distinct - self._values if x == x and x != b""}
-        return Counter(filter(others.__contains__, cells.tolist()) if others else None)
+        return Counter(filter(others.__contains__, cells.tolist())) if others else None
 
     def meant_by(self, cell: bytes | float) -> bytes | None:
         """The one category that differs from `cell` only in case, spaces or Unicode form."""
@@ -187,8 +186,11 @@ def _keys_of(node: ir.Node) -> Sequence[Any]:
     return next(filter(None, lists), ())
 
 
-def _is_numeric(cells: pa.Array) -> bool:
-    return bool(pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type))
+def _is_category_of_numbers(cells: Cells) -> bool:
+    if not isinstance(cells, Coded | pa.DictionaryArray):
+        return False
+    kind = as_arrow(cells).type.value_type
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
 def _text(value: bytes | float) -> str:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from tensorwright._base.errors import DTypeError, Error, InputError
 from tensorwright._tables.arrow_types import is_binary, is_text
-from tensorwright._tables.chunk import Cells, NumberFormat
+from tensorwright._tables.chunk import Cells, Coded, NumberFormat, as_arrow
 from tensorwright._tables.numbers import FALSE, MISSING, TRUE, plain_numbers, split_amount, tidied
 from tensorwright._tensor.incoming import Array, convert
 from tensorwright.dtypes import DataType, Float64, String
@@ -26,6 +26,8 @@ _TRUE, _FALSE = pa.array([*TRUE, "1"]), pa.array([*FALSE, "0"])
 _FLOAT = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 _INTEGER = r"^[+-]?\d{1,400}$"
 _SHORT_INTEGER = r"^-?\d{1,18}$"
+_FEW_CATEGORIES = 256
+_AS_BYTES = {pa.string(): pa.binary(), pa.large_string(): pa.large_binary()}
 
 
 def _has_nan(dtype: type[DataType]) -> bool:
@@ -39,20 +41,19 @@ def to_values(
     """A vector of `dtype` for a column of single values, and the cells that are bad."""
     if isinstance(cells, np.ndarray) and dtype._kind == "float":
         return _floats(cells if cells.dtype.kind == "f" else cells.astype(np.float64), dtype)
+    if isinstance(cells, pa.DictionaryArray):
+        cells = Coded(_filled(cells.indices.cast(pa.int64()), -1), cells.dictionary)
+    if isinstance(cells, Coded):
+        return _from_codes(cells, dtype, number_format)
     cells = as_arrow(cells)
     kind = cells.type
+    if dtype is String and (is_text(kind) or is_binary(kind) or pa.types.is_null(kind)):
+        return _strings(cells), {}
     if cells.null_count == len(cells) > 0 and not pa.types.is_null(kind):
         # pandas makes floats of a column that is all empty, whatever it should hold.
         return to_values(pa.nulls(len(cells)), dtype, number_format)
-    if pa.types.is_dictionary(kind):
-        if dtype is String and is_text(kind.value_type) and len(cells.dictionary) < len(cells):
-            codes = _filled(cells.indices.cast(pa.int64()), -1)
-            return np.append(_strings(cells.dictionary), np.array(b"", object))[codes], {}
-        return to_values(cells.dictionary_decode(), dtype, number_format)
     if pa.types.is_decimal(kind) and dtype is not String:
         return to_values(cells.cast(pa.string()), dtype, NumberFormat())
-    if dtype is String and (is_text(kind) or is_binary(kind) or pa.types.is_null(kind)):
-        return _strings(cells), {}
     if pa.types.is_null(kind) or is_text(kind):
         return _from_text(cells.cast(pa.large_string()), dtype, number_format)
     if dtype.is_numeric and pa.types.is_boolean(kind):
@@ -73,9 +74,17 @@ def to_values(
     raise DTypeError(f"Expected {dtype}, got a column of {kind}. Cast it first.{why}")
 
 
-def as_arrow(cells: Cells) -> pa.Array:
-    """In NumPy, NaN stands for an empty cell."""
-    return pa.array(cells, from_pandas=True) if isinstance(cells, np.ndarray) else cells
+def _from_codes(
+    cells: Coded, dtype: type[DataType], number_format: NumberFormat
+) -> tuple[Array, CellErrors]:
+    """Each category is converted once, so that equal strings are one object."""
+    can_be_empty = dtype is String or (dtype._kind == "float" and _has_nan(dtype))
+    if can_be_empty and 0 < len(cells.values) <= max(len(cells), _FEW_CATEGORIES):
+        values, faults = to_values(cells.values, dtype, number_format)
+        if not faults:
+            empty = np.array([b"" if dtype is String else np.nan], values.dtype)
+            return np.concatenate([values, empty]).take(cells.codes), {}
+    return to_values(as_arrow(cells).dictionary_decode(), dtype, number_format)
 
 
 def empty_cells(cells: Cells) -> Array:
@@ -197,7 +206,8 @@ def _refusals(positions: Array, numbers: Sequence[float], dtype: type[DataType])
 
 
 def _strings(cells: pa.Array) -> Array:
-    return _filled(cells.cast(pa.large_binary()), b"")
+    same_layout = _AS_BYTES.get(cells.type)
+    return _filled(cells.view(same_layout) if same_layout else cells.cast(pa.large_binary()), b"")
 
 
 def _filled(cells: pa.Array, value: object) -> Array:

@@ -5,13 +5,33 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from tensorwright._base.errors import Error, with_context
 from tensorwright._tensor.incoming import Array
 
-Cells: TypeAlias = "pa.Array | Array"
-"""A column. One of plain numbers may stay in NumPy, where a call costs far less than in Arrow."""
+
+@dataclass(frozen=True)
+class Coded:
+    """A column of categories: each row's position in `values`, or -1 if its cell is empty."""
+
+    codes: Array
+    values: "pa.Array | Array"
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+
+Cells: TypeAlias = "pa.Array | Array | Coded"
+"""A column. A frame's numbers and categories stay in NumPy, whose calls cost less than Arrow's."""
+
+
+def as_arrow(cells: Cells) -> pa.Array:
+    """In NumPy, NaN stands for an empty cell."""
+    if isinstance(cells, Coded):
+        return pa.DictionaryArray.from_arrays(cells.codes, cells.values, mask=cells.codes < 0)
+    return pa.array(cells, from_pandas=True) if isinstance(cells, np.ndarray) else cells
 
 
 class BadRow(NamedTuple):
@@ -63,7 +83,8 @@ class Chunk:
         low = self.numbers[start] if start else -math.inf
         high = self.numbers[stop] if stop < len(self.numbers) else math.inf
         inputs, kept = (
-            {n: x[start:stop] for n, x in side.items()} for side in (self.inputs, self.kept)
+            {name: as_arrow(cells)[start:stop] for name, cells in side.items()}
+            for side in (self.inputs, self.kept)
         )
         bad = [one for one in self.bad if low <= one.row < high]
         numbers, files = self.numbers[start:stop], self.files[start:stop]

@@ -247,6 +247,16 @@ def _gathered(name: str, items: Sequence[str], header: Header, spelling: Spellin
     return [column for group in (groups if header.is_ordered else numbered) for column in group]
 
 
+def refuse_clashes(kept: Iterable[str], outputs: Sequence[str]) -> None:
+    """Refuse a kept column that has the name of an output."""
+    for name in kept:
+        if name in outputs:
+            raise InputError(
+                f"{name!r} is both a kept column and an output. "
+                f"Keep it under another name, as input_{name}={name}."
+            )
+
+
 def kept_columns(items: Sequence[str], header: Header) -> dict[str, str]:
     """The column behind each name in the output."""
     renamed = [item.split("=", 1) for item in items if "=" in item and item not in header.names]

@@ -1,5 +1,6 @@
 """Tables in memory as columns, and results as the same kind of table."""
 
+import functools
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -9,28 +10,27 @@ import pyarrow as pa
 
 from tensorwright._base.errors import DTypeError, InputError
 from tensorwright._base.extras import require
-from tensorwright._tables.cells import as_arrow
-from tensorwright._tables.chunk import Cells
+from tensorwright._tables.arrow_types import is_text
+from tensorwright._tables.chunk import Cells, Coded, as_arrow
 from tensorwright._tables.pandas_metadata import range_indexes
+from tensorwright._tables.results import Column, to_arrow
 from tensorwright._tensor.incoming import Array
+
+_PLAIN = frozenset(map(np.dtype, "?bhilqBHILQefd"))
 
 
 class Frame:
     """A mapping of arrays. Its subclasses hold the other kinds of table."""
 
     def __init__(self, given: Any, keys: Sequence[Any]) -> None:
-        self._given, self._keys = given, keys
-        self.names = tuple(map(str, keys))
+        self._given, self.keys = given, keys
 
     def column(self, position: int) -> Cells:
         """One column. Tensors become nested lists, without a copy where they have one shape."""
-        column = self._stored(position)
-        if isinstance(column, np.ndarray) and _is_plain(column):
-            return column
         try:
-            return _to_arrow(column)
+            return _cells(self._stored(position))
         except (pa.ArrowException, OverflowError, TypeError) as error:
-            name = self.names[position]
+            name = str(self.keys[position])
             raise DTypeError(f"Column {name!r} does not hold values of one type: {error}") from None
 
     def length_of(self, position: int) -> int:
@@ -39,19 +39,19 @@ class Frame:
 
     def arrow_column(self, position: int) -> pa.Array:
         """One column, to keep."""
-        return _from_numpy(self.column(position))
+        return as_arrow(self.column(position))
 
     def _stored(self, position: int) -> Any:
-        return self._given[self._keys[position]]
+        return self._given[self.keys[position]]
 
-    def like(self, kept: Mapping[str, int], results: Mapping[str, Cells]) -> Any:
+    def like(self, kept: Mapping[str, int], results: Mapping[str, Column]) -> Any:
         """The kept columns, by new name and position, and then `results`, as this kind of table."""
         own = {name: self._stored(position) for name, position in kept.items()}
-        return own | {name: to_numpy(cells) for name, cells in results.items()}
+        return own | {name: _to_numpy(cells) for name, cells in results.items()}
 
 
 class _PandasFrame(Frame):
-    """Making a `Series` of each column would take longer than scoring a row."""
+    """It uses private methods, since a `Series` a column would cost more than scoring a row."""
 
     def __init__(self, given: Any, wanted: Collection[str]) -> None:
         for name in wanted:
@@ -62,24 +62,33 @@ class _PandasFrame(Frame):
     def _stored(self, position: int) -> Any:
         return self._given._get_column_array(position)
 
-    def arrow_column(self, position: int) -> pa.Array:
-        return as_arrow(self.column(position))
-
-    def like(self, kept: Mapping[str, int], results: Mapping[str, Cells]) -> Any:
-        given, pandas = self._given, sys.modules["pandas"]
-        columns = {name: given.iloc[:, position].copy() for name, position in kept.items()}
-        for name, cells in results.items():
-            if isinstance(cells, np.ndarray):
-                columns[name] = cells
+    def like(self, kept: Mapping[str, int], results: Mapping[str, Column]) -> Any:
+        pandas, (names, text) = sys.modules["pandas"], _pandas_layout(*kept, *results)
+        arrays = [self._stored(position).copy() for position in kept.values()]
+        for column in results.values():
+            if not (isinstance(column, np.ndarray) and column.ndim == 1):
+                cells = to_arrow(column)
+                if is_text(cells.type) and hasattr(text, "__from_arrow__"):
+                    arrays.append(text.__from_arrow__(cells))
+                else:
+                    arrays.append(cells.to_numpy(zero_copy_only=False, writable=True))
             else:
-                columns[name] = cells.to_numpy(zero_copy_only=False, writable=True)
-        return pandas.DataFrame(columns, given.index, copy=False)
+                arrays.append(column)
+        index = self._given.index.view()
+        return pandas.DataFrame._from_arrays(arrays, names.view(), index, verify_integrity=False)
+
+
+@functools.lru_cache(64)
+def _pandas_layout(*names: str) -> tuple[Any, Any]:
+    """An index of these names, and the type that this release of pandas gives to text."""
+    index = sys.modules["pandas"].Index(names)
+    return index, index.dtype
 
 
 class RecordFrame(Frame):
     """A list of dicts. It has only the columns to keep, since records are bound one by one."""
 
-    def like(self, kept: Mapping[str, int], results: Mapping[str, Cells]) -> Any:
+    def like(self, kept: Mapping[str, int], results: Mapping[str, Column]) -> Any:
         columns = {name: self._stored(position) for name, position in kept.items()}
         for name, cells in results.items():
             columns[name] = cells.tolist()
@@ -100,14 +109,14 @@ class _ArrowFrame(Frame):
     def _stored(self, position: int) -> Any:
         return self._table.column(position)
 
-    def like(self, kept: Mapping[str, int], results: Mapping[str, Cells]) -> Any:
-        given, scores = self._given, {name: _from_numpy(x) for name, x in results.items()}
+    def like(self, kept: Mapping[str, int], results: Mapping[str, Column]) -> Any:
+        given, scores = self._given, {name: to_arrow(x) for name, x in results.items()}
         if not isinstance(given, pa.Table | pa.RecordBatch):
             narwhals = require("narwhals", "batch")
             frame = narwhals.from_native(given, eager_only=True, pass_through=True)
             if frame is not given:
                 added = narwhals.from_arrow(pa.table(scores), backend=frame.implementation)
-                own = [frame.get_column(self._keys[at]).alias(name) for name, at in kept.items()]
+                own = [frame.get_column(self.keys[at]).alias(name) for name, at in kept.items()]
                 return frame.select(*own, *added.iter_columns()).to_native()
         if isinstance(given, pa.RecordBatch):
             return pa.record_batch({x: self.arrow_column(at) for x, at in kept.items()} | scores)
@@ -145,36 +154,28 @@ def _matrix_columns(matrix: Array, name: Callable[[int], Sequence[str]]) -> dict
     return {column: matrix[:, position] for position, column in enumerate(names)}
 
 
-def to_numpy(cells: Cells) -> Array:
-    """A column of results, with an axis for each level of lists that have one length."""
-    if isinstance(cells, np.ndarray):
-        return cells
-    shape = [len(cells)]
-    while pa.types.is_fixed_size_list(cells.type):
-        shape.append(cells.type.list_size)
-        cells = cells.values.slice(cells.offset * shape[-1], len(cells) * shape[-1])
-    array: Array = cells.to_numpy(zero_copy_only=False)
+def _to_numpy(column: Column) -> Array:
+    if isinstance(column, np.ndarray):
+        return column
+    shape = [len(column)]
+    while pa.types.is_fixed_size_list(column.type):
+        shape.append(column.type.list_size)
+        column = column.flatten()
+    array: Array = column.to_numpy(zero_copy_only=False)
     return array.reshape(shape)
 
 
-def single_chunk(column: pa.ChunkedArray) -> pa.Array:
-    """A table's column as one array, without a copy if it is one already."""
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-
-
-def _from_numpy(cells: Cells) -> pa.Array:
-    return pa.array(cells) if isinstance(cells, np.ndarray) else cells
-
-
-def _is_plain(column: Array) -> bool:
-    kind = column.dtype
-    is_number = kind.kind in "biuf" and kind.isnative and kind.itemsize <= 8
-    return is_number and column.ndim == 1 and type(column) is np.ndarray
+def _cells(column: Any) -> Cells:
+    if type(column) is np.ndarray and column.ndim == 1 and column.dtype in _PLAIN:
+        return column
+    if type(column).__name__ == "Categorical":
+        return Coded(column.codes, _cells(column.categories._values))
+    return _to_arrow(column)
 
 
 def _to_arrow(column: Any) -> pa.Array:
     if isinstance(column, pa.ChunkedArray):
-        column = single_chunk(column)
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if isinstance(column, pa.Array):
         # Ray's tensor columns keep their shapes in their type, and give them only to NumPy.
         is_ray_tensor = getattr(column.type, "extension_name", "").startswith("ray.data.arrow_")
@@ -182,7 +183,7 @@ def _to_arrow(column: Any) -> pa.Array:
     kind = type(getattr(column, "dtype", None)).__name__
     if kind == "TensorDtype":
         column = column.to_numpy()
-    elif kind in ("CategoricalDtype", "StringDtype"):
+    elif kind == "StringDtype":
         return _to_arrow(pa.array(column))
     if isinstance(column, np.ndarray) and column.ndim > 1:
         return pa.FixedSizeListArray.from_arrays(

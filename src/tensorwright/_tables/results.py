@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,9 @@ LABELS = b"labels"
 CLASSES = b"classes"
 """Likewise for the axis before that, in the contributions to each class."""
 
+Column: TypeAlias = "pa.Array | Array"
+"""One output for many rows. Numbers of one shape stay in NumPy, with an axis for the rows."""
+
 
 class Results:
     """The chosen outputs of a model, as a table."""
@@ -39,6 +43,17 @@ class Results:
     def collect(
         self, block_rows: Sequence[Array], outcomes: Iterable[Outcome], faults: RowErrors
     ) -> tuple[Array, pa.Table]:
+        """What `columns` gives, as a table."""
+        scored, columns = self.columns(block_rows, outcomes, faults)
+        return scored, self.table(columns)
+
+    def table(self, columns: Sequence[Column]) -> pa.Table:
+        """The columns that `columns` gave."""
+        return pa.Table.from_arrays([*map(to_arrow, columns)], schema=self.schema)
+
+    def columns(
+        self, block_rows: Sequence[Array], outcomes: Iterable[Outcome], faults: RowErrors
+    ) -> tuple[Array, list[Column]]:
         """The positions of the rows that were scored, in order, and their outputs.
 
         `block_rows` has the positions of each block's rows. Those that failed go into `faults`.
@@ -55,11 +70,12 @@ class Results:
                     own.append(array)
         scored = np.concatenate(positions)
         columns = [column.build(parts) for column in self._columns]
-        table = pa.Table.from_arrays(columns, schema=self.schema)
         if len(block_rows) < 2:
-            return scored, table
+            return scored, columns
         order = np.argsort(scored)
-        return scored[order], table.take(order)
+        return scored[order], [
+            x[order] if isinstance(x, np.ndarray) else x.take(order) for x in columns
+        ]
 
 
 class ResultColumn:
@@ -78,6 +94,8 @@ class ResultColumn:
         if self._dims == [1] and not field.labels:
             self._dims = []
         self._numpy = _arrow_holds(field)
+        sizes = [dim for dim in self._dims if isinstance(dim, int) and dim]
+        self._dense = sizes if sizes == self._dims and field.dtype is not String else None
         kind = pa.string() if field.dtype is String else pa.from_numpy_dtype(self._numpy)
         for dim in reversed(self._dims):
             kind = pa.list_(kind, dim if isinstance(dim, int) and dim else -1)
@@ -85,12 +103,16 @@ class ResultColumn:
         metadata = {key: json.dumps([*labels]) for key, labels in names.items() if labels}
         self.field = pa.field(name, kind, metadata=metadata or None)
 
-    def build(self, outputs: Mapping[str, Sequence[Array]]) -> pa.Array:
+    def build(self, outputs: Mapping[str, Sequence[Array]]) -> Column:
         """The column for some runs of rows. Each output has an array for each run."""
-        if not (parts := outputs[self._field.name]):
-            return pa.array([], self.field.type)
+        parts = outputs[self._field.name]
         for shape in {part.shape[1:] for part in parts}:
             self._check(shape)
+        if self._dense is not None:
+            flat = np.concatenate([part.ravel() for part in parts] or [np.empty(0)])
+            return flat.astype(self._numpy, copy=False).reshape(-1, *self._dense)
+        if not parts:
+            return pa.array([], self.field.type)
         if self._shape.dims is None:
             parts = [part.reshape(len(part), math.prod(part.shape[1:])) for part in parts]
         if not self.count:
@@ -127,6 +149,16 @@ class ResultColumn:
                 f"The model declares the output {self._field}, but gave a row of shape "
                 f"{Shape(shape)}. Correct the declaration, or choose other outputs."
             )
+
+
+def to_arrow(column: Column) -> pa.Array:
+    """The axes after the first become lists."""
+    if not isinstance(column, np.ndarray):
+        return column
+    cells = pa.array(column.ravel())
+    for size in reversed(column.shape[1:]):
+        cells = pa.FixedSizeListArray.from_arrays(cells, size)
+    return cells
 
 
 def _lists(lengths: Array, items: pa.Array) -> pa.Array:

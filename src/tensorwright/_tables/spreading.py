@@ -10,9 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorwright._base.errors import InputError
-from tensorwright._tables.chunk import Cells
-from tensorwright._tables.frames import single_chunk, to_numpy
-from tensorwright._tables.results import CLASSES, LABELS
+from tensorwright._tables.results import CLASSES, LABELS, Column
 
 MOST_SPREAD_COLUMNS = 4096
 
@@ -49,16 +47,17 @@ class ClassColumns:
         ]
         self.names = [name for names in self._names for name in names]
 
-    def __call__(self, table: pa.Table) -> list[Cells]:
+    def __call__(self, outputs: Sequence[Column]) -> dict[str, Column]:
         """A column for each of `names`."""
-        columns: list[Cells] = []
-        for column, names, spreads in zip(table.columns, self._names, self._spreads, strict=True):
-            cells = single_chunk(column)
-            if spreads:
-                columns.extend(to_numpy(cells).reshape(len(cells), len(names)).T.copy())
+        columns: list[Column] = []
+        for output, names, spreads in zip(outputs, self._names, self._spreads, strict=True):
+            if not spreads:
+                columns.append(output)
+            elif isinstance(output, np.ndarray):
+                columns.extend(output.reshape(len(output), len(names)).T.copy())
             else:
-                columns.append(cells)
-        return columns
+                columns.extend(_spread(output, _spread_shape(pa.field("", output.type))))
+        return dict(zip(self.names, columns, strict=True))
 
 
 def _spread_shape(field: pa.Field) -> tuple[int, ...]:

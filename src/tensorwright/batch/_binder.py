@@ -24,9 +24,9 @@ from tensorwright.batch._targets import model_of
 
 
 class _Binding(NamedTuple):
-    """For the frames whose columns are `names`."""
+    """For the frames whose columns are `keys`."""
 
-    names: Sequence[str]
+    keys: Sequence[object]
     columns: Columns
     fed: Mapping[str, int]
     kept: Mapping[str, int]
@@ -46,11 +46,11 @@ class Binder:
 
     def feed(self, batch: Any, feeder: Feeder) -> tuple[Frame, Mapping[str, int], Feed]:
         """The batch as a frame, the position in it of each column to keep, and its rows."""
-        if isinstance(batch, list | tuple) and all(isinstance(x, Mapping) for x in batch):
+        if isinstance(batch, (list, tuple)) and all(isinstance(x, Mapping) for x in batch):
             return self._feed_records(batch, feeder)
         frame, binding = frame_of(batch, self._kept_names, self._matrix_names), self._last
-        if binding is None or binding.names != frame.names:
-            binding = self._last = self._bind_frame(frame.names)
+        if binding is None or binding.keys != frame.keys:
+            binding = self._last = self._bind_frame(frame.keys)
         cells = {name: frame.column(position) for name, position in binding.fed.items()}
         lengths = {*map(len, cells.values()), *map(frame.length_of, binding.kept.values())}
         if len(lengths) > 1:
@@ -72,11 +72,11 @@ class Binder:
         positions = {name: position for position, name in enumerate(kept)}
         return RecordFrame(kept, [*kept]), positions, feeder.from_records(groups)
 
-    def _bind_frame(self, names: Sequence[str]) -> _Binding:
-        header = Header(names)
+    def _bind_frame(self, keys: Sequence[object]) -> _Binding:
+        header = Header(map(str, keys))
         kept = {x: header.position(c) for x, c in kept_columns(self._keep, header).items()}
         columns = self._bind(header)
-        return _Binding(names, columns, header.positions(columns), kept)
+        return _Binding(keys, columns, header.positions(columns), kept)
 
     def _bind(self, header: Header) -> Columns:
         columns = bind(self._signature, ColumnChoice(self.inputs), header, _as_argument)

@@ -13,6 +13,7 @@ from tensorwright._model import Model
 from tensorwright._runtime.session import Session, core_of
 from tensorwright._runtime.tolerance import Metric
 from tensorwright._sources import Source
+from tensorwright._tables.columns import column_lists, keep_list, refuse_clashes
 from tensorwright.batch._summary import describe_cuts
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from tensorwright._runtime.function import Function
     from tensorwright._tables.feeder import Feed
     from tensorwright._tables.frames import Frame
+    from tensorwright._tables.results import Column
 
 F = TypeVar("F")
 _log = logging.getLogger("tensorwright")
@@ -59,7 +61,6 @@ class Predictor:
     ) -> None:
         require("pyarrow", "batch")
         from tensorwright._runtime.references import parse_reference
-        from tensorwright._tables.columns import column_lists, keep_list
         from tensorwright._tables.spreading import ClassColumns
         from tensorwright.batch._binder import Binder
         from tensorwright.batch._options import ScoringOptions
@@ -96,9 +97,8 @@ class Predictor:
         The result has the kept columns and then the outputs, with a row for each of the batch's.
         A bad row raises, naming its column and its position in the batch, from 0.
         """
-        from tensorwright.batch._scorer import refuse_clashes
-
-        frame, kept, table = self._score(batch)
+        frame, kept, outputs = self._score(batch)
+        table = self._scorer.results.table(outputs)
         refuse_clashes(kept, table.column_names)
         for place, (name, position) in enumerate(kept.items()):
             table = table.add_column(place, name, frame.arrow_column(position))
@@ -117,22 +117,19 @@ class Predictor:
         dicts. A NumPy matrix has the model's columns in order, and gives a mapping of arrays.
         The kept columns come first, and then the outputs.
         """
-        from tensorwright.batch._scorer import refuse_clashes
+        given, kept, outputs = self._score(frame)
+        refuse_clashes(kept, self._class_columns.names)
+        return given.like(kept, self._class_columns(outputs))
 
-        given, kept, table = self._score(frame)
-        names = self._class_columns.names
-        refuse_clashes(kept, names)
-        return given.like(kept, dict(zip(names, self._class_columns(table), strict=True)))
-
-    def _score(self, batch: Any) -> tuple[Frame, Mapping[str, int], pa.Table]:
+    def _score(self, batch: Any) -> tuple[Frame, Mapping[str, int], list[Column]]:
         """The batch as a frame, the position in it of each column to keep, and the outputs."""
         frame, kept, feed = self._binder.feed(batch, self._scorer.feeder)
         feed.raise_first_fault("Row", "column")
-        _, table, cut = self._scorer.run(feed)
+        _, outputs, cut = self._scorer.run(feed)
         feed.raise_first_fault("Row", "column")
         if cut or feed.unknown or feed.respelt:
             self._warn(feed, cut)
-        return frame, kept, table
+        return frame, kept, outputs
 
     def _warn(self, feed: Feed, cut: int) -> None:
         """Once for each subject."""

@@ -1,13 +1,13 @@
 """A session and its batcher, from chunks to tables."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from tensorwright._base.cancellation import Cancellation
-from tensorwright._base.errors import InputError, RunError
+from tensorwright._base.errors import RunError
 from tensorwright._engines.host import counting_cuts
 from tensorwright._model import Model
 from tensorwright._runtime.arguments import choose_outputs
@@ -18,9 +18,9 @@ from tensorwright._runtime.runner import Arrays
 from tensorwright._runtime.session import Session, core_of
 from tensorwright._tables.categories import Counts
 from tensorwright._tables.chunk import BadRow, Chunk
-from tensorwright._tables.columns import Columns
+from tensorwright._tables.columns import Columns, refuse_clashes
 from tensorwright._tables.feeder import Feed, Feeder
-from tensorwright._tables.results import Results
+from tensorwright._tables.results import Column, Results
 from tensorwright._tensor.incoming import Array
 from tensorwright.batch._options import ScoringOptions
 
@@ -71,7 +71,8 @@ class Scorer:
     def score(self, chunk: Chunk, columns: Columns) -> Scored:
         refuse_clashes(columns.kept, self._outputs)
         feed = self.feeder.from_chunk(chunk, columns)
-        scored, table, cut = self.run(feed)
+        scored, outputs, cut = self.run(feed)
+        table = self.results.table(outputs)
         for position, (name, column) in enumerate(columns.kept.items()):
             cells = chunk.kept[column]
             table = table.add_column(position, name, cells.take(scored) if feed.faults else cells)
@@ -82,14 +83,14 @@ class Scorer:
         bad = sorted([*chunk.bad, *bad], key=lambda one: one.row)
         return Scored(table, bad, feed.unknown, feed.respelt, cut)
 
-    def run(self, feed: Feed) -> tuple[Array, pa.Table, int]:
+    def run(self, feed: Feed) -> tuple[Array, list[Column], int]:
         """The positions of the rows that were scored, their outputs, and the count of cut texts.
 
         The rows that fail go into the feed's faults.
         """
         with counting_cuts() as cuts:
             outcomes = self._batcher.start(feed.blocks, self.results.needed, self._cancellation)()
-        return *self.results.collect(feed.rows, outcomes, feed.faults), cuts.rows
+        return *self.results.columns(feed.rows, outcomes, feed.faults), cuts.rows
 
     def stop(self) -> None:
         """Stop the batches in flight."""
@@ -99,15 +100,6 @@ class Scorer:
         """Free the engines, unless the session is the user's own."""
         if self.session and self._owns_session:
             self.session.close()
-
-
-def refuse_clashes(kept: Iterable[str], outputs: Sequence[str]) -> None:
-    for name in kept:
-        if name in outputs:
-            raise InputError(
-                f"{name!r} is both a kept column and an output. "
-                f"Keep it under another name, as input_{name}={name}."
-            )
 
 
 def _function_batcher(function: Function, scoring: ScoringOptions) -> Batcher:

@@ -87,6 +87,8 @@ class Packer:
 
     def plan(self, blocks: Sequence[BlockSlice]) -> list[list[BlockSlice]]:
         """Group rows of similar size into batches of about equal work, the longest rows first."""
+        if len(blocks) == 1 and blocks[0].rows == 1:
+            return [[blocks[0]]]
         kinds = defaultdict(list)
         for block in blocks:
             kinds[self._kind(block.arrays)].append((self.work_of(block.arrays), block))
@@ -141,9 +143,10 @@ class Packer:
 
     def join(self, batch: Sequence[BlockSlice]) -> Arrays:
         """The inputs of the call that computes `batch`."""
-        feeds = {
-            name: self._join(name, [p.arrays[name] for p in batch]) for name in batch[0].arrays
-        }
+        first, axis = batch[0].arrays, self._axis
+        if len(batch) == 1 and not (self._fill or axis.size) and axis.inputs.issuperset(first):
+            return dict(first)
+        feeds = {name: self._join(name, [p.arrays[name] for p in batch]) for name in first}
         if not self._fill or not self.needs_padding(batch):
             return feeds
         padded = PaddedFeeds(feeds)

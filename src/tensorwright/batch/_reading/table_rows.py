@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tensorwright._base.errors import InputError
-from tensorwright._tables.chunk import Chunk
+from tensorwright._tables.chunk import Chunk, as_arrow
 from tensorwright.batch._options import BlankRows
 from tensorwright.batch._reading.reader import FileChunk, Reader
 from tensorwright.batch._reading.totals import has_total_label, sums_the_rest
@@ -87,7 +87,7 @@ def _with_empty_rows(chunk: Chunk, numbers: Sequence[int]) -> Chunk:
     order = np.argsort(together)
     picks = pa.array(order, mask=order >= len(chunk.numbers))
     inputs, kept = (
-        {name: cells.take(picks) for name, cells in side.items()}
+        {name: as_arrow(cells).take(picks) for name, cells in side.items()}
         for side in (chunk.inputs, chunk.kept)
     )
     return replace(chunk, numbers=together[order], inputs=inputs, kept=kept)
