@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-slow lint interop docs bench
 
 demo: .venv/.ready
-	$(BIN)/python examples/digits/demo.py
+	$(BIN)/python examples/demo.py
 
 test: .venv/.ready
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4

@@ -1,4 +1,4 @@
-"""Train the demo's digit classifier, and write it beside this file as digits.onnx.
+"""Train the manual's digit classifier, and write it beside this file as digits.onnx.
 
 The data is scikit-learn's copy of "Optical Recognition of Handwritten Digits" (E. Alpaydin and
 C. Kaynak, UCI Machine Learning Repository): 1,797 images of 8x8 pixels, each from 0 to 16.
