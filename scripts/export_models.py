@@ -33,6 +33,8 @@ REAL = {
     "roberta": ("FacebookAI/roberta-base", "feature-extraction"),
     "t5": ("google-t5/t5-small", "text2text-generation-with-past"),
     "whisper": ("openai/whisper-tiny", "automatic-speech-recognition-with-past"),
+    "mpnet": ("sentence-transformers/all-mpnet-base-v2", "feature-extraction"),
+    "modernbert": ("answerdotai/ModernBERT-base", "feature-extraction"),
     "deberta": (None, "feature-extraction"),
 }
 DEBERTA_V3_BASE = {

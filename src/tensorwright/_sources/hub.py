@@ -39,22 +39,26 @@ def download(address: str) -> tuple[Path, Callable[[str], Path]]:
 def open_folder(address: str) -> tuple[set[str], Callable[[str], Path]]:
     """The files in a repository or in a folder of one, and a function that fetches one of them.
 
-    All come from one commit. The hub's cache keeps the list too, so this works offline.
+    All come from one commit. Offline, the hub's cache has the list, or else at least the files.
     """
     client, uri = _client(), _parse(address.rstrip("/"))
     try:
         with client.utils.disable_progress_bars():  # Nothing is fetched yet but the list.
-            commit = Path(
+            snapshot = Path(
                 client.snapshot_download(
                     uri.id, repo_type=uri.type, revision=uri.revision, allow_patterns="config.json"
                 )
-            ).name
-        tree = client.get_cached_repo_tree(uri.id, repo_type=uri.type, revision=commit)
+            )
     except Exception as error:  # The client lets its HTTP library's errors through.
         raise ModelError(f"The hub did not list the repository: {error}") from error
+    try:
+        tree = client.get_cached_repo_tree(uri.id, repo_type=uri.type, revision=snapshot.name)
+        paths = [file.path for file in tree]
+    except client.errors.CachedRepoTreeNotFoundError:  # transformers fetches files one by one.
+        paths = [x.relative_to(snapshot).as_posix() for x in snapshot.rglob("*") if x.is_file()]
     prefix = posixpath.join(uri.path_in_repo, "")
-    names = {file.path.removeprefix(prefix) for file in tree if file.path.startswith(prefix)}
-    return names, _fetcher(uri, uri.path_in_repo, commit)
+    names = {path.removeprefix(prefix) for path in paths if path.startswith(prefix)}
+    return names, _fetcher(uri, uri.path_in_repo, snapshot.name)
 
 
 def _client() -> Any:

@@ -42,7 +42,7 @@ def _vocabulary(kind):
     )()
     if kind == "ByteBPE":
         options["initial_alphabet"] = steps.ByteLevel.alphabet()
-    trainer = getattr(tokenizers.trainers, f"{model}Trainer")(
+    trainer = getattr(tokenizers.trainers, f"{model.replace('BPE', 'Bpe')}Trainer")(
         vocab_size=320 if kind == "ByteBPE" else 130,
         special_tokens=SPECIAL[model],
         show_progress=False,

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tensorwright as tw
+from tests.raw import checkpoints
 from tests.support.peers import peer
 from tests.support.raw_inputs import TEXTS, update_json, write_json
 
@@ -254,3 +255,10 @@ def test_tokenizer_classes(theirs, tmp_path, kind, name, settings):
             assert ("token_type_ids" in expected) == gives_types
             length = found["attention_mask"].numpy()[at].sum()
             assert {key: [found[key].tolist()[at][:length]] for key in expected} == expected
+
+
+@pytest.mark.parametrize("family", checkpoints.FAMILIES)
+def test_the_quick_tests_record_the_states_of_transformers(theirs, tmp_path, family):
+    folder = str(checkpoints.checkpoint(tmp_path, family))
+    means = [x.mean(axis=0) for x in theirs("forward", folder, "embedding", checkpoints.SENTENCES)]
+    np.testing.assert_allclose(checkpoints.FAMILIES[family]["means"], means, atol=2e-5)

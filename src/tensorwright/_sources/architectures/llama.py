@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import TypeAlias
 
 import tensorwright as tw
@@ -38,6 +39,11 @@ class Llama(TextNetwork):
         self.window: int | None = None
         """The farthest key that a query sees, in a sliding layer."""
         self.rotaries = self.read_rotaries()
+
+    @cached_property
+    def body(self) -> Weights:
+        is_renamed = "transformer.norm.weight" in self.weights  # As a head for questions has it.
+        return self.weights / "transformer" if is_renamed else super().body
 
     def read_rotaries(self) -> dict[str, Rotary]:
         rotary = read_rotary(self.config, self.head_width, self.config.get("rope_theta", 10_000))

@@ -1,0 +1,201 @@
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tensorwright as tw
+from tensorwright._engines.host import counting_cuts
+from tensorwright._sources.long_text import with_long_text
+from tests.raw.checkpoints import lookup_repository
+from tests.support.raw_inputs import update_json, write_json
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+LONG = "a " * 40 + "loud " * 20
+
+
+def run(model, **inputs):
+    with tw.Session(model) as session:
+        return {name: x.tolist() for name, x in session.run(inputs).items()}
+
+
+@pytest.fixture
+def tagger(tmp_path):
+    logits = {"": [9, 0, 0], "quiet": [0, 9, 0], "film": [0, 0, 9]}
+    labels = ["O", "B-WORK", "I-WORK"]
+    return lookup_repository(tmp_path, "ForTokenClassification", logits, labels)
+
+
+@pytest.fixture
+def embedder(tmp_path):
+    lookup_repository(tmp_path, "Model", {"": [0, 0, 0], "a": [3, 0, 4], "loud": [0, 1, 0]})
+    kinds = {"": "Transformer", "pool": "Pooling", "unit": "Normalize"}
+    modules = [{"path": path, "type": f"sentence_transformers.{kinds[path]}"} for path in kinds]
+    (tmp_path / "modules.json").write_text(json.dumps(modules))
+    write_json(tmp_path / "pool" / "config.json", pooling_mode="mean")
+    return tmp_path
+
+
+@pytest.fixture
+def classifier(tmp_path):
+    logits = {"": [0, 0], "a": [1, 0], "loud": [0, 9]}
+    return lookup_repository(tmp_path, "ForSequenceClassification", logits, ["calm", "loud"])
+
+
+def test_entities_are_lists_of_whole_words_counted_in_characters(tagger):
+    model, texts = pickle.loads(pickle.dumps(tw.load(tagger))), ["🙂 quiet films! quiet", "", "a"]
+    assert model.signature.outputs["label"].count == "count"
+    result = run(model, text=texts)
+    assert result["count"] == [2, 0, 0]
+    assert result["start"] == [[2, 15], [0, 0], [0, 0]] and result["end"][0] == [13, 20]
+    assert result["label"] == [["WORK", "WORK"], ["", ""], ["", ""]]
+    assert result["score"][0] == pytest.approx([1 / (1 + 2 * np.exp(-9))] * 2)
+    assert run(model, text=[])["count"] == []
+    with tw.Session(model) as session:
+        for batchable in (None, False):
+            rows = session.map(((x,) for x in texts), outputs=["end"], batchable=batchable)
+            assert [row["end"].tolist() for row in rows] == [[13, 20], [], []]
+
+
+def test_windows_find_each_entity_once_wherever_it_lies(tagger):
+    texts = ["a " * before + "quiet films film. " * 9 for before in range(14)]
+    starts = [[2 * before + 18 * at for at in range(9)] for before in range(14)]
+    result = run(tw.load(tagger), text=texts)
+    assert result["start"] == starts
+    assert result["end"] == (np.array(starts) + 16).tolist()
+    assert run(tw.pretrained(tagger, long_text="cut"), text=texts[:1])["start"] == [starts[0][:3]]
+    with pytest.raises(tw.InputError, match="longer than the 16 tokens"):
+        run(with_long_text(tw.load(tagger), "refuse"), text=texts)
+
+
+def test_a_model_with_windows_can_be_called_in_a_graph(tagger):
+    def lengths(words: tw.Output[tw.String]) -> dict[str, tw.Output[tw.DataType]]:
+        found = tw.load(tagger)({"text": words})
+        starts, ends = (found[name].expect(tw.Int64) for name in ("start", "end"))
+        return {"total": tw.sum(ends - starts, axis=1), "label": found["label"]}
+
+    model, texts = tw.trace(lengths, shapes={"words": ["n"]}), ["quiet. " * 20, "a", "film"]
+    assert run(model, words=texts)["total"] == [100, 0, 4]
+    with tw.Session(model) as session:
+        assert [row["total"].item() for row in session.map((x,) for x in texts)] == [100, 0, 4]
+
+
+def test_one_question_serves_for_many_texts(tmp_path):
+    logits = {"": [0, 0], "quiet": [9, 0], "film": [0, 9]}
+    model = tw.load(lookup_repository(tmp_path, "ForQuestionAnswering", logits))
+    result = run(model, question="quiet film", text=["é Quiet films.", LONG + "quiet film", ""])
+    assert result["answer"] == ["Quiet films", "quiet film", ""]
+    assert (result["start"], result["end"]) == ([2, 180, 0], [13, 190, 0])
+    assert result["score"] == pytest.approx([1, 1, 0], abs=0.01)
+    with pytest.raises(tw.InputError, match="Shorten the question"):
+        run(model, question=LONG, text=[LONG])
+
+
+def test_sparse_embeddings_keep_what_is_not_zero(tmp_path):
+    logits = {"": [-1, 0, 0], "a": [0, 0, 1], "loud": [3, -2, 0.5]}
+    folder = lookup_repository(tmp_path, "ForMaskedLM", logits)
+    result = run(tw.pretrained(folder, "sparse-embedding"), text=["a loud", "film", LONG])
+    assert (result["indices"], result["count"]) == ([[0, 2], [0, 0], [2, 0]], [2, 0, 1])
+    assert result["values"][0] == pytest.approx(np.log([4, 2]))
+    whole = run(tw.pretrained(folder, "sparse-embedding", long_text="windows"), text=[LONG])
+    assert whole["values"] == result["values"][:1]
+
+
+def test_a_classifier_refuses_long_text_until_it_is_told_what_to_do(classifier):
+    with pytest.raises(tw.InputError, match=r'Row 1: .*long_text="cut" \(--long-text cut\)'):
+        run(tw.load(classifier), text=["a", LONG])
+    for choice, label in (("cut", "calm"), ("windows", "loud")):
+        result = run(
+            tw.pretrained(classifier, long_text=choice), text=["a", "a " * 14 + "loud " * 40]
+        )
+        assert result["label"] == ["calm", label]
+        assert np.sum(result["probabilities"], axis=1) == pytest.approx(1)
+    assert run(with_long_text(tw.load(classifier), "cut"), text=[LONG])["label"] == ["calm"]
+    with pytest.raises(tw.InputError, match="Make it again from its repository"):
+        with_long_text(tw.load(classifier), "windows")
+
+
+def test_embeddings_are_cut_and_counted_or_read_in_windows(embedder):
+    with counting_cuts() as cuts:
+        found = run(tw.load(embedder), text=["a", LONG, LONG])["embedding"]
+    np.testing.assert_allclose(found, [[0.6, 0, 0.8]] * 3, atol=1e-6)
+    assert cuts.rows == 2
+    with pytest.raises(tw.InputError, match="long_text"):
+        run(tw.pretrained(embedder, long_text="refuse"), text=[LONG])
+    with counting_cuts() as cuts:
+        short, long = run(tw.pretrained(embedder, long_text="windows"), text=["a", LONG])[
+            "embedding"
+        ]
+    assert short == pytest.approx(found[0]) and cuts.rows == 0
+    assert long[1] > 0.2 and np.linalg.norm(long) == pytest.approx(1)
+
+
+def test_each_row_may_name_a_prompt(embedder):
+    update_json(embedder / "config_sentence_transformers.json", prompts={"query": "a "})
+    model = tw.load(tw.pretrained(embedder, prompts={"shout": "loud "}).to_bytes())
+    assert model.signature.inputs["prompt_name"].categories == ("query", "shout")
+    each = run(model, text=["."] * 3, prompt_name=["query", "shout", ""])["embedding"]
+    np.testing.assert_allclose(each, [[0.6, 0, 0.8], [0, 1, 0], [0, 0, 0]], atol=1e-6)
+    assert run(model, text=[".", "!"], prompt_name="shout")["embedding"] == [each[1]] * 2
+    assert run(model, text=[".", "!"])["embedding"] == [each[2]] * 2
+    with tw.Session(model) as session:
+        rows = session.map([{"text": "."}, {"text": ".", "prompt_name": "shout"}])
+        assert [row["embedding"].tolist() for row in rows] == [each[2], each[1]]
+    with pytest.raises(tw.InputError, match="'query'"):
+        run(model, text=["."], prompt_name="qeury")
+    windows = tw.pretrained(embedder, prompts={"shout": "loud "}, long_text="windows")
+    assert run(windows, text=["film " * 50], prompt_name="shout")["embedding"] == [each[1]]
+
+
+def test_fewer_dimensions_still_have_length_one(embedder):
+    assert run(tw.pretrained(embedder, dimensions=2), text=["a"])["embedding"] == [[1, 0]]
+    with pytest.raises(tw.InputError, match="has only 3"):
+        tw.pretrained(embedder, dimensions=4)
+
+
+def test_one_output_is_a_score_or_a_prediction_as_the_user_says(tmp_path):
+    folder = lookup_repository(tmp_path, "ForSequenceClassification", {"": [0], "loud": [6]}, ["x"])
+    with pytest.raises(tw.ModelError, match=r'task="rerank" or .*"regression"'):
+        tw.load(folder)
+    assert run(tw.pretrained(folder, "regression"), text=["loud"])["prediction"] == [2]
+    for choice, logit in (("cut", 0), ("windows", 6 * 12 / 16)):
+        model = tw.pretrained(folder, "rerank", long_text=choice)
+        scores = run(model, query="a", text=["", "a " * 20 + "loud " * 40])["score"]
+        assert scores == pytest.approx([0.5, 1 / (1 + np.exp(-logit))])
+    update_json(folder / "config.json", problem_type="regression")
+    assert [*tw.load(folder).signature.outputs] == ["prediction"]
+
+
+def test_a_head_is_never_used_for_another_task(tagger):
+    with pytest.raises(tw.ModelError, match=r'one for token-classification. Give task="entities"'):
+        tw.pretrained(tagger, "classification")
+    update_json(tagger / "config.json", architectures=["LookupForMultipleChoice"])
+    with pytest.raises(tw.ModelError, match="multiple-choice, a task that Tensorwright does not"):
+        tw.load(tagger)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"dimensions": 2},
+        {"dimensions": 0},
+        {"prompts": {"query": "a"}},
+        {"prompts": "a"},
+        {"modality": "image"},
+        {"long_text": "split"},
+    ],
+)
+def test_an_option_that_does_not_apply_is_refused(classifier, options):
+    with pytest.raises(tw.InputError, match=next(iter(options))):
+        tw.pretrained(classifier, **options)
+
+
+def test_the_kept_samples_of_version_2_run():
+    def sample(name, **inputs):
+        return run(FIXTURES / f"host-ops-2-{name}.onnx", **inputs)
+
+    assert sample("entities", text=[LONG + "quiet films"])["end"] == [[191]]
+    assert sample("answer", question="a", text=[LONG + "quiet film"])["answer"] == ["quiet film"]
+    assert sample("sparse", text=["a loud"])["indices"] == [[0, 2]]
+    assert sample("embedding", text=["film " * 50], prompt_name="shout")["embedding"] == [[0, 1, 0]]
