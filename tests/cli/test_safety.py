@@ -1,5 +1,6 @@
 """What no command may do: crash on --help, lose its input, round, or obey a model's files."""
 
+import inspect
 import json
 import logging
 import os
@@ -12,10 +13,12 @@ import numpy as np
 import onnx
 import pytest
 
+import tensorwright as tw
 from tensorwright._cli import commands
 from tensorwright._cli.app import _build
 from tests.support.cli import tensorwright
 from tests.support.models import parse
+from tests.support.raw_inputs import text_repository
 
 COMMANDS = [module.name for module in pkgutil.iter_modules(commands.__path__)]
 PROGRAM = Path(sys.executable).with_name("tensorwright")  # `python -m` itself adds the folder.
@@ -99,6 +102,24 @@ def test_check_runs_none_of_the_working_folders_code(folder):
     command = [PROGRAM, "check", "m.onnx", "--engine", "onnxruntime"]
     assert subprocess.check_output(command, text=True) == f"onnxruntime: agrees{os.linesep}"
     assert not (folder / "ran").exists()
+
+
+@pytest.mark.parametrize("name", sorted({*COMMANDS} - {"convert"}))
+def test_a_command_has_a_flag_for_each_of_a_models_options(name):
+    wanted = {*inspect.signature(tw.pretrained).parameters} - {"source"} | {"contributions"}
+    assert wanted <= {parameter.name for parameter in _build([name]).commands[name].params}
+    assert wanted <= inspect.signature(tw.serving.serve).parameters.keys()
+
+
+def test_the_flags_reach_the_model(folder):
+    text_repository(folder / "mini")
+    flags = "--prompt", "q=loud ", "--dimensions", 3, "--max-length", 5, "--long-text", "refuse"
+    assert tensorwright("export", "mini", "-o", "e.onnx", *flags).status == 0
+    prompted = tensorwright("run", "e.onnx", "text=film", "prompt_name=q", "--json").out
+    assert prompted == tensorwright("run", "mini", "text=loud film", "--json", *flags).out
+    assert len(json.loads(prompted)["embedding"][0]) == 3
+    assert "--long-text cut" in tensorwright("run", "e.onnx", "text=a a a a").err
+    assert tensorwright("run", "e.onnx", "text=a a a a", "--long-text", "cut").status == 0
 
 
 def test_a_pretrained_models_flag_is_not_ignored_for_a_file():

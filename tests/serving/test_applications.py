@@ -120,8 +120,9 @@ def test_fewer_dimensions_keep_a_unit_vectors_length(server, models):
 
 def test_one_path_describes_a_model_for_openai_and_tensorflow(server):
     assert "embed" in [entry["id"] for entry in server.request("/v1/models")[1]["data"]]
-    reply = server.request("/v1/models/embed")[1]
-    assert (reply["id"], reply["model_version_status"][0]["state"]) == ("embed", "AVAILABLE")
+    assert list(server.request("/v1/models/embed")[1]) == ["model_version_status"]
+    for headers in ({"User-Agent": "OpenAI/Go 1.0"}, {"Authorization": "Bearer unused"}):
+        assert server.request("/v1/models/embed", headers=headers)[1]["id"] == "embed"
 
 
 @pytest.mark.parametrize("path", ["/v1/rerank", "/v2/rerank"])

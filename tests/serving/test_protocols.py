@@ -59,7 +59,7 @@ def test_a_lone_tensorflow_input_needs_no_name():
 def test_tensorflow_status_and_metadata(digits):
     available = {"state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}
     status = digits.request("/v1/models/m/versions/1")[1]
-    assert status["model_version_status"] == [{"version": "1"} | available]
+    assert status == {"model_version_status": [{"version": "1"} | available]}
     signatures = digits.request("/v1/models/m/metadata")[1]["metadata"]["signature_def"]
     assert list(signatures["signature_def"]) == ["serving_default", "scores"]
 

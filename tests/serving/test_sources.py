@@ -20,9 +20,9 @@ def embedded(server, model):
     return reply["data"][0]["embedding"]
 
 
-def embedding(folder, **options):
+def embedding(folder, text=TEXT, **options):
     with tw.Session(tw.pretrained(folder, **options)) as session:
-        return pytest.approx(session.run({"text": [TEXT]})["embedding"].numpy()[0], abs=1e-5)
+        return pytest.approx(session.run({"text": [text]})["embedding"].numpy()[0], abs=1e-5)
 
 
 def test_a_pretrained_folder_is_one_model_and_follows_its_files(tmp_path):
@@ -66,6 +66,18 @@ def test_several_sources_and_an_option_for_one_of_them(tmp_path):
             publish(tmp_path / "add" / str(version), adder(version))
             wait_for(lambda version=version: answer("disk") == version)
         assert (answer("held"), names(server)) == (5, set(sources))
+
+
+def test_prompts_and_dimensions_go_to_the_embedder_alone(tmp_path):
+    folder = text_repository(tmp_path / "mini")
+    classifier = text_repository(tmp_path / "mood", "classification")
+    with serving([folder, classifier], name=None, prompts={"q": "loud "}, dimensions=5) as server:
+        request = {"model": "mini", "input": "film", "prompt_name": "q"}
+        [entry] = server.request("/v1/embeddings", request)[1]["data"]
+        assert entry["embedding"] == embedding(folder, "loud film", dimensions=5)
+        error = server.request("/v1/embeddings", request | {"prompt_name": "d"})[1]["error"]
+        assert (error["param"], "'q'" in error["message"]) == ("prompt_name", True)
+        assert server.request("/models/mood/predict", {"text": "a"})[1]["label"] in ("bad", "good")
 
 
 def test_a_model_that_appears_later_cannot_take_anothers_name(tmp_path, caplog):

@@ -11,17 +11,17 @@ import typer
 
 from tensorwright._base import precision
 from tensorwright._base.errors import InputError
-from tensorwright._onnx.marks import LongText
 from tensorwright._runtime import tolerance
-from tensorwright._sources.assembly import Pooling, Task
 from tensorwright._sources.options import ModelOptions
+from tensorwright._sources.pretrained import LongText, Modality, Pooling, Task
 from tensorwright._tensor import Signature
 from tensorwright.dtypes import String
 
 ModelArgument = Annotated[
     str,
     typer.Argument(
-        metavar="MODEL", help="An .onnx file, a model's folder, or hf://owner/repo[/path.onnx]."
+        metavar="MODEL",
+        help="An ONNX or a tree library's file, a model's folder, or hf://owner/repo[/path.onnx].",
     ),
 ]
 InputsArgument = Annotated[
@@ -73,14 +73,25 @@ def _model_flag(help: str, *names: str, **settings: Any) -> Any:
 
 def _model_options(
     task: Annotated[Task | None, _model_flag("What a pretrained model is for.")] = None,
-    file: Annotated[str | None, _model_flag("The repository's network file to use.")] = None,
+    file: Annotated[str | None, _model_flag("An ONNX file to use as its network.")] = None,
+    modality: Annotated[Modality | None, _model_flag("For a model that takes either.")] = None,
     pooling: Annotated[Pooling | None, _model_flag("How to pool an embedding.")] = None,
+    prompts: Annotated[
+        list[str] | None,
+        _model_flag("A prefix that prompt_name can choose.", "--prompt", metavar="NAME=PREFIX"),
+    ] = None,
+    dimensions: Annotated[int | None, _model_flag("Values to keep of an embedding.", min=1)] = None,
     max_length: Annotated[int | None, _model_flag("The most tokens of a text.", min=1)] = None,
     long_text: Annotated[
         LongText | None, _model_flag("What to do with a text that has more tokens.")
     ] = None,
+    contributions: Annotated[
+        bool, _model_flag("Add each feature's share of a tree model's score.", "--contributions")
+    ] = False,
 ) -> ModelOptions:
-    return ModelOptions(**locals())
+    given = dict(locals())
+    given["prompts"] = assignments("--prompt", prompts) or None
+    return ModelOptions(**given)
 
 
 def with_model_flags(command: Callable[..., None]) -> Callable[..., None]:

@@ -24,10 +24,9 @@ from tensorwright.serving._options import (
 
 if TYPE_CHECKING:
     from tensorwright._model import Model
-    from tensorwright._onnx.marks import LongText
     from tensorwright._runtime.function import Function
     from tensorwright._runtime.session import Session
-    from tensorwright._sources.assembly import Pooling, Task
+    from tensorwright._sources.pretrained import LongText, Modality, Pooling, Task
     from tensorwright._wire import DecodeLimits
 
     Source: TypeAlias = FilePath | Model | Session | Function
@@ -68,10 +67,14 @@ def serve(
     max_call_bytes: int = DEFAULT_CALL_BYTES,
     max_connections: int = DEFAULT_CONNECTIONS,
     task: Task | None = None,
-    file: str | None = None,
+    file: FilePath | None = None,
+    modality: Modality | None = None,
     pooling: Pooling | None = None,
+    prompts: Mapping[str, str] | None = None,
+    dimensions: int | None = None,
     max_length: int | None = None,
     long_text: LongText | None = None,
+    contributions: bool = False,
 ) -> None:
     """Serve models until SIGTERM or Ctrl-C.
 
@@ -119,10 +122,14 @@ def serve(
         task: As in `tw.pretrained`. This and the options below go to each model that they apply
             to, and one that applies to none is an error.
         file: As in `tw.pretrained`.
+        modality: As in `tw.pretrained`.
         pooling: As in `tw.pretrained`.
+        prompts: As in `tw.pretrained`.
+        dimensions: As in `tw.pretrained`.
         max_length: As in `tw.pretrained`.
         long_text: As in `tw.pretrained`, and for a saved model too. OpenAI's route refuses long
             text unless this is given.
+        contributions: Add a tree model's `contributions`, as `tw.trees.with_contributions` does.
     """
     settings = {**locals(), "pad": dict(pad or {}), "limits": limits or DEFAULT_LIMITS}
     settings["inputs"] = column_lists(inputs)

@@ -110,7 +110,7 @@ def command(
         poll_interval=poll_interval,
         tls_cert=tls_cert,
         tls_key=tls_key,
-        token=token_file.read_text("latin-1").strip() if token_file else None,
+        token=token_file.read_text("utf-8-sig", "replace").strip() if token_file else None,
         no_token=no_token,
         access_log=access_log,
         inputs=options.parse_columns(inputs),

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tensorwright._base.errors import DecodeError, InputError, ModelError, listing
 from tensorwright._onnx.raw_data import data_locations
+from tensorwright._sources.trees import is_tree_file
 from tensorwright.serving._core.triton_config import CONFIG_FILE, TritonConfig, read_config
 
 WARM_UP_FILE = "warmup.json"
@@ -49,12 +50,13 @@ class StoredVersion(NamedTuple):
 
 def _only_model(folder: Path) -> Path:
     files = [path for path in _visible(folder) if path.suffix == ".onnx"]
+    files = files or [*filter(is_tree_file, _visible(folder))]
     if len(files) == 1:
         return files[0]
     if folder / _USUAL in files:
         return folder / _USUAL
     found = listing(file.name for file in files)
-    raise ModelError(f"Expected {_USUAL} or one .onnx file in {folder}; found {found}.")
+    raise ModelError(f"Expected {_USUAL} or one model's file in {folder}; found {found}.")
 
 
 def scan(root: Path, name: str | None) -> dict[str, list[StoredVersion]]:
@@ -77,7 +79,7 @@ def scan(root: Path, name: str | None) -> dict[str, list[StoredVersion]]:
                 models[path.name] = versions
             elif _is_pretrained(path):
                 models[path.name] = [_pretrained(path.name, path)]
-            elif path.suffix == ".onnx" and path.is_file():
+            elif _is_model_file(path):
                 models.setdefault(path.stem, [_stored_version(path.stem, 1, path)])
     return models
 
@@ -97,6 +99,13 @@ def _versions(name: str, folder: Path) -> list[StoredVersion]:
             stored = _stored_version(name, int(path.name), path)
             versions.append(stored._replace(config=config, is_pretrained=is_pretrained))
     return sorted(versions, key=lambda stored: stored[:3], reverse=True)
+
+
+def _is_model_file(path: Path) -> bool:
+    """An ONNX file, or a tree library's own file that has no export beside it."""
+    if path.suffix == ".onnx":
+        return path.is_file()
+    return is_tree_file(path) and not path.with_suffix(".onnx").exists()
 
 
 def _is_pretrained(folder: Path) -> bool:
@@ -125,7 +134,7 @@ def _stored_version(name: str, version: int, path: Path) -> StoredVersion:
     if path.is_dir():
         return StoredVersion(name, version, path, _stamp(_files_below(path)))
     own = _stamp([path])
-    data = [file for file in _data_files(path, own) if file.exists()]
+    data = [] if is_tree_file(path) else [x for x in _data_files(path, own) if x.exists()]
     return StoredVersion(name, version, path, own + _stamp(data))
 
 

@@ -59,7 +59,7 @@ class Estimator:
     def __init__(self, session: SessionCore) -> None:
         self._footprint, self._threads = session.footprint, session.threads
         self._shapes, self._divides_rows = session.network_shapes, session.divides_rows
-        self._has_prefix = session.prefix is not None
+        self._has_prefix = session.prefixed is not None
 
     def of_call(self, arrays: Arrays, outputs: Sequence[str], batcher: Batcher | None) -> int:
         """For one call, which `batcher` may divide by rows."""

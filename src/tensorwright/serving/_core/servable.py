@@ -70,7 +70,8 @@ class Servable:
         )
         self._cost_follows_shapes = bool(model and has_steady_cost(model._ir, signature))
         self._estimator = Estimator(session) if session else None
-        self._cut_texts = metrics.cut_texts.labels(name) if session and session.prefix else None
+        self._prefixed = session and session.prefixed
+        self._cut_texts = metrics.cut_texts.labels(name) if self._prefixed else None
         batches = options.batch or bool(model and model._task)
         self.batcher = self.row_batcher if batches else None
         if self.batcher:
@@ -102,8 +103,7 @@ class Servable:
 
     @cached_property
     def _divider(self) -> Divider:
-        prefix = self._session and self._session.prefix
-        return Divider(self.row_batcher, is_text=bool(prefix and prefix.padding()))
+        return Divider(self.row_batcher, is_text=bool(self._prefixed and self._prefixed.padding()))
 
     @cached_property
     def pictures(self) -> set[str]:
@@ -115,8 +115,7 @@ class Servable:
 
         A text that is too long is an `InputError`, unless the user chose to have it cut.
         """
-        prefixed = self._session and self._session.prefixed
-        return prefixed.count_tokens(arrays, refuse_long=True) if prefixed else 0
+        return self._prefixed.count_tokens(arrays, refuse_long=True) if self._prefixed else 0
 
     def warm_up(self, inputs: Inputs, cancellation: Cancellation) -> None:
         """Run `inputs` in each way that requests will run, so that none pays for a first call."""

@@ -13,7 +13,7 @@ from tensorwright._runtime.function import Function
 from tensorwright._runtime.references import Target, imported, parse_reference
 from tensorwright._runtime.session import Session
 from tensorwright._sources import hub, load
-from tensorwright._sources.options import SharedOptions
+from tensorwright._sources.options import SharedOptions, is_pretrained
 from tensorwright.serving._core.discovery import StoredVersion, scan
 from tensorwright.serving._logs import details_of, log
 
@@ -116,7 +116,8 @@ def _resolve(
         target = source if isinstance(source, Model | Session) else load(given)
         return FixedSource(name or "model", _with_options(target, name or "the model", options))
     if hub.is_address(source):
-        own, alias = Path(source).name.removesuffix(".onnx"), str(source).removeprefix("hf://")
+        own = Path(source).name if is_pretrained(source) else Path(source).stem
+        alias = str(source).removeprefix("hf://")
         return FixedSource(name or own, options.offer(lambda taken: taken.load(source)), alias)
     if Path(source).exists():
         # Links stay, so that they can be repointed.
@@ -130,5 +131,5 @@ def _resolve(
 def _with_options(target: Target, name: str, options: SharedOptions) -> Target:
     if isinstance(target, Model):
         return options.offer(lambda taken: taken.apply(target, name))
-    options.offer(lambda taken: taken.refuse(name))
+    options.offer(lambda taken: taken.refuse(f"a {type(target).__name__}"))
     return target

@@ -150,10 +150,14 @@ def models(context: RequestContext, request: HttpRequest) -> HttpReply:
     return json_reply({"object": "list", "data": entries})
 
 
-def model_and_status(context: RequestContext, request: HttpRequest) -> HttpReply:
-    """A model as OpenAI's API describes it, with its versions as TensorFlow Serving's does."""
+def model_or_status(context: RequestContext, request: HttpRequest) -> HttpReply:
+    """A model's versions, as TensorFlow Serving gives them. OpenAI's clients get their own form."""
     status = model_status(context, request.model, request.version)
-    return json_reply(_entry(request.model) | status)
+    # One reply cannot serve both, since TensorFlow's clients refuse members that they do not know.
+    headers = request.headers
+    is_openai = b"x-stainless-lang" in headers or b"OpenAI" in headers.get(b"user-agent", b"")
+    has_needless_key = b"authorization" in headers and not context.core.options.token
+    return json_reply(_entry(request.model) if is_openai or has_needless_key else status)
 
 
 def _entry(name: str) -> Document:
@@ -205,5 +209,5 @@ _BODIES = JsonBodies(
 ROUTES = [
     Route("POST", "/v1/embeddings", embeddings, "openai", bodies=_BODIES, errors=_ERRORS),
     Route("GET", "/v1/models", models, errors=_ERRORS),
-    Route("GET", "/v1/models/{model}", model_and_status),
+    Route("GET", "/v1/models/{model}", model_or_status),
 ]
