@@ -28,3 +28,4 @@ check() {
 check 3.11 "tensorwright @ git+file://$root"
 check 3.12 "$wheel"
 check 3.13 "$wheel"
+check 3.14 "$wheel"
