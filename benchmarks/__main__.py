@@ -23,6 +23,7 @@ AREAS = (
     "serving",
     "embeddings",
     "batch",
+    "workbooks",
 )
 
 

@@ -181,15 +181,16 @@ def crash(*arguments, prefix=()):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl"])
-def test_kill_9_at_random_times(suffix):
+def test_killing_at_random_times(suffix):
     counts = crash("random", suffix)
     assert counts["stopped"] >= 5
     assert counts["resumed"] >= 1
 
 
 @pytest.mark.slow
-def test_kill_9_before_each_change_to_the_disk():
-    assert crash("stepwise", "parquet")["stopped"] >= 20
+@pytest.mark.parametrize(("suffix", "kills"), [("parquet", 20), ("xlsx", 4)])
+def test_kill_9_before_each_change_to_the_disk(suffix, kills):
+    assert crash("stepwise", suffix)["stopped"] >= kills
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ import pytest
 from PIL import Image, ImageOps, TiffImagePlugin
 
 import tensorwright as tw
+from tensorwright._runtime.session import core_of
 from tests.support.raw_inputs import photo, pictures, pixels_of, saved, turned
 
 DOT = Image.new("RGB", (8, 8))
@@ -201,7 +202,7 @@ def test_a_bad_picture_fails_its_row_alone(data, cause):
     good = saved(photo(), "JPEG")
     with decoder(size=8) as session:
         block = {"image": np.array([good, data, good], object)}
-        outcomes = session._batcher().start([block], ["pixels"])()
+        outcomes = core_of(session).batcher().start([block], ["pixels"])()
         with pytest.raises(tw.InputError, match=f"Row 1: .*{cause}"):
             session.run({"image": [good, data]})
     assert [type(outcome.result) for outcome in outcomes] == [list, tw.InputError, list]

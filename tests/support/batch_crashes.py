@@ -13,7 +13,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -35,13 +34,11 @@ class Trials:
         self.files = Path(f"disk/out.{suffix}"), Path(f"disk/bad.{suffix}")
         self.counts = Counter(stopped=0, resumed=0)
         Path("disk").mkdir()
-        started = time.monotonic()
         assert self.run() == 0, self.said
-        self.seconds = time.monotonic() - started
         self.expected = [path.read_bytes() for path in self.files]
         self.check()
 
-    def run(self, prepare=lambda: None, kill_after=None):
+    def run(self, prepare=lambda: None):
         """Run the job in a child, and return its exit status."""
         reading, writing = os.pipe()
         if not (child := os.fork()):
@@ -54,9 +51,6 @@ class Trials:
             finally:
                 os._exit(70)
         os.close(writing)
-        if kill_after is not None:
-            time.sleep(kill_after)
-            os.kill(child, signal.SIGKILL)
         with os.fdopen(reading) as pipe:
             self.said = pipe.read()
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -84,13 +78,25 @@ class Trials:
             path.unlink()
 
 
+def die_soon_after(saves, seconds):
+    """The timer counts CPU time, so load does not move it. Its signal kills as SIGKILL does."""
+    counted = itertools.count()
+
+    def audit(event, arguments):
+        if event == "os.rename" and next(counted) == saves:
+            signal.setitimer(signal.ITIMER_PROF, seconds)
+
+    sys.addaudithook(audit)
+
+
 def at_random_times(suffix):
     trials, chance = Trials(suffix, 60_000), random.Random(suffix)
     for _ in range(4):
         for _ in range(3):
             if not trials.is_done():
-                status = trials.run(kill_after=chance.uniform(0.1, 0.9) * trials.seconds)
-                assert status in (0, KILLED), trials.said
+                moment = chance.randint(2, 30), chance.uniform(1e-4, 5e-3)  # Of 120 chunks.
+                status = trials.run(partial(die_soon_after, *moment))
+                assert status in (0, -signal.SIGPROF), trials.said
         trials.finish()
     return trials
 
@@ -108,7 +114,7 @@ def die_at_step(step):
 
 def stepwise(suffix):
     trials = Trials(suffix, 700)
-    steps = itertools.count()
+    steps = itertools.count(0, 23 if suffix == "xlsx" else 1)  # It has many temporary files.
     while trials.run(partial(die_at_step, next(steps))) == KILLED:
         trials.finish()
     trials.check()

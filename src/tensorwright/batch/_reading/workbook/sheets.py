@@ -167,6 +167,8 @@ def _surveyor(data: bytes) -> Callable[[int], Survey]:
     """What surveys a sheet, given its position. A file's name often misstates its format."""
     if data.startswith(_COMPOUND_FILE):
         return _all_at_once(survey_xls(data))
+    if not data:
+        raise DecodeError("It is empty.")
     if not data.startswith(_ARCHIVE):
         raise DecodeError(
             "It is not a workbook. If it is delimited text, pass --from csv. If Excel opens it, "
