@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorwright._base.errors import ModelError, listing, no_such
 from tensorwright._model import Model
-from tensorwright._sources import architectures, checkpoint
+from tensorwright._sources import architectures, checkpoint, timm
 from tensorwright._sources.architectures.exported import ExportedImage, ExportedText
 from tensorwright._sources.architectures.network import Network
 from tensorwright._sources.architectures.weights import Weights
@@ -74,10 +74,11 @@ def _advice(repository: Repository, task: str, may_choose: bool = True) -> str:
         return f"Choose among {listing(found)} with file= (--file)."
     name, _, _ = repository.source.removeprefix("hf://").partition("@")
     source = shlex.quote(name if repository.is_remote else repository.source)
+    library = "timm" if timm.is_timm(repository.settings("config.json")) else "transformers"
     return (
         "Export its network:\n"
-        '  pip install "optimum-onnx[onnxruntime]"\n'
-        f"  optimum-cli export onnx --model {source} --task {task} --library-name transformers "
+        f'  pip install "optimum-onnx[onnxruntime]"{" timm" if library == "timm" else ""}\n'
+        f"  optimum-cli export onnx --model {source} --task {task} --library-name {library} "
         "exported/\n"
         'Then load this same source, for its settings, with file="exported/model.onnx" '
         "(--file exported/model.onnx)."

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tensorwright._base.errors import InputError, ModelError
 from tensorwright._graph import Output
 from tensorwright._ops import text as text_ops
-from tensorwright._ops.creation import placeholder
+from tensorwright._ops.creation import ones_like, placeholder
 from tensorwright._sources import tokenizer_files
 from tensorwright._sources.architectures.network import TextNetwork, Tokens
 from tensorwright._sources.choices import Choices
@@ -83,8 +83,16 @@ def read_text(
         ids, mask, type_ids, prompt_lengths = text_ops.tokenize(strings, attributes, 4)
     for name, value in zip(text_ops.RESULTS, (ids, mask, type_ids), strict=True):
         bench.named(name, value)
+    if network.padded_length and not _gives_mask(repository):
+        mask = ones_like(mask)
     tokens = Tokens(ids, mask, type_ids if files.gives_type_ids else None)
     return Text(tokens, prompt_lengths, windows, "cls" in files.special_tokens)
+
+
+def _gives_mask(repository: Repository) -> bool:
+    """SigLIP's tokenizer gives none, since the network was trained to attend to the padding."""
+    names = repository.settings("tokenizer_config.json").get("model_input_names")
+    return names is None or "attention_mask" in names
 
 
 def _module_settings(repository: Repository) -> Settings:

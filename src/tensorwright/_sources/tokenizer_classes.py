@@ -182,6 +182,19 @@ def _clip(parts: Parts) -> Definition:
     }
 
 
+def _siglip(parts: Parts) -> Definition:
+    """It drops all of ASCII's punctuation, of which the stored steps keep some."""
+    steps = (
+        parts.settings.get("do_lower_case", True) and {"type": "Lowercase"},
+        _replace(r"[!-/:-@\[-`{-~]", ""),
+        _replace(r"[\s▁]+", " "),
+        _precompiled(parts),
+        _replace(" {2,}", " "),
+        {"type": "Strip", "strip_left": True, "strip_right": True},
+    )
+    return {"normalizer": _sequence("normalizers", *steps), "model": {}}
+
+
 _BERT = {role: f"[{role.upper()}]" for role in ("unk", "sep", "pad", "cls", "mask")}
 _LLAMA = {"bos": "<s>", "eos": "</s>", "unk": "<unk>"}
 _ROBERTA = _LLAMA | {"sep": "</s>", "pad": "<pad>", "cls": "<s>", "mask": "<mask>"}
@@ -201,6 +214,7 @@ CLASSES = {
     "MPNet": TokenizerClass("WordPiece", _ROBERTA | {"unk": "[UNK]"}, _mpnet),
     "Qwen2": TokenizerClass("BPE", _QWEN, _qwen2),
     "Roberta": TokenizerClass("BPE", _ROBERTA, _roberta),
+    "Siglip": TokenizerClass("Unigram", {"eos": "</s>", "unk": "<unk>", "pad": "</s>"}, _siglip),
     "XLMRoberta": TokenizerClass("Unigram", _ROBERTA, _xlm_roberta),
 }
 """By their names, without `Tokenizer` or `TokenizerFast`."""

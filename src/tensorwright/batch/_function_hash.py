@@ -19,7 +19,7 @@ from typing import Any
 
 from tensorwright._model import Model
 from tensorwright._onnx.digest import digest
-from tensorwright._runtime.session import Session
+from tensorwright._runtime.session import Session, core_of
 
 _PLAIN = (type(None), bool, int, float, complex, str, type(...))
 # Python and pickle fill these in as a program runs, or from where its lines lie.
@@ -62,7 +62,7 @@ class _Hasher:
             # In sorted order, since a dict that was made from a set has another in each process.
             yield from sorted(self.hash(key) + self.hash(item) for key, item in [*value.items()])
         elif isinstance(value, Model | Session):
-            yield digest((value._model if isinstance(value, Session) else value)._ir)
+            yield digest((core_of(value).step if isinstance(value, Session) else value)._ir)
         elif isinstance(value, FunctionType):
             yield from self._function_parts(value)
         elif isinstance(value, CodeType):

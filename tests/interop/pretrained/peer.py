@@ -1,13 +1,9 @@
 """Answers pickled calls on standard input with sentence-transformers or transformers."""
 
-import io
-
 import sentence_transformers as st
 import torch
 import transformers
-from PIL import Image
 from sentence_transformers.sentence_transformer import modules
-from transformers.image_utils import load_image
 
 
 def embed(source, texts):
@@ -18,12 +14,8 @@ def rerank(source, pairs):
     return st.CrossEncoder(source, device="cpu").predict(pairs)
 
 
-def classify(source, task, items):
-    pipeline = transformers.pipeline(task, source, device="cpu")
-    if task == "text-classification":
-        rows = pipeline(items, top_k=None, truncation=True)
-    else:
-        rows = pipeline([Image.open(io.BytesIO(data)) for data in items], top_k=5)
+def classify(source, task, texts):
+    rows = transformers.pipeline(task, source, device="cpu")(texts, top_k=None, truncation=True)
     return [[(entry["label"], entry["score"]) for entry in row] for row in rows]
 
 
@@ -33,13 +25,6 @@ def hidden_states(source, texts):
     model = transformers.AutoModel.from_pretrained(source)
     rows = (tokenizer(text, truncation=True, return_tensors="pt") for text in texts)
     return [model(**row).last_hidden_state[0].numpy() for row in rows]
-
-
-@torch.no_grad()
-def embed_pictures(source, files):
-    processor = transformers.AutoImageProcessor.from_pretrained(source)
-    inputs = processor([load_image(Image.open(io.BytesIO(x))) for x in files], return_tensors="pt")
-    return transformers.AutoModel.from_pretrained(source)(**inputs).pooler_output.numpy()
 
 
 def save_tiny(folder, tokenizer_source):

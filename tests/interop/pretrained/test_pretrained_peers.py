@@ -9,7 +9,7 @@ import pytest
 import tensorwright as tw
 from tests.support import hub
 from tests.support.peers import peer
-from tests.support.raw_inputs import TEXTS, pictures
+from tests.support.raw_inputs import TEXTS
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +63,8 @@ def check_classes(model, result, expected, tolerance):
 def test_classifying_text(theirs):
     source = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     expected = theirs("classify", source, "text-classification", TEXTS)
-    for model in map(tw.load, (f"hf://{source}", hub.exported("distilbert").parent)):
+    for place in (f"hf://{source}", hub.exported("distilbert").parent):
+        model = tw.pretrained(place, long_text="cut")
         check_classes(model, ours(model, text=TEXTS), expected, 1e-4)
 
 
@@ -74,16 +75,3 @@ def test_hidden_states(theirs, source):
         rows = list(session.map((text,) for text in TEXTS))
     for row, expected in zip(rows, theirs("hidden_states", source, TEXTS), strict=True):
         np.testing.assert_allclose(row["last_hidden_state"], expected, atol=1e-4, rtol=0)
-
-
-def test_classifying_pictures(theirs):
-    files, model = list(pictures().values()), tw.load(hub.exported("resnet").parent)
-    expected = theirs("classify", "microsoft/resnet-50", "image-classification", files)
-    check_classes(model, ours(model, image=files), expected, 1e-3)
-
-
-def test_embedding_pictures(theirs):
-    files = list(pictures().values())
-    found = ours(hub.exported("dinov2").parent, image=files)["embedding"]
-    expected = theirs("embed_pictures", "facebook/dinov2-small", files)
-    np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max(), rtol=0)

@@ -48,7 +48,7 @@ class Assembly:
     def read(self, *names: str) -> Reading:
         """Make the inputs: texts of these names, or else `image`."""
         if not isinstance(self.network, TextNetwork):
-            return Reading(pixel_inputs(self.repository, self.bench)["pixel_values"])
+            return Reading(pixel_inputs(self.repository, self.config, self.bench))
         text = read_text(self.repository, self.network, self.bench, self.choices, names)
         return Reading(text.tokens, text)
 

@@ -9,7 +9,7 @@ from tensorwright._base.errors import InputError, ModelError, UnusedOptionError
 from tensorwright._graph import Graph
 from tensorwright._model import Model
 from tensorwright._onnx.marks import LongText
-from tensorwright._sources import architectures
+from tensorwright._sources import architectures, timm
 from tensorwright._sources.architectures.weights import Weights
 from tensorwright._sources.checkpoint import Checkpoint
 from tensorwright._sources.choices import Choices, Modality, Task
@@ -93,6 +93,8 @@ def assemble(repository: Repository, choices: Choices) -> Model:
 
 def _assemble(repository: Repository, choices: Choices) -> Model:
     config = repository.settings("config.json")
+    if timm.is_timm(config):
+        config = timm.with_head_and_labels(config)
     name = choices.task or _stated_task(repository, config)
     task, modality = _TASKS[name], _modality(repository, config, choices.modality)
     if modality not in task.heads:
@@ -167,11 +169,13 @@ def _check_head(config: Settings, task: Task, needed: str) -> None:
 def _modality(repository: Repository, config: Settings, asked: Modality | None) -> Modality:
     family = architectures.family_of(config)
     takes_text, takes_pictures = family in architectures.TEXT, family in architectures.IMAGE
+    if takes_text and _class_and_head(config)[1] == _ROW_HEADS["image"]:
+        takes_text = False  # It was saved without its tower for text.
     if takes_text and takes_pictures:
         if asked:
             return asked
         raise ModelError('It takes text or pictures. Give modality="text" or "image" (--modality).')
-    has_processor = "preprocessor_config.json" in repository.names
+    has_processor = "preprocessor_config.json" in repository.names or timm.is_timm(config)
     found: Modality = "image" if takes_pictures or (has_processor and not takes_text) else "text"
     if asked not in (None, found):
         raise UnusedOptionError(f"modality is {asked!r}, but the model's is {found!r}.", "modality")
