@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorwright._compiler.graph import nodes
-from tensorwright._compiler.graph.nodes import Shape, times
+from tensorwright._compiler.graph.nodes import times
 from tensorwright._compiler.kernels.dense import DenseKernel
 from tensorwright._compiler.kernels.formats import Format
 from tensorwright._compiler.kernels.frame import Tables
@@ -23,6 +23,7 @@ from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.lowering import Lowering
 from tensorwright._compiler.network import Network
 from tensorwright._compiler.passes.memory import Need, plan_memory
+from tensorwright._compiler.placements import Placement
 from tensorwright._compiler.runtime.background import in_background
 from tensorwright._compiler.runtime.buffers import address_of
 from tensorwright._compiler.runtime.records import WORD
@@ -40,17 +41,18 @@ class Steps(NamedTuple):
 
 
 class Binary:
-    """`strides` has a symbol or a number for each axis of the inputs that are not contiguous."""
+    """An input is contiguous, unless it has one of the `placements`."""
 
     def __init__(
         self,
         network: Network,
         processor: Processor,
         format_of: Callable[[nodes.Dense], Format],
-        strides: Mapping[str, Shape] | None = None,
+        placements: Mapping[str, Placement] | None = None,
     ) -> None:
         self.network, self.processor, self.format_of = network, processor, format_of
-        lowering = Lowering(network, processor, format_of, strides := strides or {})
+        self.placements = placements or {}
+        lowering = Lowering(network, processor, format_of, self.placements)
         self.kernels, self._weights = lowering.kernels, lowering.weights
         self._checks = {n: lowering.checks[network.roots[n]] for n in network.failures}
         uses = [kernel.buffers for kernel in self.kernels]
@@ -61,7 +63,7 @@ class Binary:
         self.tables = Tables(
             tuple(sorted(names - {network.batch})),
             tuple(dict.fromkeys([1, *extents, *(factored(x.row_size)[1] for x in needs)])),
-            tuple(x for shape in strides.values() for x in shape if isinstance(x, str)),
+            tuple(symbol for x in self.placements.values() for symbol in x.symbols),
         )
         self.region_units = [regions.get(extent, 0) for extent in self.tables.extents]
         """For each extent, the bytes of arena that a unit of it takes."""

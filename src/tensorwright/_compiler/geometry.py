@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -80,6 +81,10 @@ class ShapeChecker:
         build = self._kept if is_small and rows is None else self._new_geometry
         return build(shapes, rows, threads)
 
+    def size_of(self, shapes: Shapes, size: Size) -> int:
+        """The value of a size for inputs of these shapes. Raises `Unfit`."""
+        return evaluate(size, self._sizes(shapes).bindings)
+
     def rows_by_mask(self, shapes: Shapes, mask: NDArray[Any]) -> RowShapes | None:
         """Each row cut where its mask's ones end. One with any other mask stays whole."""
         if mask[:, -1:].all():
@@ -124,15 +129,19 @@ class ShapeChecker:
 
     def _row_sizes(self, whole: _Sizes, shapes: Shapes, own: Shapes) -> _Sizes:
         """A row's own sizes, if the code covers them and they fit into the call's arrays."""
-        try:
-            sizes = self._sizes(own)
-        except Unfit:
-            return whole
-        pairs = zip(
-            (*own, *sizes.outputs.values()), (*shapes, *whole.outputs.values()), strict=True
-        )
-        fits = all(n <= room for part, full in pairs for n, room in zip(part, full, strict=True))
-        return sizes if fits else whole
+        placed = self._binary.placements
+        with suppress(Unfit):
+            sizes, inputs = (
+                self._sizes(own),
+                zip(self._network.input_shapes, own, shapes, strict=True),
+            )
+            pairs = [(part, full) for name, part, full in inputs if name not in placed]
+            pairs += zip(sizes.outputs.values(), whole.outputs.values(), strict=True)
+            if all(n <= room for part, full in pairs for n, room in zip(part, full, strict=True)):
+                return sizes
+        if placed:  # Such a row has no padding to compute instead.
+            raise Unfit
+        return whole
 
     def _new_geometry(self, shapes: Shapes, rows: RowShapes | None, threads: int) -> Geometry:
         whole, batch = self._sizes(shapes), self._network.batch
@@ -200,7 +209,7 @@ class ShapeChecker:
         header[Request.CHUNKS : Request.ROWS] = request_words * WORD, count, chunk_words * WORD
         header[Request.THREADS : Request.TABLES] = threads, arenas, arena_bytes, scratch
         symbols = whole.record[: len(self._tables.symbols)]
-        header[Request.TABLES : self._tables.first_stride] = *symbols, *starts, *capacities
+        header[Request.TABLES : self._tables.first_placed] = *symbols, *starts, *capacities
         return header, size
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +13,8 @@ from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import RunError
 from tensorwright._compiler.binary import Binary
 from tensorwright._compiler.geometry import Geometry, RowShapes, ShapeChecker, Unfit
-from tensorwright._compiler.graph.nodes import SHORT_AXIS, Shape
 from tensorwright._compiler.llvm.types import INT64
+from tensorwright._compiler.placements import Placement, strided
 from tensorwright._compiler.runtime.buffers import BufferPool, address_of, aligned_zeros
 from tensorwright._compiler.runtime.records import WORD, Request
 from tensorwright._compiler.runtime.team import Team
@@ -22,22 +22,19 @@ from tensorwright._compiler.runtime.team import Team
 _MOST_IDLE_BYTES = 1 << 28
 _MOST_STRIDED_ELEMENTS_COPIED = 1 << 14
 """Copying a small strided input costs less than compiling for it."""
-
-_Strided: TypeAlias = tuple[tuple[str, Shape], ...]
-"""The inputs that are not contiguous, each with a symbol or a number for each of its strides."""
+_MOST_LAYOUTS = 16
 
 
 class Launcher:
     """Runs a loaded binary. Any number of threads may call it at once."""
 
-    def __init__(self, binary: Binary, team: Team) -> None:
-        self.binary, self._team, self._network = binary, team, binary.network
-        self._checker, self._pool = ShapeChecker(binary), BufferPool()
+    def __init__(self, binary: Binary, team: Team, pool: BufferPool | None = None) -> None:
+        self.binary, self.checker = binary, ShapeChecker(binary)
+        self._network, self._team, self._pool = binary.network, team, pool or BufferPool()
         inputs = self._network.graph.inputs
         self._types = {x: inputs[x].dtype.numpy for space, x in binary.arrays if space == "input"}
-        self._first_input = next(iter(self._types), "")
         self._idle: list[tuple[NDArray[np.int64], int]] = []
-        self._for_strides = lru_cache(maxsize=16)(partial(_loaded_for_strides, binary))
+        self._for_strides = lru_cache(_MOST_LAYOUTS)(partial(_placed, binary, team, self._pool))
 
     def run(
         self,
@@ -51,24 +48,36 @@ class Launcher:
 
         With `rows`, each row is computed at its own shapes, and the rest of a result holds zeros.
         """
-        arrays, strided, strides = self._inputs(feeds)
-        binary, checker = self._for_strides(strided) if strided else (self.binary, self._checker)
+        arrays, placements, strides = self._inputs(feeds)
+        launcher = self._for_strides(placements) if placements else self
+        checker, padding = launcher.checker, self._network.padding
         shapes = tuple([feeds[name].shape for name in self._network.input_shapes])
-        geometry, padding = checker.geometry(shapes, rows, threads), self._network.padding
+        geometry = checker.geometry(shapes, rows, threads)
         if padding and rows is None and padding.outputs.issuperset(outputs):
             rows = checker.rows_by_mask(shapes, feeds[padding.mask])
             geometry = checker.geometry(shapes, rows, threads)
-        steps = binary.steps(tuple(outputs))
-        source = arrays.get(self._first_input)
+        symbols = np.array(strides, np.int64)[:, None] if placements else ()
+        return launcher.launch(geometry, arrays, symbols, outputs, cancellation)
+
+    def launch(
+        self,
+        geometry: Geometry,
+        arrays: Mapping[str, NDArray[Any]],
+        symbols: Iterable[NDArray[np.int64]],
+        outputs: Sequence[str],
+        cancellation: Cancellation | None,
+    ) -> list[NDArray[Any]]:
+        """Run a checked call. `symbols` has the rows' values for each symbol of the placements."""
+        steps, source = self.binary.steps(tuple(outputs)), next(iter(arrays.values()), None)
         results = {name: self._new_result(name, geometry, source) for name in steps.outputs}
         request, start = workspace = self._workspace(geometry.workspace_bytes)
         request[: len(geometry.header)] = geometry.header
         request[Request.STEPS : Request.CHUNKS] = steps.words
-        tail, first = strides, binary.tables.first_stride
-        for space, name in binary.arrays:
-            array = arrays[name] if space == "input" else results.get(name)
-            tail.append(0 if array is None else address_of(array))
-        request[first : first + len(tail)] = tail
+        addresses, first = list(map(address_of, symbols)), self.binary.tables.first_placed
+        for space, name in self.binary.arrays:
+            array = (arrays if space == "input" else results).get(name)
+            addresses.append(0 if array is None else address_of(array))
+        request[first : first + len(addresses)] = addresses
         self._team.run(request, start, geometry.threads, cancellation)
         failed = request.item(Request.STOP)
         if request.nbytes <= _MOST_IDLE_BYTES:
@@ -76,6 +85,26 @@ class Launcher:
         if failed:
             raise RunError(self._network.failures[failed].message)
         return [results[name] for name in outputs]
+
+    def _inputs(
+        self, feeds: Mapping[str, NDArray[Any]]
+    ) -> tuple[dict[str, NDArray[Any]], tuple[tuple[str, Placement], ...], list[int]]:
+        """The arrays to read, the placements of the strided ones, and their symbols' values."""
+        arrays, placements, strides = {}, [], list[int]()
+        for name, dtype in self._types.items():
+            arrays[name] = feed = feeds[name]
+            if feed.dtype != dtype:
+                raise Unfit(f"Expected {name!r} to be {dtype}, got {feed.dtype}.")
+            if feed.flags.c_contiguous:
+                continue
+            steps, rests = zip(*(divmod(x, dtype.itemsize) for x in feed.strides), strict=True)
+            is_small = feed.size <= _MOST_STRIDED_ELEMENTS_COPIED
+            if is_small or any(rests) or self._network.has_products:
+                arrays[name] = np.ascontiguousarray(feed)
+            else:
+                placements.append((name, placement := strided(name, steps)))
+                strides += steps[: len(placement.symbols)]
+        return arrays, tuple(placements), strides
 
     def _workspace(self, size: int) -> tuple[NDArray[np.int64], int]:
         """Memory for one call, and its address. Each concurrent caller keeps one."""
@@ -90,31 +119,6 @@ class Launcher:
             raise RunError(f"There is no memory for {size:,} bytes of working space.") from None
         return block, address_of(block)
 
-    def _inputs(
-        self, feeds: Mapping[str, NDArray[Any]]
-    ) -> tuple[dict[str, NDArray[Any]], _Strided, list[int]]:
-        """The arrays to read, which of them are strided, and those strides that are not fixed."""
-        arrays, strided, strides = {}, [], list[int]()
-        for name, dtype in self._types.items():
-            arrays[name] = feed = feeds[name]
-            if feed.dtype != dtype:
-                raise Unfit(f"Expected {name!r} to be {dtype}, got {feed.dtype}.")
-            if feed.flags.c_contiguous:
-                continue
-            steps, rests = zip(*(divmod(x, dtype.itemsize) for x in feed.strides), strict=True)
-            is_small = feed.size <= _MOST_STRIDED_ELEMENTS_COPIED
-            if is_small or any(rests) or self._network.has_products:
-                arrays[name] = np.ascontiguousarray(feed)
-                continue
-            # A short last stride is compiled in, so that whole vectors can be loaded.
-            fixed = steps[-1:] if 0 <= steps[-1] <= SHORT_AXIS else ()
-            opened = steps[: len(steps) - len(fixed)]
-            strided.append(
-                (name, (*(f"stride {at} of {name}" for at in range(len(opened))), *fixed))
-            )
-            strides += opened
-        return arrays, tuple(strided), strides
-
     def _new_result(
         self, name: str, geometry: Geometry, source: NDArray[Any] | None
     ) -> NDArray[Any]:
@@ -127,11 +131,14 @@ class Launcher:
     def close(self) -> None:
         """Free the idle memory and the threads. Another program's calls start threads again."""
         self._idle.clear()
+        self._for_strides.cache_clear()
         self._pool.close()
         self._team.close()
 
 
-def _loaded_for_strides(usual: Binary, strided: _Strided) -> tuple[Binary, ShapeChecker]:
-    binary = Binary(usual.network, usual.processor, usual.format_of, dict(strided))
+def _placed(
+    usual: Binary, team: Team, pool: BufferPool, placements: Iterable[tuple[str, Placement]]
+) -> Launcher:
+    binary = Binary(usual.network, usual.processor, usual.format_of, dict(placements))
     binary.load()
-    return binary, ShapeChecker(binary)
+    return Launcher(binary, team, pool)

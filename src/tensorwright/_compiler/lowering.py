@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tensorwright._base.mapping import release
 from tensorwright._compiler.graph import building, nodes
-from tensorwright._compiler.graph.nodes import Node, Shape, Unsupported, plus, times
+from tensorwright._compiler.graph.nodes import Node, Unsupported, plus, times
 from tensorwright._compiler.graph.traversal import ordered
 from tensorwright._compiler.kernels.arranging import lines_kernel
 from tensorwright._compiler.kernels.attention import AttentionKernel
@@ -33,6 +33,7 @@ from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import BOOL, CACHE_LINE, FLOAT32, UINT8
 from tensorwright._compiler.network import Network
 from tensorwright._compiler.passes.epilogues import SCALARS, inlined_nodes
+from tensorwright._compiler.placements import Placement
 from tensorwright._compiler.runtime.buffers import aligned_zeros
 
 _MOST_BYTES_COPIED = 1 << 20
@@ -41,21 +42,19 @@ _NEED_NO_KERNEL = (nodes.Input, nodes.Constant, nodes.View, nodes.Reshape, *SCAL
 
 
 class Lowering:
-    """A network's `kernels`, and room for their `weights`.
-
-    An input is contiguous, unless `strides` has its strides.
-    """
+    """A network's `kernels`, and room for their `weights`."""
 
     def __init__(
         self,
         network: Network,
         processor: Processor,
         format_of: Callable[[nodes.Dense], Format],
-        strides: Mapping[str, Shape],
+        placements: Mapping[str, Placement],
     ) -> None:
         self.kernels: list[Kernel] = []
         self.checks: dict[Node, Kernel] = {}
-        self._network, self._processor, self._strides = network, processor, strides
+        self._network, self._processor, self._placements = network, processor, placements
+        self._appends = {node for x in placements.values() for node in x.appends}
         self._inlined = inlined_nodes(network.roots)
         self._layouts: dict[Node, Layout] = {}
         self._copies: dict[tuple[Node, object], Layout] = {}
@@ -72,6 +71,9 @@ class Lowering:
             if isinstance(node, nodes.Check):
                 self._store(node, Layout(in_arena((), BOOL).buffer, (), ()))
                 self.checks[node] = self.kernels[-1]
+            elif node in self._appends:
+                past = self._layout(node.operands[0])
+                self._layouts[node] = self._store(node, past._replace(shape=node.shape))
             elif node not in self._inlined and not isinstance(node, _NEED_NO_KERNEL):
                 self._layouts[node] = self._store(node, homes.get(node) or _new_layout(node))
         for node, target in targets:
@@ -83,9 +85,10 @@ class Lowering:
         batch = self._network.batch
         full = tuple(map(padded, node.shape)) if batch else node.shape
         has_rows = space == "output" or self._network.input_shapes[name][:1] == (batch,)
+        if space == "input" and (placed := self._placements.get(name)):
+            strides = tuple(placed.strides[axis] for axis in node.axes)
+            return Layout(Buffer(space, node.dtype, 0, name), node.shape, strides, placed.offset)
         buffer = Buffer(space, node.dtype, times(*full) if batch and has_rows else 0, name)
-        if space == "input" and name in self._strides:
-            return Layout(buffer, node.shape, tuple(self._strides[name][x] for x in node.axes))
         return Layout(buffer, node.shape, contiguous_strides(full))
 
     def _layout(self, node: Node) -> Layout:
@@ -128,10 +131,11 @@ class Lowering:
     def _store(self, node: Node, target: Layout) -> Layout:
         if isinstance(node, nodes.Concat):
             offset = target.offset
-            for part in node.operands:
+            for at, part in enumerate(node.operands):
                 strides = tuple(target.stride(axis) for axis in part.axes)
                 place = Layout(target.buffer, part.shape, strides, offset)
-                self._add(self._expression(part, computes_root=False), place)
+                if at or node not in self._appends:
+                    self._add(self._expression(part, computes_root=False), place)
                 offset = plus(offset, times(part.dim(node.axis), target.stride(node.axis)))
         elif isinstance(node, nodes.Attention):
             self._add_attention(node, target)

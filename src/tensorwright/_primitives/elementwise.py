@@ -286,7 +286,7 @@ NEXTAFTER = Elementwise("NextAfter", FLOATS, np.nextafter, floats.nextafter, _re
 
 RELU = Elementwise("Relu", FLOATS, lambda x: np.maximum(x, 0), "Relu")
 SIGMOID = Elementwise("Sigmoid", FLOATS, lambda x: np.exp(-np.logaddexp(0, -x)), floats.sigmoid)
-ERF = Elementwise("Erf", SHORT_FLOATS, erf, "Erf")
+ERF = Elementwise("Erf", FLOATS, erf, "Erf")
 GELU = Elementwise("Gelu", SHORT_FLOATS, _gelu, "Gelu")
 GELU_TANH = Elementwise(
     "GeluTanh", SHORT_FLOATS, _gelu_tanh, lambda x: x.op("Gelu", approximate="tanh")

@@ -3,13 +3,18 @@
 The queries lie on the lanes, so the softmax needs no sum across a vector. Keys are taken in blocks,
 with a running maximum and total, so that no matrix of scores is ever stored. Keys that none of the
 queries can see are skipped.
+
+A decoding step has a single query, which would leave all but one lane idle. There the heads that
+share their keys lie on the lanes instead. No lane affects another, so the bits stay the same.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
+from tensorwright._compiler.graph.building import fixed_shape
 from tensorwright._compiler.graph.nodes import Attention, Scores, Shape, times
 from tensorwright._compiler.kernels.elements import Line
 from tensorwright._compiler.kernels.frame import Coordinates, Frame, Row
@@ -26,7 +31,7 @@ from tensorwright._compiler.kernels.layouts import Layout, pieces
 from tensorwright._compiler.kernels.spans import Span, partial_span
 from tensorwright._compiler.llvm.activations import exp_of_nonpositive
 from tensorwright._compiler.llvm.assembly import Register, select
-from tensorwright._compiler.llvm.types import BOOL, FLOAT32, INT64
+from tensorwright._compiler.llvm.types import BOOL, CACHE_LINE, FLOAT32, INT64
 from tensorwright._compiler.passes.attention import WIDEST_HEAD
 from tensorwright._compiler.runtime.driver import ceiling
 
@@ -66,20 +71,45 @@ class AttentionKernel(Kernel):
     def settings(self) -> tuple[object, ...]:
         return self.node.shape, *self.node.attributes
 
+    @property
+    def has_cache(self) -> bool:
+        """Whether the keys may be others than the queries' own tokens."""
+        return self.scores.dim(-1) != self.node.dim(-2)
+
     def emit(self, frame: Frame) -> None:
+        code, group, most = frame.code, self.node.group, VECTORS * self.processor.lanes
         with frame.each_unit(self.grid) as (row, coordinates, _):
-            _Unit(self, row, coordinates).emit()
+            heads = {axis: position for axis, position in coordinates.items() if axis < -2}
+            first = coordinates.get(-2, code.constant(0)) * most
+            queries = row.size(self.node.dim(-2))
+            along_queries = partial(
+                _Unit, self, row, heads, -2, first, (queries - first).at_most(most)
+            )
+            if not (self.has_cache and 1 < group == self.scores.group <= most):
+                along_queries().emit()
+                return
+            with code.when(queries > 1):
+                along_queries().emit()
+            with code.when(queries.equals(1) & (heads[-3] % group).equals(0)):
+                _Unit(self, row, heads, -3, heads[-3], code.constant(group)).emit()
 
 
 class _Unit:
-    """One head's attention for up to `VECTORS` vectors of queries."""
+    """Attention for `count` queries from `first` on, along the axis of tokens or that of heads."""
 
-    def __init__(self, kernel: AttentionKernel, row: Row, coordinates: Coordinates) -> None:
+    def __init__(
+        self,
+        kernel: AttentionKernel,
+        row: Row,
+        heads: Coordinates,
+        axis: int,
+        first: Register,
+        count: Register,
+    ) -> None:
         self._kernel, self._row, self._code = kernel, row, row.code
         self._lanes, self._slot = kernel.processor.lanes, slot_bytes(kernel.processor)
-        self._heads = {axis: position for axis, position in coordinates.items() if axis < -2}
-        self._first = coordinates.get(-2, row.code.constant(0)) * (VECTORS * self._lanes)
-        self._count = (row.size(kernel.node.dim(-2)) - self._first).at_most(VECTORS * self._lanes)
+        self._heads, self._axis, self._first, self._count = heads, axis, first, count
+        self._others = {at: position for at, position in heads.items() if at != axis}
         self._vectors = ceiling(self._count, self._lanes)
         self._peaks, self._totals = row.frame.scratch, row.frame.scratch + self._slot
         self._weights = self._totals + self._slot
@@ -117,7 +147,7 @@ class _Unit:
         *limits, is_safe = self._kernel.bounds
 
         def widen(query: Register, state: Sequence[Register]) -> list[Register]:
-            first, last = (code.load(row.address(x, {-2: query}), INT64) for x in limits)
+            first, last = (code.load(row.address(x, {self._axis: query}), INT64) for x in limits)
             return [state[0].at_most(first), state[1].at_least(last + 1)]
 
         low, high = code.count(self._first, self._first + self._count, 1, widen, [keys, zero])
@@ -151,8 +181,23 @@ class _Unit:
         return self._row.address(layout, {**heads, -2: first}), self._row.stride(layout, -2)
 
     def _transpose(self, routine: int, layout: Layout, width: Register, area: Register) -> None:
-        lines = self._lines(layout, 1, self._first)
+        start = self._row.address(layout, {**self._others, self._axis: self._first})
+        lines = start, self._row.stride(layout, self._axis)
         self._code.call(self._row.frame.routine(routine), *lines, self._count, width, area)
+
+    def _prefetch(self, key: Register) -> None:
+        """A cache comes from far memory, so the next block is fetched while this one is weighed."""
+        kernel = self._kernel
+        for layout, group in (
+            (kernel.keys, kernel.scores.group),
+            (kernel.values, kernel.node.group),
+        ):
+            [width], line = (
+                fixed_shape(layout.shape[-1:] or [1]),
+                self._lines(layout, group, key)[0],
+            )
+            for offset in range(0, width * 4, CACHE_LINE):
+                self._code.prefetch(line + offset, level=2)
 
     def _scale_sums(self, vector: Register, scale: Register) -> None:
         with self._code.loop(
@@ -168,13 +213,15 @@ class _Unit:
         )
 
         def mask(key: Register, state: Sequence[Register]) -> list[Register]:
-            at, slot = {**self._heads, -1: first + key}, self._weights + key * self._slot
-            line = Line(self._row, kernel.expression, kernel.expression.root, at, -2)
+            at, slot = {**self._others, -1: first + key}, self._weights + key * self._slot
+            line = Line(self._row, kernel.expression, kernel.expression.root, at, self._axis)
             logits = line.at(span, {kernel.scores: self._read(slot, vector)})
             self._write(slot, vector, logits)
             return [state[1], state[0].at_least(logits)]  # Two maxima take turns, to overlap.
 
         def exponentiate(key: Register, state: Sequence[Register]) -> list[Register]:
+            if kernel.has_cache:
+                self._prefetch(first + key + _KEYS_IN_A_BLOCK)
             slot = self._weights + key * self._slot
             weights = exp_of_nonpositive(self._read(slot, vector) - peak)
             self._write(slot, vector, self._without_nan(weights))

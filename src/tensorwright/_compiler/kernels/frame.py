@@ -29,12 +29,13 @@ class Tables:
 
     A row's record holds its symbols, and then for each extent the total of all earlier rows. The
     request ends with the padded symbols, each region's start, each region's capacity, the
-    strides of any strided inputs, and the addresses of the caller's arrays.
+    address of the rows' values for each `placed` symbol, and those of the caller's arrays.
     """
 
     symbols: tuple[str, ...]
     extents: tuple[Size, ...]
-    strides: tuple[str, ...]
+    placed: tuple[str, ...]
+    """The symbols of the inputs' placements."""
 
     def total_column(self, extent: Size) -> int:
         return len(self.symbols) + self.extents.index(extent)
@@ -46,12 +47,12 @@ class Tables:
         return self.region_start(extent) + len(self.extents)
 
     @property
-    def first_stride(self) -> int:
+    def first_placed(self) -> int:
         return Request.TABLES + len(self.symbols) + 2 * len(self.extents)
 
     @property
     def first_array(self) -> int:
-        return self.first_stride + len(self.strides)
+        return self.first_placed + len(self.placed)
 
 
 class Frame:
@@ -139,8 +140,9 @@ class Row:
             return self.code.constant(size)
         if isinstance(size, str):
             tables = self.frame.tables
-            if size in tables.strides:
-                return word(self.frame.request, tables.first_stride + tables.strides.index(size))
+            if size in tables.placed:
+                values = word(self.frame.request, tables.first_placed + tables.placed.index(size))
+                return word(values, word(self._record, tables.total_column(1)))
             names = tables.symbols
             if size in names:
                 return word(self._record, names.index(size))

@@ -1,4 +1,4 @@
-"""Activations. In float32 they take few instructions, and are right to a few roundings."""
+"""Activations on float32 vectors, in few instructions and to within a few roundings."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 
 from tensorwright._compiler.llvm.assembly import Register, select
-from tensorwright._compiler.llvm.transcendental import erf, horner, tanh
-from tensorwright._compiler.llvm.types import FLOAT64, INT32
+from tensorwright._compiler.llvm.transcendental import horner
+from tensorwright._compiler.llvm.types import INT32
 
 LOG2_E = 1 / math.log(2)
 _SHIFTER = 1.5 * 2**23 + 127
@@ -65,8 +65,6 @@ def exp_of_nonpositive(x: Register) -> Register:
 
 def gelu(x: Register) -> Register:
     """`max(x, 0) - |x| * tail(|x|)`. The maximum is written so that -inf gives NaN."""
-    if x.dtype == FLOAT64:
-        return x * 0.5 * (erf(x * math.sqrt(0.5)) + 1)
     size = x.intrinsic("fabs")
     bounded = size.at_most(_GELU_LIMIT)
     positive = size.intrinsic("fmuladd", 0.5, x * 0.5)
@@ -83,7 +81,5 @@ def silu(x: Register) -> Register:
 
 
 def gelu_tanh(x: Register) -> Register:
-    if x.dtype == FLOAT64:
-        return x * 0.5 * (tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
     scale = -2 * LOG2_E * math.sqrt(2 / math.pi)
     return _gated(x, (x * x).intrinsic("fmuladd", 0.044715 * scale, scale) * x)

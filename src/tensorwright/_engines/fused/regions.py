@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -21,7 +21,8 @@ from tensorwright._compiler.kernels.lanes import attention_routines
 from tensorwright._compiler.kernels.product import product_routines
 from tensorwright._compiler.launching import Launcher
 from tensorwright._compiler.llvm import jit
-from tensorwright._compiler.network import optimize
+from tensorwright._compiler.network import Network, optimize
+from tensorwright._compiler.placements import Placement
 from tensorwright._compiler.runtime.team import Team, loaded_driver
 from tensorwright._convert.importing import ImportedGraph
 from tensorwright._engines.protocol import Feeds, PaddedFeeds, Settings
@@ -48,29 +49,38 @@ def compile_region(
     graph: ImportedGraph, model: PreparedModel, settings: Settings, key: Hashable
 ) -> RegionExecutable:
     """Compile `graph`, or raise `ModelError`. The programs of `model` share code by its `key`."""
-
-    def build() -> Launcher:
-        processor, translation = jit.host(), Translation(graph)
-        for reason in translation.refusals.values():
-            raise Unsupported(reason)
-        formats = partial(choose_format, settings.precision, processor)
-        binary = Binary(optimize(translation), processor, formats)
-        binary.load()
-        team = model.shared_while_used(("team", settings.threads), partial(Team, settings.threads))
-        return Launcher(binary, team)
-
-    try:
-        launcher = model.shared_while_used(
-            ("code", key, settings.precision, settings.threads), build
-        )
-    except Unsupported as error:
-        raise ModelError(str(error)) from error
+    launcher = launcher_for(graph, model, settings, key, lambda network: {})
     defaults = {
         x.name or "": x.const_value.numpy()
         for x in model.original.graph.inputs
         if x.const_value is not None and x.name in graph.inputs
     }
     return RegionExecutable(launcher, defaults, settings)
+
+
+def launcher_for(
+    graph: ImportedGraph,
+    model: PreparedModel,
+    settings: Settings,
+    key: Hashable,
+    place: Callable[[Network], Mapping[str, Placement]],
+) -> Launcher:
+    """The loaded code. `place` says where the inputs lie that are not contiguous."""
+
+    def build() -> Launcher:
+        processor, translation = jit.host(), Translation(graph)
+        for refusal in translation.refusals.values():
+            raise refusal
+        network, formats = optimize(translation), partial(choose_format, precision, processor)
+        binary = Binary(network, processor, formats, place(network))
+        binary.load()
+        return Launcher(binary, model.shared_while_used(("team", threads), partial(Team, threads)))
+
+    precision, threads = settings.precision, settings.threads
+    try:
+        return model.shared_while_used(("code", key, precision, threads), build)
+    except Unsupported as error:
+        raise ModelError(str(error)) from error
 
 
 class RegionExecutable:

@@ -8,6 +8,7 @@ from tensorwright._graph.output import apply
 from tensorwright._ops.arguments import combine
 from tensorwright._ops.selection import where
 from tensorwright._primitives import elementwise as e
+from tensorwright._primitives.casts import Bitcast
 from tensorwright._primitives.kernels import Lookup
 from tensorwright.dtypes import Boolean, DataType, Float64, Int64, RealDataType, String
 
@@ -153,6 +154,14 @@ def cast(node: Node, x: Value, like: Value = None) -> Value:
     ):
         raise Unsupported(f"ONNX has its own rules for a cast from {x.dtype} to {dtype}")
     return x.cast(dtype)
+
+
+@rule("BitCast")
+def bit_cast(node: Node, x: Value) -> Value:
+    dtype = onnx_dtype(node["to"])
+    if dtype._bits != x.dtype._bits or (dtype._bits or 0) < 8:
+        raise Unsupported("it reinterprets only whole bytes, as a type of the same width")
+    return apply(Bitcast(dtype), x)
 
 
 @rule("ai.onnx.ml.LabelEncoder")
