@@ -52,6 +52,7 @@ nav:
       - wire.md
       - serving.md
       - deployment.md
+      - trees.md
       - batch.md
       - batch-files.md
       - cli.md

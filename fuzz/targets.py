@@ -1,14 +1,19 @@
-"""What must hold for any bytes at all. `decoders.py` drives this, and the tests replay it."""
+"""What must hold for any bytes at all. The two fuzzers drive this, and the tests replay it."""
 
 import contextlib
+from pathlib import Path
+
+import numpy as np
 
 import tensorwright as tw
+from tensorwright._sources.trees import from_file
 from tensorwright._wire import FORMATS, DecodeLimits
 from tensorwright._wire.schema import parse
 from tests.support.wire import content
 
 LIMITS = DecodeLimits(max_bytes=2**18, max_fill_bytes=2**14)
 JSON_TYPES = [None, tw.Float32, tw.UInt64, tw.String, tw.Map, tw.Complex64, tw.Boolean, tw.Int4]
+TREE_FILES = sorted((Path(__file__).parents[1] / "tests/trees/files").iterdir())
 TARGETS = [
     *(("tensor", format) for format in FORMATS),
     ("signature", "hydrosphere2"),
@@ -58,3 +63,28 @@ def check_json(data, dtype):
     again = tw.Tensor.from_json(tensor.to_json(), tensor.dtype)
     assert again.shape == tensor.shape
     assert tensor.dtype is tw.Map or again == tensor  # JSON does not keep nested types.
+
+
+def check_trees(data):
+    """A tree library's file is a ModelError, or a model that scores and explains some rows."""
+    try:
+        model = from_file(data)
+    except tw.ModelError:
+        return
+    if model is None:
+        return
+    with contextlib.suppress(tw.InputError, tw.ModelError):
+        model = tw.trees.with_contributions(model)
+    feeds = {
+        name: np.resize(
+            np.array(
+                field.categories or ["a" if field.dtype is tw.String else 0], field.dtype.numpy
+            ),
+            (17, *field.shape.dims[1:]),
+        )
+        for name, field in model.signature.inputs.items()
+    }
+    with tw.Session(model, threads=1) as session:
+        results = session.run(feeds)
+    for name, field in model.signature.outputs.items():
+        assert results[name].numpy().shape == (17, *field.shape.dims[1:])

@@ -10,3 +10,4 @@ export HYDROSPHERE2_PYTHON HYDROSPHERE3_PYTHON
 
 "$tensorflow" -m pytest -q tests/interop/wire tests/wire --ignore tests/wire/test_schema.py
 "$(scripts/environment.sh fuzz)" -m fuzz.decoders -seed=1 -runs=100000 -verbosity=0
+"$(scripts/environment.sh fuzz)" -m fuzz.trees -seed=1 -runs=1000 -verbosity=0

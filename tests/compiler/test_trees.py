@@ -17,7 +17,8 @@ from sklearn.preprocessing import StandardScaler
 import tensorwright as tw
 from tensorwright._compiler.llvm import jit
 from tensorwright._compiler.llvm.assembly import module_text
-from tensorwright._compiler.llvm.types import FLOAT32
+from tensorwright._compiler.llvm.types import FLOAT64
+from tensorwright._compiler.trees.contributions import explaining_kernel
 from tensorwright._compiler.trees.sweeps import sweep_kernel
 from tensorwright._compiler.trees.walks import walk_kernel
 from tests.compiler.forests import RandomForest, ensemble_model
@@ -58,8 +59,8 @@ def test_the_kernels_compile_for_arm():
     jit.host()
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    for kernel in (walk_kernel, sweep_kernel):
-        text = module_text({"kernel": kernel(PROCESSORS["neon"], FLOAT32, "add")})
+    for kernel in (walk_kernel, sweep_kernel, explaining_kernel):
+        text = module_text({"kernel": kernel(PROCESSORS["neon"], FLOAT64, "add")})
         assert jit.object_code(text, PROCESSORS["neon"])[18] == 183  # ELF's number for AArch64.
 
 
@@ -200,3 +201,14 @@ def test_converted_models_agree_with_their_own_predict(library, classes, tmp_pat
             assert (first.ravel() == model.predict(x).ravel())[is_clear].all()
         else:
             np.testing.assert_allclose(first.ravel(), model.predict(x), atol=1e-5)
+
+
+@pytest.mark.parametrize("transform", ["SOFTMAX", "SOFTMAX_ZERO", "LOGISTIC"])
+def test_a_row_has_the_same_bits_alone_and_in_a_batch(transform):
+    weights = np.random.default_rng(0).normal(size=80).tolist()
+    votes = {"target_treeids": [0] * 80, "target_nodeids": [1] * 40 + [2] * 40}
+    votes |= {"target_ids": [*range(40)] * 2, "target_weights": weights}
+    with tw.Session(stump(n_targets=40, post_transform=transform, **votes)) as session:
+        whole = session.run({"x": np.tile(X, (40, 1))})["y"].numpy()
+        for row, wanted in zip(X, whole, strict=False):
+            np.testing.assert_array_equal(session.run({"x": row[None]})["y"].numpy()[0], wanted)

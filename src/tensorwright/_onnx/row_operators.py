@@ -18,7 +18,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from tensorwright._base.repeats import distinct_objects
+from tensorwright._base.repeats import map_distinct
 from tensorwright._onnx.nodes import operator
 from tensorwright._onnx.types import T
 from tensorwright._tensor.incoming import Array
@@ -84,14 +84,15 @@ class _LabelEncoder:
     def _each(self, keys: list[Any]) -> list[int]:
         return [self._codes.get(x, self._default) if x == x else self._for_nan for x in keys]
 
+    def _of_texts(self, texts: Array) -> Array:
+        found = map(self._codes.get, texts.tolist(), itertools.repeat(self._default))
+        return np.fromiter(found, np.int64, len(texts))
+
     def __call__(self, x: Array) -> Array:
-        flat = x.ravel()
-        if len(flat) < _FEW_ROWS:
+        if x.dtype.hasobject:
+            return map_distinct(self._of_texts, x)
+        if len(flat := x.ravel()) < _FEW_ROWS:
             codes = np.array(self._each(flat.tolist()), np.int64)
-        elif flat.dtype.hasobject:
-            texts, places = distinct_objects(flat)
-            found = map(self._codes.get, texts.tolist(), itertools.repeat(self._default))
-            codes = np.fromiter(found, np.int64, len(texts))[places]
         else:
             if self._listed is None:
                 places = self._keys[:-1].searchsorted(flat)

@@ -260,8 +260,8 @@ def _categories(footer: bytes, infos: Sequence[str], names: Sequence[str]) -> di
     is known only by its range. Unless one way to match them all is best, the model is refused.
     """
     line = re.search(rb"^pandas_categorical:(.*)", footer, re.MULTILINE)
-    if line is None and b"\nparameters:" in footer and b"\nend of parameters" not in footer:
-        raise ModelError("It is cut short: the line 'end of parameters' is missing.")
+    if line is None and not footer.rstrip().endswith((b"end of parameters", b"end of parser")):
+        raise ModelError("It is cut short: it ends before its list of categories.")
     lists = (line and parse_json(line[1])) or []
     stated = re.search(rb"^\[categorical_feature: ([\d,]+)\]", footer, re.MULTILINE)
     declared = set(map(int, stated[1].split(b","))) if stated else set()
@@ -298,8 +298,10 @@ def _doubt(info: str, categories: Sequence[Any], is_declared: bool) -> int | Non
     seen = [] if info == "none" else [float(x) for x in info.strip("[]").split(":")]
     if not all(x % 1 == 0 and -(not is_range) <= x < len(categories) for x in seen):
         return None
+    fills_range = max(seen, default=-1) == len(categories) - 1
     if is_declared or (seen and not is_range):
-        return 0
-    # A wrong guess about text cannot go unnoticed, since the input then has another type.
+        return 0 if fills_range else 1
+    # A wrong guess about text cannot go unnoticed, since the input then has another type. With
+    # numbers, a column that fills the range is as likely as a categorical one that does not.
     is_text = any(isinstance(x, str) for x in categories)
-    return 1 if is_text and seen == [0, len(categories) - 1] else 2
+    return 4 if not fills_range else 2 if is_text else 1
