@@ -139,24 +139,28 @@ def bulk(rows, ctranslate2):
     )
 
 
-def large_request_megabytes():
+def large_request_megabytes(way):
     path = real_model("minilm")
+    run = tw.Session(path).run if way == "ours" else peers.on_onnxruntime(path)
     request = feeds_for(path, 128, 512)
-    with tw.Session(path) as session:
-        session.run(request_for(path))
-        idle = psutil.Process().memory_info().rss / 2**20
-        session.run(request)
+    run(request_for(path))
+    idle = psutil.Process().memory_info().rss / 2**20
+    run(request)
     return peak_megabytes() - idle
+
+
+def large_request():
+    command = [sys.executable, "-m", "benchmarks.networks"]
+    memory = (float(subprocess.check_output([*command, way])) for way in ("ours", "peer"))
+    return Row("MiniLM, 128 rows of 512 tokens: memory above idle", "ONNX Runtime", *memory, "MB")
 
 
 def main():
     rows = token_rows(paragraphs())
     with peers.ctranslate2() as ctranslate2:
         found = [*bulk(rows[:300], ctranslate2), *single_requests(ctranslate2)]
-    memory = float(subprocess.check_output([sys.executable, "-m", "benchmarks.networks", "memory"]))
-    large = Row("MiniLM, 128 rows of 512 tokens: memory above idle", "the limit", memory, 400, "MB")
-    save("networks", [*found, *padded_batches(rows), large])
+    save("networks", [*found, *padded_batches(rows), large_request()])
 
 
 if __name__ == "__main__":
-    print(large_request_megabytes()) if sys.argv[1:] else main()
+    print(large_request_megabytes(sys.argv[1])) if sys.argv[1:] else main()

@@ -1,4 +1,4 @@
-"""What it costs to open a real model: importing it, start-up, and peak memory."""
+"""What it costs to open a real model: start-up, peak memory, and how importing scales."""
 
 import json
 import statistics
@@ -17,7 +17,6 @@ from tests.support.importing import TINY
 
 ROUNDS = 3
 ROWS = 8
-MOST_IMPORT_SECONDS = 0.5
 
 
 def ours(path, request):
@@ -98,7 +97,6 @@ def main():
             for at in (0, 1)
         )
         rows += [
-            Row(f"{title}: import", "the limit", import_seconds(model), MOST_IMPORT_SECONDS),
             Row(f"{title}: start-up", "ONNX Runtime", *seconds),
             Row(f"{title}: peak memory", "ONNX Runtime", *memory, "MB"),
         ]

@@ -8,7 +8,7 @@ from tensorwright._compiler.geometry import Unfit
 from tensorwright._compiler.graph.nodes import Unsupported
 from tensorwright._compiler.graph.translation import Translation
 from tensorwright._model.prepared import PreparedModel
-from tensorwright._planning.networks import usual_graph
+from tensorwright._planning.assumptions import imported
 from tests.compiler.support import compiled
 from tests.importing.test_node_cases import variant
 from tests.support.conformance import WRONG, cases, compare
@@ -19,7 +19,7 @@ def outcome(case, open_sizes):
         return "refused"
     model, feeds, expected = found
     try:
-        if Translation(usual_graph(PreparedModel(model))).refusals:
+        if Translation(imported(PreparedModel(model))).refusals:
             return "refused"
         results = compiled(model)(feeds).values()
     except (tw.ModelError, Unsupported, Unfit):

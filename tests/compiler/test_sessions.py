@@ -12,7 +12,6 @@ import tensorwright as tw
 from tests.compiler.support import arrays
 from tests.compiler.transformers import LONGEST, VOCABULARY, Transformer
 from tests.support.importing import TINY, assert_close, feeds_for, interpreted
-from tests.support.models import run
 
 CHOSEN = {"mask": "additive", "cached": False, "head": 8, "width": 33, "layers": 2}
 
@@ -126,30 +125,3 @@ def test_a_forked_child_runs_the_same_session(network, session):
     child.join(60)
     assert child.exitcode == 0
     assert queue.get()
-
-
-def test_refused_nodes_before_and_after_become_stages():
-    network = Transformer(0, pooling="first", **CHOSEN)
-    with tw.Graph():
-        words = tw.placeholder(tw.String, ["rows", "tokens"], "words")
-        ids = tw.lookup(words, ["a", "b", "c"], default=3)
-        y = network.model({"ids": ids, "mask": (ids < 3).cast(tw.Int64)})["y"].expect(tw.Float32)
-        flat = tw.reshape(tw.argsort(y, axis=-1), [tw.shape(y)[0], -1])
-        model = tw.Model.from_outputs({"y": y, "order": flat})
-    feeds = {"words": [["a", "c", "b"], ["c", "?", "?"]]}
-    with tw.Session(model) as session:
-        assert engines(session) == ["onnxruntime", "fused", "onnxruntime"]
-        assert "the compiler leaves it" in session.explain()
-        assert_close(arrays(session.run(feeds)), run(model, feeds, "onnxruntime"))
-
-
-def test_explain_says_why_a_network_was_left():
-    weights = np.ones((600, 600), "float32")
-    with tw.Graph():
-        x = tw.placeholder(tw.Float32, ["n", 600], "x")
-        model = tw.Model.from_outputs({"y": tw.atan(x @ weights) @ weights})
-    with tw.Session(model) as session:
-        assert engines(session) == ["onnxruntime"]
-        assert "Atan is not compiled" in session.explain()
-    with pytest.raises(tw.ModelError, match="Atan is not compiled"):
-        tw.Session(model, "fused")

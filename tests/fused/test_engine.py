@@ -74,22 +74,22 @@ def test_an_input_with_a_default_can_be_left_out_or_overridden():
 @pytest.mark.parametrize(
     ("node", "parameter", "message"),
     [
-        ("Add(x, z)", [0], r"Add node .*\[4, 6\] and \[5, 7\] do not broadcast"),
-        ("Concat<axis = 0>(x, z)", [0], "differ only along axis 0"),
-        ("Reshape(x, p)", [5, -1], r"\[4, 6\] cannot become \[5, -1\]"),
-        ("Reshape(x, p)", [-4, -6], "cannot become"),
+        ("Add(x, z)", [0], "Add node .*4 and 5 do not broadcast"),
+        ("Concat<axis = 0>(x, z)", [0], "axis 1 must be equal"),
+        ("Reshape(x, p)", [5, -1], "elements do not make the sizes"),
+        ("Reshape(x, p)", [-4, -6], "one -1 at most"),
         ("Expand(x, p)", [3, 6], "do not broadcast"),
-        ("Expand(x, p)", [-1, 6], "sizes of 0 or more"),
+        ("Expand(x, p)", [-1, 6], "0 or more"),
         ("Expand(x, p)", [2**40, 2**40, 4, 6], "too large"),
         ("Expand(x, p)", [2**50, 4, 6], "no memory"),
-        ("Squeeze(x, p)", [0], "to have size 1"),
-        ("Unsqueeze(x, p)", [7], "axes of a tensor of rank 3"),
-        ("Unsqueeze(x, p)", list(range(70)), "too large"),
-        ("Unsqueeze(x, p)", [0] * 70_000, "at most 65536"),
-        ("ReduceSum(x, p)", [1, -1], "distinct axes"),
-        ("Slice(x, p, p, p, p)", [0], "non-zero step"),
-        ("Split(x, p)", [9], "cannot be split"),
-        ("Gather(x, far)", [0], "indices from -4 to 3"),
+        ("Squeeze(x, p)", [0], "got 1 and 4"),
+        ("Unsqueeze(x, p)", [7], "no axis 7 in rank 3"),
+        ("Unsqueeze(x, p)", list(range(70)), "only a run knows its axes"),
+        ("Unsqueeze(x, p)", [0] * 70_000, "only a run knows its axes"),
+        ("ReduceSum(x, p)", [1, -1], "one axis twice"),
+        ("Slice(x, p, p, p, p)", [0], "step cannot be 0"),
+        ("Split(x, p)", [9], "must make up the axis"),
+        ("Gather(x, far)", [0], "out of range"),
     ],
 )
 def test_shapes_that_do_not_fit_raise_before_native_code_runs(node, parameter, message):
@@ -130,14 +130,11 @@ def test_no_byte_beyond_a_feed_is_read(dtype, step):
 @pytest.mark.parametrize(
     ("graph", "reason"),
     [
-        ("(float[n] x) => (float[n] y) { [odd] y = Sin(x) }", "not element-wise arithmetic"),
-        ("(float[n] x) => (float[n] y) { [odd] y = Pow(x, x) }", "exponent"),
-        ("(float[n] x, int64[n] i) => (float[n] y) { [odd] y = Gather(x, i) }", "indices"),
-        ("(float[n] x) => (string[n] y) { [odd] y = Cast<to = 8>(x) }", "no loops for string"),
+        ("(float[n] x) => (string[n] y) { [odd] y = Cast<to = 8>(x) }", "to string"),
         ("(float[n] x) => (float[n] y) { [odd] y = Add(x, x, x) }", "standard"),
         ("(float[n] x) => (float[m] y) { [odd] y = Concat(x, x) }", "standard"),
-        ("(float[n] x) => (float[m] y) { [odd] y = Reshape(x, x) }", "standard"),
-        ('(float[n] x) => (float[n, 1] y) { [odd] y = Flatten<axis = "last">(x) }', "standard"),
+        ("(float[n] x) => (float[m] y) { [odd] y = Reshape(x, x) }", "not known"),
+        ('(float[n] x) => (float[n, 1] y) { [odd] y = Flatten<axis = "last">(x) }', "not valid"),
     ],
 )
 def test_by_name_it_refuses_what_it_cannot_fuse(graph, reason):

@@ -113,7 +113,7 @@ def test_parts_pass_on_inputs_defaults_constants_and_sequences():
         ("{ a = Sin(x)  r = RandomUniformLike<high = 0.0>(a)  y = Add(x, r) }", 22, "converted"),
         ("{ a = CastLike(x, x)  y = Identity(a) }", 29, "expanded"),
         ("{ a = Neg(x)  y = Neg(a) }", 6, "converted"),
-        ("{ a = Neg(x)  y = Neg(a) }", 29, "first choice"),
+        ("{ a = Neg(x)  y = Neg(a) }", 29, "2 nodes: Neg x2"),
     ],
 )
 def test_a_model_is_rewritten_to_stay_one_native_part(graph, opset, note):

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import math
 import pkgutil
 import re
 import warnings
@@ -16,7 +17,7 @@ from onnx import numpy_helper
 
 import tensorwright as tw
 from tensorwright._planning import compiling as planning
-from tensorwright._planning import fusion
+from tensorwright._planning import costs
 from tests.support.isolation import CRASH, run_isolated
 
 PASS, ROUNDING, WRONG, REFUSED = "pass", "rounding", "wrong", "refused"
@@ -52,10 +53,8 @@ def on_gpu(model):
 
 
 def without_fusion():
-    """A context in which `"auto"` plans as if there were no fused engine."""
-    return mock.patch.object(
-        fusion, "compile_with_regions", lambda model, settings, build: build(())
-    )
+    """A context in which no element-wise region pays."""
+    return mock.patch.object(costs, "CUT_COST", math.inf)
 
 
 def openvino_first(model):

@@ -1,5 +1,6 @@
 """Build ONNX graphs beside their NumPy answers, and run them on the fused engine alone."""
 
+import math
 import platform
 from dataclasses import dataclass
 from unittest.mock import patch
@@ -10,11 +11,9 @@ import onnx_ir as ir
 
 import tensorwright as tw
 from tensorwright._compiler.llvm import jit
-from tensorwright._engines.fused import FusedEngine, refusal
+from tensorwright._engines.fused import FusedEngine
 from tensorwright._engines.protocol import Settings
-from tensorwright._planning import fusion
-from tensorwright._planning.fusion.regions import candidates, stages
-from tensorwright._planning.program import Region
+from tensorwright._planning import costs
 
 BOOL = np.dtype(bool)
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
@@ -27,17 +26,8 @@ def named_session(model):
 
 
 def forced_session(model):
-    """An "auto" session that fuses every node that it can, whether or not that pays."""
-
-    def everywhere(prepared, settings, build):
-        able = {node for node in prepared.graph if refusal(node) is None}
-        parts = [
-            sum((each.nodes for each in stage), ())
-            for stage in stages(candidates(prepared.graph, able))
-        ]
-        return build([Region(part, FusedEngine(), "forced") for part in parts])
-
-    with patch.object(fusion, "compile_with_regions", everywhere):
+    """An "auto" session whose first plan has every element-wise region, even if none pays."""
+    with patch.object(costs, "CUT_COST", -math.inf):
         return tw.Session(model, threads=1)
 
 

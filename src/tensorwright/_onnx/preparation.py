@@ -44,7 +44,7 @@ def prepare(model: ir.Model, input_dims: Mapping[str, tuple[Dim, ...]] | None = 
         prepared.opset_imports.setdefault(node.domain, 1)  # As ONNX Runtime does.
     prepared.ir_version = min(prepared.ir_version, _NEWEST_IR)
     _store_constants(prepared.graph)
-    _drop_unused(prepared.graph)
+    drop_unused(prepared.graph)
     label(prepared)
     _rename_repeated_values(prepared.graph)
     forget_declared_shapes(prepared)
@@ -103,7 +103,7 @@ def _store_constants(graph: ir.Graph) -> None:
         graph.initializers.add(stored)
 
 
-def _drop_unused(graph: ir.Graph) -> None:
+def drop_unused(graph: ir.Graph) -> None:
     """Remove the nodes that no output needs.
 
     onnx-ir's pass for this keeps whatever a removed branch or loop captured.
@@ -117,7 +117,7 @@ def _drop_unused(graph: ir.Graph) -> None:
             graph.remove(node)
         else:
             for body in subgraphs(node):
-                _drop_unused(body)
+                drop_unused(body)
             needed.update(reads(node))
 
 

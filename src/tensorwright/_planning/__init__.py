@@ -1,9 +1,11 @@
-"""Which engine runs which part of a model.
+"""Which part of a model the compiler takes, and which engine runs each of the rest.
 
-No engine computes every operator correctly, so a model is cut into parts, each on an engine that
-gets it right. `compiling.compile_program` is the way in, and `planner` describes the stages.
+`compiling.compile_program` is the way in. The compiler `claims` regions, `selection` keeps those
+that pay by the rule in `costs`, and the `planner` gives every other node to an engine that computes
+it correctly. `plans` holds the result, and makes another plan for a call that needs one.
 
-For example, take `y = Neg(Pow(x, x))` on int64. ONNX Runtime computes integer powers in float64 and
-OpenVINO in 32 bits, so both refuse `Pow`, and no rewrite helps. The program has two parts: `Pow` on
-the reference engine, then `Neg` on ONNX Runtime. Its `explain()` quotes both refusals.
+For example, take `y = Neg(Pow(x, x))` on a few int64 numbers. No region pays. ONNX Runtime computes
+integer powers in float64 and OpenVINO in 32 bits, so both refuse `Pow`, and no rewrite helps. The
+plan has two parts: `Pow` on the reference engine, then `Neg` on ONNX Runtime. Its `explain()`
+quotes both refusals.
 """

@@ -17,6 +17,7 @@ from tensorwright._onnx.node_rewrites import (
 )
 from tensorwright._onnx.nodes import dims, is_constant, operator, opsets, subgraphs, walk
 from tensorwright._onnx.types import is_legal
+from tensorwright._planning.carving import is_region
 from tensorwright._planning.control_flow import is_control_flow
 from tensorwright._planning.decomposition import decomposed, summed_in_blocks
 
@@ -25,18 +26,19 @@ REWRITE = "tensorwright.rewrite"
 _DEEPEST = 4
 
 
-def adapt(model: ir.Model, engines: Sequence[CheckedEngine]) -> None:
+def adapted(model: ir.Model, engines: Sequence[CheckedEngine]) -> ir.Model:
     """Edit `model` so that each node suits the first of `engines` that can be made to take it."""
     for node in list(walk(model.graph)):
         # Only If, Loop and Scan have their bodies planned, so SequenceMap and the like become one.
         if subgraphs(node) and not is_control_flow(node) and (body := expanded(model, node)):
             _splice(node, "expanded to its definition", body)
-    pending = list(walk(model.graph))
+    pending = [node for node in walk(model.graph) if not is_region(node)]
     for engine in engines:
         refused = engine.refusals(pending)
         pending = [node for node in refused if not _rewrite(model, node, engine, _DEEPEST)]
     if engines and not opsets(model.graph):
         _unify_opsets(model, engines[0])
+    return model
 
 
 def _rewrite(model: ir.Model, node: ir.Node, engine: CheckedEngine, depth: int) -> bool:

@@ -2,24 +2,13 @@
 
 import re
 
-import onnx
 import onnx_ir as ir
 
 from tensorwright._base.errors import ModelError
 from tensorwright._engines.protocol import CheckedEngine, Settings
 from tensorwright._onnx.extraction import extract
-from tensorwright._onnx.inference import outline
 
 _MOST_PROBES = 64
-
-
-def is_valid(model: ir.Model) -> bool:
-    """Whether the model's types and shapes fit together, so that a failure is the engine's."""
-    try:
-        onnx.shape_inference.infer_shapes(outline(model), check_type=True, strict_mode=True)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-        return False
-    return True
 
 
 def culprits(

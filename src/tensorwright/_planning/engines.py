@@ -4,26 +4,31 @@ from collections.abc import Callable
 from importlib.util import find_spec
 
 from tensorwright._base.errors import InputError, no_such
-from tensorwright._engines.fused import FusedEngine
 from tensorwright._engines.host import Host
 from tensorwright._engines.onnxruntime import OnnxRuntime
 from tensorwright._engines.openvino import OpenVino
 from tensorwright._engines.protocol import CheckedEngine
 from tensorwright._engines.reference import Reference
 
+COMPILER = "fused"
+"""The name that users know the compiler by. It takes regions, where an engine takes nodes."""
 _LOADERS: dict[str, Callable[[], CheckedEngine]] = {
     "onnxruntime": OnnxRuntime,
     "openvino": OpenVino,
-    "fused": FusedEngine,
     "host": Host,
     "reference": Reference,
 }
 
 
+def check_engine_name(name: str) -> None:
+    """Refuse a name that is neither an engine's nor the compiler's."""
+    if not isinstance(name, str) or name not in (COMPILER, *_LOADERS):
+        raise InputError(no_such("engine", name, ["auto", COMPILER, *_LOADERS]))
+
+
 def load_engine(name: str) -> CheckedEngine:
     """The engine that users know by `name`."""
-    if not isinstance(name, str) or name not in _LOADERS:
-        raise InputError(no_such("engine", name, ["auto", *_LOADERS]))
+    check_engine_name(name)
     return _LOADERS[name]()
 
 

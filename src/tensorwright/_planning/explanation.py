@@ -5,7 +5,6 @@ import onnx_ir as ir
 from tensorwright._base.errors import ModelError
 from tensorwright._onnx.nodes import describe, operator
 from tensorwright._planning.placement import HOST, Place, Placement
-from tensorwright._planning.program import Region
 
 _MOST_NODES_NAMED = 10
 
@@ -13,16 +12,9 @@ _MOST_NODES_NAMED = 10
 def reasons(placement: Placement, place: Place, nodes: list[ir.Node]) -> list[str]:
     """Why `nodes` run in `place`: one line for each kind of refusal by a better engine."""
     runner, engines = place.runner, placement.engines
-    if isinstance(runner, Region):
-        return [runner.reason]
     if runner is HOST:
         return ["only it tokenizes text and decodes pictures"]
-    if isinstance(runner, ir.Node):
-        better = engines
-    elif len(engines) == 1:
-        return ["it was asked for by name"]
-    else:
-        better = engines[: engines.index(runner)]
+    better = engines if isinstance(runner, ir.Node) else engines[: engines.index(runner)]
     kinds: dict[tuple[str, str, str], list[ir.Node]] = {}
     for engine in better:
         for node in nodes:
@@ -34,12 +26,14 @@ def reasons(placement: Placement, place: Place, nodes: list[ir.Node]) -> list[st
         lines.append(f"{name} cannot take {describe(first)}{others}: {reason}")
     if place.device != placement.device:
         lines.append(f"its nodes run on the device {place.device!r}")
-    return lines or ["it is the first choice, and computes these nodes correctly"]
+    return lines
 
 
 def refusal_error(placement: Placement, nodes: list[ir.Node]) -> ModelError:
     """The error for `nodes`, which no engine takes, with each engine's reason."""
     engines = placement.engines
+    if not engines:
+        return refusal_by_name(f"no region holds {describe(nodes[0])}")
     named = len(engines) == 1
     lines = []
     for node in nodes[:_MOST_NODES_NAMED]:
@@ -55,3 +49,8 @@ def refusal_error(placement: Placement, nodes: list[ir.Node]) -> ModelError:
     start = f"The {engines[0].name} engine cannot run these nodes correctly:"
     fix = 'Use engine="auto", or pass exact=False to take the engine as it is.'
     return ModelError("\n".join([start, *lines, fix]))
+
+
+def refusal_by_name(reason: str) -> ModelError:
+    """The error for a model that was to run on the compiler alone."""
+    return ModelError(f'The fused engine cannot run the model: {reason}. Use engine="auto".')

@@ -9,24 +9,17 @@ limits held. A call that passes one gets another plan, in which the engines refu
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import onnx_ir as ir
 
-from tensorwright._base.cancellation import Cancellation
-from tensorwright._base.errors import ModelError, RunError
-from tensorwright._base.forks import watch_forks
-from tensorwright._engines.protocol import Feeds
 from tensorwright._onnx import marks
 from tensorwright._onnx.nodes import attribute, constant, dims, operand, operator, walk
 from tensorwright._onnx.operators import SUMS, words
 from tensorwright._onnx.resizing import RESIZES, known_scales, scales_operand
 from tensorwright._onnx.types import T
 from tensorwright._onnx.windows import CONVOLUTIONS, POOLS, has_same_padding, windows
-from tensorwright._planning.part import Part
-from tensorwright._planning.program import Program
 from tensorwright._primitives import sizes
 from tensorwright._primitives.sizes import Dim, Size
 
@@ -41,7 +34,6 @@ _NO_STEPS = "it fails on a scan of no steps"
 _MOST_TERMS, _MOST_TERMS_IN_LAYERS = 1 << 16, 1 << 20
 _LAYERS = words("""MatMul Gemm Softmax LogSoftmax LayerNormalization RMSNormalization
     InstanceNormalization GroupNormalization LpNormalization""")
-_MOST_SHAPES_KEPT = 4096
 
 Marks: TypeAlias = frozenset[tuple[str, str]]
 """The names of the nodes to refuse, each with the reason."""
@@ -145,7 +137,8 @@ class SizeLimits:
 
     def passed_by(self, shapes: Mapping[str, tuple[int, ...]]) -> Marks:
         """The nodes whose limits a call of these shapes passes."""
-        assert self._graph is not None
+        if self._graph is None:
+            return self.always
         bindings = self._graph.bind(shapes.items()) or {}
         passed = set(self.always)
         for slack, nodes in self._open.items():
@@ -163,63 +156,6 @@ def _is_negative(size: Size, bindings: Mapping[str, int]) -> bool:
         return sizes.evaluate(size, bindings) < 0
     except ZeroDivisionError:
         return False
-
-
-class SizeSwitch:
-    """The plan for ordinary sizes, and others that are made when a call needs them."""
-
-    def __init__(self, limits: SizeLimits, plan: Callable[[Marks], Program]) -> None:
-        self._limits, self._plan = limits, plan
-        self._ordinary = plan(limits.always)
-        self._programs = {limits.always: self._ordinary}
-        self._by_shapes: dict[tuple[object, ...], Program] = {}
-        self.after_fork()
-        watch_forks(self)
-
-    def after_fork(self) -> None:
-        self._lock = threading.Lock()
-
-    @property
-    def native(self) -> object:
-        return self._ordinary.native
-
-    @property
-    def parts(self) -> tuple[Part, ...]:
-        return self._ordinary.parts
-
-    def explain(self) -> str:
-        others = [p.explain() for p in list(self._programs.values()) if p is not self._ordinary]
-        return "\nSome calls, by their sizes, take another plan. ".join(
-            [self._ordinary.explain(), *others]
-        )
-
-    def run(
-        self, feeds: Feeds, outputs: Sequence[str], cancellation: Cancellation | None
-    ) -> list[Any]:
-        key: tuple[object, ...] = ()
-        for name, value in feeds.items():
-            key += (name, getattr(value, "shape", ()))
-        program = self._by_shapes.get(key) or self._choose(key, feeds)
-        return program.run(feeds, outputs, cancellation)
-
-    def _choose(self, key: tuple[object, ...], feeds: Feeds) -> Program:
-        passed = self._limits.passed_by({n: getattr(x, "shape", ()) for n, x in feeds.items()})
-        if passed not in self._programs:
-            with self._lock:
-                try:
-                    self._programs[passed] = self._programs.get(passed) or self._plan(passed)
-                except ModelError as error:
-                    raise RunError(
-                        f"The model cannot run on inputs of these sizes. {error}"
-                    ) from error
-        if len(self._by_shapes) >= _MOST_SHAPES_KEPT:
-            self._by_shapes = {}
-        program = self._by_shapes[key] = self._programs[passed]
-        return program
-
-    def close(self) -> None:
-        for program in self._programs.values():
-            program.close()
 
 
 def marked(model: ir.Model, passed: Marks) -> ir.Model:

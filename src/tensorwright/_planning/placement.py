@@ -10,10 +10,9 @@ from tensorwright._engines.protocol import CheckedEngine
 from tensorwright._engines.reference import Reference
 from tensorwright._onnx.host_ops import is_host_op
 from tensorwright._onnx.nodes import describe, is_heavy, opsets, subgraphs, walk
+from tensorwright._planning.carving import is_region
 from tensorwright._planning.control_flow import is_control_flow
 from tensorwright._planning.devices import engines_with, pinned_device
-from tensorwright._planning.partition import NodeGroup
-from tensorwright._planning.program import Region
 
 HOST = Host()
 
@@ -21,8 +20,8 @@ HOST = Host()
 class Place(NamedTuple):
     """What runs a part, and on which device."""
 
-    runner: CheckedEngine | Region | ir.Node
-    """An engine, a region that brings its own, or a control flow node that Python drives."""
+    runner: CheckedEngine | ir.Node
+    """An engine, or a node that is a part by itself: a region, or control flow in Python."""
     device: str
 
 
@@ -32,7 +31,7 @@ class Placement:
     def __init__(self, model: ir.Model, engines: Sequence[CheckedEngine], device: str) -> None:
         self.device = device
         self._graph = model.graph
-        self._nodes = list(walk(model.graph))
+        self._nodes = [node for node in walk(model.graph) if not is_region(node)]
         self._on_device = {device: engines_with(device, engines, "The session")}
         for node in self._nodes:
             if (name := pinned_device(node)) and name not in self._on_device:
@@ -41,20 +40,16 @@ class Placement:
         """Best first. Those that have the session's device come before those that lack it."""
         self._refused: dict[CheckedEngine, dict[ir.Node, str]] = {}
 
-    def groups(self, regions: Sequence[Region]) -> list[NodeGroup[Place]]:
-        """A group for each region and each other node. One that nothing takes has no places."""
-        groups = [NodeGroup(region.nodes, (Place(region, self.device),)) for region in regions]
-        taken = {node for region in regions for node in region.nodes}
-        nodes = [node for node in self._graph if node not in taken]
+    def places(self) -> dict[ir.Node, tuple[Place, ...]]:
+        """Where each node may run, best first. One that nothing takes has no places."""
         # Asking an engine may import it, so the others are left alone if the first takes all.
-        first = self.engines[:1]
-        engines = first if all(self._places(node, first) for node in nodes) else self.engines
-        for node in nodes:
-            places = self._places(node, engines)
-            if not places and is_control_flow(node):
-                places = (Place(node, pinned_device(node) or self.device),)
-            groups.append(NodeGroup((node,), places))
-        return groups
+        found = {node: self._places(node, self.engines[:1]) for node in self._graph}
+        if not all(found.values()):
+            found = {node: self._places(node, self.engines) for node in self._graph}
+        for node, places in found.items():
+            if not places and is_control_flow(node) and self.engines:
+                found[node] = (Place(node, pinned_device(node) or self.device),)
+        return found
 
     def refusal(self, engine: CheckedEngine, node: ir.Node) -> str | None:
         """Why `engine` cannot take the node with all that its subgraphs hold, if it cannot."""
@@ -79,6 +74,8 @@ class Placement:
         return self._refused[engine]
 
     def _places(self, node: ir.Node, engines: Sequence[CheckedEngine]) -> tuple[Place, ...]:
+        if is_region(node):
+            return (Place(node, "cpu"),)
         if is_host_op(node):  # Whichever engine was named, no other can run it.
             return (Place(HOST, "cpu"),)
         pinned = pinned_device(node)

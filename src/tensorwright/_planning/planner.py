@@ -1,43 +1,44 @@
-"""Turning a prepared model into compiled parts, each on an engine that computes it correctly.
+"""Placing what the compiler's regions leave, each part on an engine that computes it correctly.
 
 1. **Adapt** (`adaptation`). Where the best engine refuses a node, the node is rewritten into ones
    that it takes: in another opset, in a wider type, or as simpler operators. This is the only stage
    that edits the model, and it comes before a `Planner` is made.
-2. **Place** (`placement`). Each node gets the places where it may run, best first. A `Region`, a
-   set of nodes that the caller has given to an engine of its own, has that one place. So has an
-   `If`, `Loop` or `Scan` that no engine takes whole: Python drives it (`control_flow`), and each
-   body is planned in turn. A node with no place is an error that quotes each engine's reason.
+2. **Place** (`placement`). Each node gets the places where it may run, best first. The node that
+   stands for a region is a part by itself. So is an `If`, `Loop` or `Scan` that no engine takes
+   whole: Python drives it (`control_flow`), and each body is planned in turn. A node with no place
+   is an error that quotes each engine's reason.
 3. **Partition** (`partition`). The nodes are grouped into as few parts as can run in a row. Nodes
    share a part if they share a place and an opset.
 4. **Compile** (here). Each part is extracted as a model of its own, and its engine compiles it with
-   repairs and guards. A guarded part gets a `fallback` on the other engines.
+   repairs and guards. A call that trips a guard runs that part again on the other engines.
 5. **Blame** (`blame`). If an engine fails to compile a valid part, the nodes at fault are refused
    on that engine, and planning starts again at stage 2. Each round refuses at least one more node,
    so this ends.
 
-The result is a `Pipeline` of `Step`s (`program`), one for each part, with the lines that
-`explanation` wrote for `Session.explain()`.
+The result is a `Pipeline` of `CompiledPart`s (`program`), with the lines that `explanation` wrote
+for `Session.explain()`.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
 import onnx_ir as ir
 
-from tensorwright._base.errors import ModelError, listing
-from tensorwright._engines.protocol import CheckedEngine, Executable, Settings
+from tensorwright._base.errors import ModelError, RunError, listing
+from tensorwright._engines.protocol import CheckedEngine, Executable, Feeds, Settings
 from tensorwright._engines.reference import Reference
+from tensorwright._engines.variants import Variants
 from tensorwright._onnx.extraction import extract, used_outside
+from tensorwright._onnx.inference import is_well_typed
 from tensorwright._onnx.nodes import is_constant, operator, opsets, reads, walk
 from tensorwright._planning import blame, explanation
-from tensorwright._planning.adaptation import REWRITE, adapt
+from tensorwright._planning.adaptation import REWRITE, adapted
 from tensorwright._planning.control_flow import ControlFlow
-from tensorwright._planning.fallback import WithFallback
 from tensorwright._planning.partition import partition
 from tensorwright._planning.placement import HOST, Place, Placement
-from tensorwright._planning.program import Pipeline, Program, Region, Step
+from tensorwright._planning.program import CompiledPart, Pipeline
 
 _log = logging.getLogger("tensorwright")
 
@@ -46,52 +47,52 @@ class _CompileFailed(Exception):
     """An engine could not compile nodes that its rules allow, and they are now refused."""
 
 
-def adapted(model: ir.Model, engines: Sequence[CheckedEngine]) -> ir.Model:
-    """Rewrite a prepared model, in place, for `engines`."""
-    adapt(model, engines)
-    return model
-
-
 class Planner:
-    """Plans one adapted model on `engines`, best first. It leaves the model unchanged."""
+    """Plans one adapted model on `engines`, best first. It leaves the model unchanged.
+
+    `regions` has the compiled part for each node that stands for a region.
+    """
 
     def __init__(
-        self, model: ir.Model, engines: Sequence[CheckedEngine], settings: Settings
+        self,
+        model: ir.Model,
+        engines: Sequence[CheckedEngine],
+        settings: Settings,
+        regions: Mapping[ir.Node, CompiledPart] | None = None,
     ) -> None:
-        self._model, self._settings = model, settings
+        self._model, self._settings, self._regions = model, settings, regions or {}
         self._placement = Placement(model, engines, settings.device)
         self._engines = self._placement.engines
         self._warned_of: set[ir.Node] = set()
 
-    def build(self, regions: Sequence[Region] = ()) -> Program:
-        """Compile the model, with each of `regions` as a part of its own."""
+    def build(self) -> Pipeline:
+        """Compile the model."""
         while True:
             try:
-                return self._pipeline(self._parts(regions))
+                return self._pipeline(self._parts())
             except _CompileFailed:
                 continue
 
-    def _parts(self, regions: Sequence[Region]) -> list[tuple[Place, list[ir.Node]]]:
-        groups = self._placement.groups(regions)
-        if unplaced := [node for group in groups if not group.places for node in group.nodes]:
+    def _parts(self) -> list[tuple[Place, list[ir.Node]]]:
+        places = self._placement.places()
+        if unplaced := [node for node, found in places.items() if not found]:
             raise explanation.refusal_error(self._placement, unplaced)
-        if not groups:  # The model's outputs are its inputs or constants.
+        if not places:  # The model's outputs are its inputs or constants.
             return [(Place(self._engines[-1], "cpu"), [])]
-        order = {node: position for position, node in enumerate(self._model.graph)}
-        return [
-            (place, sorted((n for group in members for n in group.nodes), key=order.__getitem__))
-            for place, members in partition(groups)
-        ]
+        return partition(places)
 
-    def _pipeline(self, parts: list[tuple[Place, list[ir.Node]]]) -> Pipeline:
-        whole = len(parts) == 1 and not isinstance(parts[0][0].runner, Region | ir.Node)
+    def _pipeline(self, places: list[tuple[Place, list[ir.Node]]]) -> Pipeline:
+        whole = len(places) == 1 and not isinstance(places[0][0].runner, ir.Node)
         with ExitStack() as compiled:
-            steps = []
-            for place, nodes in parts:
-                steps.append(self._step(place, nodes, whole=whole))
-                compiled.callback(steps[-1].executable.close)
+            parts = []
+            for place, nodes in places:
+                if nodes and nodes[0] in self._regions:
+                    parts.append(self._regions[nodes[0]])
+                else:
+                    parts.append(self._part(place, nodes, whole=whole))
+                    compiled.callback(parts[-1].executable.close)
             compiled.pop_all()
-        return Pipeline(steps, {} if whole else self._stored_outputs(), whole=whole)
+        return Pipeline(parts, {} if whole else self._stored_outputs(), whole=whole)
 
     def _stored_outputs(self) -> dict[str, object]:
         return {
@@ -100,7 +101,7 @@ class Planner:
             if value.producer() is None
         }
 
-    def _step(self, place: Place, nodes: list[ir.Node], *, whole: bool) -> Step:
+    def _part(self, place: Place, nodes: list[ir.Node], *, whole: bool) -> CompiledPart:
         runner, device = place
         shares = self._settings.shares_threads or not whole
         settings = replace(self._settings, device=device, shares_threads=shares)
@@ -113,10 +114,7 @@ class Planner:
         notes = {"why": why, "rewritten": list(rewritten)}
         bodies = {}
         executable: Executable
-        if isinstance(runner, Region):
-            name = runner.engine.name
-            executable = runner.engine.compile(extract(self._model, nodes), settings)
-        elif isinstance(runner, ir.Node):
+        if isinstance(runner, ir.Node):
             name = "the host"
             executable = flow = ControlFlow(
                 self._model, runner, lambda body: Planner(body, self._engines, settings).build()
@@ -126,7 +124,7 @@ class Planner:
             name = runner.name
             executable, notes["safeguard"] = self._compile(runner, nodes, settings, whole=whole)
         operators = {node.name or "": operator(node) for node in nodes}
-        return Step(name, device, executable, inputs, outputs, operators, notes, bodies)
+        return CompiledPart(name, device, executable, inputs, outputs, operators, notes, bodies)
 
     def _compile(
         self, engine: CheckedEngine, nodes: list[ir.Node], settings: Settings, *, whole: bool
@@ -140,7 +138,7 @@ class Planner:
         try:
             executable, notes, guarded = engine.safeguarded(model, settings)
         except ModelError as error:
-            if not (others and nodes and blame.is_valid(model)):
+            if not (others and nodes and is_well_typed(model)):
                 raise
             reason = f"compiling it failed ({str(error).rstrip('.')})"
             for node in blame.culprits(self._model, nodes, engine, settings, str(error)):
@@ -150,10 +148,20 @@ class Planner:
             self._warn_of_slow_engine(nodes)
         if not (guarded and others):
             return executable, list(notes)
-        fallback = WithFallback(
-            executable, lambda: Planner(adapted(model.clone(), others), others, settings).build()
-        )
-        return fallback, [*notes, "a call that trips a guard runs again on another engine"]
+
+        def build(is_retry: bool) -> Executable:
+            if not is_retry:
+                return executable
+            return Planner(adapted(model.clone(), others), others, settings).build()
+
+        def retry(error: RunError, feeds: Feeds) -> bool:
+            # Any failure counts: a value past a guard can break a node before it is reported.
+            if len(variants.built) == 1:
+                _log.info("Running calls like this one on another engine. %s", error)
+            return True
+
+        variants = Variants(build, first=False, retry=retry)
+        return variants, [*notes, "a call that trips a guard runs again on another engine"]
 
     def _warn_of_slow_engine(self, nodes: list[ir.Node]) -> None:
         if not self._warned_of.issuperset(nodes):

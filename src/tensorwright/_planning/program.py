@@ -1,21 +1,24 @@
 """A model compiled on its engines."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from textwrap import indent
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import onnx_ir as ir
 
 from tensorwright._base.cancellation import Cancellation
-from tensorwright._engines.protocol import Engine, Executable, Feeds
+from tensorwright._engines.protocol import Executable, Feeds, Settings
 from tensorwright._engines.values import detached
 from tensorwright._onnx.nodes import operator
 from tensorwright._planning.part import Part
 
 _MOST_LINES = 8
 _MOST_SCHEDULES = 256
+
+Notes: TypeAlias = Mapping[str, Sequence[str]]
+"""Lines of explanation under their headings."""
 
 
 class Program(Executable, Protocol):
@@ -30,17 +33,25 @@ class Program(Executable, Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Region:
-    """Nodes of a prepared model that are to be one part, on an engine of the caller's choice."""
+class Claim:
+    """A region of a model that the compiler would run as one part."""
 
-    nodes: tuple[ir.Node, ...]
-    engine: Engine
-    reason: str
+    nodes: Mapping[str, str]
+    """The operator of each node, by name."""
+    inputs: tuple[str, ...]
+    offers: frozenset[str]
+    """The names of the values that it can give."""
+    compile: Callable[[Sequence[str], Settings], tuple[Executable, Notes]]
+    """Compiles it for some of those values, or raises `ModelError`."""
+    saving: Callable[[Mapping[str, tuple[int, ...]]], float] | None = None
+    """What it saves in a call of these shapes. `None` for a region that pays in every call."""
+    stored: Mapping[str, Any] = field(default_factory=dict)
+    """The values among `offers` that are constants."""
 
 
 @dataclass(frozen=True)
-class Step:
-    """One part of a model, compiled. `Part` is what users see of it."""
+class CompiledPart:
+    """One part of a model, ready to run. `Part` is what users see of it."""
 
     engine: str
     device: str
@@ -49,12 +60,12 @@ class Step:
     outputs: tuple[str, ...]
     nodes: Mapping[str, str]
     """The operator of each node, by name."""
-    notes: Mapping[str, Sequence[str]]
-    """Lines of explanation under their headings."""
+    notes: Notes
     bodies: Mapping[str, Program] = field(default_factory=dict)
     """The plans inside a control flow node that Python drives."""
 
-    def explain(self) -> str:
+    def explain(self, said: set[str]) -> str:
+        """The part in words, less the notes in `said`, to which it adds its own."""
         total, operators = len(self.nodes), Counter(self.nodes.values())
         common = [f"{name} x{count}" for name, count in operators.most_common(_MOST_LINES)]
         if len(operators) > _MOST_LINES:
@@ -63,28 +74,37 @@ class Step:
         size = "1 node" if total == 1 else f"{total} nodes"
         lines = [f"{place}, {size}: {', '.join(common)}" if common else f"{place}, {size}"]
         for heading, notes in self.notes.items():
-            lines += [f"  {heading}: {note}" for note in notes[:_MOST_LINES]]
-            if len(notes) > _MOST_LINES:
-                lines.append(f"  {heading}: and {len(notes) - _MOST_LINES} more")
+            fresh = [note for note in notes if note not in said]
+            said.update(fresh)
+            lines += [f"  {heading}: {note}" for note in fresh[:_MOST_LINES]]
+            if len(fresh) > _MOST_LINES:
+                lines.append(f"  {heading}: and {len(fresh) - _MOST_LINES} more")
         lines += [indent(f"{name}: {body.explain()}", "  ") for name, body in self.bodies.items()]
         return "\n".join(lines)
 
 
-def operators_of(graph: ir.Graph) -> dict[str, str]:
-    """`Step.nodes` for a graph as its user wrote it, in which a node may have no name."""
-    return {node.name or str(position): operator(node) for position, node in enumerate(graph)}
+def operators_of(graph: ir.Graph, only: Container[ir.Node] | None = None) -> dict[str, str]:
+    """The operators of a graph as its user wrote it, by name, or by position where that is none."""
+    return {
+        node.name or str(position): operator(node)
+        for position, node in enumerate(graph)
+        if only is None or node in only
+    }
+
+
+_Schedule: TypeAlias = list[tuple[CompiledPart, list[str], list[str]]]
 
 
 class Pipeline:
-    """Steps that run one after another. `stored` holds the outputs that no node computes."""
+    """Parts that run one after another. `stored` holds the outputs that no part computes."""
 
     def __init__(
-        self, steps: Sequence[Step], stored: Mapping[str, Any], *, whole: bool = False
+        self, parts: Sequence[CompiledPart], stored: Mapping[str, Any], *, whole: bool = False
     ) -> None:
-        self._steps, self._stored = tuple(steps), stored
-        self._schedules: dict[tuple[str, ...], list[tuple[Step, list[str], list[str]]]] = {}
-        if whole:  # The one step has the model's own inputs and outputs.
-            self.run = steps[0].executable.run  # type: ignore[method-assign]
+        self._parts, self._stored = tuple(parts), stored
+        self._schedules: dict[tuple[str, ...], _Schedule] = {}
+        if whole:  # The one part has the model's own inputs and outputs.
+            self.run = parts[0].executable.run  # type: ignore[method-assign]
 
     @property
     def native(self) -> object:
@@ -93,25 +113,27 @@ class Pipeline:
     @property
     def parts(self) -> tuple[Part, ...]:
         parts: list[Part] = []
-        for step in self._steps:
-            inner = [part for body in step.bodies.values() for part in body.parts]
-            own = Part(step.engine, step.executable.native, tuple(step.nodes))
-            parts += inner if step.bodies else [own]
+        for part in self._parts:
+            inner = [x for body in part.bodies.values() for x in body.parts]
+            own = Part(part.engine, part.executable.native, tuple(part.nodes))
+            parts += inner if part.bodies else [own]
         return tuple(parts)
 
     def explain(self) -> str:
-        if len(self._steps) == 1:
-            return f"The whole model runs on {self._steps[0].explain()}"
-        parts = (f"Part {n} runs on {step.explain()}" for n, step in enumerate(self._steps, 1))
-        return "\n".join([f"The model runs in {len(self._steps)} parts.", *parts])
+        said: set[str] = set()
+        texts = [part.explain(said) for part in self._parts]
+        if len(texts) < 2:
+            return "".join(f"The whole model runs on {text}" for text in texts)
+        lines = (f"Part {n} runs on {text}" for n, text in enumerate(texts, 1))
+        return "\n".join([f"The model runs in {len(texts)} parts.", *lines])
 
     def run(
         self, feeds: Feeds, outputs: Sequence[str], cancellation: Cancellation | None
     ) -> list[Any]:
         values = dict(feeds)
-        for step, wanted, spent in self._schedule(tuple(outputs)):
-            given = {name: values[name] for name in step.inputs if values.get(name) is not None}
-            results = step.executable.run(given, wanted, cancellation)
+        for part, wanted, spent in self._schedule(tuple(outputs)):
+            given = {name: values[name] for name in part.inputs if values.get(name) is not None}
+            results = part.executable.run(given, wanted, cancellation)
             values.update(zip(wanted, results, strict=True))
             for name in spent:
                 values.pop(name, None)
@@ -121,36 +143,17 @@ class Pipeline:
         ]
 
     def close(self) -> None:
-        for step in self._steps:
-            step.executable.close()
+        for part in self._parts:
+            part.executable.close()
 
-    def _schedule(self, outputs: tuple[str, ...]) -> list[tuple[Step, list[str], list[str]]]:
-        """The steps that `outputs` need, each with what to fetch and what nothing later reads."""
+    def _schedule(self, outputs: tuple[str, ...]) -> _Schedule:
+        """The parts that `outputs` need, each with what to fetch and what nothing later reads."""
         if (schedule := self._schedules.get(outputs)) is None:
             needed, schedule = set(outputs), []
-            for step in reversed(self._steps):
-                if wanted := [name for name in step.outputs if name in needed]:
-                    schedule.insert(0, (step, wanted, [n for n in step.inputs if n not in needed]))
-                    needed.update(step.inputs)
+            for part in reversed(self._parts):
+                if wanted := [name for name in part.outputs if name in needed]:
+                    schedule.insert(0, (part, wanted, [n for n in part.inputs if n not in needed]))
+                    needed.update(part.inputs)
             if len(self._schedules) < _MOST_SCHEDULES:
                 self._schedules[outputs] = schedule
         return schedule
-
-
-class WithNote:
-    """A program whose explanation ends with one more line."""
-
-    def __init__(self, program: Program, note: str) -> None:
-        self._program, self._note = program, note
-        self.run, self.close = program.run, program.close
-
-    @property
-    def native(self) -> object:
-        return self._program.native
-
-    @property
-    def parts(self) -> tuple[Part, ...]:
-        return self._program.parts
-
-    def explain(self) -> str:
-        return f"{self._program.explain()}\n{self._note}"

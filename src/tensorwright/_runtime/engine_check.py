@@ -18,7 +18,7 @@ from tensorwright._onnx.extraction import extract, used_outside
 from tensorwright._onnx.nodes import describe, walk
 from tensorwright._onnx.operators import RANDOM
 from tensorwright._onnx.preparation import prepare
-from tensorwright._planning.engines import load_engine
+from tensorwright._planning.engines import check_engine_name
 from tensorwright._runtime.agreement import first_disagreement
 from tensorwright._runtime.session import Session
 from tensorwright._sources.options import ModelOptions
@@ -55,7 +55,7 @@ class Finding:
 
 def check_engine(source: ModelSource, engine: str, inputs: _Inputs) -> Finding:
     """Compare the bare `engine` with `"auto"`, in another process, since it may not survive."""
-    load_engine(engine)
+    check_engine_name(engine)
     pool: ProcessPoolExecutor | None = None
 
     def probe(extent: _Extent) -> Finding:

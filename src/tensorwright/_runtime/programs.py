@@ -110,7 +110,7 @@ class SessionPrograms:
             options.engine,
             settings,
             exact=options.exact,
-            compiles_networks=choice.engine == "fused",
+            uses_compiler=choice.engine == "fused",
         )
         return Compiled(choice, program, runner(self.model, program))
 
@@ -209,14 +209,6 @@ class SessionPrograms:
             self._bulk.program.close()
         self.single.program.close()
         self._batchers.clear()
-
-    @property
-    def target(self) -> SessionPrograms:  # Transitional.
-        return self
-
-    @property
-    def threads(self) -> int:  # Transitional.
-        return self.options.threads
 
 
 def _batch_error(choice: Choice) -> float:

@@ -1,4 +1,4 @@
-"""What "auto" gives to the fused engine, seen through the public API."""
+"""Which element-wise regions "auto" compiles, seen through the public API."""
 
 import numpy as np
 import pytest
@@ -6,8 +6,7 @@ import pytest
 import tensorwright as tw
 from tensorwright import Complex64, Float32, Int32, Int64, Output, UInt8, UInt64
 from tensorwright._compiler.llvm import jit
-from tensorwright._compiler.loops import schedule
-from tensorwright._compiler.loops.schedule import _Launch
+from tensorwright._engines.fused.regions import RegionExecutable
 from tests.support import hub
 from tests.support.fused import assert_same
 from tests.support.models import parse
@@ -20,9 +19,11 @@ random = np.random.default_rng(0)
 
 @pytest.fixture
 def loops(monkeypatch):
-    """The fused loops that have run."""
-    ran, run = [], _Launch.run
-    monkeypatch.setattr(_Launch, "run", lambda self, *rest: ran.append(self) or run(self, *rest))
+    """The calls of compiled regions so far."""
+    ran, run = [], RegionExecutable.run
+    monkeypatch.setattr(
+        RegionExecutable, "run", lambda self, *rest: ran.append(self) or run(self, *rest)
+    )
     return ran
 
 
@@ -107,14 +108,13 @@ def test_a_magnitude_neither_overflows_nor_loses_nan_and_subnormals():
 
 
 def test_small_calls_run_no_loop_and_compile_none(loops):
-    schedule.kernel_for.cache_clear()
     with tw.Session(tw.trace(chain, shapes={"x": ("n",), "y": ("n",)})) as session:
         for size, expected_loops in [(5, 0), (LARGE, 1), (1000, 1)]:
             x, y = floats(size), floats(size)
             assert_same(only(session.run((x, y))), numpy_chain(x, y))
-            assert len(loops) == schedule.kernel_for.cache_info().misses == expected_loops
+            assert len(loops) == len(session.backend) - 1 == expected_loops
         explanation = session.explain()
-    assert "'x' has 131,072" in explanation
+    assert "Large calls take another plan" in explanation
     assert "runs on fused, 8 nodes" in explanation
 
 
@@ -143,12 +143,12 @@ def test_what_a_native_engine_does_as_well_is_left_to_it(body):
 def test_regions_on_both_sides_of_another_operator_stay_apart(loops):
     def around(x: Output[Float32]) -> dict[str, Output[Float32]]:
         before = abs(x * x - 1)
-        return {"before": before, "after": (tw.cumulative_sum(before * 0) + before) * x}
+        return {"before": before, "after": (tw.sort(before * 0) + before) * x - x}
 
     x = floats(LARGE)
     with tw.Session(tw.trace(around, shapes={"x": (LARGE,)})) as session:
         assert [part.engine for part in session.backend] == ["fused", "onnxruntime", "fused"]
-        assert_same(session.run((x,))["after"].numpy(), abs(x * x - 1) * x)
+        assert_same(session.run((x,))["after"].numpy(), abs(x * x - 1) * x - x)
         assert_same(only(session.run((x,), outputs=["before"])), abs(x * x - 1))
     assert len(loops) == 3
 
@@ -158,32 +158,40 @@ def test_division_by_zero_in_a_loop_quotes_the_source_line():
         run_large(signed, np.ones(LARGE, np.int32), np.arange(LARGE, dtype=np.int32))
 
 
-def test_beside_large_weights_there_is_one_plan_for_calls_of_any_size(loops):
-    weights = floats(2, 2100, 1024)  # A stack of matrices, which the compiler leaves.
-
-    def project(x: Output[Float32]) -> Output[Float32]:
-        return abs(x * x - x) @ weights
-
-    with tw.Session(tw.trace(project, shapes={"x": ("batch", 2100)})) as session:
-        assert [part.engine for part in session.backend] == ["fused", "onnxruntime"]
-        for batch, expected_loops in [(1, 1), (200, 2)]:
-            x = floats(batch, 2100)
-            np.testing.assert_allclose(only(session.run((x,))), abs(x * x - x) @ weights, atol=0.01)
-            assert len(loops) == expected_loops
-
-
 @pytest.mark.parametrize(
-    ("inputs", "engines"), [(8192, ["onnxruntime"]), (32, ["onnxruntime", "fused"])]
+    ("inputs", "engines"), [(1 << 16, ["onnxruntime"]), (1 << 19, ["fused", "onnxruntime"])]
 )
-def test_what_follows_large_weights_is_cut_off_only_if_it_is_a_fair_share(inputs, engines):
-    weights = np.ones((2, inputs, (1 << 22) // inputs), np.float32)
+def test_beside_large_weights_there_is_one_plan_for_calls_of_any_size(inputs, engines):
+    weights = np.ones((2, inputs, (1 << 22) // inputs), np.float32)  # A stack, which is left.
 
     def project(x: Output[Float32]) -> Output[Float32]:
-        y = x @ weights
-        return tw.sqrt(abs(y - 1) / 3)
+        return tw.sqrt(abs(x - 13) / 3) @ weights
 
     with tw.Session(tw.trace(project, shapes={"x": ("batch", inputs)})) as session:
+        for batch in (1, 8):
+            y = only(session.run((np.ones((batch, inputs), np.float32),)))
+            np.testing.assert_allclose(y, 2 * inputs, 1e-6)
         assert [part.engine for part in session.backend] == engines
+
+
+def test_small_inputs_that_broadcast_to_a_large_tensor_are_compiled(loops):
+    def distances(x: Output[Float32], y: Output[Float32]) -> Output[Float32]:
+        gaps = x[:, None] - y
+        return tw.sqrt(tw.sum(gaps * gaps, axis=-1))
+
+    x, y = floats(1000, 3), floats(900, 3)
+    with tw.Session(tw.trace(distances, shapes={"x": ("n", 3), "y": ("m", 3)})) as session:
+        found = only(session.run((x, y)))
+    np.testing.assert_allclose(found, np.linalg.norm(x[:, None] - y, axis=-1), 1e-6)
+    assert len(loops) == 1
+
+
+def test_inputs_of_unknown_rank_are_compiled_for_the_ranks_that_come(loops):
+    with tw.Session(tw.trace(chain)) as session:
+        for shapes in [(LARGE,), (LARGE,)], [(1024, 1024), (1024, 1)], [(9, LARGE // 4), ()]:
+            x, y = (floats(*shape) for shape in shapes)
+            assert_same(only(session.run((x, np.float32(y)))), numpy_chain(x, np.float32(y)))
+    assert len(loops) == 3
 
 
 @pytest.mark.parametrize("size", ["n", LARGE])
@@ -197,12 +205,12 @@ def test_where_code_cannot_be_compiled_auto_goes_without(size, monkeypatch, capl
     with tw.Session(model) as session:
         assert_same(only(session.run((x, x))), numpy_chain(x, x))
     assert not loops
-    assert "without fused loops" in caplog.text
+    assert "executable memory" in caplog.text
     with pytest.raises(tw.ModelError, match="executable memory"):
         tw.Session(model, "fused")
 
 
-def test_a_wrapped_resnet_is_left_whole(loops):
+def test_only_the_arithmetic_in_front_of_a_native_network_is_compiled(loops):
     network = tw.load(resnet((1, 1), width=8, size=32))
 
     def classify(images: Output[UInt8]) -> Output[Float32]:
@@ -211,8 +219,8 @@ def test_a_wrapped_resnet_is_left_whole(loops):
     model = tw.trace(classify, shapes={"images": ("batch", 32, 32, 3)})
     images = random.integers(0, 256, (100, 32, 32, 3), np.uint8)
     with tw.Session(model) as session, tw.Session(model, "onnxruntime") as plain:
-        assert fused_operators(session, model) == [["Cast", "Div", "Div", "Sub", "Transpose"]]
         np.testing.assert_allclose(only(session.run((images,))), only(plain.run((images,))), 1e-5)
+        assert fused_operators(session, model) == [["Cast", "Div", "Div", "Sub", "Transpose"]]
     assert len(loops) == 1
 
 

@@ -1,0 +1,36 @@
+"""The compiler's claims on a model's tree ensembles."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import onnx_ir as ir
+
+from tensorwright._engines.fused.forests import ForestRegion, forest_regions
+from tensorwright._engines.protocol import Executable, Settings
+from tensorwright._model.prepared import PreparedModel
+from tensorwright._onnx.ensembles import ensembles_in
+from tensorwright._onnx.nodes import is_constant, reads
+from tensorwright._planning.program import Claim, Notes, operators_of
+
+
+def forest_claims(model: PreparedModel) -> tuple[Claim, ...]:
+    """A claim for each forest. It pays in every call."""
+    # Preparing a model is slow on large forests, and is needed only to learn their inputs' types.
+    source = model.original
+    if any(x.inputs[0] and x.inputs[0].dtype is None for x in ensembles_in(source.graph)):
+        source = model.prepared
+    return tuple(map(partial(_claim, source), forest_regions(source.graph)))
+
+
+def _claim(model: ir.Model, forest: ForestRegion) -> Claim:
+    def build(outputs: Sequence[str], settings: Settings) -> tuple[Executable, Notes]:
+        return forest.compile(model, settings), {"compiled": [forest.reason]}
+
+    nodes = forest.nodes
+    made = {value for node in nodes for value in node.outputs}
+    read = dict.fromkeys(value for node in nodes for value in reads(node))
+    inputs = tuple(x.name or "" for x in read if x not in made and not is_constant(x))
+    offers = frozenset(x.name for x in made if x.name)
+    return Claim(operators_of(model.graph, {*nodes}), inputs, offers, build)
