@@ -8,7 +8,7 @@ import pytest
 
 import tensorwright as tw
 from tensorwright.serving._protocols.kserve.codec import INFERENCE_SERVICE, MESSAGES
-from tests.support.serving import WAYS, serving, wait_for
+from tests.support.serving import ROOT, WAYS, serving, wait_for
 
 LISTS = tw.Signature(
     [tw.Field("x", tw.Int64, ["n"])],
@@ -70,6 +70,20 @@ def test_a_requests_lists_are_as_wide_in_a_batch_as_alone(gate, outputs):
         gate.opened.set()
         assert [call.result()["below"].tolist() for call in calls] == [[[1]], [[3, 2, 1]]]
         assert server.request("/v2/models/m")[1]["outputs"][0]["parameters"] == {"count": "count"}
+
+
+def test_entities_are_served_as_a_session_finds_them():
+    path = ROOT / "tests" / "fixtures" / "host-ops-2-entities.onnx"
+    texts = ["a quiet film. " * 30, "", "loud films!"]
+    with tw.Session(path) as session, serving(path) as server:
+        wanted = session.run({"text": texts})
+        assert wanted["count"].numpy().any()
+        for way in WAYS:
+            with server.client("m", *way) as client:
+                assert client.run({"text": texts}) == wanted
+        records = server.request("/models/m/predict", [{"text": text} for text in texts])[1]
+        rows = session.map({"text": text} for text in texts)
+        assert [x["end"] for x in records] == [row["end"].tolist() for row in rows]
 
 
 def scaled():

@@ -19,7 +19,6 @@ from tensorwright._base.errors import (
     with_context,
 )
 from tensorwright._base.json_text import Unquoted
-from tensorwright._base.json_text import parse_json as parse_json
 from tensorwright._tensor.field import Field
 from tensorwright._tensor.incoming import Array, convert, object_array
 from tensorwright._wire import DecodeLimits, Record

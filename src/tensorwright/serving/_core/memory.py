@@ -1,7 +1,7 @@
 """The memory of running calls and unsent replies: what a request needs, and what is left."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._runtime.batching import Batcher
@@ -70,7 +70,7 @@ class Estimator:
         if rows > 1 and (self._divides_rows or (batcher and batcher.is_large(arrays))):
             peak = self._divided(peak // rows, rows)
         bookkeeping = rows * _ROW_BYTES if self._has_prefix else 0
-        return peak + bookkeeping + _REPLY_COPIES * sum(need.outputs[name] for name in outputs)
+        return peak + bookkeeping + _reply_bytes(need.outputs, outputs)
 
     def of_rows(self, blocks: Sequence[Arrays], outputs: Sequence[str], batcher: Batcher) -> int:
         """For blocks of rows, which run a batch at a time."""
@@ -81,9 +81,14 @@ class Estimator:
             is_rowed = batcher.axis.inputs.issuperset(block)
             need = self._footprint.of({n: (1,) * is_rowed + s[1:] for n, s in shapes.items()})
             peak = max(peak, self._divided(need.peak, rows))
-            rest += rows * (_ROW_BYTES + _REPLY_COPIES * sum(need.outputs[n] for n in outputs))
+            rest += rows * (_ROW_BYTES + _reply_bytes(need.outputs, outputs))
         return peak + rest
 
     def _divided(self, each: int, rows: int) -> int:
         """The peak of `rows` rows that need `each` bytes, when every thread runs a batch."""
         return min(each * rows, self._threads * max(each, _BATCH_BYTES))
+
+
+def _reply_bytes(sizes: Mapping[str, int], outputs: Sequence[str]) -> int:
+    """An output that is made after the network, as entities are, has no size until it exists."""
+    return _REPLY_COPIES * sum(sizes.get(name, 0) for name in outputs)
