@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import openvino
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import tensorwright as tw
@@ -64,19 +65,21 @@ def float16(folder):
     return beside_the_plain_file("MiniLM in float16", path, ["fused"], plain, 5e-3)
 
 
-def against_the_engines(path, engines, requests, calls):
+def against_the_engines(case, path, engines, request, calls):
     with tw.Session(path) as session:
-        for case, request in requests.items():
-            ways = {name: partial(run, request) for name, run in engines.items()}
-            ours = checked(session, path, request)
-            yield against_the_faster(case, interleave({"ours": ours, **ways}, 9, calls, 0.1))
+        ways = {name: partial(run, request) for name, run in engines.items()}
+        ways["ours"] = checked(session, path, request)
+        return against_the_faster(case, interleave(ways, 9, calls, 0.1))
 
 
 def deberta(folder):
     path = real_model("deberta")
-    requests = {f"DeBERTa-v3 base, {n} tokens": request_for(path, n) for n in LENGTHS}
-    engines = {name: engine(path) for name, engine in ENGINES.items()}
-    return against_the_engines(path, engines, requests, 1)
+    on_onnxruntime = ENGINES["ONNX Runtime"](path)
+    for tokens in LENGTHS:
+        request, fixed = request_for(path, tokens), openvino.Core().read_model(path)
+        fixed.reshape({name: x.shape for name, x in request.items()})  # It loads in no other way.
+        engines = {"ONNX Runtime": on_onnxruntime, "OpenVINO": ENGINES["OpenVINO"](fixed)}
+        yield against_the_engines(f"DeBERTa-v3 base, {tokens} tokens", path, engines, request, 1)
 
 
 def whisper_step(folder):
@@ -97,7 +100,7 @@ def whisper_step(folder):
         "OpenVINO": lambda feeds: on_branch({name: feeds[name] for name in names}),
     }
     case = "whisper-tiny's merged decoder, the 31st token"
-    return against_the_engines(path, engines, {case: request}, 10)
+    yield against_the_engines(case, path, engines, request, 10)
 
 
 CASES = {case.__name__: case for case in (foreign_operator, float16, deberta, whisper_step)}

@@ -165,3 +165,22 @@ def test_a_named_engine_is_right_or_raises(engine):
         assert_right(name, found, 1e-6 if engine == "openvino" else 1e-7)
         answered += 1
     assert answered > len(CASES) / 2
+
+
+@pytest.mark.parametrize("engine", ["auto", "onnxruntime"])
+@pytest.mark.parametrize(
+    ("kind", "dtype", "tolerance"),
+    [("float", "float32", 1e-6), ("double", "float64", 1e-14), ("float16", "float16", 1e-2)],
+)
+@pytest.mark.parametrize("opset", [9, 21])
+def test_a_small_probability_is_not_rounded_to_zero(engine, kind, dtype, tolerance, opset):
+    model = parse(f"({kind}[n] x) => ({kind}[n] y) {{ y = Sigmoid(x) }}", opset)
+    x = np.array([-np.inf, -80, -20, -16, -11, 0, 20, 200, np.inf, np.nan], dtype)
+    expected = (1 / (1 + np.exp(-x.astype(float)))).astype(dtype)
+    np.testing.assert_allclose(run(model, {"x": x}, engine)["y"], expected, tolerance)
+
+
+@pytest.mark.parametrize("gate", ["s = Sigmoid(x)", "t = Mul(x, k)  s = Sigmoid(t)"])
+def test_a_sigmoid_in_an_activation_is_left_for_the_engine_to_fuse(gate):
+    graph = f"(float[n] x) => (float[n] y) <float k = {{1.702}}> {{ {gate}  y = Mul(x, s) }}"
+    assert "mended" not in tw.Session(parse(graph), "onnxruntime").explain()

@@ -10,11 +10,13 @@ from tensorwright._engines.protocol import CheckedEngine
 from tensorwright._engines.reference import Reference
 from tensorwright._onnx.host_ops import is_host_op
 from tensorwright._onnx.nodes import describe, is_heavy, opsets, subgraphs, walk
+from tensorwright._onnx.operators import words
 from tensorwright._planning.carving import is_region
 from tensorwright._planning.control_flow import is_control_flow
 from tensorwright._planning.devices import engines_with, pinned_device
 
 HOST = Host()
+_APPROXIMATED = words("Exp Log Erf Sigmoid Tanh Softplus Mish Gelu Elu Selu Celu")
 
 
 class Place(NamedTuple):
@@ -82,10 +84,14 @@ class Placement:
         device = pinned or self.device
         places: list[Place] = []
         for engine in engines:
-            # Saving a part is not worth the slow engine, nor a slower one for a heavy node.
-            if places and (engine.name == Reference.name or is_heavy(node)):
+            # Saving a part is not worth the slow engine, a slower product or a rougher function.
+            if places and (engine.name == Reference.name or _stays_on_the_best(node)):
                 break
             has_device = engine in self._on_device[device]
             if (has_device or not pinned) and not self.refusal(engine, node):
                 places.append(Place(engine, device if has_device else "cpu"))
         return tuple(places)
+
+
+def _stays_on_the_best(node: ir.Node) -> bool:
+    return is_heavy(node) or node.op_type in _APPROXIMATED

@@ -15,6 +15,7 @@ from tensorwright._onnx.nodes import (
     attribute,
     constant,
     dims,
+    is_constant,
     operand,
     operator,
     walk,
@@ -186,7 +187,33 @@ def _normalize_strings(op: Editor) -> ir.Value:
     return op.again(text)[0]
 
 
+def _may_show_small_results(node: ir.Node) -> bool:
+    """Whether a sigmoid is more than half of a SiLU or QuickGelu, which the engine fuses."""
+    [x], [y] = node.inputs, node.outputs
+    scaling = x.producer() if x else None
+    gated = {x, *(scaling.inputs if scaling and scaling.op_type == "Mul" else ())}
+    gated = {value for value in gated if value and not is_constant(value)}
+    users = y.consumers()
+    is_activation = all(x.op_type == "Mul" and not gated.isdisjoint(x.inputs) for x in users)
+    return y.dtype in FLOATS and (y.is_graph_output() or not is_activation)
+
+
+def _sigmoid_by_exp(op: Editor) -> ir.Value:
+    [x], dtype = op.node.inputs, op.node.outputs[0].dtype
+    assert x is not None
+    wide = T.DOUBLE if dtype == T.DOUBLE else T.FLOAT
+    y = op("Reciprocal", op("Add", op("Exp", op("Neg", op.cast(x, wide))), op.constant(1, wide)))
+    return y if wide == dtype else op.cast(y, dtype)
+
+
 REPAIRS = (
+    Repair(
+        words("Sigmoid"),
+        _may_show_small_results,
+        "it rounds small results to 0",
+        _sigmoid_by_exp,
+        7,
+    ),
     Repair(
         frozenset(OPERANDS), may_saturate, "its int8 sums saturate on this CPU", on_unsigned, 10
     ),
