@@ -13,6 +13,7 @@ TOKENIZE_WINDOWS = f"{HOST_DOMAIN}.TokenizeWindows"
 
 COMBINE_WINDOWS, NONZEROS = f"{HOST_DOMAIN}.CombineWindows", f"{HOST_DOMAIN}.Nonzeros"
 ENTITIES, ANSWER = f"{HOST_DOMAIN}.Entities", f"{HOST_DOMAIN}.Answer"
+GENERATE, TRANSCRIBE = f"{HOST_DOMAIN}.Generate", f"{HOST_DOMAIN}.Transcribe"
 
 ROWS = "rows"
 """In a `Layout`, the length of the node's first input."""
@@ -31,6 +32,8 @@ _LAYOUTS: dict[str, list[Layout]] = {
     NONZEROS: [(_INT, _LISTS), (_FLOAT, _LISTS), (_INT, _EACH)],
     ENTITIES: [(_INT, _LISTS), (_INT, _LISTS), (_TEXT, _LISTS), (_FLOAT, _LISTS), (_INT, _EACH)],
     ANSWER: [(_TEXT, _EACH), (_INT, _EACH), (_INT, _EACH), (_FLOAT, _EACH)],
+    GENERATE: [(_TEXT, _EACH)] * 2,
+    TRANSCRIBE: [*[(_TEXT, _EACH)] * 2, *[(_FLOAT, _LISTS)] * 2, (_TEXT, _LISTS), (_INT, _EACH)],
 }
 
 
@@ -40,6 +43,11 @@ def is_host_op(node: ir.Node) -> bool:
 
 def is_tokenizer(node: ir.Node) -> bool:
     return operator(node) in (TOKENIZE, TOKENIZE_WINDOWS)
+
+
+def decoding_node(graph: ir.Graph) -> ir.Node | None:
+    """The node that runs a decoder in a loop, if that is all that the graph does."""
+    return graph[0] if len(graph) == 1 and operator(graph[0]) in (GENERATE, TRANSCRIBE) else None
 
 
 def is_combiner(node: ir.Node) -> bool:

@@ -34,7 +34,7 @@ def tokenize(
         rows = agree([rows_of(text) for text in strings], "the numbers of texts in a pair")
     tokens = Spec(Int64, (rows, _new_dim(strings, "tokens")))
     specs = [tokens, tokens, tokens, Spec(Int64, (rows,))]
-    return _call("Tokenize", strings, specs[:results], attributes)
+    return host_call("Tokenize", strings, specs[:results], attributes)
 
 
 def tokenize_windows(
@@ -43,7 +43,7 @@ def tokenize_windows(
     """The four results of `tokenize` for each window, and where the windows lie."""
     dims = _new_dim(strings, "windows"), _new_dim(strings, "tokens")
     tokens, each, spans = (Spec(Int64, x) for x in (dims, dims[:1], (*dims, SPAN_COLUMNS)))
-    *results, rows, places = _call(
+    *results, rows, places = host_call(
         "TokenizeWindows", strings, [tokens, tokens, tokens, each, each, spans], attributes
     )
     return tuple(results), Windows(strings[-2 if "prompts" in attributes else -1], rows, places)
@@ -56,13 +56,13 @@ def combine_windows(
     width = dims_of(values)[1]
     spec = Spec(Float32, (rows_of(windows.text), width))
     operands = windows.text, windows.rows, mask, values
-    return _call("CombineWindows", operands, [spec], {"method": method, "width": width})[0]
+    return host_call("CombineWindows", operands, [spec], {"method": method, "width": width})[0]
 
 
 def nonzeros(windows: Windows, values: Output[Float32]) -> tuple[Output[Any], ...]:
     """The positions and the values that are not 0 among each row's largest, and their count."""
     operands = windows.text, windows.rows, values
-    return _call("Nonzeros", operands, _lists(windows, Int64, Float32), {})
+    return host_call("Nonzeros", operands, _lists(windows, Int64, Float32), {})
 
 
 def entities(
@@ -70,7 +70,7 @@ def entities(
 ) -> tuple[Output[Any], ...]:
     """The starts, ends, labels and scores of each row's entities, and their count."""
     specs = _lists(windows, Int64, Int64, String, Float32)
-    return _call("Entities", (*windows, logits), specs, {"labels": list(labels)})
+    return host_call("Entities", (*windows, logits), specs, {"labels": list(labels)})
 
 
 def answer(
@@ -79,7 +79,14 @@ def answer(
     """Each row's best answer of `longest` tokens at most, with its start, its end and its score."""
     specs = [Spec(dtype, (rows_of(windows.text),)) for dtype in (String, Int64, Int64, Float32)]
     attributes = {"longest": longest, "class_token": int(has_class_token)}
-    return _call("Answer", (*windows, logits), specs, attributes)
+    return host_call("Answer", (*windows, logits), specs, attributes)
+
+
+def generate(
+    inputs: Sequence[Output[Any]], attributes: Mapping[str, object]
+) -> tuple[Output[String], ...]:
+    """Each row's new text, and why it ended."""
+    return host_call("Generate", inputs, [Spec(String, (rows_of(inputs[0]),))] * 2, attributes)
 
 
 def _lists(windows: Windows, *dtypes: Any) -> list[Spec]:
@@ -91,13 +98,13 @@ def _new_dim(operands: Sequence[Output[Any]], name: str) -> str:
     return NamePool(outermost(graph_for(operands))._dim_names).claim(name)
 
 
-def _call(
+def host_call(
     name: str,
     operands: Sequence[Output[Any]],
     specs: Sequence[Spec],
     attributes: Mapping[str, object],
 ) -> tuple[Output[Any], ...]:
-    """Attributes that are `None` are left out."""
+    """One of our own operators. Attributes that are `None` are left out."""
     for spec in specs:
         note_dim_names(graph_for(operands), spec)
     stated = {key: value for key, value in attributes.items() if value is not None}

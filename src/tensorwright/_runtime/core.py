@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._model import Model
+from tensorwright._planning.part import Part
 from tensorwright._planning.prefix import split_prefix
 from tensorwright._runtime.arguments import InputChecker
 from tensorwright._runtime.batching import Batcher
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
 class SessionCore:
     """A model's variables, its prefix and the programs of its network, which `scope` owns."""
 
+    generator: Any = None
+    """The `DecodingTask` of a model that generates, whose core has no `programs`."""
+
     def __init__(
         self, model: Model, options: SessionOptions, tolerance: Tolerance | None, scope: Scope
     ) -> None:
@@ -44,9 +48,17 @@ class SessionCore:
         tuned = self.cache.recall(tolerance)
         self.programs = scope.own(SessionPrograms(network, options, scope, tuned))
         self.prefixed = split and PrefixedModel(self.step, split, self.programs)
-        self.prefix = self.prefixed  # Transitional.
         fields = self.step._analysis.inputs
         self.checker = InputChecker({name: fields[name] for name in model.signature.inputs})
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        parts = self.programs.single.program.parts
+        return (self.prefixed.part, *parts) if self.prefixed else parts
+
+    def explain(self) -> str:
+        plan = self.programs.explain()
+        return f"{self.prefixed.explain()}\n{plan}" if self.prefixed else plan
 
     def run(
         self, arrays: Arrays, outputs: Sequence[str], cancellation: Cancellation | None

@@ -19,12 +19,14 @@ from tensorwright._runtime.tolerance import Goal, Metric, Tolerance
 from tensorwright._runtime.tuning.report import Tuning
 from tensorwright._sources import Source, load
 from tensorwright._tensor import Inputs, Signature, Tensor
+from tensorwright._tensor.checking import check_inputs
 from tensorwright._tensor.tensor import TYPED_CLASSES
 
 if TYPE_CHECKING:
     from tensorwright._base.cancellation import Cancellation
     from tensorwright._runtime.batching import Batcher
     from tensorwright._runtime.core import SessionCore
+    from tensorwright._runtime.programs import SessionOptions
 
 _MOST_THREADS = 4096
 _new = object.__new__
@@ -59,7 +61,6 @@ class Session:
         metric: Metric = "max",
         precision: Precision | None = None,
     ) -> None:
-        from tensorwright._runtime.core import SessionCore
         from tensorwright._runtime.programs import SessionOptions
 
         if threads is not None and not (type(threads) is int and 1 <= threads <= _MOST_THREADS):
@@ -83,7 +84,7 @@ class Session:
         )
         # An explicit precision overrides a tuned one.
         allowed = Tolerance(tolerance, metric) if tolerance and not precision else None
-        self._core = core = SessionCore(model, options, allowed, self._scope)
+        self._core = core = _open_core(model, options, allowed, self._scope)
         # Transitional.
         self._model = core.step
 
@@ -114,14 +115,12 @@ class Session:
     def backend(self) -> tuple[Part, ...]:
         """The parts that the model runs in, each with its engine's name and native object."""
         with self._scope._in_use():
-            prefix, parts = self._core.prefix, self._core.programs.single.program.parts
-            return (prefix.part, *parts) if prefix else parts
+            return self._core.parts
 
     def explain(self) -> str:
         """Say which engine runs what and why, what tuning chose, and how `map` has batched rows."""
         with self._scope._in_use():
-            prefix, plan = self._core.prefix, self._core.programs.explain()
-            return f"{prefix.explain()}\n{plan}" if prefix else plan
+            return self._core.explain()
 
     def run(
         self, inputs: Inputs, *, outputs: Iterable[str] | None = None, timeout: float | None = None
@@ -177,6 +176,18 @@ class Session:
         names = choose_outputs(self.signature.outputs, outputs)
         results = map_rows(self._core.batcher(pad, batchable), rows, names)
         return with_progress(results, rows) if progress else results
+
+    def stream(self, row: Inputs) -> Iterator[str]:
+        """Generate from one example, as `map` takes it, and yield its `text` in pieces.
+
+        Each piece holds whole characters. Closing or dropping the iterator ends the work.
+        """
+        if not hasattr(self._core.generator, "stream"):
+            raise InputError("Only a model that generates text can stream. Use run or map.")
+        fields = self._core.batcher().packer.row_fields
+        given = {name: x._array for name, x in check_inputs(fields, row).items()}
+        pieces: Iterator[str] = self._core.generator.stream(given)
+        return pieces
 
     def tune(
         self,
@@ -245,7 +256,8 @@ class Session:
             names = self._outputs
             if outputs is not None:
                 names = choose_outputs(self.signature.outputs, outputs)
-            program, given = core.prefixed or core.programs.single, core.checker.check(inputs)
+            program = core if core.generator else core.prefixed or core.programs.single
+            given = core.checker.check(inputs)
             if core.state is None:
                 arrays = program.run(given, names, cancellation)
             else:
@@ -259,6 +271,19 @@ class Session:
             results[name] = result = _new(self._classes[name])
             result._array = arrays[position]
         return results
+
+
+def _open_core(
+    model: Model, options: SessionOptions, tolerance: Tolerance | None, scope: Scope
+) -> SessionCore:
+    from tensorwright._onnx.host_ops import decoding_node
+    from tensorwright._runtime.core import SessionCore
+
+    if (node := decoding_node(model._ir.graph)) is None:
+        return SessionCore(model, options, tolerance, scope)
+    from tensorwright._runtime.generation.core import GeneratingCore
+
+    return GeneratingCore(model, node, options, scope)
 
 
 def core_of(session: Session) -> SessionCore:

@@ -16,6 +16,7 @@ Task: TypeAlias = Literal[
     "regression",
     "entities",
     "question-answering",
+    "generation",
 ]
 Modality: TypeAlias = Literal["text", "image"]
 Pooling: TypeAlias = Literal[

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorwright._base.errors import ModelError, listing, no_such
+from tensorwright._base.errors import InputError, ModelError, listing, no_such
 from tensorwright._model import Model
 from tensorwright._sources import architectures, checkpoint, timm
 from tensorwright._sources.architectures.exported import ExportedImage, ExportedText
@@ -15,6 +15,8 @@ from tensorwright._sources.architectures.weights import Weights
 from tensorwright._sources.repository import Repository, Settings
 
 _USUAL_FILES = ("onnx/model.onnx", "model.onnx")
+_FROM_CHECKPOINT_ONLY = ("text-generation", "automatic-speech-recognition")
+"""An export lacks the form of cache that our loop over tokens writes in place."""
 
 
 def open_network(
@@ -27,6 +29,12 @@ def open_network(
 ) -> Network[Any]:
     """The network for one modality. `export_task` is the task in optimum's words, for advice."""
     exported = ExportedText if modality == "text" else ExportedImage
+    if export_task in _FROM_CHECKPOINT_ONLY:
+        if file not in (None, checkpoint.FILE):
+            raise InputError(
+                f"A model for {export_task} is built from its safetensors, not {file}."
+            )
+        return _from_checkpoint(repository, config, weights, modality)
     if file not in (None, checkpoint.FILE):
         return exported(config, weights, _chosen_file(repository, file), file)
     try:

@@ -67,7 +67,7 @@ def read_text(
     if len(names) == 2:
         bench.note(names[0], broadcasts=True)
     if prompts and choices.task == "embedding":
-        strings.append(bench.optional_text("prompt_name"))
+        strings.append(bench.optional("prompt_name", ""))
         bench.note("prompt_name", categories=list(prompts), broadcasts=True)
         attributes |= {"prompt_names": list(prompts), "prompts": list(prompts.values())}
     windows = None

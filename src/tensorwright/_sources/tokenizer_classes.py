@@ -101,7 +101,7 @@ def _mpnet(parts: Parts) -> Definition:
 
 def _gpt2(parts: Parts) -> Definition:
     spaced = _byte_level(parts.settings.get("add_prefix_space", False))
-    return {"normalizer": None, "pre_tokenizer": spaced, "model": _byte_pairs()}
+    return {"normalizer": None, "pre_tokenizer": spaced, "decoder": spaced, "model": _byte_pairs()}
 
 
 def _roberta(parts: Parts) -> Definition:
@@ -156,6 +156,7 @@ def _qwen2(parts: Parts) -> Definition:
     return {
         "normalizer": {"type": "NFC"},
         "pre_tokenizer": _sequence("pretokenizers", _split(words, "Isolated"), spaced),
+        "decoder": spaced,
         "model": _byte_pairs(),
     }
 

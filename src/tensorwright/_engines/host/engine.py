@@ -1,6 +1,6 @@
 """Running the host's nodes as a part of a plan."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,12 +39,21 @@ _OPERATORS: dict[tuple[str, int, int], Callable[[ir.Node], RowOperator | Combine
 """By name, and by the numbers of inputs and outputs."""
 
 
-def operator_for(model: ir.Model, node: ir.Node) -> RowOperator | Combiner:
-    """The operator that runs one of a model's nodes, or `ModelError`."""
+def check_version(model: ir.Model) -> None:
     if (version := model.opset_imports.get(HOST_DOMAIN, 1)) > HOST_VERSION:
         raise ModelError(
             f"The model uses version {version} of the {HOST_DOMAIN!r} operators, and this release "
             f"reads up to {HOST_VERSION}. Upgrade Tensorwright."
+        )
+
+
+def operator_for(model: ir.Model, node: ir.Node) -> RowOperator | Combiner:
+    """The operator that runs one of a model's nodes, or `ModelError`."""
+    check_version(model)
+    if operator(node) in (host_ops.GENERATE, host_ops.TRANSCRIBE):
+        raise ModelError(
+            f"{node.op_type} runs only as a whole model, and not inside another. Give it a "
+            "session of its own."
         )
     make = _OPERATORS.get((operator(node), len(node.inputs), len(node.outputs)))
     try:
@@ -68,9 +77,10 @@ def cells_of(operands: Sequence[Array]) -> list[tuple[bytes, ...]]:
     return list(zip(*columns, strict=True))
 
 
-def stored_arrays(graph: ir.Graph) -> dict[str, Array]:
-    """A graph's constants, and the defaults of its inputs."""
-    stored = ((name, x.const_value) for name, x in graph.initializers.items())
+def stored_arrays(graph: ir.Graph, names: Container[object] | None = None) -> dict[str, Array]:
+    """A graph's constants and the defaults of its inputs, or only those that have these names."""
+    values = graph.initializers.items()
+    stored = ((name, x.const_value) for name, x in values if names is None or name in names)
     return {name: array_of(tensor) for name, tensor in stored if tensor is not None}
 
 

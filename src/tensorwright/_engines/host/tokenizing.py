@@ -36,15 +36,11 @@ class Tokenize:
         self._long_text: LongText | None = attribute(node, "long_text")
         if self._long_text not in (None, *get_args(LongText)):
             raise ModelError(no_such("long_text choice", self._long_text, get_args(LongText)))
-        library = require("tokenizers", "text")
-        try:
-            self._tokenizer = library.Tokenizer.from_str(attribute(node, "tokenizer"))
-            names, prompts = (attribute(node, key, ()) for key in ("prompt_names", "prompts"))
-            named = dict(zip(names, prompts, strict=True))
-        except Exception as error:  # The library raises plain exceptions.
-            raise ModelError(f"its tokenizer cannot be read: {error}") from error
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
+        self._tokenizer = read_tokenizer(node)
+        names, prompts = (attribute(node, key, ()) for key in ("prompt_names", "prompts"))
+        if len(names) != len(prompts):
+            raise ModelError("its prompts and their names differ in number.")
+        named = dict(zip(names, prompts, strict=True))
         self._takes_prompt_name = bool(named)
         self._texts = len(node.inputs) - self._takes_prompt_name
         if self._texts not in (1, 2):
@@ -154,6 +150,18 @@ class Tokenize:
                 return texts
             size *= _GROWTH
         return list(map(decoded, cells))
+
+
+def read_tokenizer(node: ir.Node) -> Any:
+    """The `tokenizers.Tokenizer` that a node holds. It neither pads nor cuts."""
+    library = require("tokenizers", "text")
+    try:
+        tokenizer = library.Tokenizer.from_str(attribute(node, "tokenizer"))
+    except Exception as error:  # The library raises plain exceptions.
+        raise ModelError(f"its tokenizer cannot be read: {error}") from error
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
 
 
 def sources_of(encoding: Encoding) -> Array:

@@ -1,17 +1,16 @@
-"""Llama: a decoder with RMS norms, rotary positions and gated layers (Touvron et al., 2023).
-
-`decode` leaves attention itself to its caller, who can therefore keep keys and values in a cache.
-"""
+"""Llama: a decoder with RMS norms, rotary positions and gated layers (Touvron et al., 2023)."""
 
 from collections.abc import Callable
 from functools import cached_property
 from typing import TypeAlias
 
 import tensorwright as tw
+from tensorwright._base.errors import ModelError
 from tensorwright._graph import Output
 from tensorwright._sources.architectures import layers
 from tensorwright._sources.architectures.network import FULL, SLIDING, TextNetwork, Tokens
 from tensorwright._sources.architectures.rotary import Rotary, read_rotary
+from tensorwright._sources.architectures.stepping import KeyValueCache, Step
 from tensorwright._sources.architectures.weights import Weights
 from tensorwright._sources.repository import Settings
 from tensorwright.dtypes import Float32, Int64
@@ -61,6 +60,24 @@ class Llama(TextNetwork):
             return layers.attention(query, key, value, masks[self.layer_types[index]], self.scale)
 
         return self.decode(tokens.ids, layers.positions_of(tokens.ids), attend)
+
+    def step(self, ids: Output[Int64]) -> Step:
+        cache = KeyValueCache(len(self.layer_types), self.key_heads, self.head_width)
+        masks = {FULL: cache.mask(ids), SLIDING: cache.mask(ids, self.window)}
+        if not self.is_causal:
+            raise ModelError("Its tokens attend to later ones, so it cannot generate.")
+
+        def attend(
+            index: int, query: Output[Float32], key: Output[Float32], value: Output[Float32]
+        ) -> Output[Float32]:
+            keys, values = cache.extended(index, key, value)
+            return layers.attention(query, keys, values, masks[self.layer_types[index]], self.scale)
+
+        last = self.decode(ids, cache.positions(ids), attend)[:, -1]
+        logits = self._decoded(last, self.weights / "lm_head", self.body / "embed_tokens")
+        if cap := self.config.get("final_logit_softcapping"):
+            logits = tw.tanh(logits / cap) * cap
+        return Step(logits, cache)
 
     def decode(
         self, ids: Output[Int64], positions: Output[Int64], attend: Attend

@@ -5,6 +5,7 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from tensorwright._base.errors import ModelError
 from tensorwright._graph import Output
+from tensorwright._sources.architectures.stepping import Step
 from tensorwright._sources.architectures.weights import Weights
 from tensorwright._sources.repository import Settings
 from tensorwright.dtypes import Float32, Int64
@@ -97,8 +98,16 @@ class TextNetwork(Network[Tokens]):
         """[n, tokens, words], from the head that fills in masked words."""
         raise self._no_head("masked words")
 
+    def step(self, ids: Output[Int64], /) -> Step:
+        """The logits for the token after `ids`, which follow the tokens in a cache."""
+        raise self._no_head("generation")
+
+    def encode(self, ids: Output[Int64], /) -> Output[Float32] | None:
+        """The keys and values that each step attends to, where an encoder reads the prompt."""
+        return None
+
     def _decoded(self, x: Output[Float32], decoder: Weights, words: Weights) -> Output[Float32]:
-        """The last product of that head, whose matrix is usually the table of `words`."""
+        """The product that scores each word, whose matrix is often the table of `words`."""
         is_tied = self.config.get("tie_word_embeddings", True) and "weight" not in decoder
         return (words if is_tied else decoder).linear(x, bias=False)
 

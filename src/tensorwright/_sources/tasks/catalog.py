@@ -19,6 +19,7 @@ from tensorwright._sources.tasks import (
     classification,
     embedding,
     entities,
+    generation,
     question_answering,
     regression,
     rerank,
@@ -38,7 +39,7 @@ class _Task(NamedTuple):
     modules: tuple[str, ...] = ()
 
 
-_NO_HEAD = "feature-extraction"
+_NO_HEAD, _GENERATES = "feature-extraction", "text-generation"
 _ROW_HEADS: dict[Modality, str] = {"text": "text-classification", "image": "image-classification"}
 _TASKS: dict[Task, _Task] = {
     "embedding": _Task(
@@ -54,6 +55,7 @@ _TASKS: dict[Task, _Task] = {
     "question-answering": _Task(
         question_answering.build, {"text": "question-answering"}, "windows"
     ),
+    "generation": _Task(generation.build, {"text": _GENERATES}, "refuse"),
 }
 _HEADS = {
     "ForSequenceClassification": "text-classification",
@@ -61,13 +63,14 @@ _HEADS = {
     "ForTokenClassification": "token-classification",
     "ForQuestionAnswering": "question-answering",
     "ForMaskedLM|ForPreTraining": "fill-mask",
-    "ForCausalLM|LMHeadModel|ForConditionalGeneration|EncoderDecoderModel": "text-generation",
+    "WhisperForConditionalGeneration|ForCTC": "automatic-speech-recognition",
+    "VisionEncoderDecoderModel": "image-to-text",
+    "ForCausalLM|LMHeadModel|ForConditionalGeneration|EncoderDecoderModel": _GENERATES,
     "ForMultipleChoice": "multiple-choice",
     "ForNextSentencePrediction": "next-sentence-prediction",
     "ForObjectDetection": "object-detection",
     "For[A-Za-z]*Segmentation": "image-segmentation",
     "ForDepthEstimation": "depth-estimation",
-    "ForCTC": "automatic-speech-recognition",
     "ForAudioClassification": "audio-classification",
 }
 """By the end of the name of transformers' class."""
@@ -135,6 +138,8 @@ def _stated_task(repository: Repository, config: Settings) -> Task:
         return "entities"
     elif head == "question-answering":
         return "question-answering"
+    elif head == _GENERATES:
+        return "generation"
     elif head is None and re.fullmatch(r"\w+Model(WithProjection)?", name):
         return "embedding"
     if head and not _tasks_for(head):

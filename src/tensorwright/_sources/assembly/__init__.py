@@ -1,5 +1,0 @@
-"""Transitional."""
-
-from tensorwright._sources.pretrained import Pooling, Task, pretrained
-
-__all__ = ["Pooling", "Task", "pretrained"]
