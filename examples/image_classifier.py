@@ -3,8 +3,8 @@
 It needs `pip install safetensors scikit-learn` and the `hub` and `image` extras, and downloads
 100 MB the first time. Name picture files to classify them.
 
-With a folder that optimum exported, `tw.load(folder)` does all of this. Here the network is written
-out instead, to show the ops.
+`tw.load("hf://microsoft/resnet-50")` does all of this. Here the network is written out instead, to
+show the ops.
 """
 
 import json
