@@ -48,7 +48,6 @@ nav:
       - speed.md
       - compiler.md
       - precision.md
-      - fused.md
       - wire.md
       - serving.md
       - deployment.md

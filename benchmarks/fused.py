@@ -19,7 +19,7 @@ import numpy as np
 import tensorwright as tw
 from benchmarks.harness import Row, interleave, save
 from tensorwright import Complex64, Float32, Int64, Output, UInt8, UInt64
-from tensorwright._compiler.loops import schedule
+from tensorwright._compiler.llvm import jit
 from tensorwright._runtime.cpus import default_threads
 from tests.support.resnet import resnet
 
@@ -246,9 +246,9 @@ def compiling():
     data, core = model.to_bytes(), openvino.Core()
 
     def from_nothing():
-        schedule.kernel_for.cache_clear()
+        jit.shared_code.cache_clear()
         tw.Session(data, "fused").close()
-        assert schedule.kernel_for.cache_info().misses == 1
+        assert jit.shared_code.cache_info().misses == 1
 
     seconds = interleave({"": from_nothing, "OpenVINO": partial(openvino_compile, core, data)})
     return [Row("compiling 20 ops", "OpenVINO", seconds[""], seconds["OpenVINO"])]

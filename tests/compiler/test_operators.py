@@ -1,43 +1,75 @@
-"""A sample of ONNX's node cases, for every one that the compiler takes."""
+"""Single operators: ONNX's node cases, and each element-wise function inside a network."""
+
+from inspect import signature
 
 import numpy as np
 import pytest
 
 import tensorwright as tw
 from tensorwright._compiler.geometry import Unfit
-from tensorwright._compiler.graph.nodes import Unsupported
+from tensorwright._compiler.graph.functions import FUNCTIONS
 from tensorwright._compiler.graph.translation import Translation
-from tensorwright._model.prepared import PreparedModel
-from tensorwright._planning.assumptions import imported
+from tensorwright._convert.importing import import_model
+from tensorwright._graph.output import apply
+from tensorwright._primitives import elementwise
 from tests.compiler.support import compiled
 from tests.importing.test_node_cases import variant
-from tests.support.conformance import WRONG, cases, compare
+from tests.support import refusals
+from tests.support.conformance import PASS, REFUSED, WRONG, Outcome, cases, compare
+from tests.support.importing import interpreted
 
 
-def outcome(case, open_sizes):
-    if (found := variant(case, open_sizes=open_sizes)) is None:
-        return "refused"
-    model, feeds, expected = found
+def outcome(model, feeds, expected, rtol):
+    if Translation(import_model(model._ir)).refusals:
+        return Outcome(REFUSED)
     try:
-        if Translation(imported(PreparedModel(model))).refusals:
-            return "refused"
         results = compiled(model)(feeds).values()
-    except (tw.ModelError, Unsupported, Unfit):
-        return "refused"
-    for got, wanted in zip(results, expected, strict=True):
-        wanted = np.asarray(wanted)
-        if (found := compare(got, wanted, max(case.rtol, 1e-4), 1e-5)).verdict == WRONG:
-            return found.detail
-    return "right"
+    except Unfit:
+        return Outcome("guarded")
+    found = (compare(x, np.asarray(y), rtol, 1e-5) for x, y in zip(results, expected, strict=True))
+    return next((x for x in found if x.verdict == WRONG), Outcome(PASS))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("open_sizes", [False, True])
-def test_node_cases_are_right_or_refused(open_sizes):
-    sample = list(cases().items())[open_sizes::4]
-    outcomes = {name: outcome(case, open_sizes) for name, case in sample}
-    assert {k: v for k, v in outcomes.items() if v not in ("right", "refused")} == {}
-    assert list(outcomes.values()).count("right") > 150
+def test_with_every_size_open_node_cases_are_right_or_their_refusal_is_on_record():
+    """`test_conformance.py` runs them at their own sizes."""
+    outcomes = {
+        name: outcome(*found, max(case.rtol, 1e-4))
+        for name, case in cases().items()
+        if "expanded" not in name and (found := variant(case, open_sizes=True))
+    }
+    assert {name: x for name, x in outcomes.items() if x.verdict == WRONG} == {}
+    refusals.check("compiler-open-sizes", outcomes)
+
+
+def applied(primitive, operands):
+    """The primitive on as many operands as it takes, of the first type that it accepts."""
+    function = primitive._numpy
+    count = getattr(function, "nin", None) or {"Clip": 3}.get(primitive.name)
+    count = count or sum(x.default is x.empty for x in signature(function).parameters.values())
+    same_type = next(x for x in operands if x[0].dtype in primitive._accepts.members)
+    return apply(primitive, *same_type[:count]).cast(tw.Float32)
+
+
+@pytest.mark.parametrize("before_a_product", [False, True])
+def test_each_elementwise_function_compiles_alone_and_in_a_network(before_a_product):
+    random = np.random.default_rng(0)
+    feeds = {name: random.uniform(1, 5, (3, 20)).astype("float32") for name in "xyz"}
+    with tw.Graph():
+        floats = [tw.placeholder(tw.Float32, ["rows", 20], name) for name in feeds]
+        operands = floats, [x.cast(tw.Int32) for x in floats], [x > 3 for x in floats]
+        results = {
+            x.name: applied(x, operands)
+            for x in vars(elementwise).values()
+            if isinstance(x, elementwise.Elementwise) and x.name in FUNCTIONS
+        }
+        if before_a_product:
+            results = {name: x @ np.eye(20, dtype="float32") for name, x in results.items()}
+        model = tw.Model.from_outputs(results)
+    assert len(results) > 50
+    found = compiled(model)(feeds)
+    for name, wanted in interpreted(model, feeds).items():
+        np.testing.assert_allclose(found[name], wanted, 1e-5, 1e-6, err_msg=name)
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])

@@ -14,6 +14,7 @@ from tensorwright._runtime.agreement import error_by
 from tests.compiler.support import PROCESSORS, RUNNABLE, compiled, network_of
 from tests.compiler.transformers import Transformer
 from tests.support.models import NEGATE, parse
+from tests.support.tuning import set_speeds
 
 ERRORS = {"int16": 3e-4, "bfloat16": 8e-3, "int8": 2e-2}
 # Without its instruction int8 is computed slowly, but to the same bits.
@@ -141,7 +142,8 @@ def test_the_metrics():
 
 
 @pytest.mark.skipif(formats.available("int16", jit.host()) != "int16", reason="it needs AVX2")
-def test_tuning_races_the_narrow_formats_and_a_later_session_needs_the_same_metric():
+def test_tuning_races_the_narrow_formats_and_a_later_session_needs_the_same_metric(monkeypatch):
+    set_speeds(monkeypatch, lambda description: 0.5 if "int16" in description else 1.0)
     random = np.random.default_rng(0)
     model, calls = (
         dense(random.standard_normal((1024, 1024))),
@@ -149,11 +151,10 @@ def test_tuning_races_the_narrow_formats_and_a_later_session_needs_the_same_metr
     )
     with tw.Session(model, threads=1) as session:
         examples = [{"x": x} for x in calls]
-        tuning = session.tune(examples, budget=6, tolerance=1e-6, metric="cosine", verbose=False)
+        tuning = session.tune(examples, budget=60, tolerance=1e-6, metric="cosine", verbose=False)
     trials = {trial.description: trial for trial in tuning.trials}
     assert 0 < trials["fused, 1 thread, int16"].error < 1e-6
     assert all(trial.seconds is None for name, trial in trials.items() if "int8" in name)
     for metric in ("cosine", "max"):
         with tw.Session(model, threads=1, tolerance=1e-6, metric=metric) as later:
-            is_narrow = metric == "cosine" and "int16" in tuning.chosen.description
-            assert ("int16" in later.explain()) == is_narrow
+            assert ("int16" in later.explain()) == (metric == "cosine")

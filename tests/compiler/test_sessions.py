@@ -1,16 +1,21 @@
 """A compiled network behind a session: planning, errors, threads, timeouts and forks."""
 
 import multiprocessing
+import os
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import tensorwright as tw
+from tensorwright._compiler.kernels import packing
 from tests.compiler.support import arrays
 from tests.compiler.transformers import LONGEST, VOCABULARY, Transformer
+from tests.support.fused import Sketch
 from tests.support.importing import TINY, assert_close, feeds_for, interpreted
 
 CHOSEN = {"mask": "additive", "cached": False, "head": 8, "width": 33, "layers": 2}
@@ -40,6 +45,84 @@ def test_an_index_out_of_range_is_an_error_and_the_session_lives_on(network, ses
     with pytest.raises(tw.RunError, match=rf"out of range: its table has {VOCABULARY} entries"):
         session.run(bad)
     assert session.run(feeds) == good
+
+
+@pytest.mark.parametrize("use", [lambda y: y[:, 0], lambda y: y[:, :1]])
+def test_a_bad_index_is_an_error_even_where_its_result_is_unused(use):
+    ids = tw.placeholder(tw.Int64, ["rows", "tokens"], "ids")
+    table = tw.constant(np.eye(512, dtype="float32"))
+    with tw.Session(tw.Model.from_outputs({"y": use(table[ids] @ table)})) as session:
+        assert engines(session) == ["fused"]
+        with pytest.raises(tw.RunError, match="out of range"):
+            session.run({"ids": [[0, 512]]})
+
+
+def test_the_diagonal_of_rows_and_tokens():
+    h = tw.placeholder(tw.Float32, ["rows", "tokens", 512], "x") @ np.eye(512, dtype="float32")
+    rows = tw.arange(tw.shape(h)[0])
+    x = np.arange(12, dtype="float32").reshape(3, 4, 1).repeat(512, 2)
+    with tw.Session(tw.Model.from_outputs({"y": h[rows, rows]})) as session:
+        assert engines(session) == ["fused"]
+        assert session.run({"x": x})["y"].numpy()[:, 0].tolist() == [0, 5, 10]
+
+
+@pytest.mark.parametrize("half", [tw.Float16, tw.BFloat16])
+def test_a_network_of_16_bit_floats_is_computed_in_float32(half):
+    random = np.random.default_rng(0)
+    table, weights = (random.standard_normal((512, 512)).astype(half.numpy) for _ in range(2))
+    sketch, like = Sketch(), table[:2]
+    rows = sketch.op(
+        "Gather", [sketch.constant(table, half.numpy), sketch.feed(np.array([3, 7]))], like
+    )
+    matrix, scale = sketch.constant(weights, half.numpy), sketch.constant(32, half.numpy)
+    scaled = sketch.op("Div", [sketch.op("MatMul", [rows, matrix], like), scale], like)
+    [found] = sketch.run([sketch.op("MatMul", [sketch.op("Tanh", [scaled], like), matrix], like)])
+    wide = weights.astype(float)
+    wanted = np.tanh(table[[3, 7]].astype(float) @ wide / 32) @ wide
+    assert found.dtype == half.numpy
+    np.testing.assert_allclose(
+        found.astype(float), wanted, ml_dtypes.finfo(half.numpy).eps * 0.51, 1e-4
+    )
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 1), (7, 5, 3), (100, 130, 70)])
+def test_products_of_two_computed_tensors(shape):
+    rows, depth, columns = shape
+    a = tw.placeholder(tw.Float32, ["stack", "rows", "depth"], "a")
+    b = tw.placeholder(tw.Float32, ["columns", "depth"], "b")
+    stored = np.random.default_rng(0).standard_normal((2, 1, 70, 9), "float32")
+    y = tw.nn.relu(a @ tw.matrix_transpose(b))
+    outputs = {
+        "y": y,
+        "gram": tw.matrix_transpose(a) @ a,
+        "stored": tw.sum(y) * tw.ones((4, 70)) @ stored,
+    }
+    model, random = tw.Model.from_outputs(outputs), np.random.default_rng(1)
+    shapes = {"a": (3, rows, depth), "b": (columns, depth)}
+    feeds = {name: random.standard_normal(x, "float32") for name, x in shapes.items()}
+    with tw.Session(model, "fused") as session:
+        assert_close(arrays(session.run(feeds)), interpreted(model, feeds, float64=True))
+
+
+def test_sessions_of_one_model_pack_its_weights_once(monkeypatch):
+    model, packed, pack = tw.load(TINY / "bert.onnx"), [], packing.pack
+    monkeypatch.setattr(packing, "pack", lambda *x: packed.append(pack(*x)))
+    with tw.Session(model, threads=1):
+        count = len(packed)
+        with tw.Session(model, threads=2) as other:
+            assert engines(other) == ["fused"]
+    assert 0 < count == len(packed)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it sends itself a signal")
+def test_ctrl_c_stops_a_call_that_would_run_for_half_an_hour():
+    x = tw.placeholder(tw.Float32, ["tokens", 64], "x")
+    y = tw.nn.softmax(x @ tw.matrix_transpose(x), axis=-1) @ x
+    with tw.Session(tw.Model.from_outputs({"y": y}), "fused", threads=2) as session:
+        feeds = {"x": np.zeros((1 << 20, 64), "float32")}
+        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+        with pytest.raises(KeyboardInterrupt):
+            session.run(feeds)
 
 
 def test_too_many_tokens_is_an_error_that_gives_the_shapes(network, session):

@@ -2,6 +2,7 @@
 
 import math
 import platform
+import re
 from dataclasses import dataclass
 from unittest.mock import patch
 
@@ -11,8 +12,6 @@ import onnx_ir as ir
 
 import tensorwright as tw
 from tensorwright._compiler.llvm import jit
-from tensorwright._engines.fused import FusedEngine
-from tensorwright._engines.protocol import Settings
 from tensorwright._planning import costs
 
 BOOL = np.dtype(bool)
@@ -51,15 +50,18 @@ class Known:
 
 
 class Sketch:
-    """A graph whose inputs have no declared shapes."""
+    """A graph whose inputs are declared at their feeds' sizes, or with a symbol for each size."""
 
-    def __init__(self, opset=28):
+    def __init__(self, opset=28, *, opens_sizes=True):
+        self._opens_sizes = opens_sizes
         self.graph = ir.Graph([], [], nodes=[], opset_imports={"": opset}, name="sketch")
         self.feeds = {}
         self._count = 0
 
     def feed(self, array):
         known = self._known(array)
+        is_open = self._opens_sizes
+        known.value.shape = ir.Shape([f"n{n}" if is_open and n > 1 else n for n in array.shape])
         self.graph.inputs.append(known.value)
         self.feeds[known.value.name] = array
         return known
@@ -79,12 +81,14 @@ class Sketch:
         self.graph.append(ir.node(op_type, values, attributes, outputs=outputs))
         return results if several else results[0]
 
-    def compile(self, outputs, threads=1):
+    def session(self, outputs, threads=1):
         self.graph.outputs[:] = [known.value for known in outputs]
-        return FusedEngine().compile(ir.Model(self.graph, ir_version=11), Settings(threads=threads))
+        model = ir.to_proto(ir.Model(self.graph, ir_version=11))
+        return tw.Session(model, "fused", threads=threads)
 
     def run(self, outputs, threads=1):
-        return self.compile(outputs, threads).run(self.feeds, names(outputs), None)
+        with self.session(outputs, threads) as session:
+            return results_of(session, self.feeds, outputs)
 
     def check(self, outputs, threads=1):
         """Assert that the engine gives each output's array, bit for bit."""
@@ -97,8 +101,14 @@ class Sketch:
         return Known(ir.Value(name=f"v{self._count}", type=kind), array)
 
 
-def names(outputs):
-    return [known.value.name for known in outputs]
+def results_of(session, feeds, outputs):
+    results = session.run(feeds)
+    return [results[known.value.name].numpy() for known in outputs]
+
+
+def steps(session):
+    """How many kernels each compiled region runs."""
+    return [int(count) for count in re.findall(r"compiled: (\d+) step", session.explain())]
 
 
 def assert_same(result, expected, message=""):

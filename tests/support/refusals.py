@@ -13,7 +13,10 @@ from pathlib import Path
 import pytest
 
 _TESTS = Path(__file__).parents[1] / "engines"
-_RECORDING_TESTS = ("test_conformance.py", "test_hazards.py", "test_promise.py", "test_sweeps.py")
+_RECORDING_TESTS = (
+    *("test_conformance.py", "test_hazards.py", "test_promise.py", "test_sweeps.py"),
+    *("../compiler/test_conformance.py", "../compiler/test_operators.py"),
+)
 _REWRITE = "TENSORWRIGHT_REWRITE_REFUSALS"
 # A session is "refused" as it opens. A call is "guarded" if it raises for the values in it.
 _REFUSALS = ("guarded", "refused")

@@ -207,7 +207,7 @@ def _sliced_dim(dim: Dim, start: Any, stop: Any, step: int) -> Dim:
 
 def _position(bound: Dim, dim: Dim) -> Dim:
     """Where a forward slice's bound falls in an axis, once it is counted and clamped."""
-    if isinstance(bound, int) and abs(bound) >= _FAR:
+    if isinstance(bound, int) and abs(bound) >= _FAR - 1:  # One less, in a reversed slice.
         return dim if bound > 0 else 0
     is_computed = not isinstance(bound, int)
     if at_least(0, bound) and not at_least(bound, 0):
@@ -216,7 +216,8 @@ def _position(bound: Dim, dim: Dim) -> Dim:
         return larger(add(dim, bound), 0)
     if not assume(bound, ">=", 0):
         return None
-    if is_computed and isinstance(dim, int):  # A slice of a table, such as one of positions.
+    # A slice of a table, such as one of positions, or a first element that is going to broadcast.
+    if (is_computed and isinstance(dim, int)) or bound == 1:
         assume(dim, ">=", bound)
     return smaller(bound, dim)
 

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from tensorwright._compiler.graph.building import fixed_shape
 from tensorwright._compiler.graph.nodes import MatMul, Shape, times
 from tensorwright._compiler.kernels.elements import Line
 from tensorwright._compiler.kernels.formats import TILE_ROWS, panel_width
 from tensorwright._compiler.kernels.frame import Frame
 from tensorwright._compiler.kernels.kernel import Kernel, Routines, Work
-from tensorwright._compiler.kernels.layouts import Layout, pieces
+from tensorwright._compiler.kernels.layouts import Layout, of_constant, pieces
 from tensorwright._compiler.kernels.product import product_routines
 from tensorwright._compiler.kernels.spans import Span, partial_span
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import FLOAT32
+from tensorwright._compiler.runtime.buffers import aligned_zeros
 
 _LINES_IN_A_BLOCK = 16 * TILE_ROWS
 
@@ -22,6 +27,21 @@ def panels_shape(shape: Shape, processor: Processor) -> Shape:
     """`[..., depth, columns]` is packed as `[..., panels, depth, a panel's columns]`."""
     *stack, depth, columns = shape
     return *stack, pieces(columns, panel_width(processor)), depth, panel_width(processor)
+
+
+def constant_panels(source: Layout, shape: Shape) -> Layout | None:
+    """Stored matrices, packed once and for all. `shape` is that of the panels."""
+    numbers = (source.offset, *source.strides, *source.shape[-2:], *shape)
+    if source.buffer.array is None or not all(isinstance(x, int) for x in numbers):
+        return None
+    *stack, panels, depth, width = fixed_shape(shape)
+    offset, columns, *strides = fixed_shape([source.offset, source.shape[-1], *source.strides])
+    flat = source.buffer.array.reshape(-1)[offset:]
+    matrices = as_strided(flat, (*stack, depth, columns), [4 * x for x in strides])
+    padded = np.pad(matrices, [(0, 0)] * (len(stack) + 1) + [(0, panels * width - columns)])
+    packed = aligned_zeros(padded.size, FLOAT32).reshape(*stack, panels, depth, width)
+    packed[...] = padded.reshape(*stack, depth, panels, width).swapaxes(-2, -3)
+    return of_constant(packed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +59,17 @@ class PanelsKernel(Kernel):
             stack = {axis: position for axis, position in place.items() if axis < -2}
             first = place.get(-2, code.constant(0)) * width
             panel = row.address(self.target, {axis - 1: x for axis, x in place.items()})
-            with code.loop(0, row.size(root.dim(-2))) as step:
-                line = Line(row, self.expression, root, {**stack, -2: step})
-                with code.loop(0, width, lanes) as column:
-                    span = partial_span(first + column, row.size(root.dim(-1)), lanes)
-                    values = span.where_present(line.at(span), 0)
-                    Span(step * width + column, lanes).store(panel, values)
+            end = row.size(root.dim(-1))
+            with code.loop(0, width, lanes) as column:
+                start = first + column
+                spans = Span(start, lanes), partial_span(start, end, lanes)
+                for span, applies in zip(
+                    spans, (start + lanes <= end, start + lanes > end), strict=True
+                ):
+                    with code.when(applies), code.loop(0, row.size(root.dim(-2))) as step:
+                        line = Line(row, self.expression, root, {**stack, -2: step})
+                        values = span.where_present(line.at(span), 0)
+                        Span(step * width + column, lanes).store(panel, values)
 
 
 @dataclass(frozen=True, eq=False)

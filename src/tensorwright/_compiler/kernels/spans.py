@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from tensorwright._compiler.graph.nodes import SHORT_AXIS
@@ -26,9 +27,15 @@ class Span(NamedTuple):
             address = line + self.start * stored.itemsize
             return cast(line.code.load(address, stored, self.lanes, self.mask), dtype)
         assert stride is not None
-        if 1 < step <= SHORT_AXIS and self.mask is None and self.lanes > 1:
-            return cast(_every_nth(line + self.start * stride, stored, self.lanes, step), dtype)
-        return self.gather(self._addresses(line, stride), dtype)
+        if self.mask is not None:
+            return self.gather(self._addresses(line, stride), dtype)
+        first = line + self.start * stride
+        if 1 < step <= SHORT_AXIS and self.lanes > 1:
+            return cast(_every_nth(first, stored, self.lanes, step), dtype)
+        addresses = accumulate([stride] * (self.lanes - 1), initial=first.opaque())
+        return cast(
+            line.code.vector([line.code.load(x, stored) for x in addresses], self.lanes), dtype
+        )
 
     def _addresses(self, line: Register, stride: Register) -> Register:
         return line.repeated(self.lanes) + self.positions() * stride.repeated(self.lanes)

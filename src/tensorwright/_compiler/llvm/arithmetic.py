@@ -25,11 +25,6 @@ def _extreme(wins: Callable[[Register, Register], Register], x: Register, y: Reg
 minimum, maximum = partial(_extreme, operator.lt), partial(_extreme, operator.gt)
 
 
-def compute(op: str, dtype: object, operands: Sequence[Register]) -> Register:
-    functions: dict[str, Callable[..., Register]] = {"min": minimum, "max": maximum}
-    return functions.get(op, operator.add)(*operands)
-
-
 def sign(x: Register) -> Register:
     unit = cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
     return select(x.is_nan(), x, unit) if x.dtype.kind == "f" else unit

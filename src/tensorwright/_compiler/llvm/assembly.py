@@ -261,6 +261,8 @@ class Assembly:
 
     def vector(self, scalars: Sequence[Register], lanes: int) -> Register:
         """A vector that starts with `scalars`."""
+        if lanes == 1:
+            return scalars[0]
         vector = self.constant(0, scalars[0].dtype, lanes)
         for index, scalar in enumerate(scalars):
             vector = vector.then(f"insertelement {vector}, {scalar}, i32 {index}")
@@ -287,10 +289,9 @@ class Assembly:
     def gather(self, addresses: Register, dtype: DType, mask: Register | None = None) -> Register:
         """Read each lane from an address of its own."""
         lanes = addresses.lanes
-        if lanes == 1:
-            return self.load(addresses, dtype)
+        if mask is None:  # On most processors, single loads are faster than the instruction.
+            return self.vector([self.load(addresses.lane(at), dtype) for at in range(lanes)], lanes)
         zero, pointers = self.constant(0, dtype, lanes), self.pointer(addresses)
-        mask = mask or self.constant(True, BOOL, lanes)
         return self.intrinsic(f"masked.gather.{zero.suffix}.v{lanes}p0", zero, pointers, mask, zero)
 
     def store(self, address: Register, value: Register, mask: Register | None = None) -> None:

@@ -15,9 +15,6 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from queue import SimpleQueue
 
-from tensorwright._compiler.runtime.background import in_background
-
-meanwhile = in_background
 _current_cpu = ctypes.PyDLL(None).sched_getcpu if sys.platform == "linux" else None
 
 

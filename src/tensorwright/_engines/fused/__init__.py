@@ -1,12 +1,5 @@
-"""The engine that compiles a model, or the arithmetic around one, to machine code.
+"""The engine that runs machine code from `_compiler`. `_planning` chooses what it gets.
 
-For `mean(x * w, axis=1)` and each new set of input shapes, `tracing` applies the `operators` to
-lazy tensors, whose elements are expressions. That leaves one loop, which multiplies and sums
-without storing `x * w`, and `_compiler.loops` compiles it. `support` says which nodes it takes.
+`regions` compiles a network or a chain of arithmetic, and `forests` a tree ensemble. `stepping`
+compiles one step of a decoder, whose cache is written in place.
 """
-
-from tensorwright._compiler.loops.lazy import SHORT_AXIS
-from tensorwright._engines.fused.engine import FusedEngine
-from tensorwright._engines.fused.support import is_reduction, refusal
-
-__all__ = ["SHORT_AXIS", "FusedEngine", "is_reduction", "refusal"]

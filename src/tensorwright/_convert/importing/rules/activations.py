@@ -1,14 +1,18 @@
 """Activation functions."""
 
 import functools
+import math
 from collections.abc import Callable
 
 from tensorwright._convert.importing.node import RULES, Node, Value, rule
 from tensorwright._convert.importing.operands import widened
+from tensorwright._graph.output import apply
 from tensorwright._ops import nn
 from tensorwright._ops.binary import logaddexp, maximum
 from tensorwright._ops.selection import where
 from tensorwright._ops.unary import clip, expm1, tanh
+from tensorwright._primitives.elementwise import ERF
+from tensorwright.dtypes import Float64
 
 
 def leaky_relu(x: Value, alpha: Value) -> Value:
@@ -75,4 +79,8 @@ def parametric_relu(node: Node, x: Value, slope: Value) -> Value:
 
 @rule("Gelu")
 def gelu(node: Node, x: Value) -> Value:
-    return nn.gelu(x, approximate=node["approximate"])
+    if x.dtype is not Float64:
+        return nn.gelu(x, approximate=node["approximate"])
+    if node["approximate"] == "none":
+        return x * 0.5 * (apply(ERF, x * math.sqrt(0.5)) + 1)
+    return x * 0.5 * (tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)

@@ -13,7 +13,7 @@ from tests.support.fused import (
     Sketch,
     assert_same,
     edge_values,
-    names,
+    results_of,
     sample,
 )
 
@@ -68,13 +68,12 @@ def pairs(dtype):
     ]
 
 
-def check_as_vectors_and_scalars(sketch, outputs):
-    sketch.check(outputs)
-    executable = sketch.compile(outputs)
-    for start in range(0, 900, 3):
-        few = {name: feed[start : start + 3] for name, feed in sketch.feeds.items()}
-        for known, result in zip(outputs, executable.run(few, names(outputs), None), strict=True):
-            assert_same(result, known.array[start : start + 3], str(known.value.producer()))
+def check_whole_and_partial_vectors(sketch, outputs):
+    with sketch.session(outputs) as session:
+        for part in [slice(None), *(slice(start, start + 15) for start in range(0, 900, 15))]:
+            feeds = {name: feed[part] for name, feed in sketch.feeds.items()}
+            for known, result in zip(outputs, results_of(session, feeds, outputs), strict=True):
+                assert_same(result, known.array[part], str(known.value.producer()))
 
 
 def truncated(x, y):
@@ -98,7 +97,7 @@ def test_operators_match_numpy(dtype):
         outputs.append(sketch.op("Mod", operands, np.fmod(x, y), fmod=1))
     mask = sketch.feed(np.arange(x.size) % 3 == 0)
     outputs.append(sketch.op("Where", [mask, *operands], np.where(mask.array, x, y)))
-    check_as_vectors_and_scalars(sketch, outputs)
+    check_whole_and_partial_vectors(sketch, outputs)
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
@@ -130,7 +129,7 @@ def test_integer_division_is_exact_and_wraps(dtype):
         outputs.append(sketch.op("Div", operands, truncated(x, divisor.array)))
         outputs.append(sketch.op("Mod", operands, x % divisor.array))
         outputs.append(sketch.op("Mod", operands, np.fmod(x, divisor.array), fmod=1))
-    check_as_vectors_and_scalars(sketch, outputs)
+    check_whole_and_partial_vectors(sketch, outputs)
 
 
 @pytest.mark.parametrize("op", ["Div", "Mod"])
@@ -152,8 +151,8 @@ def test_a_zero_divisor_raises_even_if_constant_or_sliced_away():
     by_constant = sketch.op("Div", [x, sketch.constant(0)], x.array)
     quotient = sketch.op("Div", [x, x], x.array)
     rest = sketch.op("Slice", [quotient, sketch.constant([1]), sketch.constant([9])], x.array[1:])
-    for output in (by_constant, rest):
-        with pytest.raises(tw.RunError, match="division by zero"):
+    for output, error in ((by_constant, tw.ModelError), (rest, tw.RunError)):
+        with pytest.raises(error, match="division by zero"):
             sketch.run([output])
 
 
@@ -173,7 +172,7 @@ def test_casts_match_numpy(source):
         outputs.append(sketch.op("Cast", [operand], operand.array.astype(target), to=to))
         if BOOL not in (source, target) and source.itemsize == target.itemsize:
             outputs.append(sketch.op("BitCast", [anything], x.view(target), to=to))
-    check_as_vectors_and_scalars(sketch, outputs)
+    check_whole_and_partial_vectors(sketch, outputs)
 
 
 def rounded_once(x, half):

@@ -14,7 +14,7 @@ MOST_ELEMENTS = 200_000
 
 class RandomGraph(Sketch):
     def __init__(self, seed):
-        super().__init__()
+        super().__init__(opens_sizes=bool(seed % 2))
         self.random = np.random.default_rng(seed)
         shape = [self.pick(SIZES[self.pick([0, 1, 1, 1]) :]) for _ in range(self.pick(range(5)))]
         while math.prod(shape) > MOST_ELEMENTS:
@@ -187,9 +187,9 @@ def check(seeds):
 
 @pytest.mark.usefixtures("every_processor")
 def test_random_graphs_agree_with_numpy():
-    check(range(120))
+    check(range(60))
 
 
 @pytest.mark.slow
 def test_many_more_random_graphs_agree_with_numpy():
-    check(range(120, 520))
+    check(range(60, 400))

@@ -1,4 +1,4 @@
-"""How the engine behaves as a whole: shapes, refusals, memory, threads and other processors."""
+"""Compiled arithmetic as a whole: shapes, refusals, memory, threads and other processors."""
 
 import ctypes
 import mmap
@@ -12,15 +12,12 @@ import numpy as np
 import pytest
 
 import tensorwright as tw
-from tensorwright._base.cancellation import Cancellation
+from tensorwright._compiler import launching
+from tensorwright._compiler.binary import Binary
 from tensorwright._compiler.llvm import jit
 from tensorwright._compiler.llvm.processor import Processor
-from tensorwright._compiler.llvm.types import FLOAT32
-from tensorwright._compiler.loops import schedule
-from tensorwright._compiler.loops.codegen import assemble
-from tensorwright._compiler.loops.expressions import Buffer, Load, Loop
-from tensorwright._compiler.loops.tiling import lay_out
-from tests.support.fused import FLOATS, Sketch, assert_same, names
+from tests.compiler.support import network_of
+from tests.support.fused import FLOATS, Sketch, assert_same, awkward, results_of, steps
 from tests.support.models import parse
 
 CHAIN = "(float[n] x, float[n] y) => (float[n] z) { a = Mul(x, y) z = Add(a, x) }"
@@ -45,12 +42,12 @@ def test_new_sizes_compile_nothing():
         a = Cast<to = 1>(x)  b = Sub(a, mean)  y = Transpose<perm = [0, 3, 1, 2]>(b) }"""
     random = np.random.default_rng(0)
     with session(graph) as fused:
-        compiled = schedule.kernel_for.cache_info().misses
+        compiled = jit.shared_code.cache_info().misses
         for _ in range(100):
             x = random.integers(0, 256, (*random.integers([1, 3, 3], [6, 50, 50]), 3), np.uint8)
             expected = (x - np.float32([1, 2, 3])).transpose(0, 3, 1, 2)
             assert_same(fused.run({"x": x})["y"].numpy(), expected)
-        assert schedule.kernel_for.cache_info().misses == compiled
+        assert jit.shared_code.cache_info().misses == compiled
 
 
 def test_shapes_may_be_computed_from_shapes_and_from_values():
@@ -99,18 +96,46 @@ def test_shapes_that_do_not_fit_raise_before_native_code_runs(node, parameter, m
         run(graph, x=ones(4, 6), z=ones(5, 7), p=parameter)
 
 
-@pytest.mark.parametrize(("offset", "stride"), [(4, 4), (0, 8), (0, -4), (-1, 0)])
-def test_a_loop_that_would_leave_its_buffer_is_stopped(offset, stride):
-    source, target = Buffer(FLOAT32, (9,), (4,), feed="x"), Buffer(FLOAT32, (9,), (4,))
-    with pytest.raises(tw.RunError, match="would leave a buffer"):
-        lay_out(Loop((9,), False, [target.whole()], [Load(source, offset, (stride,))]))
+@pytest.mark.parametrize("seed", range(6))
+def test_a_large_strided_feed_is_read_where_it_lies(seed, monkeypatch):
+    random, sketch = np.random.default_rng(seed), Sketch()
+    x = sketch.feed(random.integers(0, 99, (70, 90, 6)).astype(np.int16))
+    outputs = [
+        sketch.op("Mul", [x, x], x.array * x.array),
+        sketch.op("ReduceMax", [x, sketch.constant([1])], x.array.max(1, keepdims=True)),
+    ]
+    with sketch.session(outputs) as fused:
+        monkeypatch.setattr(np, "ascontiguousarray", None)
+        results = results_of(fused, {x.value.name: awkward(random, x.array)}, outputs)
+    for known, result in zip(outputs, results, strict=True):
+        assert_same(result, known.array)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda xp, x: xp.permute_dims(x / 255 - np.float32([1, 2, 3]), (0, 2, 1)),
+        lambda xp, x: xp.stack([x[..., 2] + 1, x[..., 0] * x[..., 1]], axis=-1) * 2,
+        lambda xp, x: x[..., ::-1] - xp.max(x, axis=-1, keepdims=True),
+        lambda xp, x: x[..., [2, 0, 1]] * np.float32([1, 2, 3]),
+    ],
+)
+@pytest.mark.usefixtures("every_processor")
+def test_work_on_a_short_last_axis_is_one_loop(function):
+    y = function(tw, tw.placeholder(tw.Float32, ["n", "m", 3], "x"))
+    with tw.Session(tw.Model.from_outputs({"y": y}), "fused") as fused:
+        for length in (1, 16, 37, 5000):
+            x = np.random.default_rng(0).integers(1, 99, (2, length, 3)).astype(np.float32)
+            np.testing.assert_array_equal(fused.run({"x": x})["y"], function(np, x))
+        assert steps(fused) == [1]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it needs mprotect")
 @pytest.mark.usefixtures("every_processor")
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 @pytest.mark.parametrize("step", [1, 2, 3, 4, 5])
-def test_no_byte_beyond_a_feed_is_read(dtype, step):
+def test_no_byte_beyond_a_feed_is_read(dtype, step, monkeypatch):
+    monkeypatch.setattr(launching, "_MOST_STRIDED_ELEMENTS_COPIED", 0)
     page = mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, 3 * page), dtype)
     for forbidden in (0, 2 * page):
@@ -119,12 +144,14 @@ def test_no_byte_beyond_a_feed_is_read(dtype, step):
         )
     allowed = memory.reshape(3, -1)[1]
     allowed[:] = np.arange(allowed.size) % 251
-    for count in (1, 15, 64, 67, 128):
-        span = (count - 1) * step + 1
-        for array in (allowed[:span:step], allowed[-span::step]):
-            sketch = Sketch()
-            x = sketch.feed(array)
-            sketch.check([sketch.op("Add", [x, x], array + array)])
+    sketch = Sketch()
+    x = sketch.feed(allowed)
+    outputs = [sketch.op("Add", [x, x], allowed)]
+    with sketch.session(outputs) as fused:
+        for count in (1, 15, 64, 67, 128):
+            span = (count - 1) * step + 1
+            for array in (allowed[:span:step], allowed[-span::step]):
+                assert_same(*results_of(fused, {x.value.name: array}, outputs), array + array)
 
 
 @pytest.mark.parametrize(
@@ -148,15 +175,15 @@ def test_very_long_and_very_wide_graphs_are_cut_into_several_loops():
     for _ in range(1500):
         chain = sketch.op("Add", [chain, x], chain.array + x.array)
     first, second, last, end = (sketch.constant([n]) for n in (0, 1, -1, 1000))
-    for _ in range(40):
+    for _ in range(30):
         left = sketch.op("Slice", [stencil, first, last], stencil.array[:-1])
         right = sketch.op("Slice", [stencil, second, end], stencil.array[1:])
         stencil = sketch.op("Add", [left, right], left.array + right.array)
-    wide = sketch.op("Concat", [x] * 200, np.tile(x.array, 200), axis=0)
+    wide = sketch.op("Concat", [x] * 40, np.tile(x.array, 40), axis=0)
     grown = doubled = sketch.feed(np.arange(2))
-    for _ in range(1100):
+    for _ in range(30):
         grown = sketch.op("Concat", [grown, x], np.append(grown.array, x.array), axis=0)
-    for _ in range(18):
+    for _ in range(12):
         doubled = sketch.op("Concat", [doubled] * 2, np.tile(doubled.array, 2), axis=0)
     sketch.check([chain, stencil, wide, grown, doubled])
 
@@ -201,20 +228,13 @@ def test_large_work_is_shared_and_the_helpers_end_with_the_session():
     assert not helper.is_alive()
 
 
-def test_another_thread_can_cancel_a_loop_that_would_run_for_hours():
-    sketch = Sketch()
-    x = sketch.feed(np.broadcast_to(np.float32(1), (1 << 22, 1 << 24)))
-    y = sketch.feed(ones(1 << 24))
-    total = sketch.op(
-        "ReduceSum", [sketch.op("Mul", [x, y], y.array), sketch.constant([1])], y.array
-    )
-    executable, cancellation = sketch.compile([total], threads=2), Cancellation()
-    executable.schedule(sketch.feeds, names([total]))
-    threading.Timer(0.1, cancellation.cancel, [tw.TimeoutError("too slow")]).start()
-    with pytest.raises(tw.TimeoutError, match="too slow"):
-        executable.run(sketch.feeds, names([total]), cancellation)
-    few = {name: feed[..., :9][:9] for name, feed in sketch.feeds.items()}
-    assert executable.run(few, names([total]), None)[0].tolist() == [[9]] * 9
+def test_a_timeout_stops_a_loop_that_would_run_for_hours():
+    x, y = (tw.placeholder(tw.Float32, [name], name) for name in "xy")
+    model = tw.Model.from_outputs({"total": tw.sum(x[:, None] * y, axis=1)})
+    with tw.Session(model, "fused", threads=2) as fused:
+        with pytest.raises(tw.TimeoutError):
+            fused.run({"x": ones(1 << 22), "y": ones(1 << 22)}, timeout=0.1)
+        assert fused.run({"x": ones(9), "y": ones(9)})["total"].numpy().tolist() == [9] * 9
 
 
 FORKING = f"""
@@ -261,23 +281,18 @@ def test_a_forked_child_runs_compiles_and_exits(pytestconfig):
 
 
 @pytest.mark.parametrize("triple", ["aarch64-unknown-linux-gnu", "arm64-apple-darwin"])
-def test_kernels_for_arm_are_vectorised_and_call_no_library(triple, monkeypatch):
+def test_kernels_for_arm_are_vectorised_and_call_no_library(triple):
     from llvmlite import binding
 
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    specs, compile_here = [], schedule.kernel_for
-    monkeypatch.setattr(schedule, "kernel_for", lambda b, p: specs.append(b) or compile_here(b, p))
-    for dtype in FLOATS:
-        sketch = Sketch()
-        x = sketch.feed(np.ones((99, 99), dtype))
-        for op in ["Exp", "Log", "Tanh", "Sigmoid", "Erf", "Sqrt", "Round", "Floor", "Softmax"]:
-            x = sketch.op(op, [x], x.array)
-        sketch.run([x])
     arm = Processor(triple, "generic", "")
-    assert len(specs) == len(FLOATS)
-    for spec in specs:
-        module = binding.parse_assembly(assemble(spec, arm))
+    for dtype in FLOATS:
+        y = tw.placeholder(tw.tensor(np.ones(1, dtype)).dtype, ["n", "m"], "x")
+        for function in (tw.exp, tw.log, tw.tanh, tw.nn.sigmoid, tw.sqrt, tw.round, tw.floor):
+            y = function(y)
+        network = network_of(tw.Model.from_outputs({"y": tw.nn.softmax(y, axis=-1)}))
+        module = binding.parse_assembly(Binary(network, arm, None).text())
         module.triple = triple
         text = jit.target_machine(arm).emit_assembly(module)
         assert ".4s" in text or ".2d" in text

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support import op_table, random_graphs
-from tests.support.conformance import PASS, REFUSED, check_suite, run_suite
+from tests.support import op_table, random_graphs, refusals
+from tests.support.conformance import check_suite, run_suite
 
 pytestmark = pytest.mark.slow
 
@@ -15,14 +15,10 @@ def test_forcing_it_on_wherever_it_is_able_keeps_the_conformance_figures():
     check_suite(outcomes, at_least=2150)
 
 
-def test_by_name_it_is_right_or_refuses_when_the_session_is_made():
+def test_by_name_it_is_right_or_its_refusal_is_on_record():
     outcomes = run_suite("tests.support.fused:named_session")
-    check_suite(outcomes, at_least=700, may_refuse=[".*"])
-    late = {
-        n: o for n, o in outcomes.items() if o.verdict == REFUSED and "cannot r" not in o.detail
-    }
-    assert not late
-    assert outcomes["test_softmax_axis_1"].verdict == PASS
+    check_suite(outcomes, at_least=1000, may_refuse=[".*"])
+    refusals.check("compiler", outcomes)
 
 
 def test_forced_on_it_keeps_every_operator_exact_on_every_type():

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import scipy.special
 
-from tests.support.fused import FLOATS, Sketch, awkward, names
+import tensorwright as tw
+from tests.support.fused import FLOATS, Sketch, awkward, steps
 
 pytestmark = pytest.mark.usefixtures("every_processor")
 
@@ -63,13 +64,24 @@ def test_a_nan_anywhere_in_a_row_reaches_the_result(op):
     )
 
 
-def test_an_empty_axis_reduces_to_the_identity():
+def test_onnx_reduces_an_empty_axis_to_the_identity():
     sketch = Sketch()
     x, axes = sketch.feed(np.empty((2, 0), np.float32)), sketch.constant([1])
     results = {"ReduceSum": 0, "ReduceMax": -np.inf, "ReduceMin": np.inf, "ReduceMean": np.nan}
     sketch.check(
         [sketch.op(op, [x, axes], np.full((2, 1), y, np.float32)) for op, y in results.items()]
     )
+
+
+@pytest.mark.parametrize("function", [tw.max, tw.min, tw.argmax])
+@pytest.mark.parametrize("engine", ["fused", "auto"])
+def test_the_largest_of_nothing_is_an_error(function, engine):
+    x = tw.placeholder(tw.Float32, ["rows", "tokens", 512], "x")
+    y = function(x @ np.eye(512, dtype="float32"), axis=1)
+    with tw.Session(tw.Model.from_outputs({"y": y}), engine) as session:
+        assert steps(session)
+        with pytest.raises(tw.RunError):
+            session.run({"x": np.ones((2, 0, 512), "float32")})
 
 
 def test_a_long_float32_sum_loses_no_digits():
@@ -87,4 +99,5 @@ def test_a_masked_softmax_is_one_loop_and_gives_exact_zeros():
     outputs = [sketch.op("Softmax", [masked], x.array)]
     assert_close(sketch, outputs, [scipy.special.softmax(masked.array.astype(float), -1)], 1e-5)
     assert not sketch.run(outputs)[0][:, ~mask.array].any()
-    assert len(sketch.compile(outputs).schedule(sketch.feeds, names(outputs)).launches) == 1
+    with sketch.session(outputs) as session:
+        assert steps(session) == [1]
