@@ -16,6 +16,7 @@ import numpy as np
 
 from tensorwright._base.errors import InputError, RunError, with_context
 from tensorwright._base.interrupts import interruptibly
+from tensorwright._base.repeats import map_distinct
 from tensorwright._model import Model
 from tensorwright._onnx.metadata import read_notes
 from tensorwright._tensor import Field
@@ -101,7 +102,7 @@ def _converting(model: Model, program: Program) -> Run:
 def _to_engine(field: Field, array: Array, resources: list[object]) -> Any:
     if field.dtype is String:
         try:
-            return decode_strings(array)
+            return map_distinct(decode_strings, array)
         except InputError as error:
             raise with_context(f"Input {field.name!r} must be text", error) from None
     if field.dtype is Variant:
@@ -117,7 +118,7 @@ def _to_engine(field: Field, array: Array, resources: list[object]) -> Any:
 
 def _from_engine(field: Field, value: Any, resources: list[object]) -> Array:
     if field.dtype is String:
-        return object_array(encode_strings(value.ravel().tolist())).reshape(value.shape)
+        return map_distinct(lambda texts: object_array(encode_strings(texts.tolist())), value)
     if field.dtype is Variant:
         return object_array([value]).reshape(())
     if field.dtype is Resource:

@@ -23,7 +23,10 @@ def softmax(ops: Ops, x: Any) -> Any:
 def softplus(ops: Ops, x: Any) -> Any:
     """`log(1 + exp(x))`. ONNX Runtime has no Softplus in float64."""
     power = ops("Exp", x)
-    return ops("Where", ops("Less", x, -20.0), power, ops("Log", ops("Add", power, 1.0)))
+    exact = ops("Log", ops("Add", power, 1.0))
+    return ops(
+        "Where", ops("Less", x, -20.0), power, ops("Where", ops("Greater", x, 40.0), x, exact)
+    )
 
 
 def signed_square(ops: Ops, x: Any) -> Any:
@@ -48,6 +51,15 @@ def ascending(ops: Ops, x: Any, width: int) -> Any:
         for at in range(turn % 2, width - 1, 2):
             pair = scores[at : at + 2]
             scores[at : at + 2] = ops("Min", *pair), ops("Max", *pair)
+    return ops("Concat", *scores, axis=1)
+
+
+def accumulated(ops: Ops, x: Any, width: int, least_gap: float) -> Any:
+    """The first score, and then each next one above the last by the softplus of its own."""
+    gaps = ops("Add", softplus(ops, x), least_gap)
+    scores = [ops("Gather", x, np.array([0]), axis=1)]
+    for at in range(1, width):
+        scores.append(ops("Add", scores[-1], ops("Gather", gaps, np.array([at]), axis=1)))
     return ops("Concat", *scores, axis=1)
 
 

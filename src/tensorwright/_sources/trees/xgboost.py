@@ -48,6 +48,7 @@ _LINKS: dict[str, tuple[Step, ...]] = {
     "binary:hinge": (links.is_positive,),
 }
 _INTEGER_TYPES = dict(enumerate((f"{u}int{n}" for n in (8, 16, 32, 64) for u in ("", "u")), 9))
+_EPSILON = 1e-6
 _NEWEST = (3, 4)
 
 
@@ -99,12 +100,16 @@ def _read(document: Mapping[str, Any], wrapper: str | None) -> Trained:
     if names and (len(names) != len(columns) or {*map(type, names)} != {str}):
         raise ModelError("It is damaged: its features' names do not match their number.")
     targets = checked_targets(max(int(sizes["num_class"]), int(sizes.get("num_target", 1))))
-    if objective not in _LINKS or (objective == "reg:expectileerror" and targets > 1):
-        raise ModelError(f"Its objective, {objective!r} for {targets} outputs, is not supported.")
+    if objective not in _LINKS:
+        raise ModelError(f"Its objective, {objective!r}, is not one of XGBoost's built-in ones.")
     link, booster = _LINKS[objective], learner["gradient_booster"]
     base = np.broadcast_to(_margins(sizes["base_score"], link), targets)
     if objective == "reg:quantileerror" and targets > 1 and version >= (3, 4):
         link = (partial(links.ascending, width=targets),)
+    if objective == "reg:expectileerror" and targets > 1:
+        link = (partial(links.accumulated, width=targets, least_gap=_EPSILON),)
+        gaps = (np.diff(base) - _EPSILON).clip(_EPSILON)
+        base = np.append(base[0], gaps + np.log(-np.expm1(-gaps)))  # The inverse of softplus.
     body: Trees | Array
     if booster["name"] == "gblinear":
         weights = _float32(booster["model"]["weights"]).reshape(len(columns) + 1, targets)
@@ -148,7 +153,7 @@ def _margins(text: str, link: Sequence[Step]) -> Array:
     """The base score is stored as a prediction, which is after the link."""
     scores = np.array(text.strip("[]").split(","), np.float32)
     if links.sigmoid in link:
-        scores = -np.log(1 / scores.clip(np.float32(1e-6), 1 - np.float32(1e-6)) - 1)
+        scores = -np.log(1 / scores.clip(np.float32(_EPSILON), 1 - np.float32(_EPSILON)) - 1)
     return _float32(np.log(scores) if links.exp in link else scores)
 
 
