@@ -33,6 +33,7 @@ nav:
   - index.md
   - Guides:
       - guides/text.md
+      - guides/generation.md
       - guides/tables.md
       - guides/photos.md
       - guides/wrapping.md
@@ -41,6 +42,7 @@ nav:
   - Manual:
       - tensors.md
       - sessions.md
+      - pretrained.md
       - raw-inputs.md
       - graphs.md
       - functions.md

@@ -36,3 +36,12 @@ def classify(files):
     return [
         row[0]["label"] for row in loaded("image-classification", "microsoft/resnet-50")(pictures)
     ]
+
+
+def embed(source, texts):
+    return loaded("sentence-transformers", source).encode(texts).tolist()
+
+
+def spans(source, texts):
+    found = loaded("ner", source)(texts, aggregation_strategy="first")
+    return [[(entity["start"], entity["end"]) for entity in row] for row in found]

@@ -64,7 +64,8 @@ class GeneratingCore(SessionCore):
         self._node = node
         check_version(model._ir)
         try:
-            self._networks = Networks(model._ir, node, options, scope)
+            # A scope of their own stays open for the sequences that outlast `close`.
+            self._networks = Networks(model._ir, node, options, scope.own(Scope()))
             self._scheduler = scope.own(Scheduler(self._networks, scope))
             self.generator = scope.own(_TASKS[operator(node)](node, self._scheduler))
         except (ModelError, TypeError, LookupError) as error:  # An attribute may have any type.

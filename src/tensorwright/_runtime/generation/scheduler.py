@@ -259,11 +259,11 @@ class Scheduler:
             self._running.remove(sequence)
         if not sequence.encoder_inputs:
             self._finished.add(sequence.tokens, sequence.cache)
-        self._scope._release()
         if error:
             sequence.future.set_exception(error)
         else:
             sequence.future.set_result(None)
+        self._scope._release()
 
 
 def wait(future: Future[R], cancellation: Cancellation | None) -> R:
