@@ -56,7 +56,9 @@ def compiled(model, processor=None, precision="float32", format_of=None):
     )
     binary.load()
     launcher, names = Launcher(binary, Team(2)), list(binary.network.output_shapes)
-    return lambda feeds: dict(zip(names, launcher.run(feeds, names, 2), strict=True))
+    return lambda feeds, threads=2: dict(
+        zip(names, launcher.run(feeds, names, threads), strict=True)
+    )
 
 
 def assert_right(run, model, feeds, tolerance=1e-5):

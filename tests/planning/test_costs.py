@@ -246,6 +246,8 @@ def test_a_quantised_network_is_left_whole_with_its_pooling(loops):
 
 
 @pytest.mark.slow
-def test_a_piper_voice_is_left_whole():
-    with tw.Session(hub.download(hub.PIPER)) as session:
-        assert "fused" not in [part.engine for part in session.backend]
+def test_a_piper_voice_is_compiled_around_its_noise():
+    path, request = hub.download(hub.PIPER), hub.piper_request(12)
+    with tw.Session(path) as session, tw.Session(path, "onnxruntime") as plain:
+        np.testing.assert_allclose(only(session.run(request)), only(plain.run(request)), atol=1e-4)
+        assert {part.engine for part in session.backend} == {"fused", "onnxruntime"}

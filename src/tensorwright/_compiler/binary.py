@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorwright._compiler.graph import nodes
 from tensorwright._compiler.graph.nodes import times
 from tensorwright._compiler.kernels.dense import DenseKernel
-from tensorwright._compiler.kernels.formats import Format
+from tensorwright._compiler.kernels.formats import Format, Layer
 from tensorwright._compiler.kernels.frame import Tables
 from tensorwright._compiler.kernels.kernel import Kernel, Routines
 from tensorwright._compiler.kernels.layouts import Buffer, factored
+from tensorwright._compiler.kernels.windows import SlidingKernel
 from tensorwright._compiler.llvm import jit
 from tensorwright._compiler.llvm.assembly import module_text
 from tensorwright._compiler.llvm.processor import Processor
@@ -47,7 +47,7 @@ class Binary:
         self,
         network: Network,
         processor: Processor,
-        format_of: Callable[[nodes.Dense], Format],
+        format_of: Callable[[Layer], Format],
         placements: Mapping[str, Placement] | None = None,
     ) -> None:
         self.network, self.processor, self.format_of = network, processor, format_of
@@ -67,6 +67,7 @@ class Binary:
         )
         self.region_units = [regions.get(extent, 0) for extent in self.tables.extents]
         """For each extent, the bytes of arena that a unit of it takes."""
+        self.scratch_bytes = max((kernel.scratch_bytes for kernel in self.kernels), default=0)
         callers = (x for used in uses for x in used if x.space in ("input", "output"))
         self.arrays = list({(x.space, x.name): None for x in callers})
         """The caller's arrays that some kernel reads or writes."""
@@ -76,8 +77,12 @@ class Binary:
 
     @property
     def tokens(self) -> tuple[int, Size]:
-        """How many tokens a row has in most dense layers, as a number times an extent."""
-        counts = [kernel.work.units for kernel in self.kernels if isinstance(kernel, DenseKernel)]
+        """How many tokens a row has in most layers, as a number times an extent.
+
+        Pixels count first, since the dense layers of a convolutional network see one token a row.
+        """
+        counts = [times(*x.layer.shape[:-1]) for x in self.kernels if isinstance(x, SlidingKernel)]
+        counts = counts or [x.work.units for x in self.kernels if isinstance(x, DenseKernel)]
         return factored(max(counts, key=counts.count, default=1))
 
     @property

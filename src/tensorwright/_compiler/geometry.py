@@ -14,7 +14,6 @@ from tensorwright._base.errors import RunError
 from tensorwright._compiler.binary import Binary
 from tensorwright._compiler.runtime.buffers import address_of
 from tensorwright._compiler.runtime.records import (
-    SCRATCH_BYTES,
     WORD,
     WORDS_IN_A_LINE,
     Chunk,
@@ -202,12 +201,14 @@ class ShapeChecker:
         chunks = header[request_words:].reshape(count, chunk_words)
         chunks[:, Chunk.FIRST_ROW], chunks[:, Chunk.END_ROW] = row_offsets[:-1], row_offsets[1:]
         scratch = _rounded_up(header.nbytes, _PAGE)
-        arenas = scratch + threads * SCRATCH_BYTES
+        scratch_bytes = _rounded_up(self._binary.scratch_bytes, _PAGE)
+        arenas = scratch + threads * scratch_bytes
         size = arenas + min(threads, count) * arena_bytes
         if size >= 1 << 62:
             raise Unfit
         header[Request.CHUNKS : Request.ROWS] = request_words * WORD, count, chunk_words * WORD
-        header[Request.THREADS : Request.TABLES] = threads, arenas, arena_bytes, scratch
+        header[Request.THREADS : Request.SCRATCH_BYTES] = threads, arenas, arena_bytes, scratch
+        header[Request.SCRATCH_BYTES] = scratch_bytes
         symbols = whole.record[: len(self._tables.symbols)]
         header[Request.TABLES : self._tables.first_placed] = *symbols, *starts, *capacities
         return header, size

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -12,11 +12,14 @@ from tensorwright._base.mapping import release
 from tensorwright._compiler.graph import building, nodes
 from tensorwright._compiler.graph.nodes import Node, Unsupported, plus, times
 from tensorwright._compiler.graph.traversal import ordered
+from tensorwright._compiler.kernels import depthwise, filters
 from tensorwright._compiler.kernels.arranging import lines_kernel
 from tensorwright._compiler.kernels.attention import AttentionKernel
+from tensorwright._compiler.kernels.convolution import ConvolutionKernel
 from tensorwright._compiler.kernels.dense import DenseKernel
+from tensorwright._compiler.kernels.depthwise import DepthwiseKernel
 from tensorwright._compiler.kernels.elements import SUPPLIED, Expression
-from tensorwright._compiler.kernels.formats import Format, panel_width
+from tensorwright._compiler.kernels.formats import Format, Layer, panel_width
 from tensorwright._compiler.kernels.kernel import Kernel
 from tensorwright._compiler.kernels.layouts import (
     Buffer,
@@ -26,9 +29,15 @@ from tensorwright._compiler.kernels.layouts import (
     of_constant,
     padded,
 )
-from tensorwright._compiler.kernels.matmul import MatMulKernel, PanelsKernel, panels_shape
+from tensorwright._compiler.kernels.matmul import (
+    MatMulKernel,
+    PanelsKernel,
+    constant_panels,
+    panels_shape,
+)
 from tensorwright._compiler.kernels.narrowing import NarrowingKernel
-from tensorwright._compiler.kernels.weights import Weights
+from tensorwright._compiler.kernels.weights import Matrix, Weights
+from tensorwright._compiler.kernels.winograd import WinogradKernel
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import BOOL, CACHE_LINE, FLOAT32, UINT8
 from tensorwright._compiler.network import Network
@@ -39,6 +48,7 @@ from tensorwright._compiler.runtime.buffers import aligned_zeros
 _MOST_BYTES_COPIED = 1 << 20
 """A larger table, such as one of embeddings, is read where it lies, a few rows at a time."""
 _NEED_NO_KERNEL = (nodes.Input, nodes.Constant, nodes.View, nodes.Reshape, *SCALARS)
+_STORED_IN_PLACE = (nodes.Map, nodes.Sliding, nodes.Concat)
 
 
 class Lowering:
@@ -48,7 +58,7 @@ class Lowering:
         self,
         network: Network,
         processor: Processor,
-        format_of: Callable[[nodes.Dense], Format],
+        format_of: Callable[[Layer], Format],
         placements: Mapping[str, Placement],
     ) -> None:
         self.kernels: list[Kernel] = []
@@ -59,14 +69,29 @@ class Lowering:
         self._layouts: dict[Node, Layout] = {}
         self._copies: dict[tuple[Node, object], Layout] = {}
         everything = ordered(network.roots.values())
-        self._formats = {x: format_of(x) for x in everything if isinstance(x, nodes.Dense)}
-        self.weights = Weights(self._formats, panel_width(processor))
+        self._matrices = {
+            x: Matrix.of(x, format_of(x), panel_width(processor))
+            for x in everything
+            if isinstance(x, nodes.Dense)
+        }
+        self._filters = {
+            x: filters.arranged(x, format_of(x), processor)
+            for x in everything
+            if isinstance(x, nodes.Convolution) and not filters.is_depthwise(x, processor)
+        }
+        self.weights = Weights(x for node in everything for x in self._matrices_of(node))
         targets = [
             (node, self._callers("output", name, node))
             for name, node in network.roots.items()
             if isinstance(name, str) and 0 not in node.shape
         ]
         homes = dict(_home(node, target) for node, target in targets)
+        for node in reversed(everything):
+            if isinstance(node, nodes.Concat) and node not in self._appends:
+                for part, place in _places(node, homes.setdefault(node, _new_layout(node))):
+                    # A part that others read too is stored where the whole needs it.
+                    if place.buffer.space == "arena" and isinstance(part, _STORED_IN_PLACE):
+                        homes.setdefault(part, place)
         for node in everything:
             if isinstance(node, nodes.Check):
                 self._store(node, Layout(in_arena((), BOOL).buffer, (), ()))
@@ -79,6 +104,11 @@ class Lowering:
         for node, target in targets:
             if (layout := self._layout(node)).buffer is not target.buffer:
                 self._copy(layout, target)
+
+    def _matrices_of(self, node: Node) -> list[Matrix]:
+        if isinstance(node, nodes.Dense):
+            return [self._matrices[node]]
+        return self._filters[node][1] if node in self._filters else []
 
     def _callers(self, space: Literal["input", "output"], name: str, node: Node) -> Layout:
         """One of the caller's arrays, which hold every row at the length of the longest."""
@@ -130,13 +160,10 @@ class Lowering:
 
     def _store(self, node: Node, target: Layout) -> Layout:
         if isinstance(node, nodes.Concat):
-            offset = target.offset
-            for at, part in enumerate(node.operands):
-                strides = tuple(target.stride(axis) for axis in part.axes)
-                place = Layout(target.buffer, part.shape, strides, offset)
-                if at or node not in self._appends:
+            places = list(_places(node, target))
+            for part, place in places[node in self._appends :]:
+                if self._layouts.get(part) != place:
                     self._add(self._expression(part, computes_root=False), place)
-                offset = plus(offset, times(part.dim(node.axis), target.stride(node.axis)))
         elif isinstance(node, nodes.Attention):
             self._add_attention(node, target)
         else:
@@ -149,6 +176,10 @@ class Lowering:
                 self._add_dense(layer, expression, target)
             case nodes.MatMul() as product:
                 self._add_matmul(product, expression, target)
+            case nodes.Convolution() as layer if layer in self._filters:
+                self._add_convolution(layer, expression, target)
+            case nodes.Sliding() as layer:
+                self._add_depthwise(layer, expression, target)
             case _:
                 self.kernels.append(lines_kernel(self._processor, expression, target))
 
@@ -197,19 +228,54 @@ class Lowering:
             source = self._layout(right)
             stack = [1 if source.stride(axis) == 0 else right.dim(axis) for axis in right.axes[:-2]]
             shape = panels_shape((*stack, *right.shape[-2:]), self._processor)
-            self._copies[right, "panels"] = panels = in_arena(shape, FLOAT32)
-            self.kernels.append(PanelsKernel(self._processor, _reading(source), panels))
+            if (panels := constant_panels(source, shape)) is None:
+                panels = in_arena(shape, FLOAT32)
+                self.kernels.append(PanelsKernel(self._processor, _reading(source), panels))
+            self._copies[right, "panels"] = panels
         operands = self._with_adjacent_features(left), self._copies[right, "panels"]
         self.kernels.append(MatMulKernel(self._processor, expression, target, product, *operands))
 
     def _add_dense(self, layer: nodes.Dense, expression: Expression, target: Layout) -> None:
-        (x, _, bias), form, packed = layer.operands, self._formats[layer], self.weights[layer]
+        (x, _, bias), matrix = layer.operands, self._matrices[layer]
+        form, packed = matrix.form, self.weights[matrix]
         biases = _kept(np.broadcast_to(building.array_of(bias), packed.scales.shape))
-        tokens = self._tokens(x) if form.precision == "float32" else self._narrowed(x, form)
+        tokens = (
+            self._tokens(x)
+            if form.precision == "float32"
+            else _evenly_spaced(self._narrowed(x, form)) or _never()
+        )
         constants = map(of_constant, (packed.panels, biases, packed.scales, packed.totals))
         self.kernels.append(
             DenseKernel(self._processor, expression, target, layer, form, tokens, *constants)
         )
+
+    def _add_convolution(
+        self, layer: nodes.Convolution, expression: Expression, target: Layout
+    ) -> None:
+        x, (plan, matrices) = layer.operands[0], self._filters[layer]
+        packed, *spares = map(self.weights.__getitem__, matrices)
+        arrays = [_kept(filters.biases(layer, plan)), packed.panels, packed.scales, packed.totals]
+        arrays += (spare.panels for spare in spares)
+        if plan.form.is_integer and not plan.is_winograd:
+            pixels = self._narrowed(x, plan.form)
+        elif layer.has_few_inputs and self._layout(x).stride(-2) != layer.inputs:
+            pixels = self._contiguous(x)
+        else:
+            pixels = self._with_adjacent_features(x)
+        padding = of_constant(aligned_zeros(filters.padding_bytes(layer, plan), UINT8))
+        kind = WinogradKernel if plan.is_winograd else ConvolutionKernel
+        operands = pixels, padding, tuple(map(of_constant, arrays))
+        self.kernels.append(kind(self._processor, expression, target, layer, *operands, plan))
+
+    def _add_depthwise(self, layer: nodes.Sliding, expression: Expression, target: Layout) -> None:
+        pixels = self._with_adjacent_features(layer.operands[0])
+        padding = of_constant(_kept(np.full(layer.channels, depthwise.neutral(layer), FLOAT32)))
+        constants: tuple[Layout, ...] = ()
+        if isinstance(layer, nodes.Convolution):
+            weights = filters.depthwise_weights(layer, self._processor.lanes)
+            constants = (of_constant(_kept(weights)),)
+        operands = layer, pixels, padding, constants
+        self.kernels.append(DepthwiseKernel(self._processor, expression, target, *operands))
 
     def _tokens(self, x: Node) -> Layout:
         return _evenly_spaced(self._layout(x)) or _evenly_spaced(self._contiguous(x)) or _never()
@@ -219,8 +285,17 @@ class Lowering:
             target = in_arena((*x.shape[:-1], form.scale_offset + CACHE_LINE), UINT8)
             source = _reading(self._with_adjacent_features(x))
             self.kernels.append(NarrowingKernel(self._processor, source, target, form))
-            self._copies[x, form] = _evenly_spaced(target) or _never()
+            self._copies[x, form] = target
         return self._copies[x, form]
+
+
+def _places(joined: nodes.Concat, target: Layout) -> Iterator[tuple[Node, Layout]]:
+    """Where each part lies in the whole."""
+    offset = target.offset
+    for part in joined.operands:
+        strides = tuple(target.stride(axis) for axis in part.axes)
+        yield part, Layout(target.buffer, part.shape, strides, offset)
+        offset = plus(offset, times(part.dim(joined.axis), target.stride(joined.axis)))
 
 
 def _never() -> Layout:

@@ -2,13 +2,13 @@
 
 1. The nodes are simplified, and a network of 16-bit floats is widened.
 2. If its rows are provably independent, it is cut down to one row.
-3. Norms, activations, attention and dense layers are recognised.
+3. Pictures get their channels last. Norms, activations, attention and dense layers are recognised.
 4. If a mask provably hides padding from some outputs, calls for those may skip it.
 5. Work that no output needs is dropped, parallel dense layers are merged, and attention is given
    the range of keys that its mask leaves.
 
-A graph with no matrix product is only arranged into few kernels, so that each of its operations
-rounds just as NumPy's does.
+A graph with no matrix product or convolution is only arranged into few kernels, so that each of its
+operations rounds just as NumPy's does.
 """
 
 from __future__ import annotations
@@ -26,6 +26,8 @@ from tensorwright._compiler.graph.traversal import Outputs, ordered, users_of
 from tensorwright._compiler.llvm.types import HALVES
 from tensorwright._compiler.passes.activations import recognize_activations
 from tensorwright._compiler.passes.attention import recognize_attention
+from tensorwright._compiler.passes.channels_last import keep_channels_last
+from tensorwright._compiler.passes.convolutions import fold_into_convolutions, prepare_convolutions
 from tensorwright._compiler.passes.dense_layers import recognize_dense_layers
 from tensorwright._compiler.passes.normalization import expand_softmax, recognize_normalization
 from tensorwright._compiler.passes.padding import roots_that_ignore_padding
@@ -40,7 +42,11 @@ from tensorwright._convert.importing import ImportedGraph
 from tensorwright._primitives.sizes import Size
 from tensorwright.dtypes import Variant
 
+_PRODUCTS = (nodes.MatMul, nodes.Convolution)
 _RECOGNIZERS = (
+    keep_channels_last,
+    fold_into_convolutions,
+    prepare_convolutions,
     recognize_normalization,
     recognize_activations,
     recognize_attention,
@@ -82,10 +88,6 @@ class Network:
     padding: Padding | None
 
     @property
-    def outputs(self) -> Outputs:
-        return self.roots
-
-    @property
     def census(self) -> Mapping[type[Node], int]:
         """How many nodes there are of each kind."""
         return Counter(map(type, ordered(self.roots.values())))
@@ -101,7 +103,7 @@ def optimize(translation: Translation) -> Network:
     }
     results = {name: shape_of(x) for name, x in graph.outputs.items()}
     roots, failures = _roots(translation)
-    products = [x for x in ordered(roots.values()) if isinstance(x, nodes.MatMul)]
+    products = [x for x in ordered(roots.values()) if isinstance(x, _PRODUCTS)]
     is_half = any(x.dtype in HALVES for x in products)
     roots = simplify(widen(roots) if is_half else roots)
     if batch := independent_rows(roots, results) if products else None:
@@ -115,9 +117,6 @@ def optimize(translation: Translation) -> Network:
     return Network(
         graph, roots, inputs, results, failures, requirements, bool(products), batch, padding
     )
-
-
-understand = optimize
 
 
 def _roots(translation: Translation) -> tuple[Outputs, dict[int, Failure]]:

@@ -30,6 +30,8 @@ _LEAST_WIDTH = 32
 """A narrower layer leaves most of the vector lanes idle."""
 _LONGEST_EPILOGUE = 4
 _SHORT_AXIS = 16
+_POOLS = words("MaxPool AveragePool")
+"""Outside a network they would each change the layout twice."""
 _CARRIERS = RESHAPES | words("Transpose Cast DequantizeLinear")
 
 # The passes over memory that compiling a node saves, where benchmarks/fused.py shows it is not one.
@@ -99,7 +101,11 @@ def native_network(graph: ir.Graph) -> set[ir.Node]:
 
     An engine that runs the products optimises these nodes as a whole, so a cut would save nothing.
     """
-    products = {node for node in graph if is_product(node) or node.domain == "com.microsoft"}
+    products = {
+        node
+        for node in graph
+        if is_product(node) or node.domain == "com.microsoft" or node.op_type in _POOLS
+    }
     if not products:
         return set()
     downstream, upstream = set(products), set(products)

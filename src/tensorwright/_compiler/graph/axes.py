@@ -37,6 +37,8 @@ def operand_axes(node: Node, axis: int) -> OperandAxes | None:
             return None if axis == -1 else aligned
         case nodes.Dense():
             return None if axis == -1 else [aligned[0], None, None]
+        case nodes.Sliding() if axis < node.window_axes[0]:
+            return [aligned[0], *[None] * len(aligned[1:])]
         case nodes.MatMul() | nodes.Scores() | nodes.Attention() if axis == -2:
             return [aligned[0], None]
         case nodes.MatMul():

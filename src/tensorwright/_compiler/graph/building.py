@@ -218,6 +218,13 @@ def transposed(x: Node, axis: int = -2) -> Node:
     return permuted(x, [{axis: -1, -1: axis}.get(at, at) for at in range(axis, 0)])
 
 
+def moved(x: Node, axis: int, to: int) -> Node:
+    """`x` with one axis in another place, and the others in their order."""
+    order = [at for at in range(min(axis, to), 0) if at != axis]
+    order.insert(len(order) + 1 + to, axis)
+    return permuted(x, order)
+
+
 def sliced(x: Node, axis: int, start: Size, length: Size) -> Node:
     if x.dim(axis) == 1 == length:
         return x

@@ -6,6 +6,7 @@ Axes are counted from the end, as negative numbers, and a shape leaves out its l
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -212,6 +213,66 @@ class MatMul(Node):
 @dataclass(frozen=True, eq=False, repr=False)
 class Dense(Node):
     """`x @ weights + bias`, where the weights and the bias are constants."""
+
+
+class Window(NamedTuple):
+    """How a window slides along one axis, which is padded `before` and `after`."""
+
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+
+    @property
+    def reach(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sliding(Node):
+    """Computed from windows of the first operand. The last axis has a fixed number of channels."""
+
+    windows: tuple[Window, ...]
+    """For the axes just before the last."""
+
+    @property
+    def window_axes(self) -> range:
+        return range(-1 - len(self.windows), -1)
+
+    @property
+    def taps(self) -> int:
+        return math.prod(window.taps for window in self.windows)
+
+    @property
+    def channels(self) -> int:
+        count = self.dim(-1)
+        assert isinstance(count, int)
+        return count
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pool(Sliding):
+    kind: Literal["Sum", "Max"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Convolution(Sliding):
+    """Its other operands are constants: weights `[outputs, inputs, *taps]`, and a bias."""
+
+    groups: int
+
+    @property
+    def inputs(self) -> int:
+        """How many channels each group reads."""
+        count = self.operands[0].dim(-1)
+        assert isinstance(count, int)
+        return count // self.groups
+
+    @property
+    def has_few_inputs(self) -> bool:
+        """Whether to take the taps of one line together, as if they were more channels."""
+        return self.inputs < 16 and self.groups == 1 == self.windows[-1].dilation
 
 
 @dataclass(frozen=True, eq=False, repr=False)

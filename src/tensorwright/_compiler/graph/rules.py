@@ -1,15 +1,14 @@
-"""The rule that translates each kind of primitive. Those that index are in `lookups`."""
+"""The rule that translates each kind of primitive. Others are in `lookups` and `sliding`."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from tensorwright._compiler.graph import building, lookups, nodes
+from tensorwright._compiler.graph import building, lookups, nodes, sliding
 from tensorwright._compiler.graph.building import (
     apply,
     broadcast,
@@ -208,28 +207,6 @@ def _einsum(call: Operation) -> Node:
     return permuted(split, [letters.index(x) - len(letters) for x in result])
 
 
-def _patches(call: Operation) -> Node:
-    """Windows that tile a picture, as a vision transformer's do, make one dense layer."""
-    (x, weights, *bias), conv = call.operands, call.primitive
-    features, channels, *window = call.operand_shape(1)
-    is_plain = conv.groups == 1 == max(conv.dilations) and not any(conv.pads)
-    is_tiling = is_plain and len(window) == 2 and tuple(window) == conv.strides != (1, 1)
-    if not (is_tiling and isinstance(weights, nodes.Constant) and x.dim(-3) == channels):
-        raise Unsupported("convolutions are not compiled")
-    rows, _, down, across = call.shape
-    for axis, length in ((-2, times(down, window[0])), (-1, times(across, window[1]))):
-        call.require(plus(x.dim(axis), times(length, -1)))
-        x = building.sliced(x, axis, 0, length)
-    tiles = reshaped(x, (rows, channels, down, window[0], across, window[1]))
-    depth, read = times(channels, *window), weights.read
-    flat = reshaped(permuted(tiles, (-4, -2, -5, -3, -1)), (rows, times(down, across), depth))
-    stored = building.fixed_shape((features, depth))
-    key = building.content_key("patches", weights)
-    matrix = building.constant(stored[::-1], x.dtype, lambda: read().reshape(stored).T, key)
-    y = reduce(lambda y, bias: apply("Add", y, bias), bias, _product(call, flat, matrix))
-    return permuted(reshaped(y, (rows, down, across, features)), (-1, -3, -2))
-
-
 _RULES: dict[type, Callable[[Operation], Node]] = {
     elementwise.Elementwise: _map,
     elementwise.Where: _map,
@@ -251,5 +228,6 @@ _RULES: dict[type, Callable[[Operation], Node]] = {
     kernels.LayerNorm: _layer_norm,
     kernels.MatMul: _matmul,
     kernels.Einsum: _einsum,
-    kernels.Conv: _patches,
+    kernels.Conv: sliding.convolution,
+    kernels.Pool: sliding.pool,
 }

@@ -19,7 +19,7 @@ from tensorwright._compiler.llvm.assembly import Register, select
 from tensorwright._compiler.llvm.conversion import cast
 from tensorwright._compiler.llvm.types import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, DType
 
-SUPPLIED = (nodes.Dense, nodes.MatMul, nodes.Scores)
+SUPPLIED = (nodes.Dense, nodes.MatMul, nodes.Scores, nodes.Sliding)
 """The kernel computes these by itself, and supplies their values."""
 
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tensorwright._base.precision import Precision, PrecisionOrMixed
 from tensorwright._compiler.graph.building import fixed_shape
-from tensorwright._compiler.graph.nodes import Dense
+from tensorwright._compiler.graph.nodes import Convolution, Dense
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import BFLOAT16, FLOAT32, INT8, INT16, DType
+
+Layer: TypeAlias = Dense | Convolution
 
 LONGEST_INT16_VECTOR = 46_000
 """Rows and columns are scaled to at most this length, and rounding adds at most half the root of
@@ -99,9 +101,9 @@ def int8_offset(processor: Processor) -> int:
     return 0 if processor.is_arm else 128
 
 
-def choose_format(wanted: PrecisionOrMixed, processor: Processor, layer: Dense) -> Format:
+def choose_format(wanted: PrecisionOrMixed, processor: Processor, layer: Layer) -> Format:
     """A small layer, such as a classifier's last, gains nothing from a narrow format."""
-    inputs, outputs = fixed_shape(layer.operands[1].shape)
+    inputs, outputs = fixed_shape([layer.operands[0].dim(-1), layer.dim(-1)])
     if min(inputs, outputs) < _SMALLEST_NARROW_LAYER or inputs > DEEPEST_NARROW_LAYER:
         return Format("float32", inputs)
     if wanted == "mixed":

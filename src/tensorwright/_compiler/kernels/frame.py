@@ -14,7 +14,7 @@ from tensorwright._compiler.kernels.layouts import Buffer, Layout, factored, pad
 from tensorwright._compiler.llvm.arithmetic import floor_divide
 from tensorwright._compiler.llvm.assembly import Assembly, Register
 from tensorwright._compiler.llvm.processor import Processor
-from tensorwright._compiler.runtime.driver import word
+from tensorwright._compiler.runtime.driver import ceiling, word
 from tensorwright._compiler.runtime.records import WORD, Chunk, Request, Step
 from tensorwright._primitives import sizes
 from tensorwright._primitives.sizes import Size
@@ -59,11 +59,10 @@ class Frame:
     """One task. A step's arguments are its routines, its check's number, and its buffers."""
 
     def __init__(self, processor: Processor, tables: Tables, layouts: Sequence[Layout]) -> None:
-        self.code = Assembly(processor, 6)
+        self.code = Assembly(processor, 7)
         self.tables, self.layouts = tables, layouts
-        self._step, self._chunk, self.first, self.end, self.part, self.scratch = (
-            self.code.parameters
-        )
+        self._step, self._chunk, self.first, self.end, *rest = self.code.parameters
+        self.part, self.end_part, self.scratch = rest
         self.request = word(self._chunk, Chunk.REQUEST)
         self._first_row = word(self._chunk, Chunk.FIRST_ROW)
         buffers = dict.fromkeys(layout.buffer for layout in layouts)
@@ -82,7 +81,7 @@ class Frame:
         )
         return start + argument * word(self.request, self.tables.region_capacity(extent))
 
-    def routine(self, position: int) -> Register:
+    def routine(self, position: int | Register) -> Register:
         """The address of one of the kernel's `Routines`."""
         return word(word(self._step, Step.ARGUMENTS), position)
 
@@ -104,6 +103,20 @@ class Frame:
         Gives the row, the position on the axes before a tensor's last, and the unit's number
         within the task.
         """
+        with (
+            self._each_share(shape) as (row, before, low, high),
+            row.each_position(shape, low - before, high - before) as (coordinates, number),
+        ):
+            yield row, coordinates, number + (low - self.first)
+
+    @contextmanager
+    def each_row(self, shape: Shape) -> Iterator[tuple[Row, Register, Register]]:
+        """Loop over the rows that have units in the task, with the range of those in each."""
+        with self._each_share(shape) as (row, before, low, high):
+            yield row, low - before, high - before
+
+    @contextmanager
+    def _each_share(self, shape: Shape) -> Iterator[tuple[Row, Register, Register, Register]]:
         code, row_bytes = self.code, word(self.request, Request.ROW_BYTES)
         with code.loop(self._first_row, word(self._chunk, Chunk.END_ROW), row_bytes) as record:
             before, after = (
@@ -111,12 +124,7 @@ class Frame:
             )
             low, high = self.first.at_least(before), self.end.at_most(after)
             with code.when(low < high):
-                row = Row(self, record)
-                dims = {
-                    at - 1: row.size(shape[at]) for at in range(-len(shape), 0) if shape[at] != 1
-                }
-                with code.loop(low, high) as unit:
-                    yield row, _unravelled(unit - before, dims), unit - self.first
+                yield Row(self, record), before, low, high
 
 
 def _unravelled(index: Register, dims: Mapping[int, Register]) -> Coordinates:
@@ -134,6 +142,23 @@ class Row:
         self.frame, self.code, self._record = frame, frame.code, record
         self._starts = {layout: self._start(layout) for layout in frame.layouts}
         self._strides = {x: self.size(x) for layout in frame.layouts for x in layout.strides}
+
+    @contextmanager
+    def each_position(
+        self, shape: Shape, first: Register, end: Register
+    ) -> Iterator[tuple[Coordinates, Register]]:
+        """Loop over a range of a grid's units, with each one's position and number in the range."""
+        code = self.code
+        dims = {at - 1: self.size(shape[at]) for at in range(-len(shape), 0) if shape[at] != 1}
+        if len(dims) < 2:
+            with code.loop(first, end) as unit:
+                yield dict.fromkeys(dims, unit), unit - first
+            return
+        length = dims.pop(axis := max(dims))  # Only the outer axes take divisions.
+        with code.loop(first / length, ceiling(end, length)) as line:
+            outer, start = _unravelled(line, dims), line * length
+            with code.loop((first - start).at_least(0), (end - start).at_most(length)) as position:
+                yield {**outer, axis: position}, position + (start - first)
 
     def size(self, size: Size | sizes.Operation) -> Register:
         if isinstance(size, int):

@@ -10,6 +10,7 @@ from tensorwright._compiler.kernels.frame import Frame, Tables
 from tensorwright._compiler.kernels.layouts import Buffer, Layout
 from tensorwright._compiler.llvm.assembly import Assembly
 from tensorwright._compiler.llvm.processor import Processor
+from tensorwright._compiler.runtime.records import SCRATCH_BYTES
 from tensorwright._primitives.sizes import Size
 
 
@@ -20,6 +21,7 @@ class Work(NamedTuple):
     granule: int
     most_granules: int
     parts: int = 1
+    most_parts: int = 1
 
 
 class Routines(NamedTuple):
@@ -48,6 +50,11 @@ class Kernel:
     @property
     def routines(self) -> Routines | None:
         return None
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The memory that a thread needs to itself."""
+        return SCRATCH_BYTES
 
     @property
     def own_layouts(self) -> tuple[Layout, ...]:

@@ -47,11 +47,14 @@ class Layout(NamedTuple):
     strides: tuple[Size, ...]
     offset: Size = 0
 
+    def dim(self, axis: int) -> Size:
+        return dim_of(self.shape, axis)
+
     def stride(self, axis: int) -> Size:
-        return 0 if dim_of(self.shape, axis) == 1 else self.strides[axis]
+        return 0 if self.dim(axis) == 1 else self.strides[axis]
 
     def is_contiguous_along(self, axis: int) -> bool:
-        return dim_of(self.shape, axis) == 1 or self.strides[axis] == 1
+        return self.dim(axis) == 1 or self.strides[axis] == 1
 
     def viewed(self, view: View) -> Layout:
         offset, strides = self.offset, dict[int | None, Size]()

@@ -20,7 +20,7 @@ from tensorwright._compiler.kernels.kernel import Kernel, Work
 from tensorwright._compiler.kernels.spans import Span, across, fold, partial_span
 from tensorwright._compiler.llvm.assembly import Register, select
 from tensorwright._compiler.llvm.conversion import cast
-from tensorwright._compiler.llvm.types import FLOAT32, INT32
+from tensorwright._compiler.llvm.types import FLOAT32, INT32, DType
 
 _LANES = 16
 _SHIFTER = 1.5 * 2**23
@@ -92,9 +92,7 @@ class NarrowingKernel(Kernel):
         if not self.form.is_integer:
             return cast(x, self.form.dtype)
         offset = int8_offset(self.processor) if self.form.precision == "int8" else 0
-        return cast(
-            x.intrinsic("fmuladd", inverse, _SHIFTER + offset).bitcast(INT32), self.form.dtype
-        )
+        return rounded(x, inverse, self.form.dtype, offset)
 
     def _rotate(self, frame: Frame, read: Callable[[Span], Register]) -> None:
         """A fast Hadamard transform of each group of inputs, into the scratch memory."""
@@ -111,6 +109,11 @@ class NarrowingKernel(Kernel):
             ]
             for span, vector in zip(spans, _mixed_vectors(vectors), strict=True):
                 span.store(frame.scratch, vector)
+
+
+def rounded(x: Register, factor: Register, dtype: DType, offset: int = 0) -> Register:
+    """`x * factor + offset` as the nearest integer, which must fit the type."""
+    return cast(x.intrinsic("fmuladd", factor, _SHIFTER + offset).bitcast(INT32), dtype)
 
 
 def _mixed_lanes(x: Register) -> Register:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tensorwright._base.mapping import release
 from tensorwright._compiler.kernels.formats import LONGEST_INT16_VECTOR, Format, rotation_signs
 
-_COLUMNS_AT_ONCE = 512
+_PANELS_AT_ONCE = 8
 """So that converting a large matrix takes little memory."""
 
 
@@ -37,8 +37,8 @@ def pack(read: Callable[[], NDArray[Any]], form: Format, panel: int, packed: Pac
     """Fill `packed` from weights of shape `[inputs, outputs]`, and let go of those."""
     weights, in_word = read(), 4 // form.dtype.itemsize
     panels = packed.panels.view(form.dtype).reshape(-1, form.words, panel, in_word)
-    for first in range(0, weights.shape[1], _COLUMNS_AT_ONCE):
-        columns = slice(first, first + _COLUMNS_AT_ONCE)
+    for first in range(0, weights.shape[1], step := _PANELS_AT_ONCE * panel):
+        columns = slice(first, first + step)
         block = weights[:, columns]
         if form.depth > form.inputs:
             block = np.pad(block, [(0, form.depth - form.inputs), (0, 0)])

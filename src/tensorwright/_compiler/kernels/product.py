@@ -24,7 +24,7 @@ from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import CACHE_LINE, FLOAT32, INT8, INT16, INT32, UINT8
 from tensorwright._compiler.runtime.driver import ceiling
 
-_BLOCK_BYTES = 24 << 10
+BLOCK_BYTES = 24 << 10
 """This much of a panel is used for all the tokens before the next part is, to keep it in cache."""
 
 
@@ -35,7 +35,7 @@ def product_routines(processor: Processor, precision: Precision) -> Routines:
     code = Assembly(processor, 6)
     tokens, token_bytes, count, panel, words, sums = code.parameters
     word_bytes = 4 * panel_width(processor)
-    block = ceiling(words, ceiling(words, _BLOCK_BYTES // word_bytes))
+    block = ceiling(words, ceiling(words, BLOCK_BYTES // word_bytes))
     # While one block is used, the next one is fetched, an equal share during each tile.
     pace = ceiling(code.constant(word_bytes), ceiling(count, TILE_ROWS))
     with code.loop(0, words, block) as first, code.loop(0, count, TILE_ROWS) as row:
@@ -54,12 +54,36 @@ def product_routines(processor: Processor, precision: Precision) -> Routines:
 def _tile(processor: Processor, precision: Precision, rows: int) -> Assembly:
     code = Assembly(processor, 8)
     inputs, token_bytes, weights, depth, sums, first, ahead, pace = code.parameters
-    lanes, vectors = processor.lanes, tile_vectors(processor)
-    word = FLOAT32 if precision == "float32" else INT32
-    total = INT32 if precision in ("int16", "int8") else FLOAT32
-    places = [sums + index * lanes * 4 for index in range(rows * vectors)]
+    lanes, total = processor.lanes, INT32 if precision in ("int16", "int8") else FLOAT32
+    places = [sums + index * lanes * 4 for index in range(rows * tile_vectors(processor))]
     starts = [inputs + token_bytes * row for row in range(rows)]
-    prefetches = min(max(vectors * lanes * 4 // CACHE_LINE, 1), 2 if rows == TILE_ROWS else 4)
+
+    def resume(_: Register, state: Sequence[Register]) -> list[Register]:
+        return [code.load(place, total, lanes) for place in places]
+
+    zeros = [code.constant(0, total, lanes)] * len(places)
+    earlier = code.count(code.constant(0), first.at_most(1), 1, resume, zeros)
+    totals = accumulate(precision, starts, depth, pace, [weights, ahead, *earlier])[2:]
+    for place, value in zip(places, totals, strict=True):
+        code.store(place, value)
+    return code
+
+
+def accumulate(
+    precision: Precision,
+    starts: Sequence[Register],
+    depth: Register,
+    pace: Register,
+    state: Sequence[Register],
+) -> Sequence[Register]:
+    """Emit the loop over `depth` words of the tokens at `starts`, and return the state after it.
+
+    The state is the address of the weights, that of those to prefetch, and then the tile of sums.
+    """
+    code, lanes = depth.code, depth.code.processor.lanes
+    word, vectors = FLOAT32 if precision == "float32" else INT32, len(state[2:]) // len(starts)
+    is_busy = len(starts) == TILE_ROWS
+    prefetches = max(min(vectors * lanes * 4 // CACHE_LINE, vectors // 2 if is_busy else 4), 1)
     gaps = [pace * index / prefetches for index in range(prefetches)]
 
     def step(offset: Register, state: Sequence[Register]) -> list[Register]:
@@ -74,15 +98,7 @@ def _tile(processor: Processor, precision: Precision, rows: int) -> Assembly:
                 updated.append(_multiply_add(precision, totals[row * vectors + at], value, column))
         return [panel + vectors * lanes * 4, upcoming + pace, *updated]
 
-    def resume(_: Register, state: Sequence[Register]) -> list[Register]:
-        return [code.load(place, total, lanes) for place in places]
-
-    zero, zeros = code.constant(0), [code.constant(0, total, lanes)] * len(places)
-    earlier = code.count(zero, first.at_most(1), 1, resume, zeros)
-    totals = code.count(zero, depth * 4, 4, step, [weights, ahead, *earlier])[2:]
-    for place, value in zip(places, totals, strict=True):
-        code.store(place, value)
-    return code
+    return code.count(code.constant(0), depth * 4, 4, step, state)
 
 
 def _multiply_add(precision: Precision, total: Register, x: Register, w: Register) -> Register:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
+
+from numpy.typing import NDArray
 
 from tensorwright._compiler.graph import building
 from tensorwright._compiler.graph.nodes import Dense
@@ -17,35 +20,42 @@ _IN_USE: WeakValueDictionary[Hashable, packing.Packed] = WeakValueDictionary()
 """The branches of a merged decoder, and the sessions of one model, pack each matrix once."""
 
 
+class Matrix(NamedTuple):
+    """Weights `[inputs, outputs]`, and how they are packed. Equal keys mean equal packed bytes."""
+
+    key: Hashable
+    read: Callable[[], NDArray[Any]]
+    outputs: int
+    form: Format
+    panel: int
+
+    @staticmethod
+    def of(layer: Dense, form: Format, panel: int) -> Matrix:
+        weights, [outputs] = layer.operands[1], building.fixed_shape([layer.dim(-1)])
+        key = building.content_key(weights, form, panel)
+        return Matrix(key, partial(building.array_of, weights), outputs, form, panel)
+
+
 class Weights:
-    """Room for the dense layers' weights, which `pack` fills."""
+    """Room for some matrices, which `pack` fills."""
 
-    def __init__(self, formats: Mapping[Dense, Format], panel: int) -> None:
-        self._formats, self._panel = formats, panel
-        self._keys = {x: building.content_key(x.operands[1], formats[x], panel) for x in formats}
-        self._packed = {key: x for key in self._keys.values() if (x := _IN_USE.get(key))}
-        self._unfilled = {key: x for x, key in self._keys.items() if key not in self._packed}
-        sizes = {
-            key: packing.packed_bytes(formats[layer], _outputs(layer), panel)
-            for key, layer in self._unfilled.items()
-        }
+    def __init__(self, matrices: Iterable[Matrix]) -> None:
+        distinct = {matrix.key: matrix for matrix in matrices}
+        self._packed = {key: x for key in distinct if (x := _IN_USE.get(key))}
+        self._unfilled = [x for key, x in distinct.items() if key not in self._packed]
+        sizes = [packing.packed_bytes(x.form, x.outputs, x.panel) for x in self._unfilled]
         # The new ones lie in one block, in the order of use, so that prefetching runs on.
-        block = aligned_zeros(sum(sizes.values()), UINT8)
-        for key, layer in self._unfilled.items():
-            room, block = block[: sizes[key]], block[sizes[key] :]
-            columns = (aligned_zeros(_outputs(layer), dtype) for dtype in (FLOAT32, INT32))
-            self._packed[key] = packing.Packed(room, *columns)
+        block = aligned_zeros(sum(sizes), UINT8)
+        for matrix, size in zip(self._unfilled, sizes, strict=True):
+            room, block = block[:size], block[size:]
+            columns = (aligned_zeros(matrix.outputs, dtype) for dtype in (FLOAT32, INT32))
+            self._packed[matrix.key] = packing.Packed(room, *columns)
 
-    def __getitem__(self, layer: Dense) -> packing.Packed:
-        return self._packed[self._keys[layer]]
+    def __getitem__(self, matrix: Matrix) -> packing.Packed:
+        return self._packed[matrix.key]
 
     def pack(self) -> None:
         while self._unfilled:
-            key, layer = self._unfilled.popitem()
-            read = partial(building.array_of, layer.operands[1])
-            packing.pack(read, self._formats[layer], self._panel, self._packed[key])
+            key, read, _, form, panel = self._unfilled.pop()
+            packing.pack(read, form, panel, self._packed[key])
             _IN_USE[key] = self._packed[key]
-
-
-def _outputs(layer: Dense) -> int:
-    return building.fixed_shape([layer.dim(-1)])[0]

@@ -78,7 +78,7 @@ def _can_join(node: Node, members: list[Node]) -> bool:
     """The first of the members is the one that the kernel stores."""
     if len(members) >= _MOST_NODES_IN_A_KERNEL:
         return False
-    if isinstance(node, nodes.Dense | nodes.MatMul | nodes.Norm):
+    if isinstance(node, nodes.Dense | nodes.MatMul | nodes.Sliding | nodes.Norm):
         is_whole = not members or members[0].shape == node.shape
         return is_whole and all(isinstance(x, nodes.Map | nodes.Gather) for x in members)
     if _reduces_lines(node):

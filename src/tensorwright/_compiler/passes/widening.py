@@ -15,7 +15,9 @@ from tensorwright._compiler.llvm.types import FLOAT32, HALVES
 def widen(outputs: Outputs) -> Outputs:
     inside: set[Node] = set()  # The products, and all that is computed from them.
     for node in ordered(outputs.values()):
-        if isinstance(node, nodes.MatMul) or not inside.isdisjoint(node.operands):
+        if isinstance(node, nodes.MatMul | nodes.Convolution) or not inside.isdisjoint(
+            node.operands
+        ):
             inside.add(node)
 
     def make(node: Node, operands: tuple[Node, ...]) -> Node:

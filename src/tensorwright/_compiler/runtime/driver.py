@@ -16,7 +16,7 @@ from functools import cache
 from tensorwright._compiler.llvm.assembly import Assembly, Register, module_text, select
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import CACHE_LINE, INT64
-from tensorwright._compiler.runtime.records import SCRATCH_BYTES, WORD, Chunk, Request, Step
+from tensorwright._compiler.runtime.records import WORD, Chunk, Request, Step
 
 _SPINS_BEFORE_YIELDING = 512
 _SPINS_BEFORE_SLEEPING = 1024
@@ -105,7 +105,8 @@ def _work(code: Assembly) -> None:
     )
     count, run_chunk = word(request, Request.CHUNK_COUNT), code.address_of("run_chunk")
     thread = code.fetch_add(request + Request.NEXT_THREAD * WORD, 1)
-    scratch = request + word(request, Request.SCRATCH) + thread * SCRATCH_BYTES
+    scratch_bytes = word(request, Request.SCRATCH_BYTES)
+    scratch = request + word(request, Request.SCRATCH) + thread * scratch_bytes
     first = code.fetch_add(request + Request.NEXT_CHUNK * WORD, 1)
     with code.when(first < count):
         number = code.fetch_add(request + Request.NEXT_ARENA * WORD, 1)
@@ -134,6 +135,7 @@ def _run_chunk(code: Assembly) -> None:
     chunk, thread, scratch = code.parameters
     request = word(chunk, Chunk.REQUEST)
     threads, done = word(request, Request.THREADS), chunk + Chunk.TASKS_DONE * WORD
+    sharers = ceiling(threads, word(request, Request.CHUNK_COUNT))
 
     def run_step(number: Register, state: Sequence[Register]) -> list[Register]:
         step = word(request, Request.STEPS) + number * word(request, Request.STEP_BYTES)
@@ -142,15 +144,20 @@ def _run_chunk(code: Assembly) -> None:
         units = (word(end + column, 0) - word(first + column, 0)) * word(step, Step.UNITS)
         granule = word(step, Step.GRANULE)
         granules = ceiling(units, granule)
-        enough = ceiling(threads, parts).at_most(granules)
-        ranges = ceiling(granules, word(step, Step.MOST_GRANULES)).at_least(enough)
-        tasks = ranges * parts
+        fewest = ceiling(granules, word(step, Step.MOST_GRANULES)).at_least(1)
+        cuts = ceiling(sharers, fewest).at_most(parts)
+        cuts = cuts.at_least(ceiling(parts, word(step, Step.MOST_PARTS)))
+        # Every thread gets as many tasks as the others.
+        enough = ceiling(threads, cuts)
+        ranges = (ceiling(fewest, enough) * enough).at_most(granules)
+        tasks = ranges * cuts
 
         def run_task(task: Register) -> None:
-            at = task / parts
+            at = task / cuts
             low, high = (granules * (at + offset) / ranges * granule for offset in (0, 1))
+            own = (parts * (task - at * cuts + offset) / cuts for offset in (0, 1))
             with code.when(code.load_shared(request + Request.STOP * WORD).equals(0)):
-                arguments = low, high.at_most(units), task - at * parts, scratch
+                arguments = low, high.at_most(units), *own, scratch
                 code.call(word(step, Step.KERNEL), step, chunk, *arguments)
 
         def take_share(turn: Register, finished: Sequence[Register]) -> Sequence[Register]:

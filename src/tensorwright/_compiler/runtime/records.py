@@ -10,7 +10,7 @@ from enum import IntEnum
 WORD = 8
 WORDS_IN_A_LINE = 8
 SCRATCH_BYTES = 1 << 17
-"""The memory that each thread has to itself."""
+"""The memory that each thread has to itself, unless a kernel asks for more."""
 CANCELLED = -1
 
 
@@ -33,13 +33,14 @@ class Request(IntEnum):
     ARENAS = 13
     ARENA_BYTES = 14
     SCRATCH = 15
-    TABLES = 16
+    SCRATCH_BYTES = 16
+    TABLES = 17
     """From here on are the words that the kernels define."""
 
 
 class Step(IntEnum):
     KERNEL = 0
-    """Called as `kernel(step, chunk, first unit, end unit, part, scratch)`."""
+    """Called as `kernel(step, chunk, first unit, end unit, part, end part, scratch)`."""
     EXTENT = 1
     """The offset in a row's record of the running total that the units of work scale with."""
     UNITS = 2
@@ -48,8 +49,10 @@ class Step(IntEnum):
     """Tasks start at multiples of this many units."""
     MOST_GRANULES = 4
     PARTS = 5
-    """How many tasks there are for each range of units."""
-    ARGUMENTS = 6
+    """Into how many parts the work on a unit can be cut, such as panels of weights."""
+    MOST_PARTS = 6
+    """A task takes up to this many, or fewer if there would be too few tasks for the threads."""
+    ARGUMENTS = 7
 
 
 class Chunk(IntEnum):

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -21,10 +22,10 @@ from tensorwright._convert.importing.operands import (
     widened,
 )
 from tensorwright._graph.output import apply
-from tensorwright._ops.arguments import checked
+from tensorwright._ops.arguments import as_output, checked
 from tensorwright._ops.binary import add, maximum
 from tensorwright._ops.creation import arange
-from tensorwright._ops.manipulation import flip, moveaxis, pad, reshape, stack
+from tensorwright._ops.manipulation import along, broadcast_to, concat, pad, reshape, stack
 from tensorwright._ops.selection import where
 from tensorwright._primitives.constraints import assume
 from tensorwright._primitives.kernels import Conv, Pool
@@ -146,13 +147,59 @@ def convolution(node: Node, x: Value, weights: Value, *bias: Value) -> Value:
     return _convolved(_fitting(x, windows), weights, bias, windows, node["group"])
 
 
+class _Phases(NamedTuple):
+    """Some of the `stride` results that each input of a transposed convolution gives on one axis.
+
+    They read the same inputs, each through taps of its own, so one convolution computes them.
+    """
+
+    taps: list[list[int]]
+    window: _Window
+
+
+def _phases(window: _Window, extra: int) -> list[_Phases]:
+    """All the phases, for a result that goes on for at least `extra` after its last tap."""
+    stride, dilation, found = window.stride, window.dilation, list[_Phases]()
+    step, spare = dilation // math.gcd(stride, dilation), (window.reach + extra - 1) // stride
+    for phase in range(stride):
+        taps = [tap for tap in reversed(range(window.taps)) if tap * dilation % stride == phase]
+        before, nearest = (tap * dilation // stride for tap in (taps[:1] + taps[-1:] or (0, 0)))
+        own = _Window(window.axis, len(taps), 1, step, window.length, before, spare - nearest)
+        if not found or found[-1].window[1:4] + found[-1].window[5:] != own[1:4] + own[5:]:
+            found.append(_Phases([], own))
+        found[-1].taps.append(taps)
+    return found
+
+
+def _some_phases(
+    x: Value, weights: Value, bias: Sequence[Value], chosen: Sequence[_Phases], groups: int
+) -> Value:
+    """The results as `[batch, groups, *phases, channels, *positions]`."""
+    (inputs, outputs, *_), count = sizes(weights), len(chosen)
+    windows, phases = [one.window for one in chosen], [len(one.taps) for one in chosen]
+    channels = [groups, *phases, outputs]
+    lengths = [w.room + 1 if w.taps else w.length + w.after for w in windows]
+    shifts = [broadcast_to(reshape(b, [groups, *[1] * count, outputs]), channels) for b in bias]
+    if not all(window.taps for window in windows):
+        shift = shifts[0][(..., *[None] * count)] if bias else as_output(0, x.dtype)
+        return broadcast_to(shift, [size(x, 0), *channels, *lengths])
+    for one in reversed(chosen):
+        weights = along(weights, one.window.axis, as_output(one.taps, Int64))
+    weights = reshape(weights, [groups, inputs // groups, *sizes(weights)[1:]])
+    last = rank(weights)
+    weights = transposed(weights, 0, *range(3, last, 2), 2, 1, *range(4, last, 2))
+    filters = reshape(weights, [math.prod(channels), inputs // groups, *(w.taps for w in windows)])
+    result = _convolved(x, filters, [reshape(b, [-1]) for b in shifts], windows, groups)
+    return reshape(result, [size(x, 0), *channels, *lengths])
+
+
 @rule("ConvTranspose")
 def transposed_convolution(node: Node, x: Value, weights: Value, *bias: Value) -> Value:
-    """A convolution, by the mirrored weights, of the input with zeros between its elements."""
+    """Ordinary convolutions for the phases of the stride, whose results are then interleaved."""
     windows, mode = _windows(node, x, _kernel_shape(node, weights)), node["auto_pad"]
     count, groups = len(windows), node["group"]
     extras, stated = node["output_padding"] or [0] * count, node["output_shape"]
-    spans = []
+    spans, phases = [], []
     for at, (window, extra) in enumerate(zip(windows, extras, strict=True)):
         full = window.stride * (window.length - 1) + extra + window.reach
         before, after = window.before, window.after
@@ -160,17 +207,22 @@ def transposed_convolution(node: Node, x: Value, weights: Value, *bias: Value) -
             wanted = stated[at - count] if stated else window.length * window.stride
             before, after = _halves(full - wanted, mode)
             if not assume(dim_of(full - wanted), ">=", 0):
-                before, after = 0, full - wanted  # A larger result grows at its end.
+                before, after = 0, _known(full - wanted)  # A larger result grows at its end.
                 if not isinstance(after, int):
                     raise Unsupported("only a run knows whether it crops or pads its result")
         spans.append((window.axis, before, full - after))
-        x = _spread_out(x, window, extra + _at_least_zero(-after))
-    inputs, per_group, *kernel = sizes(weights)
-    mirrored = flip(weights, axis=range(2, count + 2))
-    grouped = moveaxis(reshape(mirrored, [groups, inputs // groups, per_group, *kernel]), 1, 2)
-    filters = reshape(grouped, [groups * per_group, inputs // groups, *kernel])
-    steps = [w._replace(stride=1, length=size(x, w.axis), before=0, after=0) for w in windows]
-    result = _convolved(x, filters, bias, steps, groups)
+        phases.append(_phases(window, extra + (max(-after, 0) if isinstance(after, int) else 0)))
+
+    def joined(*chosen: _Phases) -> Value:
+        if len(chosen) == count:
+            return _some_phases(x, weights, bias, chosen, groups)
+        parts = [joined(*chosen, one) for one in phases[len(chosen)]]
+        return concat(parts, axis=2 + len(chosen)) if parts[1:] else parts[0]
+
+    pairs = [axis for at in range(count) for axis in (count + 3 + at, 2 + at)]
+    result = transposed(joined(), 0, 1, count + 2, *pairs)
+    batch, _, outputs, *rest = sizes(result)
+    result = reshape(result, [batch, groups * outputs, *map(operator.mul, rest[::2], rest[1::2])])
     for span in spans:
         result = cut(result, *span)
     return result
@@ -179,14 +231,6 @@ def transposed_convolution(node: Node, x: Value, weights: Value, *bias: Value) -
 def _pad_axis(x: Value, axis: int, before: Value, after: Value, fill: Value = None) -> Value:
     widths = [(before, after) if other == axis else (0, 0) for other in range(rank(x))]
     return pad(x, widths, value=fill)
-
-
-def _spread_out(x: Value, window: _Window, extra: Value) -> Value:
-    axis, target = window.axis, sizes(x)
-    target[axis] = window.length * window.stride
-    columns = x[(*[slice(None)] * (axis + 1), None)]
-    spread = reshape(_pad_axis(columns, axis + 1, 0, window.stride - 1), target)
-    return _pad_axis(spread, axis, window.reach - 1, window.reach - 1 + extra)
 
 
 def _position_count(node: Node, window: _Window) -> Value:

@@ -1,0 +1,120 @@
+"""A direct convolution, with its epilogue. A task is some pixels times some panels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tensorwright._compiler.graph.nodes import Convolution, times
+from tensorwright._compiler.kernels.filters import Plan
+from tensorwright._compiler.kernels.formats import TILE_ROWS
+from tensorwright._compiler.kernels.frame import Coordinates, Frame, Row
+from tensorwright._compiler.kernels.kernel import Routines, Work
+from tensorwright._compiler.kernels.spans import Span, partial_span
+from tensorwright._compiler.kernels.taps import Tokens, multiply, tile_routines
+from tensorwright._compiler.kernels.windows import SlidingKernel, table_bytes
+from tensorwright._compiler.llvm.assembly import Register
+from tensorwright._compiler.llvm.types import CACHE_LINE, FLOAT32
+from tensorwright._compiler.runtime.driver import word
+from tensorwright._compiler.runtime.records import WORD
+
+_CACHED_BYTES = 1 << 19
+"""What may be expected to stay in the L2 cache, of the weights and of a task's pixels."""
+_FEWEST_TILES, _MOST_TILES = 8, 36
+
+
+@dataclass(frozen=True, eq=False)
+class ConvolutionKernel(SlidingKernel):
+    """Its constants are the bias, and then the packed weights with their scales and totals."""
+
+    layer: Convolution
+    plan: Plan
+
+    @property
+    def panels(self) -> int:
+        return self.layer.groups * self.plan.panels(self.layer)
+
+    @property
+    def most_tiles(self) -> int:
+        """Weights that do not stay in the cache are worth fetching only for many pixels."""
+        if self.panels * self.plan.taps * self.plan.tap_bytes <= _CACHED_BYTES // 4:
+            return _FEWEST_TILES
+        fitting = _CACHED_BYTES // (self.plan.form.words * 4 * TILE_ROWS)
+        return min(max(fitting, _FEWEST_TILES + 1), _MOST_TILES)
+
+    @property
+    def work(self) -> Work:
+        pixels = times(*self.layer.shape[:-1])
+        return Work(pixels, TILE_ROWS, self.most_tiles, self.panels, self.panels)
+
+    @property
+    def routines(self) -> Routines:
+        return tile_routines(self.processor, self.plan.form.precision, self.plan.width)
+
+    @property
+    def settings(self) -> tuple[object, ...]:
+        return self.plan
+
+    @property
+    def _record_bytes(self) -> int:
+        """A pixel's table, followed by its coordinates."""
+        return table_bytes(self.plan.taps) + WORD * len(self.layer.shape[:-1])
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.most_tiles * TILE_ROWS * (self.plan.width * 4 + self._record_bytes) + CACHE_LINE
+
+    def emit(self, frame: Frame) -> None:
+        code, layer, plan = frame.code, self.layer, self.plan
+        records = frame.scratch + self.most_tiles * TILE_ROWS * plan.width * 4
+        axes = [axis for axis in layer.axes[:-1] if layer.dim(axis) != 1]
+        offsets = [range(0, window.reach, window.dilation) for window in layer.windows]
+        if layer.has_few_inputs:
+            offsets[-1] = range(1)
+        is_padded = any(window.before or window.after for window in layer.windows)
+
+        def place(pixel: Register) -> tuple[Register, Register]:
+            table = records + pixel * self._record_bytes
+            return table, table + table_bytes(plan.taps)
+
+        with frame.each_row(layer.shape[:-1]) as (row, first, end):
+            write_table = self.table_writer(row, offsets, stays_inside=not is_padded)
+            with row.each_position(layer.shape[:-1], first, end) as (coordinates, pixel):
+                table, position = place(pixel)
+                write_table(table, coordinates)
+                for at, axis in enumerate(axes):
+                    code.store(position + at * WORD, coordinates[axis])
+            with code.loop(frame.part, frame.end_part) as panel:
+                store, inputs = self.panel_writer(row, panel), panel / plan.panels(layer)
+
+                def finish(pixel: Register, sums: Register) -> None:
+                    store({axis: word(place(pixel)[1], at) for at, axis in enumerate(axes)}, sums)
+
+                tokens = Tokens(records, self._record_bytes, end - first, inputs * layer.inputs * 4)
+                bias, packed = self.bias(frame, panel), self.constants[1:]
+                multiply(
+                    frame, plan, tokens, packed, panel * plan.taps, bias, frame.scratch, finish
+                )
+
+    def bias(self, frame: Frame, panel: Register) -> Register:
+        return frame.bases[self.constants[0].buffer] + panel * (self.plan.width * 4)
+
+    def panel_writer(self, row: Row, panel: Register) -> Callable[[Coordinates, Register], None]:
+        """A function that finishes and stores one pixel's sums for a panel, given their address."""
+        layer, width, lanes = self.layer, self.plan.width, self.processor.lanes
+        outputs, panels = layer.channels // layer.groups, self.plan.panels(layer)
+        group = panel / panels
+        start, end = group * outputs + (panel - group * panels) * width, (group + 1) * outputs
+        spans = {
+            at: Span(start + at, lanes)
+            if at + lanes <= (outputs % width or width)
+            else partial_span(start + at, end, lanes)
+            for at in range(0, width, lanes)
+        }
+
+        def store(coordinates: Coordinates, sums: Register) -> None:
+            write = self.pixel_writer(row, coordinates)
+            for at, span in spans.items():
+                write(span, row.code.load(sums + at * 4, FLOAT32, lanes))
+
+        return store

@@ -1,0 +1,152 @@
+"""Choosing how a convolution is computed, and arranging its weights for that.
+
+A convolution is a sum of dense layers, one for each tap of its window. Winograd's method is 36
+dense layers between two transforms. Either way their weights are the columns of one matrix, in the
+order `[group][panel][tap][column]`, which is packed as a dense layer's is.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorwright._base.mapping import release
+from tensorwright._compiler.graph import building
+from tensorwright._compiler.graph.nodes import Convolution
+from tensorwright._compiler.kernels import transforms
+from tensorwright._compiler.kernels.formats import Format, available, tile_vectors
+from tensorwright._compiler.kernels.weights import Matrix
+from tensorwright._compiler.llvm.processor import Processor
+from tensorwright._compiler.llvm.types import FLOAT32
+from tensorwright._primitives.sizes import evaluate
+
+_USUAL_SIZE = 224
+"""Stands in for a picture's height or width, if only a call knows it."""
+_BYTES_IN_A_STEP = 2.0
+"""What memory delivers to a core while it multiplies one vector."""
+_TRANSFORM_STEPS = 14
+"""The cost of transforming one vector of one position, on either side of Winograd's products."""
+
+
+class Plan(NamedTuple):
+    """One convolution as products."""
+
+    form: Format
+    width: int
+    """The columns in a panel."""
+    taps: int
+    """How many dense layers there are."""
+    is_winograd: bool = False
+
+    @property
+    def tap_bytes(self) -> int:
+        """The size of one tap's weights in one panel."""
+        return self.form.words * self.width * 4
+
+    def panels(self, layer: Convolution) -> int:
+        """How many there are in each group."""
+        return -(-layer.channels // layer.groups // self.width)
+
+
+def is_depthwise(layer: Convolution, processor: Processor) -> bool:
+    """Whether the inputs of each channel lie in its own vector, and fill at most half of it."""
+    is_square = layer.inputs * layer.groups == layer.channels
+    return layer.groups > 1 and is_square and processor.lanes // 2 % layer.inputs == 0
+
+
+def arranged(layer: Convolution, form: Format, processor: Processor) -> tuple[Plan, list[Matrix]]:
+    """A plan and its weights. `form` is what a dense layer of the same widths would get.
+
+    Winograd's method needs the direct one's weights too, for the tiles that it cannot compute.
+    """
+    plans = [_cheapest_plan(layer, form, processor)]
+    if plans[0].is_winograd:
+        plans.append(_direct_plan(layer, Format("float32", layer.inputs), processor))
+    return plans[0], [_matrix(layer, plan) for plan in plans]
+
+
+def _cheapest_plan(layer: Convolution, form: Format, processor: Processor) -> Plan:
+    direct = _direct_plan(layer, form, processor)
+    is_usual = [window[:3] for window in layer.windows] == [(3, 1, 1)] * 2
+    if not is_usual or layer.groups > 1 or layer.has_few_inputs:
+        return direct
+    # The transforms magnify rounding errors too much for int8.
+    precision = available("int16", processor) if direct.form.is_integer else "float32"
+    winograd = Plan(Format(precision, layer.inputs), direct.width, transforms.POSITIONS, True)
+    return min(direct, winograd, key=lambda plan: _cost(layer, plan, processor))
+
+
+def _direct_plan(layer: Convolution, form: Format, processor: Processor) -> Plan:
+    vectors, most = -(-layer.channels // layer.groups // processor.lanes), tile_vectors(processor)
+    widths = range(most, 1, -1) if vectors > 1 else [1]
+    width = min(widths, key=lambda width: -vectors % width) * processor.lanes
+    if layer.has_few_inputs:
+        run = layer.windows[-1].taps
+        return Plan(Format("float32", layer.inputs * run), width, layer.taps // run)
+    precision = available("int16", processor) if form.precision == "bfloat16" else form.precision
+    return Plan(
+        Format(precision if layer.groups == 1 else "float32", layer.inputs), width, layer.taps
+    )
+
+
+def _cost(layer: Convolution, plan: Plan, processor: Processor) -> float:
+    """Roughly how many multiplications of vectors one picture is worth."""
+    usual: dict[str, int] = defaultdict(lambda: _USUAL_SIZE)
+    side = transforms.SIDE if plan.is_winograd else 1
+    sides = (max(evaluate(layer.dim(axis), usual), 1) for axis in layer.window_axes)
+    tokens = math.prod(-(-length // side) for length in sides)
+    weights = plan.panels(layer) * plan.taps * plan.tap_bytes
+    cost = max(tokens * weights / (4 * processor.lanes), weights / _BYTES_IN_A_STEP)
+    vectors = tokens * plan.taps * (layer.inputs + layer.channels) / processor.lanes
+    return cost + plan.is_winograd * vectors * _TRANSFORM_STEPS
+
+
+def _matrix(layer: Convolution, plan: Plan) -> Matrix:
+    groups, panels, inputs = layer.groups, plan.panels(layer), plan.form.inputs
+
+    def read() -> NDArray[Any]:
+        weights = stored = _by_tap(layer)
+        if plan.is_winograd:
+            weights = transforms.of_filters(weights)
+        weights = weights.reshape(groups, -1, plan.taps, inputs)
+        if missing := panels * plan.width - weights.shape[1]:
+            weights = np.pad(weights, [(0, 0), (0, missing), (0, 0), (0, 0)])
+        columns = weights.reshape(-1, plan.width, plan.taps, inputs).transpose(0, 2, 1, 3)
+        matrix = columns.reshape(-1, inputs).T
+        release(stored)
+        return matrix
+
+    shape = inputs, groups * panels * plan.taps * plan.width
+    key = building.content_key("filters", layer.operands[1], layer.channels, groups, plan)
+    return Matrix(key, read, shape[1], plan.form, plan.width)
+
+
+def padding_bytes(layer: Convolution, plan: Plan) -> int:
+    """So many zeros stand for a pixel in any format, with its scale, or for a panel's bias."""
+    return layer.groups * plan.form.scale_offset + plan.width * 4
+
+
+def biases(layer: Convolution, plan: Plan) -> NDArray[Any]:
+    """One for each column of each panel."""
+    values = np.broadcast_to(building.array_of(layer.operands[2]), layer.channels)
+    grouped = values.reshape(layer.groups, -1)
+    missing = plan.panels(layer) * plan.width - grouped.shape[1]
+    return np.pad(grouped.astype(FLOAT32), [(0, 0), (0, missing)]).ravel()
+
+
+def depthwise_weights(layer: Convolution, lanes: int) -> NDArray[Any]:
+    """`[vector][the bias, and then each tap's inputs][lane]`."""
+    bias = np.broadcast_to(building.array_of(layer.operands[2]), layer.channels)
+    values = np.column_stack([bias, _by_tap(layer).reshape(layer.channels, -1)]).astype(FLOAT32)
+    values = np.pad(values, [(0, -layer.channels % lanes), (0, 0)])
+    return values.reshape(-1, lanes, values.shape[1]).transpose(0, 2, 1).ravel()
+
+
+def _by_tap(layer: Convolution) -> NDArray[Any]:
+    """The weights as `[outputs, taps, inputs]`."""
+    weights = building.array_of(layer.operands[1])
+    return weights.reshape(layer.channels, layer.inputs, layer.taps).transpose(0, 2, 1)

@@ -1,0 +1,134 @@
+"""The product of a convolution: a tile of sums that runs on through several taps.
+
+It has the inner loop of a dense layer, and reads the address of each token from a table. In an
+integer format each pixel has a scale of its own, so the sums are converted after each tap.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from tensorwright._base.precision import Precision
+from tensorwright._compiler.kernels.filters import Plan
+from tensorwright._compiler.kernels.formats import TILE_ROWS, int8_offset
+from tensorwright._compiler.kernels.frame import Frame
+from tensorwright._compiler.kernels.kernel import Routines
+from tensorwright._compiler.kernels.layouts import Layout
+from tensorwright._compiler.kernels.product import BLOCK_BYTES, accumulate
+from tensorwright._compiler.llvm.assembly import Assembly, Register, module_text, select
+from tensorwright._compiler.llvm.conversion import cast
+from tensorwright._compiler.llvm.processor import Processor
+from tensorwright._compiler.llvm.types import FLOAT32, INT32
+from tensorwright._compiler.runtime.driver import ceiling, word
+from tensorwright._compiler.runtime.records import WORD
+
+
+class Tokens(NamedTuple):
+    """Tables that are `stride` bytes apart. The values lie `offset` bytes after each address."""
+
+    tables: Register
+    stride: int
+    number: Register
+    offset: Register
+
+
+def multiply(
+    frame: Frame,
+    plan: Plan,
+    tokens: Tokens,
+    packed: Sequence[Layout],
+    first_tap: Register,
+    bias: Register,
+    sums: Register,
+    finish: Callable[[Register, Register], None] | None = None,
+) -> None:
+    """Write each token's sums for one panel, whose weights start at a tap of all those `packed`.
+
+    Winograd's method takes one tap at a time. `finish(token, address)` sees each token's sums while
+    they are fresh, and they are not kept.
+    """
+    code, words, line = frame.code, plan.form.words, plan.width * 4
+    weights, scales, totals = (frame.bases[layout.buffer] for layout in packed)
+    taps = 1 if plan.is_winograd else plan.taps
+    together = max(BLOCK_BYTES // plan.tap_bytes, 1)
+    piece = words if plan.form.is_integer else -(-words // -(-plan.tap_bytes // BLOCK_BYTES))
+    is_one_block = together >= taps and piece == words
+    pace = ceiling(code.constant(line), ceiling(tokens.number, TILE_ROWS))
+    with code.loop(0, taps, together) as tap, code.loop(0, words, piece) as first:
+        count = (tap.like(taps) - tap).at_most(together)
+        depth = (first.like(words) - first).at_most(piece)
+        block = weights + ((first_tap + tap) * words + first) * line
+        columns = (first_tap + tap) * line
+        scaling = scales + columns, totals + columns, plan.form.scale_offset
+        is_first = (tap | first).equals(0)
+        is_last = (tap + count).equals(taps) & (first + depth).equals(words)
+        with code.loop(0, tokens.number, TILE_ROWS) as row:
+            rows = (tokens.number - row).at_most(TILE_ROWS)
+            own = sums if finish and is_one_block else sums + row * line
+            ahead = block + count * depth * (row / TILE_ROWS * pace + line)
+            earlier = select(is_first, bias, own), select(is_first, 0, code.constant(line))
+            code.call(
+                frame.routine(rows - 1),
+                *(tokens.tables + row * tokens.stride + tap * WORD, tokens.stride, count),
+                *(tokens.offset + first * 4, block, depth, ahead, pace, *earlier, own),
+                *(scaling if plan.form.is_integer else ()),
+            )
+            if finish:
+                with code.when(is_last), code.loop(0, rows) as at:
+                    finish(row + at, own + at * line)
+
+
+@cache
+def tile_routines(processor: Processor, precision: Precision, width: int) -> Routines:
+    functions = tiles(processor, precision, width)
+    return Routines(module_text(functions), tuple(functions))
+
+
+def tiles(processor: Processor, precision: Precision, width: int) -> dict[str, Assembly]:
+    """A function for each number of tokens, which `multiply` expects first among the routines."""
+    return {f"tile{n}": _tile(processor, precision, width, n) for n in range(1, TILE_ROWS + 1)}
+
+
+def _tile(processor: Processor, precision: Precision, width: int, rows: int) -> Assembly:
+    code, lanes = Assembly(processor, 11 if precision == "float32" else 14), processor.lanes
+    tables, stride, taps, offset, weights, depth, ahead, pace, *rest = code.parameters
+    earlier, earlier_stride, sums, *scaling = rest
+    line, zero = width * 4, code.constant(0)
+    places = [(row, column * 4) for row in range(rows) for column in range(0, width, lanes)]
+
+    def tokens(tap: Register) -> list[Register]:
+        return [word(tables + stride * row, tap) + offset for row in range(rows)]
+
+    def add_floats(tap: Register, state: Sequence[Register]) -> Sequence[Register]:
+        return accumulate(precision, tokens(tap), depth, pace, state)
+
+    def add_integers(tap: Register, state: Sequence[Register]) -> Sequence[Register]:
+        (scales, totals, scale_offset), starts = scaling, tokens(tap)
+        start = [code.constant(0, INT32, lanes)] * (width // lanes)
+        if precision == "int8":
+            found = (code.load(totals + tap * line + at, INT32, lanes) for _, at in places)
+            start = [next(found) * -int8_offset(processor) for _ in start]
+        panel, upcoming, *products = accumulate(
+            precision, starts, depth, pace, [*state[:2], *start * rows]
+        )
+        factors = [code.load(x + scale_offset, FLOAT32).repeated(lanes) for x in starts]
+        own = {
+            at: code.load(scales + tap * line + at, FLOAT32, lanes)
+            for _, at in places[: len(start)]
+        }
+        for (row, at), product in zip(places, products, strict=True):
+            before = code.load(state[2] + state[3] * row + at, FLOAT32, lanes)
+            scaled = cast(product, FLOAT32) * own[at]
+            code.store(sums + (row * line + at), scaled.intrinsic("fmuladd", factors[row], before))
+        return [panel, upcoming, sums, code.constant(line)]
+
+    if scaling:
+        code.count(zero, taps, 1, add_integers, [weights, ahead, earlier, earlier_stride])
+        return code
+    start = [code.load(earlier + earlier_stride * row + at, FLOAT32, lanes) for row, at in places]
+    totals = code.count(zero, taps, 1, add_floats, [weights, ahead, *start])[2:]
+    for (row, at), total in zip(places, totals, strict=True):
+        code.store(sums + (row * line + at), total)
+    return code

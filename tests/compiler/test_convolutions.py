@@ -1,0 +1,141 @@
+"""Convolutions and pools in machine code, against the interpreter in float64."""
+
+from collections import Counter
+from functools import partial
+
+import numpy as np
+import pytest
+
+from tensorwright._compiler.binary import Binary
+from tensorwright._compiler.kernels.formats import choose_format
+from tests.compiler.convnets import BLOCKS, Net, random_network
+from tests.compiler.support import PROCESSORS, RUNNABLE, assert_right, compiled, network_of
+from tests.support.importing import assert_close, interpreted
+from tests.support.models import run
+
+TOLERANCES = {"float32": 1e-5, "int16": 2e-3, "int8": 5e-2}
+
+
+def steps_of(model, precision="float32"):
+    processor = PROCESSORS["avx512-vnni"]
+    binary = Binary(network_of(model), processor, partial(choose_format, precision, processor))
+    return binary.kernels
+
+
+def kinds_of(model):
+    return Counter(type(kernel).__name__.removesuffix("Kernel") for kernel in steps_of(model))
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [*range(len(BLOCKS)), *(pytest.param(n, marks=pytest.mark.slow) for n in range(100, 160))],
+)
+def test_random_networks(seed):
+    model, calls = random_network(seed)
+    on_compiler = compiled(model, RUNNABLE[seed % len(RUNNABLE)] if seed >= 100 else None)
+    for feeds in calls:
+        assert_right(on_compiler, model, feeds)
+
+
+def every_method():
+    """A stem, Winograd's method with odd sizes, a pool, a strided layer and a depthwise one."""
+    net = Net(0, 3, ["height", "width"])
+    x = net.op("Relu", net.conv("x", 67, 5, strides=[2, 2]))
+    x = net.op("Relu", net.op("Add", x, net.conv(x, 67, 3)))
+    x = net.op("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4)
+    x = net.conv(net.conv(x, 40, 3, strides=[2, 1]), 40, 3, group=40)
+    return net, net.model(net.conv(x, 130))
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize(
+    "processor", [None, *(pytest.param(name, marks=pytest.mark.slow) for name in RUNNABLE)]
+)
+def test_a_picture_is_right_and_has_the_same_bits_in_any_batch(processor, precision):
+    net, model = every_method()
+    on_compiler, feeds = compiled(model, processor, precision), net.feeds(5, 21, 38)
+    assert_right(on_compiler, model, feeds, TOLERANCES[precision])
+    assert_right(on_compiler, model, net.feeds(1, 1, 2), TOLERANCES[precision])
+    [together] = on_compiler(feeds).values()
+    for picture, wanted in zip(feeds["x"], together, strict=True):
+        for threads in (1, 2, 7):
+            [alone] = on_compiler({"x": picture[None]}, threads).values()
+            np.testing.assert_array_equal(alone[0], wanted)
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_nan_or_an_infinity_reaches_only_the_windows_that_hold_it(stride, precision):
+    net = Net(1, 64, [30, 30])
+    model = net.model(net.conv("x", 70, 3, strides=[stride] * 2))
+    assert ("Winograd" in kinds_of(model)) == (stride == 1)
+    feeds = net.feeds(2)
+    for at, value in enumerate([np.nan, np.inf, -np.inf] * 2):
+        feeds["x"][0, at * 11, at * 5, 29 - at * 4] = value
+    [got], [wanted] = (
+        compiled(model, None, precision)(feeds).values(),
+        interpreted(model, feeds).values(),
+    )
+    is_finite = np.isfinite(wanted)
+    np.testing.assert_array_equal(np.isfinite(got), is_finite)
+    assert_close({"y": got[is_finite]}, {"y": wanted[is_finite]}, TOLERANCES[precision])
+    if precision == "float32":
+        np.testing.assert_array_equal(got[~is_finite], wanted[~is_finite])
+
+
+@pytest.mark.parametrize("scale", [1e-12, 3e37])
+def test_winograds_method_is_right_at_any_magnitude(scale):
+    net = Net(2, 256, [16, 16])
+    model = net.model(net.conv("x", 64, 3, bias=False))
+    feeds = {"x": np.abs(net.feeds(1)["x"]) * np.float32(scale)}
+    assert "Winograd" in kinds_of(model)
+    for precision in ("float32", "int16"):
+        assert_right(compiled(model, None, precision), model, feeds, TOLERANCES[precision])
+
+
+def test_a_pool_keeps_nan_and_ignores_its_padding():
+    net = Net(3, 5, [6, 9])
+    x = net.conv("x", 5, group=5)
+    model = net.model(
+        *(net.op(kind, x, kernel_shape=[3, 2], pads=[1] * 4) for kind in ("MaxPool", "AveragePool"))
+    )
+    feeds = net.feeds(2)
+    feeds["x"][0, :, 2, 3], feeds["x"][1, :, :3] = np.nan, -np.inf
+    got = compiled(model)(feeds)
+    for name, wanted in interpreted(model, feeds).items():
+        np.testing.assert_allclose(got[name], wanted, atol=1e-6)
+
+
+def test_a_network_takes_one_step_for_each_layer_and_one_at_each_edge():
+    net = Net(4, 3, ["height", "width"])
+    scaled = net.op("Div", net.op("Sub", "x", net.normal(3, 1, 1)), net.normal(3, 1, 1, mean=4))
+    x = net.op("Relu", net.batch_norm(net.conv(scaled, 64, 3, bias=False)))
+    y = net.op("Relu", net.op("Add", net.batch_norm(net.conv(x, 64, 3)), x))
+    model = net.model(net.conv(net.join(x, y), 8))
+    # The input's step is in three parts, two of which are the padding of its lines.
+    assert kinds_of(model) == {"Lines": 4, "Convolution": 2, "Winograd": 1}
+    computed = [
+        getattr(x, "function", 0) for k in steps_of(model)[3:] for x in k.expression.computed
+    ]
+    assert [name for name in computed if name] == ["Relu", "Add", "Relu"]
+    assert_right(compiled(model), model, net.feeds(2, 9, 11))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_transposed_convolutions_agree_with_onnx_runtime(seed):
+    """The interpreter shares their rule with the compiler, so it is no witness to that."""
+    net = Net(seed, 4, [5, 3][: 1 + seed % 2])
+    model, feeds = net.model(BLOCKS[6](net, "x")), net.feeds(2)
+    assert_close(interpreted(model, feeds), run(model, feeds, "onnxruntime"))
+
+
+def test_long_windows_and_half_precision():
+    net = Net(5, 1, ["samples"])
+    x = net.conv(net.conv("x", 32, 400, strides=[160]), 32, 65, group=32)
+    model = net.model(net.conv(x, 32, 128, group=2))
+    assert_right(compiled(model), model, net.feeds(2, 3000))
+    net = Net(6, 8, [7, 7])
+    weights = net.constant(net.random.normal(0, 0.1, (8, 8, 3, 3)).astype(np.float16))
+    half = net.op("Conv", net.op("Cast", "x", to=10), weights)
+    model = net.model(net.op("Cast", net.op("MaxPool", half, kernel_shape=[2, 2]), to=1))
+    assert_right(compiled(model), model, net.feeds(2), 2e-3)
