@@ -93,6 +93,15 @@ def test_winograds_method_is_right_at_any_magnitude(scale):
         assert_right(compiled(model, None, precision), model, feeds, TOLERANCES[precision])
 
 
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_the_pixel_that_stands_for_padding_is_as_long_as_any(precision):
+    net = Net(7, 512, [24, 24])
+    for kernel in steps_of(net.model(net.conv(net.conv("x", 512, 3), 512, 2)), precision):
+        if hasattr(kernel, "padding"):
+            pixel = kernel.pixels.dim(-1) * kernel.pixels.buffer.dtype.itemsize
+            assert kernel.padding.buffer.array.nbytes >= pixel
+
+
 def test_a_pool_keeps_nan_and_ignores_its_padding():
     net = Net(3, 5, [6, 9])
     x = net.conv("x", 5, group=5)

@@ -21,7 +21,7 @@ from tensorwright._compiler.kernels import transforms
 from tensorwright._compiler.kernels.formats import Format, available, tile_vectors
 from tensorwright._compiler.kernels.weights import Matrix
 from tensorwright._compiler.llvm.processor import Processor
-from tensorwright._compiler.llvm.types import FLOAT32
+from tensorwright._compiler.llvm.types import CACHE_LINE, FLOAT32
 from tensorwright._primitives.sizes import evaluate
 
 _USUAL_SIZE = 224
@@ -126,8 +126,9 @@ def _matrix(layer: Convolution, plan: Plan) -> Matrix:
 
 
 def padding_bytes(layer: Convolution, plan: Plan) -> int:
-    """So many zeros stand for a pixel in any format, with its scale, or for a panel's bias."""
-    return layer.groups * plan.form.scale_offset + plan.width * 4
+    """So many zeros stand for a pixel, as floats or narrowed with its scale, or for a bias."""
+    pixel = max(layer.groups * plan.form.inputs * 4, plan.form.scale_offset + CACHE_LINE)
+    return max(pixel, plan.width * 4)
 
 
 def biases(layer: Convolution, plan: Plan) -> NDArray[Any]:
