@@ -20,6 +20,9 @@ _TRIED_SIZES = (*range(1, 17), 32, 64, 128, 224, 256, 512, 1024)
 
 def example_inputs(model: Model, given: Mapping[str, int] | None = None) -> dict[str, Tensor[Any]]:
     """`Signature.example`, with each size that is not `given` as small as the graph allows."""
+    if model._task == "generation":  # Every input may be optional, and the text may have no end.
+        rows = (given or {}).get("n", 1)
+        return {"prompt": tensor(["Once upon a time"] * rows), "max_tokens": tensor([4] * rows)}
     inputs = _sized(model, given)
     for name in picture_inputs(model._ir.graph) & inputs.keys():
         inputs[name] = wrap(

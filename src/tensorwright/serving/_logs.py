@@ -21,7 +21,12 @@ _MOST_WAITING = 4096
 _MOST_CHARACTERS = 4000
 _FLUSH_SECONDS = 1.0
 _STANDARD_ERROR = 2
-_LIBRARIES = {"uvicorn": "http", "asyncio": "library", "grpc": "library"}
+_LIBRARIES = {
+    "uvicorn": "http",
+    "python_multipart": "http",
+    "asyncio": "library",
+    "grpc": "library",
+}
 
 _logger = logging.getLogger("tensorwright.serving")
 

@@ -90,7 +90,7 @@ def serve(
         grpc_port: The port for gRPC, likewise.
         workers: The number of processes. One that dies is restarted.
         concurrency: How many calls of one model run at once in a worker. By default one for each
-            thread, but at most two that are batches, and one for a function.
+            thread, but at most two that are batches, one for a function, and 32 that generate.
         batch: Run waiting requests together. This asserts that rows are independent. A pretrained
             model says so itself, and batches without it.
         pad: As in `Session.map`.
@@ -138,7 +138,7 @@ def serve(
     del settings["source"]
     of_models = {field.name: settings.pop(field.name) for field in dataclasses.fields(ModelOptions)}
     options = Options(**settings, model_options=ModelOptions(**of_models))
-    for module in ("grpc", "httptools", "prometheus_client", "uvicorn"):
+    for module in ("grpc", "httptools", "prometheus_client", "python_multipart", "uvicorn"):
         require(module, "serve")
     from tensorwright.serving._logs import flush_log, log, start_logging
     from tensorwright.serving._server.ports import Ports

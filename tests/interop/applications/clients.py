@@ -7,13 +7,18 @@ import openai
 from cohere.core import ApiError
 
 
-def call(kind, url, token, method, options):
+def call(kind, url, token, method, options, strict=False):
     """The reply as plain data, or the error's class and body."""
     if kind == "OpenAI":
-        client = openai.OpenAI(base_url=f"{url}/v1", api_key=token)
+        client = openai.OpenAI(
+            base_url=f"{url}/v1", api_key=token, _strict_response_validation=strict
+        )
     else:
         client = getattr(cohere, kind)(token, base_url=url)
     try:
-        return operator.attrgetter(method)(client)(**options).model_dump()
+        reply = operator.attrgetter(method)(client)(**options)
+        if isinstance(reply, openai.Stream):
+            return [chunk.model_dump() for chunk in reply]
+        return reply if isinstance(reply, str) else reply.model_dump()
     except (openai.APIStatusError, ApiError) as error:
         return type(error).__name__, error.body

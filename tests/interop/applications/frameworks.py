@@ -5,7 +5,7 @@ import asyncio
 from langchain_cohere import CohereRerank
 from langchain_core.documents import Document
 from langchain_core.vectorstores import InMemoryVectorStore
-from langchain_openai import OpenAIEmbeddings
+from langchain_openai import ChatOpenAI, OpenAI, OpenAIEmbeddings
 from llama_index.core import VectorStoreIndex
 from llama_index.core.schema import TextNode
 from llama_index.embeddings.openai_like import OpenAILikeEmbedding
@@ -32,8 +32,16 @@ def langchain(url, token, texts, query, options):
     )
 
 
+def langchain_generation(url, token, text):
+    """A chat's reply, the same in pieces, and the text's continuation."""
+    place = {"model": "chat", "base_url": f"{url}/v1", "api_key": token}
+    chat = ChatOpenAI(**place)
+    pieces = [chunk.content for chunk in chat.stream(text)]
+    return chat.invoke(text).content, "".join(pieces), OpenAI(**place, temperature=0).invoke(text)
+
+
 def llama_index(url, token, texts, query, options):
-    """The same."""
+    """What `langchain` gives."""
     embedding = OpenAILikeEmbedding("embed", api_base=f"{url}/v1", api_key=token, **options)
     # Whole nodes need no splitter, which would download a tokenizer.
     nodes = [TextNode(text=text) for text in texts]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tensorwright as tw
+from tests.serving.reciter import reciter
 from tests.support.peers import peer
 from tests.support.raw_inputs import text_models
 from tests.support.serving import serving
@@ -15,7 +16,9 @@ DOCUMENTS = ["film", "quiet quiet", "quiet"]
 
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
-    return text_models(tmp_path_factory.mktemp("applications"))
+    models = text_models(tmp_path_factory.mktemp("applications"))
+    reciter(models / "chat")
+    return models
 
 
 @pytest.fixture(scope="module")
@@ -24,8 +27,8 @@ def call(models):
         serving(models, name=None, token="secret") as server,
         peer("clients", Path(__file__).with_name("clients.py")) as clients,
     ):
-        yield lambda kind, method, token="secret", **options: clients(
-            "call", kind, server.http, token, method, options
+        yield lambda kind, method, token="secret", strict=False, **options: clients(
+            "call", kind, server.http, token, method, options, strict
         )
 
 
@@ -45,6 +48,30 @@ def test_openai(call, models):
     assert (kind, body["param"]) == ("BadRequestError", "input")
     assert call("OpenAI", "embeddings.create", model="absent", input="a")[0] == "NotFoundError"
     assert call("OpenAI", "models.list", "wrong")[0] == "AuthenticationError"
+
+
+def test_openai_chats_and_completes(call):
+    """`strict` has the client check each reply against OpenAI's own schema."""
+    asked = {"model": "chat", "strict": True, "stop": "y"}
+    chat = asked | {"messages": [{"role": "user", "content": "t"}]}
+    reply = call("OpenAI", "chat.completions.create", **chat)
+    [choice] = reply["choices"]
+    assert (choice["message"]["content"], reply["usage"]["total_tokens"]) == ("uvwx", 7)
+    streamed = {"stream": True, "stream_options": {"include_usage": True}}
+    *chunks, last = call("OpenAI", "chat.completions.create", **chat, **streamed)
+    assert "".join(x["choices"][0]["delta"]["content"] or "" for x in chunks) == "uvwx"
+    assert last["usage"] == reply["usage"]
+    chat["messages"] += [choice["message"], {"role": "user", "content": "v"}]
+    reply = call("OpenAI", "chat.completions.create", **chat)
+    assert reply["choices"][0]["message"]["content"] == "wx"
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    kind, body = call("OpenAI", "chat.completions.create", **chat, tools=tools, stream=True)
+    assert (kind, body["param"]) == ("BadRequestError", "tools")
+
+    assert call("OpenAI", "completions.create", prompt="t", **asked)["choices"][0]["text"] == "uvwx"
+    # The client's schema has no null finish_reason, which OpenAI's own chunks have too.
+    chunks = call("OpenAI", "completions.create", prompt="t", stream=True, model="chat")
+    assert "".join(x["choices"][0]["text"] for x in chunks) == "uvwxyz"
 
 
 @pytest.mark.parametrize("kind", ["Client", "ClientV2"])

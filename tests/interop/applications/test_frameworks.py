@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tensorwright as tw
+from tests.serving.reciter import reciter
 from tests.support.peers import peer
 from tests.support.raw_inputs import reranker, text_repository
 from tests.support.serving import serving
@@ -21,6 +22,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def call(folder, tmp_path_factory):
     sources = {"embed": folder, "rerank": reranker(tmp_path_factory.mktemp("rerank"))}
+    sources["chat"] = reciter(tmp_path_factory.mktemp("chat"))
     with (
         serving(sources, name=None, token="secret") as server,
         peer("frameworks", Path(__file__).with_name("frameworks.py")) as frameworks,
@@ -37,3 +39,7 @@ def test_retrieval(call, folder, framework, options):
     np.testing.assert_allclose(vectors, wanted / np.linalg.norm(wanted, axis=1)[:, None], atol=1e-5)
     assert nearest == TEXTS[0]
     assert [(text, round(score, 2)) for text, score in best] == [(TEXTS[1], 0.5), (TEXTS[2], 0.27)]
+
+
+def test_generation(call):
+    assert call("langchain_generation", "t") == ("uvwxyz",) * 3

@@ -12,11 +12,19 @@ count in `memory`, which makes later calls wait instead.
 
 from tensorwright.serving._core.context import RequestContext
 from tensorwright.serving._core.core import Core
-from tensorwright.serving._core.inference import Handler, Prediction, RowPrediction, Tensors, answer
+from tensorwright.serving._core.inference import (
+    Generation,
+    Handler,
+    Prediction,
+    RowPrediction,
+    Tensors,
+    answer,
+)
 from tensorwright.serving._core.servable import Servable
 
 __all__ = [
     "Core",
+    "Generation",
     "Handler",
     "Prediction",
     "RequestContext",

@@ -1,11 +1,14 @@
 """Answering a request: its handler decodes it, the model runs, and the reply is encoded."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+import contextlib
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
 from typing import Any, Generic, TypeAlias, TypeVar
 
+from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import DecodeError, InputError, ModelError, TimeoutError
 from tensorwright._runtime.arguments import choose_outputs
 from tensorwright._runtime.batching import Outcome
@@ -16,7 +19,7 @@ from tensorwright._wire import Record
 from tensorwright.dtypes import Map, String
 from tensorwright.serving._core.context import LARGE_BYTES, RequestContext
 from tensorwright.serving._core.memory import STRING_BYTES
-from tensorwright.serving._core.scheduler import Blocks, result_bytes
+from tensorwright.serving._core.scheduler import Blocks, Work, result_bytes
 from tensorwright.serving._core.servable import Servable
 from tensorwright.serving._status import Status, StatusError
 
@@ -24,6 +27,7 @@ M = TypeVar("M")
 R = TypeVar("R")
 Tensors: TypeAlias = dict[str, Record]
 WaitForDisconnect: TypeAlias = Callable[[], Coroutine[Any, Any, object]]
+SendEvents: TypeAlias = Callable[[bytes], Awaitable[None]]
 
 
 @dataclass(slots=True)
@@ -50,8 +54,19 @@ class RowPrediction(Generic[R]):
     timeout: float | None = None
 
 
-Handler: TypeAlias = Callable[[RequestContext, M], R | Prediction[R] | RowPrediction[R]]
-_Decoded: TypeAlias = tuple[R | Prediction[R] | RowPrediction[R], Any, tuple[str, ...]]
+@dataclass(slots=True)
+class Generation(Generic[R]):
+    """An order to drive a model's generator, on one of the model's threads."""
+
+    model: Servable
+    run: Callable[[Callable[[bytes], None], Cancellation], R]
+    """Makes the reply. It gets a function that sends an event ahead, from any thread."""
+    timeout: float | None = None
+
+
+Order: TypeAlias = Prediction[R] | RowPrediction[R] | Generation[R]
+Handler: TypeAlias = Callable[[RequestContext, M], R | Order[R]]
+_Decoded: TypeAlias = tuple[R | Order[R], Any, tuple[str, ...]]
 
 
 async def answer(
@@ -60,10 +75,12 @@ async def answer(
     message: M,
     size: int,
     disconnect: WaitForDisconnect | None = None,
+    send_events: SendEvents | None = None,
 ) -> R:
     """Give a message of `size` bytes to its handler, and run the prediction if it returns one.
 
     `disconnect` returns when the client has gone, for transports that do not cancel the task.
+    `send_events` is for those that can send a `Generation`'s events.
     """
     core = context.core
     core.requests.add(context)
@@ -82,6 +99,9 @@ async def answer(
         outcomes: list[Outcome] = await _run_queued(context, request, work, outputs, disconnect)
         context.hold_reply(size := result_bytes(outcomes))
         return await context.offload(size, request.reply, outcomes)
+    if isinstance(request, Generation):
+        assert send_events
+        return await _generate(context, request, disconnect, send_events)
     if not isinstance(request, Prediction):
         return request
     model = request.model
@@ -105,27 +125,60 @@ def _decode(context: RequestContext, handler: Handler[M, R], message: M) -> _Dec
     request = handler(context, message)
     if isinstance(request, Prediction):
         outputs = choose_outputs(request.model.outputs, request.outputs or None)
-        return request, _check_inputs(context, request), outputs
+        return request, request.model.seeded(_check_inputs(context, request)), outputs
     if isinstance(request, RowPrediction):
         try:
             request.model.row_batcher.refuse_mixing(request.model.outputs)
         except ModelError as error:  # The model is sound, and other routes can run it.
             raise InputError(f"{error} The routes for tensors run each request whole.") from None
-        return request, request.blocks, tuple(request.model.outputs)
+        return request, [*map(request.model.seeded, request.blocks)], tuple(request.model.outputs)
     return request, None, ()
+
+
+async def _generate(
+    context: RequestContext,
+    request: Generation[R],
+    disconnect: WaitForDisconnect | None,
+    send_events: SendEvents,
+) -> R:
+    """Pass events on while the order runs. A slow reader never holds up the model."""
+    loop, events = asyncio.get_running_loop(), list[bytes]()
+    changed = asyncio.Event()
+
+    def arrive(event: bytes) -> None:
+        events.append(event)
+        changed.set()
+
+    def send(event: bytes) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+            loop.call_soon_threadsafe(arrive, event)
+
+    work = partial(request.run, send)
+    running: asyncio.Task[R] = loop.create_task(_run_queued(context, request, work, (), disconnect))
+    running.add_done_callback(lambda _: changed.set())
+    try:
+        while events or not running.done():
+            await changed.wait()
+            changed.clear()
+            if waiting := b"".join(events):
+                events.clear()
+                await send_events(waiting)
+        return running.result()
+    finally:
+        running.cancel()
 
 
 async def _run_queued(
     context: RequestContext,
-    request: Prediction[R] | RowPrediction[R],
-    work: Arrays | Blocks,
+    request: Order[R],
+    work: Work,
     outputs: tuple[str, ...],
     disconnect: WaitForDisconnect | None,
 ) -> Any:
     """Wait for the model's threads, until the deadline passes or the client leaves."""
     loop, scheduler = asyncio.get_running_loop(), request.model.scheduler
     # A short message can decode to a large tensor, which stays in memory while it waits.
-    blocks = work if isinstance(work, list) else [work]
+    blocks = [] if callable(work) else work if isinstance(work, list) else [work]
     context.hold_at_least(sum(array.nbytes for block in blocks for array in block.values()))
     memory = request.model.memory_for(work, outputs)
     queued = scheduler.submit(work, outputs, memory, is_large=request.model.is_large(work))

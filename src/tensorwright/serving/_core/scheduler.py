@@ -19,6 +19,8 @@ from tensorwright.serving._core.metrics import Metrics
 from tensorwright.serving._status import Status, StatusError
 
 Blocks: TypeAlias = list[Arrays]
+Work: TypeAlias = Arrays | Blocks | Callable[[Cancellation], Any]
+"""A call's inputs, blocks of rows, or a function that drives the model and makes its own reply."""
 Result: TypeAlias = list[Array] | list[Outcome] | Exception
 """The outputs of a call, or the outcomes of blocks of rows."""
 
@@ -40,9 +42,7 @@ class Runner(Protocol):
     ) -> Sequence[Result]:
         """Run requests of one kind, and give each its result."""
 
-    def divide(
-        self, work: Arrays | Blocks, outputs: tuple[str, ...], cancellation: Cancellation
-    ) -> Turns:
+    def divide(self, work: Work, outputs: tuple[str, ...], cancellation: Cancellation) -> Turns:
         """Cut up a large request."""
 
 
@@ -50,7 +50,7 @@ class Runner(Protocol):
 class QueuedRequest:
     """One request, from when it is queued until its future has a result."""
 
-    work: Arrays | Blocks
+    work: Work
     outputs: tuple[str, ...]
     memory: int
     is_large: bool
@@ -129,7 +129,7 @@ class Scheduler:
             )
 
     def submit(
-        self, work: Arrays | Blocks, outputs: tuple[str, ...], memory: int, *, is_large: bool
+        self, work: Work, outputs: tuple[str, ...], memory: int, *, is_large: bool
     ) -> QueuedRequest:
         """Queue a request that needs `memory` bytes. Its caller must `withdraw` it in the end."""
         future = asyncio.get_running_loop().create_future()
@@ -307,6 +307,4 @@ class Scheduler:
 
 def result_bytes(result: Result) -> int:
     """The bytes in a result's arrays."""
-    if isinstance(result, Exception):
-        return 0
-    return sum(x.nbytes for x in result)
+    return sum(x.nbytes for x in result) if isinstance(result, list) else 0

@@ -7,6 +7,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import Error, ModelError
 from tensorwright._engines.host import counting_cuts
@@ -15,6 +17,7 @@ from tensorwright._onnx.host_ops import picture_inputs
 from tensorwright._runtime.arguments import InputChecker
 from tensorwright._runtime.batching import Batcher, Outcome, Streams, find_row_axis
 from tensorwright._runtime.function import Function, call_function
+from tensorwright._runtime.generation.scheduler import MOST_SEQUENCES
 from tensorwright._runtime.runner import Arrays, Run
 from tensorwright._runtime.session import Session, core_of
 from tensorwright._tensor import Inputs
@@ -22,9 +25,12 @@ from tensorwright._tensor.incoming import Array
 from tensorwright.serving._core.dividing import Divider, Part
 from tensorwright.serving._core.memory import CallMemory, Estimator
 from tensorwright.serving._core.metrics import Metrics
-from tensorwright.serving._core.scheduler import Blocks, Result, Scheduler, Turns
+from tensorwright.serving._core.scheduler import Blocks, Result, Scheduler, Turns, Work
 from tensorwright.serving._options import Options
 from tensorwright.serving._status import Status, StatusError
+
+SEEDS = 2**63
+"""Seeds lie below this."""
 
 _MAX_BATCHED_REQUESTS = 64
 # A second batch keeps the cores busy while the first is tokenized, and while its last rows run.
@@ -69,7 +75,9 @@ class Servable:
             core_of(target).run if isinstance(target, Session) else partial(call_function, target)
         )
         self._cost_follows_shapes = bool(model and has_steady_cost(model._ir, signature))
-        self._estimator = Estimator(session) if session else None
+        self.generator = session and session.generator
+        """What runs a decoder in a loop. It batches its own sequences, within its own memory."""
+        self._estimator = Estimator(session) if session and not self.generator else None
         self._prefixed = session and session.prefixed
         self._cut_texts = metrics.cut_texts.labels(name) if self._prefixed else None
         batches = options.batch or bool(model and model._task)
@@ -82,7 +90,9 @@ class Servable:
         threads = session.threads if session else 1
         if batches:
             threads = min(threads, _BATCHES_AT_ONCE)
-        can_batch = self.batcher and not self.batcher.obstacle
+        if self.generator:  # Each thread only waits for its sequence.
+            threads = MOST_SEQUENCES
+        can_batch = self.batcher and not self.batcher.obstacle and not self.generator
         self.scheduler = Scheduler(
             name,
             self,
@@ -117,6 +127,13 @@ class Servable:
         """
         return self._prefixed.count_tokens(arrays, refuse_long=True) if self._prefixed else 0
 
+    def seeded(self, arrays: Arrays) -> Arrays:
+        """Checked inputs, with seeds drawn for rows that sample and were given none."""
+        if not (self.generator and arrays and "seed" in self.inputs) or "seed" in arrays:
+            return arrays
+        rows = len(next(iter(arrays.values())))
+        return arrays | {"seed": np.random.default_rng().integers(SEEDS, size=rows)}
+
     def warm_up(self, inputs: Inputs, cancellation: Cancellation) -> None:
         """Run `inputs` in each way that requests will run, so that none pays for a first call."""
         arrays, outputs = self.checker.check(inputs), tuple(self.outputs)
@@ -126,9 +143,9 @@ class Servable:
         if streams and streams.together and streams.count > 1:
             streams.together(arrays, outputs, cancellation)
 
-    def memory_for(self, work: Arrays | Blocks, outputs: tuple[str, ...]) -> int:
+    def memory_for(self, work: Work, outputs: tuple[str, ...]) -> int:
         """The bytes that a request needs. One that needs too many is refused."""
-        if self._estimator is None:
+        if self._estimator is None or callable(work):
             return 0
         if isinstance(work, list):
             size = self._estimator.of_rows(work, outputs, self.row_batcher)
@@ -157,17 +174,18 @@ class Servable:
         self._last_slow_shapes = key if is_slow else None
         return results
 
-    def is_large(self, work: Arrays | Blocks) -> bool:
+    def is_large(self, work: Work) -> bool:
         """Whether a request should run a part at a time."""
+        if callable(work):
+            return False
         if isinstance(work, list):
             return self._divider.is_large(work)
         batcher = self.batcher
         return bool(batcher and batcher.is_large(work) and self._divider.is_large([work]))
 
-    def divide(
-        self, work: Arrays | Blocks, outputs: tuple[str, ...], cancellation: Cancellation
-    ) -> Turns:
+    def divide(self, work: Work, outputs: tuple[str, ...], cancellation: Cancellation) -> Turns:
         """Cut up a request that `is_large`."""
+        assert not callable(work)
         batcher, blocks = self.row_batcher, work if isinstance(work, list) else [work]
 
         def join(outcomes: list[Outcome]) -> Result:
@@ -187,6 +205,8 @@ class Servable:
         self, requests: list[Any], outputs: tuple[str, ...], cancellation: Cancellation
     ) -> Sequence[Result]:
         """Run requests of one kind, in shared batches if the model allows."""
+        if callable(requests[0]):
+            return [work(cancellation) for work in requests]
         run = self._run_rows if isinstance(requests[0], list) else self._run_calls
         with self._counting_cuts():
             return run(requests, outputs, cancellation)

@@ -15,6 +15,11 @@ from tensorwright.serving._status import message_of, not_offered
 
 Headers: TypeAlias = tuple[tuple[bytes, bytes], ...]
 JSON_HEADERS: Headers = ((b"content-type", b"application/json"),)
+EVENT_HEADERS: Headers = (
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),  # Or nginx would hold the events back.
+)
 
 
 @dataclass(slots=True)
@@ -90,6 +95,11 @@ class Method(NamedTuple):
 def json_reply(document: object, status: int = 200) -> HttpReply:
     """A response of JSON."""
     return HttpReply(write_document(document), status)
+
+
+def event(line: bytes) -> bytes:
+    """A server-sent event."""
+    return b"data: %b\n\n" % line
 
 
 def unimplemented(feature: str, instead: str) -> Callable[[RequestContext, object], NoReturn]:

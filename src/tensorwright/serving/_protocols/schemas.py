@@ -36,4 +36,4 @@ def example_inputs(model: Servable) -> Tensors | None:
         field.dtype not in _EXAMPLE_TYPES for field in fields
     ):
         return None
-    return {name: to_record(tensor) for name, tensor in model.signature.example().items()}
+    return {name: to_record(tensor) for name, tensor in model.signature.example().items()} or None

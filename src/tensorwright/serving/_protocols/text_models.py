@@ -1,5 +1,6 @@
 """What the OpenAI and Cohere routes share: finding a text model, and refusing options by name."""
 
+import json
 from collections.abc import Collection, Mapping, Sequence
 
 from tensorwright._base.errors import InputError, listing
@@ -17,12 +18,22 @@ class OptionError(InputError):
         self.option = option
 
 
-def refuse_other_options(document: Document, known: Collection[str]) -> None:
-    """Ignoring an option could give an answer that was not asked for. A null asks for nothing."""
+def refuse_other_options(
+    document: Document, known: Collection[str], defaults: Mapping[str, object] | None = None
+) -> None:
+    """Ignoring an option could give an answer that was not asked for. A null asks for nothing.
+
+    `defaults` are the API's other options, each with the one value that is taken.
+    """
     for name, value in document.items():
-        if name not in known and value is not None:
-            message = f"This server cannot honour {name!r:.60}. It takes {listing(known)}."
+        if name in known or value is None:
+            continue
+        if name not in (defaults := defaults or {}):
+            message = f"This server cannot honour {name!r:.60}. It takes {listing(known, 20)}."
             raise OptionError(message, name[:60])
+        if value != defaults[name]:
+            message = f"This server honours {name!r} only as {json.dumps(defaults[name])}."
+            raise OptionError(message, name)
 
 
 def text_inputs(model: Servable) -> list[str]:

@@ -3,14 +3,17 @@
 import asyncio
 import traceback
 
+from tensorwright.serving._codecs.streaming import joined
 from tensorwright.serving._core import Core, RequestContext, answer
 from tensorwright.serving._core.access import authorize
 from tensorwright.serving._core.context import LARGE_BYTES
 from tensorwright.serving._protocols.endpoints import (
+    EVENT_HEADERS,
     PLAIN_ERRORS,
     ErrorFormat,
     HttpReply,
     HttpRequest,
+    event,
     json_reply,
 )
 from tensorwright.serving._server.bodies import Event, Receive, Send, read_body, send_in_pieces
@@ -23,6 +26,22 @@ _FAILURE_HEADERS = {
 }
 
 
+class _EventStream:
+    """Server-sent events. The reply begins with the first, so an earlier failure has its status."""
+
+    __slots__ = ("_send", "has_begun")
+
+    def __init__(self, send: Send) -> None:
+        self._send, self.has_begun = send, False
+
+    async def send(self, events: bytes, *, more: bool = True) -> None:
+        if not self.has_begun:
+            self.has_begun = True
+            headers = list(EVENT_HEADERS)
+            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+        await self._send({"type": "http.response.body", "body": events, "more_body": more})
+
+
 class Application:
     """Finds a request's route, reads its body within limits, and writes the reply or the error."""
 
@@ -30,7 +49,12 @@ class Application:
         self._core = core
 
     async def __call__(self, scope: Event, receive: Receive, send: Send) -> None:
-        context, reply = await self._answer(scope, receive)
+        stream = _EventStream(send)
+        context, reply = await self._answer(scope, receive, stream)
+        if stream.has_begun:  # The status has been sent, so a failure is one more event.
+            last = joined(reply.body)
+            await stream.send(last if reply.status == Status.OK.http else event(last), more=False)
+            return
         body, fields = reply.body, [*reply.headers]
         if isinstance(body, bytes):
             fields.append((b"content-length", b"%d" % len(body)))
@@ -47,7 +71,7 @@ class Application:
                 context.hold_reply(0)
 
     async def _answer(
-        self, scope: Event, receive: Receive
+        self, scope: Event, receive: Receive, stream: _EventStream
     ) -> tuple[RequestContext | None, HttpReply]:
         core, context, errors = self._core, None, PLAIN_ERRORS
         try:
@@ -65,7 +89,7 @@ class Application:
             body = await read_body(context, headers, receive) if route.method == "POST" else b""
             request = HttpRequest(model, version, headers, body)
             size = max(len(body), LARGE_BYTES) if route.is_slow else len(body)
-            reply = await answer(context, route.handler, request, size, receive)
+            reply = await answer(context, route.handler, request, size, receive, stream.send)
         except (Exception, asyncio.CancelledError) as error:
             told = (context or RequestContext(core, None)).fail(error)
             # The error is in a cycle with its frames, which would keep the request in memory.

@@ -1,6 +1,5 @@
 """Cohere's `/v1/rerank` and `/v2/rerank`."""
 
-import json
 import uuid
 
 import numpy as np
@@ -30,7 +29,6 @@ _DEFAULTS = {
     "priority": 0,
     "relevant_spans": {"mode": "disabled"},
 }
-"""Cohere's other options, each with the one value that is taken."""
 _RESHAPING = ("Identity", "Gather", "Squeeze", "Reshape", "Slice")
 
 
@@ -52,12 +50,7 @@ def _rerank(context: RequestContext, request: HttpRequest, version: str) -> Pred
             f"Model {model.name!r} does not rerank: it is {model.signature}. Expected the inputs "
             "'query' and 'text', and an output called 'score'."
         )
-    text_models.refuse_other_options(document, (*_OPTIONS, *_DEFAULTS))
-    for option, default in _DEFAULTS.items():
-        if document.get(option) not in (None, default):
-            raise OptionError(
-                f"This server honours {option!r} only at its default, {json.dumps(default)}."
-            )
+    text_models.refuse_other_options(document, _OPTIONS, _DEFAULTS)
     documents = [x if type(x) is dict else {"text": x} for x in member(document, "documents", list)]
     if not documents:
         raise OptionError("Expected 'documents' to have at least one.")
