@@ -67,7 +67,8 @@ class Networks:
             lines += [f"Each sequence takes its steps alone.{self._obstacle}", self._step.explain()]
         else:
             lines.append("Its step runs on fused, for many sequences at once.")
-            lines += [f"  {topic}: {note}" for topic, note in self._step.notes().items()]
+            notes = self._step.notes()
+            lines += [f"  {topic}: {note}" for topic in notes for note in notes[topic]]
         return "\n".join(lines)
 
     def new_cache(self) -> Cache:
