@@ -53,13 +53,14 @@ def test_shards_of_16_bit_floats_are_widened(tmp_path, dtype):
         ("nomic_bert", "prenorm", True),
         ("llama", "quantization_config", {"bits": 4}),
         ("llama", "partial_rotary_factor", 0.5),
-        ("qwen3", "rope_scaling", {"rope_type": "longrope"}),
+        ("qwen3", "rope_parameters", {"rope_type": "longrope"}),
+        ("qwen3", "rope_scaling", {"type": "linear", "factor": 2}),
         ("gemma3_text", "attn_logit_softcapping", 50.0),
     ],
 )
 def test_a_setting_that_is_not_implemented_is_named_with_the_way_on(tmp_path, family, key, value):
     update_json(checkpoint(tmp_path, family) / "config.json", **{key: value})
-    named = "rope_type" if key == "rope_scaling" else key
+    named = "rope_type" if key == "rope_parameters" else key
     with pytest.raises(tw.ModelError, match=f"(?s)sets {named} to .*optimum-cli export"):
         tw.pretrained(tmp_path, pooling="mean")
 

@@ -25,6 +25,7 @@ from tensorwright._wire.model_signature import (
     signature_format,
 )
 from tensorwright._wire.schema import parse
+from tensorwright.dtypes import String
 
 Inputs: TypeAlias = Mapping[str, Any] | tuple[Any, ...]
 
@@ -91,7 +92,10 @@ class Signature:
                     f"No input has a dimension called {name!r}.{suggestion(name, names)} "
                     f"The named dimensions are {listing(sorted(names))}."
                 )
-        required = (field for field in self._inputs.values() if not field.optional)
+        fields = list(self._inputs.values())
+        required = [field for field in fields if not field.optional]
+        if not required:  # A model that takes a prompt or messages needs one of them.
+            required = [field for field in fields[:1] if field.dtype is String]
         return {field.name: example(field, sizes or {}) for field in required}
 
     def merge(self, other: Signature) -> Signature:

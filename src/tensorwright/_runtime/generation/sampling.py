@@ -36,12 +36,14 @@ class Sampler:
     def __init__(
         self, rules: Rules, prompt: list[int], temperature: float, top_p: float, seed: int
     ) -> None:
-        if not 0 <= temperature < math.inf:
+        if not 0 <= temperature <= float(np.finfo(np.float32).max):
             raise InputError(f"Expected temperature to be 0 or more; got {temperature}.")
         if not 0 <= top_p <= 1:
             raise InputError(f"Expected top_p to be from 0 to 1; got {top_p}.")
         self._rules, self._tokens = rules, [*prompt]
-        self._temperature, self._top_p, self._seed = temperature, top_p, seed
+        self._seed = seed
+        # They are rounded as the model's inputs are, for one text from Python and from a server.
+        self._temperature, self._top_p = np.float32(temperature), np.float32(top_p)
         self.count = 0
         """The number of tokens that it has chosen."""
 
@@ -74,7 +76,7 @@ class Sampler:
     def _draw(self, logits: Array) -> int:
         """`logits` are at most 0."""
         with np.errstate(over="ignore"):
-            weights = np.exp(logits / np.float32(self._temperature))
+            weights = np.exp(logits / self._temperature)
         least, top_k = self._rules.min_p, self._rules.top_k
         if top_k or self._top_p < 1:
             ranked = np.sort(weights)[::-1][: top_k or None]

@@ -38,6 +38,7 @@ Advance: TypeAlias = Callable[[Array], Sequence[int]]
 """From the logits after all the tokens so far, to the tokens to read next. None ends a sequence."""
 
 BUDGET_VARIABLE = "TENSORWRIGHT_KV_CACHE_BYTES"
+_OUTGREW = f"The sequence outgrew the cache. Raise {BUDGET_VARIABLE}."
 _USUAL_BUDGET = 2 << 30
 _SHARE_FOR_FINISHED = 1 / 8
 MOST_SEQUENCES = 32
@@ -171,6 +172,8 @@ class Scheduler:
             capacity, inputs = self._capacity(sequence), sequence.encoder_inputs
             encoded = self._networks.encoded_bytes(inputs) if inputs else 0
             if not self._make_room(capacity * self._networks.position_bytes + encoded):
+                if not self._running:
+                    self._end(self._waiting.popleft(), InputError(_OUTGREW))
                 return
             self._running.append(self._waiting.popleft())
             try:
@@ -220,7 +223,7 @@ class Scheduler:
         capacity = self._capacity(sequence)
         while not self._make_room(capacity * size - sequence.cache.nbytes):
             if len(self._running) == 1:
-                raise InputError(f"The sequence outgrew the cache. Raise {BUDGET_VARIABLE}.")
+                raise InputError(_OUTGREW)
             newest = self._running.pop()
             newest.cache, newest.cross = self._networks.new_cache(), None
             self._waiting.appendleft(newest)

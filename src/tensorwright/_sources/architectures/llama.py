@@ -1,7 +1,7 @@
 """Llama: a decoder with RMS norms, rotary positions and gated layers (Touvron et al., 2023)."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import tensorwright as tw
@@ -32,6 +32,8 @@ class Llama(TextNetwork):
         self.head_width: int = config.get("head_dim", config["hidden_size"] // self.heads)
         self.epsilon: float = config.get("rms_norm_eps", 1e-6)
         self.activation = layers.activation(config, "hidden_act", "silu")
+        self.input_bias = self.output_bias = bool(config.get("attention_bias"))
+        self.mlp_bias = bool(config.get("mlp_bias"))
         self.scale: float = self.head_width**-0.5
         self.is_causal: bool = config.get("is_causal", True)
         self.layer_types = [FULL] * config["num_hidden_layers"]
@@ -89,7 +91,9 @@ class Llama(TextNetwork):
             block = layer / "self_attn"
             query, key, value = self.project(block, self.norm(layer / "input_layernorm", x))
             attended = attend(index, rotate(query), rotate(key), value)
-            x = self.finish_layer(layer, x, (block / "o_proj").linear(attended))
+            x = self.finish_layer(
+                layer, x, (block / "o_proj").linear(attended, bias=self.output_bias)
+            )
         return self.norm(self.body / "norm", x)
 
     def embed(self, ids: Output[Int64]) -> Output[Float32]:
@@ -99,7 +103,9 @@ class Llama(TextNetwork):
         """The queries, keys and values, by head."""
         counts = {"q_proj": self.heads, "k_proj": self.key_heads, "v_proj": self.key_heads}
         return [
-            layers.split_heads((block / name).linear(x, heads * self.head_width), heads)
+            layers.split_heads(
+                (block / name).linear(x, heads * self.head_width, bias=self.input_bias), heads
+            )
             for name, heads in counts.items()
         ]
 
@@ -110,8 +116,11 @@ class Llama(TextNetwork):
         return x + self.feed_forward(layer, self.norm(layer / "post_attention_layernorm", x))
 
     def feed_forward(self, layer: Weights, x: Output[Float32]) -> Output[Float32]:
-        gate = self.activation((layer / "mlp.gate_proj").linear(x))
-        return (layer / "mlp.down_proj").linear(gate * (layer / "mlp.up_proj").linear(x))
+        gate, up, down = (
+            partial((layer / f"mlp.{name}_proj").linear, bias=self.mlp_bias)
+            for name in ("gate", "up", "down")
+        )
+        return down(self.activation(gate(x)) * up(x))
 
     def norm(self, weights: Weights, x: Output[Float32]) -> Output[Float32]:
         return weights.rms_norm(x, self.epsilon)

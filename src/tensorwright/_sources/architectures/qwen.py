@@ -11,6 +11,7 @@ from tensorwright.dtypes import Float32
 class Qwen2(Llama):
     def __init__(self, config: Settings, weights: Weights) -> None:
         super().__init__(config, weights)
+        self.input_bias, self.output_bias, self.mlp_bias = True, False, False
         if config.get("use_sliding_window") and (size := config.get("sliding_window")):
             self.window = size - 1 if self.is_causal else size
             first, depth = config.get("max_window_layers", 28), config["num_hidden_layers"]
@@ -19,6 +20,10 @@ class Qwen2(Llama):
 
 
 class Qwen3(Qwen2):
+    def __init__(self, config: Settings, weights: Weights) -> None:
+        super().__init__(config, weights)
+        self.input_bias = self.output_bias = bool(config.get("attention_bias"))
+
     def project(self, block: Weights, x: Output[Float32]) -> list[Output[Float32]]:
         query, key, value = super().project(block, x)
         return [self.norm(block / "q_norm", query), self.norm(block / "k_norm", key), value]

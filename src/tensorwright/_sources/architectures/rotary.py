@@ -13,6 +13,8 @@ from tensorwright._sources.repository import Settings
 from tensorwright._tensor.incoming import Array
 from tensorwright.dtypes import Float32, Int64
 
+_TRAINED = "original_max_position_embeddings"
+
 
 class Rotary(NamedTuple):
     """Turns each pair of a head's features by an angle that grows with the token's position."""
@@ -44,7 +46,12 @@ def read_rotary(
     """
     stated = config.get("rope_parameters", {})
     stated = (stated.get(layer_type) or {}) if layer_type else stated
-    rope = Settings(config.file, stated | (config.get("rope_scaling", {}) if scaled else {}))
+    older = config.get("rope_scaling", {}) if scaled else {}
+    if stated and older and older != stated:
+        raise config.refusal(
+            "rope_scaling", " State it in rope_parameters, which the file has too."
+        )
+    rope = Settings(config.file, stated or older)
     for settings in (config, rope):
         settings.one_of("partial_rotary_factor", 1)
     kind = rope.one_of("rope_type" if "rope_type" in rope else "type", *_STRETCHES)
@@ -52,7 +59,7 @@ def read_rotary(
     # Each step rounds to float32 as PyTorch's does, since a late position magnifies any difference.
     exponents = np.arange(0, width, 2, dtype=np.float32) / width
     frequencies = 1 / (float(base) ** exponents.astype(np.float64)).astype(np.float32)
-    trained = rope.get("original_max_position_embeddings", config.get("max_position_embeddings"))
+    trained = config.get(_TRAINED, rope.get(_TRAINED, config.get("max_position_embeddings")))
     return _STRETCHES[kind](frequencies, rope, base, trained)
 
 
