@@ -15,6 +15,9 @@ from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import FLOAT32
 
 VECTORS = 3
+KEYS_IN_A_BLOCK = 64
+LOWEST = -3.4028234663852886e38
+"""A running peak starts here and not at -inf, so that hidden keys get weights of 0, not NaN."""
 TO_LANES, FROM_LANES, MULTIPLY = range(3)
 
 
