@@ -6,15 +6,71 @@ import mmap
 import os
 import shutil
 import tempfile
+import time
 import weakref
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 
+Content = TypeVar("Content", bound=bytes | memoryview)
 LEAST_MAPPED_BYTES = 8 << 20
 """Anything smaller is simply held in memory."""
+
+
+class Fingerprint(NamedTuple):
+    """What the system says of a file. No program can write to it and keep its change time."""
+
+    device: int
+    inode: int
+    size: int
+    changed_ns: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Fingerprint":
+        return cls(status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the disk's clock has moved on, so that another write would change this."""
+        tick = 20_000_000 if self.changed_ns % 10_000_000 else 2_000_000_000
+        return time.time_ns() > self.changed_ns + tick
+
+
+class Read(NamedTuple):
+    """A file as it was read."""
+
+    path: str
+    fingerprint: Fingerprint
+    is_settled: bool
+    content: bytes | memoryview
+
+
+_recordings: dict[int, list[Read]] = {}
+
+
+@contextmanager
+def recording_reads() -> Iterator[list[Read]]:
+    """List the files that `mapped` and `snapshot` read during the block, on any thread.
+
+    A file too many only makes the cache more cautious, where one too few would make it stale.
+    """
+    reads: list[Read] = []
+    _recordings[id(reads)] = reads
+    try:
+        yield reads
+    finally:
+        del _recordings[id(reads)]
+
+
+def _recorded(file: BinaryIO, read: Callable[[BinaryIO], Content]) -> Content:
+    fingerprint = Fingerprint.of(os.fstat(file.fileno()))
+    is_settled, content = fingerprint.is_settled, read(file)
+    for reads in list(_recordings.values()):
+        reads.append(Read(str(Path(file.name).absolute()), fingerprint, is_settled, content))
+    return content
 
 
 @functools.cache
@@ -43,8 +99,12 @@ class _Mapping:
         }
 
 
-def mapped(file: BinaryIO) -> memoryview:
+def mapped(file: BinaryIO, *, is_source: bool = True) -> memoryview:
     """An open file's bytes. They outlive its closing and deletion, but follow any rewriting."""
+    return _recorded(file, _mapped) if is_source else _mapped(file)
+
+
+def _mapped(file: BinaryIO) -> memoryview:
     size = os.fstat(file.fileno()).st_size
     if not size:
         return memoryview(b"")
@@ -56,14 +116,18 @@ def mapped(file: BinaryIO) -> memoryview:
 def snapshot(path: Path) -> bytes | memoryview:
     """The bytes that a file holds now. A large one is mapped from a private, nameless copy."""
     with path.open("rb") as file:
-        if os.fstat(file.fileno()).st_size >= LEAST_MAPPED_BYTES:
-            # A container may have no writable folder, or too little room in it.
-            with suppress(OSError), tempfile.TemporaryFile(prefix="tensorwright-") as copy:
-                shutil.copyfileobj(file, copy, 1 << 20)
-                copy.flush()
-                return mapped(copy)
-            file.seek(0)
-        return file.read()
+        return _recorded(file, _copied)
+
+
+def _copied(file: BinaryIO) -> bytes | memoryview:
+    if os.fstat(file.fileno()).st_size >= LEAST_MAPPED_BYTES:
+        # A container may have no writable folder, or too little room in it.
+        with suppress(OSError), tempfile.TemporaryFile(prefix="tensorwright-") as copy:
+            shutil.copyfileobj(file, copy, 1 << 20)
+            copy.flush()
+            return _mapped(copy)
+        file.seek(0)
+    return file.read()
 
 
 def release(view: Any) -> None:

@@ -1,16 +1,16 @@
-"""`Binary`: a network's machine code and packed weights, with the steps for any set of outputs."""
+"""`Binary`: a network's kernels and the plan of its memory, from which its image is made."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, lru_cache, partial
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from tensorwright._compiler.graph.nodes import times
+from tensorwright._compiler.image import Functions, Image, Interface, KernelCall
 from tensorwright._compiler.kernels.dense import DenseKernel
 from tensorwright._compiler.kernels.formats import Format, Layer
 from tensorwright._compiler.kernels.frame import Tables
@@ -25,19 +25,8 @@ from tensorwright._compiler.network import Network
 from tensorwright._compiler.passes.memory import Need, plan_memory
 from tensorwright._compiler.placements import Placement
 from tensorwright._compiler.runtime.background import in_background
-from tensorwright._compiler.runtime.buffers import address_of
 from tensorwright._compiler.runtime.records import WORD
 from tensorwright._primitives.sizes import Size, symbols
-
-
-class Steps(NamedTuple):
-    """What computes some outputs."""
-
-    records: NDArray[np.int64]
-    words: tuple[int, int, int]
-    """What a request says of the records: their address, count and size."""
-    outputs: tuple[str, ...]
-    """All that the steps write, which may be more than was asked for."""
 
 
 class Binary:
@@ -73,7 +62,6 @@ class Binary:
         """The caller's arrays that some kernel reads or writes."""
         self._signatures = {kernel: kernel.signature() for kernel in self.kernels}
         self._distinct = {signature: kernel for kernel, signature in self._signatures.items()}
-        self.steps = lru_cache(maxsize=64)(self._steps)
 
     @property
     def tokens(self) -> tuple[int, Size]:
@@ -101,54 +89,74 @@ class Binary:
         return module_text({f"kernel{at}": kernel.assembly(self.tables) for at, kernel in kernels})
 
     def load(self) -> None:
-        """Compile the kernels into this process, and meanwhile pack the weights."""
+        """Compile the kernels, and meanwhile pack the weights. The result is `image`."""
         with in_background(partial(jit.shared_code, text := self.text(), self.processor)):
             self._weights.pack()
-        self._code = jit.shared_code(text, self.processor)
-        addresses = {
-            key: self._code.address(f"kernel{at}") for at, key in enumerate(self._distinct)
-        }
-        records = [self._record(x, addresses[self._signatures[x]]) for x in self.kernels]
-        self._records = np.zeros((len(records), max(map(len, records), default=0)), np.int64)
-        for target, record in zip(self._records, records, strict=True):
-            target[: len(record)] = record
+        names = tuple(f"kernel{at}" for at in range(len(self._distinct)))
+        functions = {signature: at for at, signature in enumerate(self._distinct)}
+        numbers: dict[object, int] = {array: at for at, array in enumerate(self.arrays)}
 
-    def _record(self, kernel: Kernel, address: int) -> list[int]:
+        def number(buffer: Buffer) -> int:
+            key = (buffer.space, buffer.name) if buffer.space in ("input", "output") else buffer
+            return numbers.setdefault(key, len(numbers))
+
+        self.image = Image(
+            _interface(self.network),
+            Functions(jit.shared_code(text, self.processor), names),
+            tuple(self._call(x, functions[self._signatures[x]], number) for x in self.kernels),
+            self.tables,
+            tuple(self.arrays),
+            {name: _length_after(x) for name, x in self.placements.items()},
+            tuple(self.region_units),
+            self.scratch_bytes,
+            self.tokens,
+            tuple(self.operations),
+        )
+
+    def _call(self, kernel: Kernel, function: int, number: Callable[[Buffer], int]) -> KernelCall:
         units, *division = kernel.work
-        number, extent = factored(units)
-        check = next((number for number, x in self._checks.items() if x is kernel), 0)
-        head = [address, self.tables.total_column(extent) * WORD, number, *division]
-        routines = address_of(loaded(kernel.routines, self.processor)[1]) if kernel.routines else 0
-        return [*head, routines, check, *map(self._argument, kernel.buffers)]
+        count, extent = factored(units)
+        return KernelCall(
+            function,
+            (self.tables.total_column(extent) * WORD, count, *division),
+            kernel.routines and compiled(kernel.routines, self.processor),
+            next((check for check, x in self._checks.items() if x is kernel), 0),
+            tuple(map(self._argument, kernel.buffers)),
+            number(kernel.target.buffer),
+            frozenset(map(number, kernel.buffers)),
+        )
 
-    def _argument(self, buffer: Buffer) -> int:
+    def _argument(self, buffer: Buffer) -> int | NDArray[Any]:
         if buffer.array is not None:
-            return address_of(buffer.array)
+            assert buffer.array.flags.c_contiguous  # Or storing it would move its elements.
+            return buffer.array
         if buffer.space == "arena":
             return self._offsets[buffer]
         return self.tables.first_array + self.arrays.index((buffer.space, buffer.name))
 
-    def _steps(self, outputs: Sequence[str]) -> Steps:
-        needed: set[Buffer] = set()
-        failures, chosen = self.network.failures, []
-        checks = {x for n, x in self._checks.items() if not failures[n].outputs.isdisjoint(outputs)}
-        for position, kernel in reversed(list(enumerate(self.kernels))):
-            target = kernel.target.buffer
-            is_asked_for = target.space == "output" and target.name in outputs
-            if is_asked_for or target in needed or kernel in checks:
-                chosen.append(position)
-                needed.update(kernel.buffers)
-        written = {buffer.name for buffer in needed if buffer.space == "output"}
-        records = self._records[chosen[::-1]]
-        words = address_of(records), len(records), records.strides[0]
-        return Steps(records, words, tuple(written.union(outputs)))
+
+def compiled(routines: Routines, processor: Processor) -> Functions:
+    """The routines' machine code."""
+    return Functions(jit.shared_code(routines.text, processor), routines.names)
 
 
-@cache
-def loaded(routines: Routines, processor: Processor) -> tuple[jit.MachineCode, NDArray[np.int64]]:
-    """The routines' code, and the table of their addresses."""
-    code = jit.shared_code(routines.text, processor)
-    return code, np.array([code.address(name) for name in routines.names], np.int64)
+def _interface(network: Network) -> Interface:
+    return Interface(
+        network.graph.input_sizes,
+        {name: network.graph.inputs[name].dtype.numpy for name in network.input_shapes},
+        network.input_shapes,
+        {name: network.roots[name].dtype for name in network.output_shapes},
+        network.output_shapes,
+        network.failures,
+        network.requirements,
+        network.has_products,
+        network.batch,
+        network.padding,
+    )
+
+
+def _length_after(placement: Placement) -> Size | None:
+    return next((joined.dim(-2) for joined in placement.appends), None)
 
 
 def _need(buffer: Buffer) -> Need:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorwright._base.errors import RunError
-from tensorwright._compiler.binary import Binary
+from tensorwright._compiler.image import Image
 from tensorwright._compiler.runtime.buffers import address_of
 from tensorwright._compiler.runtime.records import (
     WORD,
@@ -66,9 +66,9 @@ class Geometry(NamedTuple):
 class ShapeChecker:
     """Checks the shapes of calls against all that the compiled code relies on."""
 
-    def __init__(self, binary: Binary) -> None:
-        self._binary, self._network, self._tables = binary, binary.network, binary.tables
-        self._tokens, self._operations = binary.tokens, binary.operations
+    def __init__(self, image: Image) -> None:
+        self._image, self._network, self._tables = image, image.interface, image.tables
+        self._tokens, self._operations = image.tokens, image.operations
         self._sizes = lru_cache(maxsize=4096)(self._new_sizes)
         self._kept = lru_cache(maxsize=256)(self._new_geometry)
         self._shortened = lru_cache(maxsize=4096)(self._new_shortened)
@@ -106,9 +106,9 @@ class ShapeChecker:
 
     def _new_sizes(self, shapes: Shapes) -> _Sizes:
         network = self._network
-        bindings = network.graph.bind(zip(network.input_shapes, shapes, strict=True))
+        bindings = network.input_sizes.bind(zip(network.input_shapes, shapes, strict=True))
         try:
-            if bindings is None or network.graph.first_unmet(bindings):
+            if bindings is None or network.input_sizes.first_unmet(bindings):
                 raise Unfit
             expected = tuple(_evaluated(shape, bindings) for shape in network.input_shapes.values())
             single = bindings | {network.batch: 1} if network.batch else bindings
@@ -128,7 +128,7 @@ class ShapeChecker:
 
     def _row_sizes(self, whole: _Sizes, shapes: Shapes, own: Shapes) -> _Sizes:
         """A row's own sizes, if the code covers them and they fit into the call's arrays."""
-        placed = self._binary.placements
+        placed = self._image.placed
         with suppress(Unfit):
             sizes, inputs = (
                 self._sizes(own),
@@ -190,18 +190,18 @@ class ShapeChecker:
     ) -> tuple[NDArray[np.int64], int]:
         """The request and the chunks, and the size of the workspace that they start."""
         starts = [0]
-        for units, capacity in zip(self._binary.region_units, capacities, strict=True):
+        for units, capacity in zip(self._image.region_units, capacities, strict=True):
             starts.append(starts[-1] + _rounded_up(units * capacity, WORD * WORDS_IN_A_LINE))
         arena_bytes, count = _rounded_up(starts.pop() + 1, _PAGE), len(row_offsets) - 1
         request_words = _rounded_up(
-            self._tables.first_array + len(self._binary.arrays), WORDS_IN_A_LINE
+            self._tables.first_array + len(self._image.arrays), WORDS_IN_A_LINE
         )
         chunk_words = Chunk.CLAIMS + threads * WORDS_IN_A_LINE
         header = np.zeros(request_words + count * chunk_words, np.int64)
         chunks = header[request_words:].reshape(count, chunk_words)
         chunks[:, Chunk.FIRST_ROW], chunks[:, Chunk.END_ROW] = row_offsets[:-1], row_offsets[1:]
         scratch = _rounded_up(header.nbytes, _PAGE)
-        scratch_bytes = _rounded_up(self._binary.scratch_bytes, _PAGE)
+        scratch_bytes = _rounded_up(self._image.scratch_bytes, _PAGE)
         arenas = scratch + threads * scratch_bytes
         size = arenas + min(threads, count) * arena_bytes
         if size >= 1 << 62:

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import RunError
-from tensorwright._compiler.binary import Binary
 from tensorwright._compiler.geometry import Geometry, RowShapes, ShapeChecker, Unfit
+from tensorwright._compiler.image import Image
 from tensorwright._compiler.llvm.types import INT64
-from tensorwright._compiler.placements import Placement, strided
 from tensorwright._compiler.runtime.buffers import BufferPool, address_of, aligned_zeros
 from tensorwright._compiler.runtime.records import WORD, Request
 from tensorwright._compiler.runtime.team import Team
+
+if TYPE_CHECKING:
+    from tensorwright._compiler.binary import Binary
+    from tensorwright._compiler.placements import Placement
 
 _MOST_IDLE_BYTES = 1 << 28
 _MOST_STRIDED_ELEMENTS_COPIED = 1 << 14
@@ -26,15 +29,21 @@ _MOST_LAYOUTS = 16
 
 
 class Launcher:
-    """Runs a loaded binary. Any number of threads may call it at once."""
+    """Runs an image. Any number of threads may call it at once.
 
-    def __init__(self, binary: Binary, team: Team, pool: BufferPool | None = None) -> None:
-        self.binary, self.checker = binary, ShapeChecker(binary)
-        self._network, self._team, self._pool = binary.network, team, pool or BufferPool()
-        inputs = self._network.graph.inputs
-        self._types = {x: inputs[x].dtype.numpy for space, x in binary.arrays if space == "input"}
+    Given the loaded binary instead, it can compile again for a large input that is strided.
+    """
+
+    def __init__(self, code: Image | Binary, team: Team, pool: BufferPool | None = None) -> None:
+        self.image = code if isinstance(code, Image) else code.image
+        self.binary = None if isinstance(code, Image) else code
+        self.checker, self._steps = ShapeChecker(self.image), self.image.steps
+        self._network, self._team, self._pool = self.image.interface, team, pool or BufferPool()
+        types = self._network.input_types
+        self._types = {x: types[x] for space, x in self.image.arrays if space == "input"}
         self._idle: list[tuple[NDArray[np.int64], int]] = []
-        self._for_strides = lru_cache(_MOST_LAYOUTS)(partial(_placed, binary, team, self._pool))
+        placed = partial(_placed, self.binary, team, self._pool)
+        self._for_strides = lru_cache(_MOST_LAYOUTS)(placed)
 
     def run(
         self,
@@ -68,13 +77,13 @@ class Launcher:
         cancellation: Cancellation | None,
     ) -> list[NDArray[Any]]:
         """Run a checked call. `symbols` has the rows' values for each symbol of the placements."""
-        steps, source = self.binary.steps(tuple(outputs)), next(iter(arrays.values()), None)
+        steps, source = self._steps(tuple(outputs)), next(iter(arrays.values()), None)
         results = {name: self._new_result(name, geometry, source) for name in steps.outputs}
         request, start = workspace = self._workspace(geometry.workspace_bytes)
         request[: len(geometry.header)] = geometry.header
         request[Request.STEPS : Request.CHUNKS] = steps.words
-        addresses, first = list(map(address_of, symbols)), self.binary.tables.first_placed
-        for space, name in self.binary.arrays:
+        addresses, first = list(map(address_of, symbols)), self.image.tables.first_placed
+        for space, name in self.image.arrays:
             array = (arrays if space == "input" else results).get(name)
             addresses.append(0 if array is None else address_of(array))
         request[first : first + len(addresses)] = addresses
@@ -99,9 +108,11 @@ class Launcher:
                 continue
             steps, rests = zip(*(divmod(x, dtype.itemsize) for x in feed.strides), strict=True)
             is_small = feed.size <= _MOST_STRIDED_ELEMENTS_COPIED
-            if is_small or any(rests) or self._network.has_products:
+            if is_small or any(rests) or self._network.has_products or self.binary is None:
                 arrays[name] = np.ascontiguousarray(feed)
             else:
+                from tensorwright._compiler.placements import strided
+
                 placements.append((name, placement := strided(name, steps)))
                 strides += steps[: len(placement.symbols)]
         return arrays, tuple(placements), strides
@@ -122,7 +133,7 @@ class Launcher:
     def _new_result(
         self, name: str, geometry: Geometry, source: NDArray[Any] | None
     ) -> NDArray[Any]:
-        dtype = self._network.roots[name].dtype
+        dtype = self._network.output_types[name]
         result = self._pool.empty(geometry.output_shapes[name], dtype, source)
         if name in geometry.ragged_outputs:
             result.fill(0)
@@ -137,8 +148,11 @@ class Launcher:
 
 
 def _placed(
-    usual: Binary, team: Team, pool: BufferPool, placements: Iterable[tuple[str, Placement]]
+    usual: Binary | None, team: Team, pool: BufferPool, placements: Iterable[tuple[str, Placement]]
 ) -> Launcher:
+    from tensorwright._compiler.binary import Binary
+
+    assert usual is not None
     binary = Binary(usual.network, usual.processor, usual.format_of, dict(placements))
     binary.load()
     return Launcher(binary, team, pool)

@@ -16,13 +16,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from tensorwright._compiler.graph import nodes
 from tensorwright._compiler.graph.nodes import Node, Shape
 from tensorwright._compiler.graph.operation import shape_of
 from tensorwright._compiler.graph.translation import Translation, check_type
 from tensorwright._compiler.graph.traversal import Outputs, ordered, users_of
+from tensorwright._compiler.image import Failure, Padding
 from tensorwright._compiler.llvm.types import HALVES
 from tensorwright._compiler.passes.activations import recognize_activations
 from tensorwright._compiler.passes.attention import recognize_attention
@@ -54,21 +54,6 @@ _RECOGNIZERS = (
 )
 _NETWORK_PASSES = (drop_unused_work, merge_parallel_products, expand_softmax, bound_visible_keys)
 _ARITHMETIC_PASSES = (expand_softmax, move_views_to_operands, select_short_fields)
-
-
-class Padding(NamedTuple):
-    """Where a row ends, and the outputs that nothing after that can reach."""
-
-    mask: str
-    length: str
-    outputs: frozenset[str]
-
-
-class Failure(NamedTuple):
-    """What a check reports, and the outputs that cannot be computed without it."""
-
-    message: str
-    outputs: frozenset[str]
 
 
 @dataclass(frozen=True, eq=False)

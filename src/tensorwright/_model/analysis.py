@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING
-
-import onnx_ir as ir
+from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from tensorwright._base import shape
+from tensorwright._model.memo import Memo
 from tensorwright._onnx import marks
 from tensorwright._onnx.nodes import walk
 from tensorwright._primitives import sizes
@@ -18,20 +17,44 @@ from tensorwright._tensor import Field, Signature
 from tensorwright.dtypes import Variant
 
 if TYPE_CHECKING:
+    import onnx_ir as ir
+
     from tensorwright._convert.importing import ImportedGraph
     from tensorwright._model.footprint import Footprint
     from tensorwright._model.rows import Mixing
+
+Method = TypeVar("Method", bound=Callable[..., object])
 
 _ROWS = "the rows"
 _IMPORTS_KEPT = 4
 
 
+def _kept(method: Method) -> Method:
+    """Answer from the model's memo, if it has one. The arguments are collections of names."""
+
+    @functools.wraps(method)
+    def answer(analysis: Analysis, *names: Collection[str]) -> object:
+        make = functools.partial(method, analysis, *names)
+        memo = analysis._memo
+        return (
+            memo.kept((method.__name__, *map(tuple, map(sorted, names))), make) if memo else make()
+        )
+
+    return cast(Method, answer)
+
+
 class Analysis:
     """Questions about one model. It is imported when the first answer needs that."""
 
-    def __init__(self, model: ir.Model, signature: Signature) -> None:
-        self._model, self._signature = model, signature
+    def __init__(
+        self, read: Callable[[], ir.Model], signature: Signature, memo: Memo | None = None
+    ) -> None:
+        self._read, self._signature, self._memo = read, signature, memo
         self._imports: dict[object, ImportedGraph] = {}
+
+    @property
+    def _model(self) -> ir.Model:
+        return self._read()
 
     def import_with(self, dims: Mapping[str, Dims | None], may_assume: bool) -> ImportedGraph:
         """The graph for inputs of these shapes, as `import_model` gives it."""
@@ -59,6 +82,7 @@ class Analysis:
         return self.import_with(dims, may_assume=True)
 
     @functools.cached_property
+    @_kept
     def footprint(self) -> Footprint:
         """Estimates the memory that a call needs."""
         from tensorwright._model.footprint import Footprint
@@ -78,13 +102,14 @@ class Analysis:
         return strict
 
     @functools.cached_property
+    @_kept
     def inputs(self) -> Mapping[str, Field]:
         """The inputs to check a call against. Axes share a name only if the graph ties them."""
         fields = self._signature.inputs
         uses = Counter(dim for field in fields.values() for dim in field.shape.dims or ())
         shared = {dim for dim, count in uses.items() if isinstance(dim, str) and count > 1}
         if shared <= self._strict_names:
-            return fields
+            return dict(fields)
         graph, classes = self.imported, dict[shape.Dim, list[sizes.Dim]]()
 
         def renamed(dim: shape.Dim, symbol: sizes.Dim) -> shape.Dim:
@@ -105,8 +130,9 @@ class Analysis:
     def renamed_input_dims(self) -> dict[str, tuple[shape.Dim, ...]]:
         """The stored shape of each input that `inputs` gave other names."""
         declared = self._signature.inputs
-        return {n: _stored_dims(f) for n, f in self.inputs.items() if f is not declared[n]}
+        return {n: _stored_dims(f) for n, f in self.inputs.items() if f != declared[n]}
 
+    @_kept
     def without_false_outputs(self) -> Signature:
         """The signature, less what the graph contradicts in an output's rank or its named axes."""
         signature = self._signature
@@ -139,11 +165,13 @@ class Analysis:
         pairs = zip(declared[1:], derived[1:], strict=False)
         return field._with_shape([*declared[:1], *(None if is_false(*p) else p[0] for p in pairs)])
 
+    @_kept
     def outputs_following(self, inputs: Collection[str]) -> set[str]:
         """The outputs whose axis 0 has the size that axis 0 of `inputs` shares."""
         outputs = self._with_rows(inputs).outputs
         return {name for name, x in outputs.items() if (x._spec.dims or ())[:1] == (_ROWS,)}
 
+    @_kept
     def mixing(self, inputs: Collection[str]) -> Mixing:
         """How a row's answer depends on other rows, if axis 0 of `inputs` counts rows."""
         from tensorwright._model.rows import find_mixing

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -33,7 +33,8 @@ class Footprint:
     """The values of a graph, by when they are alive. Most share one of a few symbolic shapes."""
 
     def __init__(self, graph: ImportedGraph) -> None:
-        self._graph = graph
+        self._inputs = graph.input_sizes
+        self._outputs = {name: (x._spec.dims, _item_bytes(x)) for name, x in graph.outputs.items()}
         outputs = list(graph.outputs.values())
         ops = needed_ops(outputs, lambda x: x._spec.value is not None or x._op._is_constant)
         last_use = {id(x): step for step, op in enumerate(ops) for x in op._inputs}
@@ -54,13 +55,19 @@ class Footprint:
             changes[first, column] += _item_bytes(value)
             changes[last + 1, column] -= _item_bytes(value)
         self._shapes, self._alive = list(columns), changes.cumsum(axis=0)
-        self._need = functools.lru_cache(_MOST_REMEMBERED)(self._estimate)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_need"}
+
+    @functools.cached_property
+    def _need(self) -> Callable[..., Need]:
+        return functools.lru_cache(_MOST_REMEMBERED)(self._estimate)
 
     @functools.cached_property
     def knows_outputs(self) -> bool:
         """Whether the inputs' shapes decide those of all outputs."""
-        given = sizes.symbols(*(d for dims in self._graph.input_dims.values() for d in dims or ()))
-        shapes = [x._spec.dims for x in self._graph.outputs.values()]
+        given = sizes.symbols(*(d for dims in self._inputs.dims.values() for d in dims or ()))
+        shapes = [dims for dims, _ in self._outputs.values()]
         return all(s is not None and None not in s and sizes.symbols(*s) <= given for s in shapes)
 
     def of(self, shapes: Mapping[str, tuple[int, ...]]) -> Need:
@@ -68,14 +75,13 @@ class Footprint:
         return self._need(tuple(shapes.items()))
 
     def _estimate(self, shapes: Iterable[tuple[str, tuple[int, ...]]]) -> Need:
-        graph = self._graph
-        bindings = graph.largest_equals(graph.bind(shapes) or {})
+        bindings = self._inputs.largest_equals(self._inputs.bind(shapes) or {})
 
         def elements(dims: Dims | None) -> int:
             return math.prod(_evaluated(dim, bindings) for dim in dims or ())
 
         counts = np.array([float(elements(dims)) for dims in self._shapes])
-        outputs = {n: elements(x._spec.dims) * _item_bytes(x) for n, x in graph.outputs.items()}
+        outputs = {name: elements(dims) * size for name, (dims, size) in self._outputs.items()}
         return Need(int((self._alive * counts).sum(axis=1).max()), outputs)
 
 

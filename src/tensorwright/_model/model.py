@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from tensorwright._base.errors import DTypeError, InputError, ModelError
+from tensorwright._base.forks import ForkSafeLock
 from tensorwright._model.notebook import signature_table
 from tensorwright._model.variables import frozen, without_variables
 from tensorwright._onnx import marks
@@ -24,8 +25,17 @@ if TYPE_CHECKING:
 
     from tensorwright._graph import Output
     from tensorwright._model.analysis import Analysis
+    from tensorwright._model.memo import Memo
     from tensorwright._model.weights import Weights
     from tensorwright._onnx.skeleton import Skeleton
+
+T = TypeVar("T")
+
+
+class Header(NamedTuple):
+    signature: Signature
+    metadata: Mapping[str, str]
+    origins: Mapping[str, str]
 
 
 class Model:
@@ -33,6 +43,9 @@ class Model:
 
     # A loaded model starts with `_ir`, and an exported one with `_skeleton`. Either is made from
     # the other on first use, so that an export that is only saved never builds onnx-ir's objects.
+    # One from the start-up cache has neither, and reads its graph only if something needs that.
+    _memo: Memo | None = None
+
     def __init__(self, _ir: ir.Model) -> None:
         import onnx_ir as ir
 
@@ -55,6 +68,37 @@ class Model:
     def _declare(self, whole: Signature) -> None:
         self._whole_signature, self._variables = whole, read_variables(self._metadata)
         self._signature = without_variables(whole, self._variables)
+
+    @property
+    def _header(self) -> Header:
+        """All that is known of the model without its graph."""
+        return Header(self._whole_signature, dict(self._metadata), dict(self._origins))
+
+    @classmethod
+    def _deferred(cls, header: Header, read: Callable[[], ir.Model], memo: Memo | None) -> Model:
+        model = cls.__new__(cls)
+        whole, model._metadata, model._origins = header
+        model._read, model._memo = _once(read), memo
+        model._declare(whole)
+        return model
+
+    def _without_memo(self) -> Model:
+        """A twin that shares the graph."""
+        return Model._deferred(self._header, self._read, None)
+
+    def _kept(self, key: str | tuple[object, ...], make: Callable[[], T]) -> T:
+        """A picklable fact about the model. The start-up cache keeps it, if it has the model."""
+        return self._memo.kept((key,), make) if self._memo else make()
+
+    def _part(self, name: str, make: Callable[[], Model | None]) -> Model | None:
+        """A model that is made from this one. From the cache, it too is made only if need be."""
+        if self._memo is None:
+            return make()
+        made = _once(make)
+        header = self._kept(("part", name), lambda: (part := made()) and part._header)
+        return header and Model._deferred(
+            header, lambda: cast(Model, made())._ir, self._memo.of_part(name)
+        )
 
     @classmethod
     def from_outputs(
@@ -169,6 +213,17 @@ class Model:
         """Set for a pretrained model, whose rows are independent and whose padding is inert."""
         return read_task(self._metadata)
 
+    @property
+    def _digest(self) -> str:
+        """A hash of everything that bears on the model's results."""
+
+        def hashed() -> str:
+            from tensorwright._onnx.digest import digest
+
+            return digest(self._ir)
+
+        return self._kept("digest", hashed)
+
     @cached_property
     def _weights(self) -> Weights:
         from tensorwright._model.weights import Weights
@@ -179,11 +234,17 @@ class Model:
     def _analysis(self) -> Analysis:
         from tensorwright._model.analysis import Analysis
 
-        return Analysis(self._ir, self._whole_signature)
+        return Analysis(self._read, self._whole_signature, self._memo)
+
+    @cached_property
+    def _read(self) -> Callable[[], ir.Model]:
+        """Gives the graph, and does not keep this object alive."""
+        graph = vars(self).get("_ir")
+        return _once(self._skeleton.to_ir) if graph is None else lambda: graph
 
     @cached_property
     def _ir(self) -> ir.Model:
-        return self._skeleton.to_ir()
+        return self._read()
 
     @cached_property
     def _skeleton(self) -> Skeleton:
@@ -235,3 +296,16 @@ class Model:
 
     def _repr_html_(self) -> str:
         return signature_table(self._signature)
+
+
+def _once(make: Callable[[], T]) -> Callable[[], T]:
+    """Like `functools.cache`, but threads that ask at once get the same object too."""
+    lock, made = ForkSafeLock(), list[T]()
+
+    def result() -> T:
+        with lock:
+            if not made:
+                made.append(make())
+            return made[0]
+
+    return result

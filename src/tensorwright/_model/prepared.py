@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
-
-import onnx_ir as ir
 
 from tensorwright._base.forks import ForkSafeLock
 from tensorwright._model.model import Model
-from tensorwright._onnx.preparation import prepare
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 R = TypeVar("R")
 
@@ -19,16 +19,21 @@ class PreparedModel:
     """A model and the forms of it that planning needs, each made on first use and then kept."""
 
     def __init__(self, model: Model) -> None:
-        self.analysis = model._analysis
-        self.original = model._ir
-        """The model as the user gave it. It is never changed."""
+        self.analysis, self.memo, self._read = model._analysis, model._memo, model._read
         self._kept: dict[Hashable, Any] = {}
         self._in_use: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
         self._lock = ForkSafeLock()
 
     @property
+    def original(self) -> ir.Model:
+        """The model as the user gave it. It is never changed."""
+        return self._read()
+
+    @property
     def prepared(self) -> ir.Model:
         """The model with no functions, and every node named and typed. Clone it to edit it."""
+        from tensorwright._onnx.preparation import prepare
+
         return self.shared(
             "prepared", lambda: prepare(self.original, self.analysis.renamed_input_dims())
         )

@@ -12,9 +12,9 @@ from tensorwright._onnx.editing import Editor
 from tensorwright._onnx.extraction import extract
 from tensorwright._onnx.inference import infer_types, outline
 from tensorwright._onnx.nodes import (
-    NEWEST_OPSET,
     find_schema,
     is_constant,
+    newest_known_opset,
     operand,
     operator,
     opsets,
@@ -99,7 +99,7 @@ def _other_versions(node: ir.Node) -> list[int]:
     """One opset for each other version of the operator: older ones first, then newer."""
     own = opsets([node])
     found = {}
-    for opset in range(_OLDEST_TARGET, NEWEST_OPSET + 1):
+    for opset in range(_OLDEST_TARGET, newest_known_opset() + 1):
         definition = find_schema(node.domain, node.op_type, opset)
         if definition and not definition.deprecated and opset not in own:
             found[definition.since_version] = opset

@@ -1,18 +1,22 @@
-"""Questions about one node or value."""
+"""Questions about one node or value. Importing this does not import onnx."""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import onnx
-import onnx_ir as ir
 from numpy.typing import NDArray
 
 from tensorwright._onnx import marks
 from tensorwright._onnx.operators import HEAVY
 
-NEWEST_OPSET = onnx.defs.onnx_opset_version()
-_GRAPH_ATTRIBUTES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
+if TYPE_CHECKING:
+    import onnx
+    import onnx_ir as ir
+
+_GRAPH, _GRAPHS = 5, 10
+"""The numbers of two types of attribute, which the standard fixes."""
 
 
 def describe(node: ir.Node) -> str:
@@ -46,7 +50,9 @@ def is_constant(value: ir.Value) -> bool:
 
 def constant(value: ir.Value | None) -> NDArray[Any] | None:
     """The content of a constant, or `None`."""
-    stored = ir.convenience.get_const_tensor(value) if value and is_constant(value) else None
+    from onnx_ir.convenience import get_const_tensor
+
+    stored = get_const_tensor(value) if value and is_constant(value) else None
     return None if stored is None else stored.numpy()
 
 
@@ -66,8 +72,8 @@ def subgraphs(node: ir.Node) -> list[ir.Graph]:
     """The bodies and branches that the node holds."""
     graphs: list[ir.Graph] = []
     for held in node.attributes.values():
-        if held.type in _GRAPH_ATTRIBUTES:
-            graphs += [held.value] if held.type == ir.AttributeType.GRAPH else held.value
+        if held.type in (_GRAPH, _GRAPHS):
+            graphs += [held.value] if held.type == _GRAPH else held.value
     return graphs
 
 
@@ -113,10 +119,20 @@ def schema(node: ir.Node) -> onnx.defs.OpSchema | None:
 @cache
 def find_schema(domain: str, op_type: str, opset: int) -> onnx.defs.OpSchema | None:
     """The definition that holds in `opset`, if there is one."""
+    import onnx
+
     try:
         return onnx.defs.get_schema(op_type, opset, domain)
     except onnx.defs.SchemaError:
         return None
+
+
+@cache
+def newest_known_opset() -> int:
+    """The last opset that the installed onnx package defines."""
+    import onnx
+
+    return onnx.defs.onnx_opset_version()
 
 
 def opsets(nodes: Iterable[ir.Node]) -> range:
@@ -127,7 +143,7 @@ def opsets(nodes: Iterable[ir.Node]) -> range:
 
 def overlap(spans: Iterable[range]) -> range:
     """The opsets that lie in every span."""
-    start, stop = 1, NEWEST_OPSET + 1
+    start, stop = 1, newest_known_opset() + 1
     for span in spans:
         start, stop = max(start, span.start), min(stop, span.stop)
     return range(start, stop)
@@ -138,8 +154,8 @@ def _same_meaning(op_type: str, opset: int) -> range:
     current = find_schema("", op_type, opset)
     if current is None:
         return range(opset, opset + 1)
-    for later in range(opset + 1, NEWEST_OPSET + 1):
+    for later in range(opset + 1, newest_known_opset() + 1):
         following = find_schema("", op_type, later)
         if following is None or following.since_version != current.since_version:
             return range(current.since_version, later)
-    return range(current.since_version, NEWEST_OPSET + 1)
+    return range(current.since_version, newest_known_opset() + 1)

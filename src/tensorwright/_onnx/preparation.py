@@ -16,9 +16,9 @@ from tensorwright._onnx.inference import infer_types
 from tensorwright._onnx.inlining import inlined_copy
 from tensorwright._onnx.marks import OPSET
 from tensorwright._onnx.nodes import (
-    NEWEST_OPSET,
     attribute,
     is_constant,
+    newest_known_opset,
     reads,
     schema,
     subgraphs,
@@ -35,10 +35,11 @@ def prepare(model: ir.Model, input_dims: Mapping[str, tuple[Dim, ...]] | None = 
     Its shapes are all inferred from the inputs', which `input_dims` may rename.
     """
     prepared = inlined_copy(model)
-    if prepared.opset_imports.setdefault("", OPSET) > NEWEST_OPSET:
+    if prepared.opset_imports.setdefault("", OPSET) > newest_known_opset():
         raise ModelError(
             f"The model uses opset {prepared.opset_imports['']}, and the installed onnx package "
-            f"defines up to {NEWEST_OPSET}. Upgrade it, or export the model for an older opset."
+            f"defines up to {newest_known_opset()}. Upgrade it, or export the model for an "
+            "older opset."
         )
     for node in walk(prepared.graph):
         prepared.opset_imports.setdefault(node.domain, 1)  # As ONNX Runtime does.

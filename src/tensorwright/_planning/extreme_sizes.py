@@ -143,7 +143,7 @@ class SizeLimits:
         passed = set(self.always)
         for slack, nodes in self._open.items():
             # Sizes that were taken to be equal may broadcast, so the largest of them counts too.
-            readings = [bindings, self._graph.largest_equals(bindings)]
+            readings = [bindings, self._graph.input_sizes.largest_equals(bindings)]
             if sizes.symbols(slack) <= bindings.keys() and any(
                 _is_negative(slack, x) for x in readings
             ):

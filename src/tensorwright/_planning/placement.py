@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from tensorwright._engines.host import Host
+from tensorwright._engines.host.engine import Host
 from tensorwright._engines.protocol import CheckedEngine
 from tensorwright._engines.reference import Reference
 from tensorwright._onnx.host_ops import is_host_op

@@ -183,6 +183,15 @@ class Plans(Variants[_Case, Pipeline]):
         return pipeline
 
     @property
+    def sole_region(self) -> object:
+        """The executable of the one compiled graph that every usual call runs, if there is one."""
+        [case, *_] = self.built
+        claim = self._whole(case.selection.claims)
+        is_plain = claim and not (claim.stored or self._key_of_call or self._note())
+        native = self.first.parts[0].native if is_plain else None
+        return native if hasattr(native, "image") else None
+
+    @property
     def parts(self) -> tuple[Part, ...]:
         """The parts of each plan that has been made."""
         return tuple(part for plan in self.built.values() for part in plan.parts)

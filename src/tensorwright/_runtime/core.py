@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._model import Model
 from tensorwright._planning.part import Part
-from tensorwright._planning.prefix import split_prefix
 from tensorwright._runtime.arguments import InputChecker
 from tensorwright._runtime.batching import Batcher
-from tensorwright._runtime.prefix import PrefixedModel
+from tensorwright._runtime.prefix import PrefixedModel, split_of
 from tensorwright._runtime.programs import SessionOptions, SessionPrograms
 from tensorwright._runtime.runner import Arrays
 from tensorwright._runtime.scope import Scope
@@ -41,7 +40,7 @@ class SessionCore:
         self.state = scope.own(VariableState(model)) if model._variables else None
         self.step = self.state.step if self.state else model
         """The model with the variables that it updates as inputs and outputs."""
-        split = split_prefix(self.step)
+        split = split_of(self.step)
         network = split.network if split else self.step
         options = options._replace(is_training=bool(self.state))
         self.cache = TuningCache(network, options)

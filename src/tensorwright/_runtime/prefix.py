@@ -5,31 +5,29 @@ from __future__ import annotations
 import contextvars
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
-from typing import NamedTuple
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import Error, InputError, with_context
-from tensorwright._engines.host import operator_for
-from tensorwright._engines.host.combining import Combiner
-from tensorwright._engines.host.engine import cells_of, stored_arrays
+from tensorwright._engines.host.cells import cells_of
 from tensorwright._engines.host.operators import Row, RowOperator
 from tensorwright._engines.host.tokenizing import Tokenize
 from tensorwright._engines.host.windows import TokenizeWindows
 from tensorwright._graph.interpreter import interpret
 from tensorwright._model import Model
-from tensorwright._onnx.host_ops import is_host_op
 from tensorwright._planning.part import Part
-from tensorwright._planning.prefix import Split
 from tensorwright._runtime import thread_pools
 from tensorwright._runtime.batching import Batcher, Streams, find_row_axis
 from tensorwright._runtime.batching.raw import RawBatcher
 from tensorwright._runtime.programs import Compiled, SessionOptions, SessionPrograms
 from tensorwright._runtime.runner import Arrays
 from tensorwright._runtime.scope import Scope
-from tensorwright._runtime.suffix import Suffix
 from tensorwright._tensor.incoming import Array
 from tensorwright._tensor.lists import join_lists
+
+if TYPE_CHECKING:
+    from tensorwright._runtime.suffix import Suffix
 
 # The bytes of input that are worth handing to another thread.
 _TASK_BYTES = 16 << 10
@@ -43,39 +41,92 @@ class _Step(NamedTuple):
     results: list[str]
 
 
+class Split(NamedTuple):
+    """The models that `split_prefix` cuts one into."""
+
+    prefix: Model
+    network: Model
+    suffix: Model | None
+
+
+class _Host(NamedTuple):
+    """What a prefix's graph says, as plain data."""
+
+    steps: list[_Step]
+    defaults: Arrays
+    nodes: tuple[str, ...]
+    operators: str
+    needs_engines: bool
+    """The interpreter takes any bytes, but only an engine runs an operator that has no rule."""
+
+
+def split_of(model: Model) -> Split | None:
+    """The model's parts, if it has a prefix."""
+
+    @cache
+    def parts() -> Sequence[Model | None]:
+        from tensorwright._planning.prefix import split_prefix
+
+        return split_prefix(model) or (None, None, None)
+
+    prefix, network, suffix = (
+        model._part(name, partial(lambda at: parts()[at], at))
+        for at, name in enumerate(Split._fields)
+    )
+    return Split(prefix, network, suffix) if prefix and network else None
+
+
+def _read_host(prefix: Model) -> _Host:
+    from tensorwright._engines.host.combining import Combiner
+    from tensorwright._engines.host.engine import operator_for, stored_arrays
+    from tensorwright._onnx.host_ops import is_host_op
+
+    graph, steps = prefix._ir.graph, []
+    nodes = list(filter(is_host_op, graph))
+    for node in nodes:
+        operator = operator_for(prefix._ir, node)
+        assert not isinstance(operator, Combiner)
+        operands = [value.name or "" for value in node.inputs if value]
+        steps.append(_Step(operator, operands, [x.name or "" for x in node.outputs]))
+    return _Host(
+        steps,
+        stored_arrays(graph),
+        tuple(node.name or "" for node in graph),
+        ", ".join(node.op_type for node in nodes),
+        len(prefix._analysis.imported.opaque_ops()) > len(nodes),
+    )
+
+
+def _suffix(model: Model) -> Suffix:
+    from tensorwright._runtime.suffix import Suffix
+
+    return Suffix(model)
+
+
 class PrefixedModel:
     """Runs the whole of `model`, given its network's programs. Threads may share one."""
 
     def __init__(self, model: Model, split: Split, network: SessionPrograms) -> None:
         self._model, self._prefix, self._network = model, split.prefix, network
-        self._suffix = split.suffix and Suffix(split.suffix)
+        self._suffix = split.suffix and _suffix(split.suffix)
         self.threads, self._fed = network.options.threads, network.model.signature.inputs
-        graph = split.prefix._ir.graph
-        self._defaults = stored_arrays(graph)
-        self._nodes = list(filter(is_host_op, graph))
-        self._steps = []
-        for node in self._nodes:
-            operator = operator_for(split.prefix._ir, node)
-            assert not isinstance(operator, Combiner)
-            operands = [value.name or "" for value in node.inputs if value]
-            self._steps.append(_Step(operator, operands, [x.name or "" for x in node.outputs]))
+        self._host = split.prefix._kept("host", partial(_read_host, split.prefix))
+        self._steps = self._host.steps
         self._operands = [*dict.fromkeys(name for step in self._steps for name in step.operands)]
-        # The interpreter takes any bytes, but only an engine runs an operator that has no rule.
         self._on_engines: Compiled | None = None
-        imported = split.prefix._analysis.imported
-        if len(imported.opaque_ops()) > len(self._nodes):
-            before = split.prefix.extract(x for x in self._operands if x not in imported.inputs)
+        if self._host.needs_engines:
+            given = split.prefix.signature.inputs
+            before = split.prefix.extract(x for x in self._operands if x not in given)
             self._on_engines = SessionPrograms(before, SessionOptions(), Scope(), {}).single
             self._engine_inputs = before.signature.inputs
 
     @property
     def part(self) -> Part:
         """The prefix, as `Session.backend` lists it."""
-        names = tuple(node.name or "" for node in self._prefix._ir.graph)
-        return Part("host", tuple(step.operator for step in self._steps), names)
+        return Part("host", tuple(step.operator for step in self._steps), self._host.nodes)
 
     def explain(self) -> str:
-        first = ", ".join(node.op_type for node in self._nodes)
+        first = self._host.operators
         last = f", and {self._suffix.operators} at the end" if self._suffix else ""
         return f"The host engine runs {first} on each row{last}. The rest follows as a model."
 
@@ -264,13 +315,14 @@ class PrefixedModel:
 
     def _strings(self, given: Arrays, cancellation: Cancellation | None) -> Arrays:
         """The host nodes' operands, by name."""
-        arrays, graph = self._defaults | given, self._prefix._analysis.imported
+        arrays = self._host.defaults | given
         if not (names := [name for name in self._operands if name not in arrays]):
             return arrays
         if self._on_engines:
             feeds = {name: arrays[name] for name in self._engine_inputs}
             values = self._on_engines.run(feeds, names, cancellation)
         else:
+            graph = self._prefix._analysis.imported
             inputs = {output: arrays[name] for name, output in graph.inputs.items()}
             values = interpret([graph.values[name] for name in names], inputs)
         return arrays | dict(zip(names, values, strict=True))

@@ -6,7 +6,7 @@ import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import Error, InputError, RunError
@@ -15,15 +15,16 @@ from tensorwright._base.precision import Precision, PrecisionOrMixed
 from tensorwright._engines.protocol import Settings
 from tensorwright._model import Model
 from tensorwright._model.prepared import PreparedModel
-from tensorwright._onnx.cost import widest_product
-from tensorwright._planning.compiling import compile_program
-from tensorwright._planning.program import Program
 from tensorwright._runtime.batching import Batcher, RowAxis, Streams, WorkModel, find_row_axis
 from tensorwright._runtime.failures import explained
 from tensorwright._runtime.runner import Arrays, Run, runner
 from tensorwright._runtime.scope import Scope
+from tensorwright._runtime.stored import through_the_cache
 from tensorwright._runtime.tolerance import Goal
 from tensorwright._tensor.incoming import Array
+
+if TYPE_CHECKING:
+    from tensorwright._planning.program import Program
 
 _MOST_BATCHERS = 16
 _log = logging.getLogger("tensorwright")
@@ -95,8 +96,8 @@ class SessionPrograms:
         streams = threads if goal == "throughput" and str(device).lower().startswith("cpu") else 1
         return Choice("fused" if engine == "auto" else engine, threads, streams, 1.0, precision)
 
-    def compile(self, choice: Choice) -> Compiled:
-        """A new program, which the caller owns."""
+    def compile(self, choice: Choice, *, is_final: bool = False) -> Compiled:
+        """A new program, which the caller owns. A final one is worth a place in the cache."""
         options = self.options
         settings = Settings(
             options.device,
@@ -105,26 +106,31 @@ class SessionPrograms:
             "float32" if choice.quantized else choice.precision,
             is_training=options.is_training,
         )
-        program = compile_program(
-            PreparedModel(choice.quantized) if choice.quantized else self._prepared,
-            options.engine,
-            settings,
-            exact=options.exact,
-            uses_compiler=choice.engine == "fused",
-        )
+        prepared = PreparedModel(choice.quantized) if choice.quantized else self._prepared
+        uses_compiler = choice.engine == "fused"
+
+        def plan() -> Program:
+            from tensorwright._planning.compiling import compile_program
+
+            return compile_program(
+                prepared, options.engine, settings, exact=options.exact, uses_compiler=uses_compiler
+            )
+
+        is_kept = is_final and uses_compiler and (options.exact or options.engine == "fused")
+        program = through_the_cache(prepared, options.engine, settings, plan) if is_kept else plan()
         return Compiled(choice, program, runner(self.model, program))
 
     def _compile_for(self, goal: Goal) -> Compiled:
         if tuned := self._tuned.get(goal):
             try:
-                return self.compile(tuned)
+                return self.compile(tuned, is_final=True)
             except Error as error:
                 _log.info("Ignoring the tuned choice (%s): %s", tuned, error)
                 del self._tuned[goal]
         choice = self.default(goal)
         if goal == "throughput" and choice == self.single.choice:
             return self.single
-        return self.compile(choice)
+        return self.compile(choice, is_final=True)
 
     def _compiled_for_batches(self) -> Compiled:
         if self._bulk is None:
@@ -184,12 +190,13 @@ class SessionPrograms:
         choice = self._tuned.get("throughput") or self.default("throughput")
         together: Run = functools.partial(self._run_on, self._compiled_for_batches)
         model = self.model
+        width = model._kept("widest product", functools.partial(_widest_product, model))
         return Batcher(
             model._analysis.without_false_outputs(),
             self.row_axis(batchable),
             Streams(self.run_single, choice.streams, together),
             pad,
-            WorkModel(widest_product(model._ir), choice.batch_scale, model._analysis.footprint),
+            WorkModel(width, choice.batch_scale, model._analysis.footprint),
             max(map(_batch_error, (self.single.choice, choice))),
         )
 
@@ -209,6 +216,12 @@ class SessionPrograms:
             self._bulk.program.close()
         self.single.program.close()
         self._batchers.clear()
+
+
+def _widest_product(model: Model) -> int:
+    from tensorwright._onnx.cost import widest_product
+
+    return widest_product(model._ir)
 
 
 def _batch_error(choice: Choice) -> float:

@@ -19,6 +19,7 @@ from tensorwright._base.interrupts import interruptibly
 from tensorwright._base.repeats import map_distinct
 from tensorwright._model import Model
 from tensorwright._onnx.metadata import read_notes
+from tensorwright._onnx.nodes import walk
 from tensorwright._tensor import Field
 from tensorwright._tensor.incoming import Array, decode_strings, encode_strings, object_array
 from tensorwright.dtypes import Resource, String, Variant
@@ -36,11 +37,8 @@ _QUICK_SECONDS = 0.01
 
 def runner(model: Model, program: Program) -> Run:
     """The program as a function of the model's signature, which Ctrl-C can stop."""
-    from tensorwright._onnx.nodes import walk
-
     convert = _converting(model, program)
-    bodies = (model._ir.graph, *model._ir.functions.values())
-    has_loop = any(node.op_type == "Loop" for body in bodies for node in walk(body))
+    has_loop = model._kept("has a loop", partial(_has_loop, model))
     most_quick = -math.inf
 
     def run(arrays: Arrays, names: Sequence[str], cancellation: Cancellation | None) -> list[Array]:
@@ -61,12 +59,21 @@ def runner(model: Model, program: Program) -> Run:
     return run
 
 
-def _converting(model: Model, program: Program) -> Run:
-    """The program, wrapped only if some value has a type that the engines hold otherwise."""
+def _has_loop(model: Model) -> bool:
+    bodies = (model._ir.graph, *model._ir.functions.values())
+    return any(node.op_type == "Loop" for body in bodies for node in walk(body))
+
+
+def _read_by_host_alone(model: Model) -> list[str]:
     from tensorwright._onnx.host_ops import read_by_host_alone
 
+    return [value.name or "" for value in filter(read_by_host_alone, model._ir.graph.inputs)]
+
+
+def _converting(model: Model, program: Program) -> Run:
+    """The program, wrapped only if some value has a type that the engines hold otherwise."""
     stored_as_other = {
-        name for name, note in read_notes(model._ir.metadata_props).items() if "dtype" in note
+        name for name, note in read_notes(model._metadata).items() if "dtype" in note
     }
     signature = model.signature
     inputs, outputs = (
@@ -77,8 +84,8 @@ def _converting(model: Model, program: Program) -> Run:
         }
         for fields in (signature.inputs, signature.outputs)
     )
-    for value in filter(read_by_host_alone, model._ir.graph.inputs):
-        inputs.pop(value.name or "", None)
+    for name in model._kept("inputs of the host", partial(_read_by_host_alone, model)):
+        inputs.pop(name, None)
     if not (inputs or outputs):
         return program.run
 

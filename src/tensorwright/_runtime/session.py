@@ -84,9 +84,7 @@ class Session:
         )
         # An explicit precision overrides a tuned one.
         allowed = Tolerance(tolerance, metric) if tolerance and not precision else None
-        self._core = core = _open_core(model, options, allowed, self._scope)
-        # Transitional.
-        self._model = core.step
+        self._core = _open_core(model, options, allowed, self._scope)
 
     @property
     def signature(self) -> Signature:
@@ -276,14 +274,19 @@ class Session:
 def _open_core(
     model: Model, options: SessionOptions, tolerance: Tolerance | None, scope: Scope
 ) -> SessionCore:
-    from tensorwright._onnx.host_ops import decoding_node
     from tensorwright._runtime.core import SessionCore
 
-    if (node := decoding_node(model._ir.graph)) is None:
+    if not model._kept("generates", lambda: _decoding_node(model) is not None):
         return SessionCore(model, options, tolerance, scope)
     from tensorwright._runtime.generation.core import GeneratingCore
 
-    return GeneratingCore(model, node, options, scope)
+    return GeneratingCore(model, _decoding_node(model), options, scope)
+
+
+def _decoding_node(model: Model) -> Any:
+    from tensorwright._onnx.host_ops import decoding_node
+
+    return decoding_node(model._ir.graph)
 
 
 def core_of(session: Session) -> SessionCore:

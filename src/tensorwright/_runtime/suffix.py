@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tensorwright._engines.host import operator_for
 from tensorwright._engines.host.combining import Combiner
+from tensorwright._engines.host.engine import operator_for
 from tensorwright._graph import Op
 from tensorwright._graph.interpreter import interpret
 from tensorwright._model import Model

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copyreg
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -12,6 +13,7 @@ from tensorwright._base.mapping import mapped, snapshot
 from tensorwright._model.model import Model
 from tensorwright._sources import hub, trees
 from tensorwright._sources.pretrained import pretrained
+from tensorwright._sources.remembering import remembered
 
 if TYPE_CHECKING:
     import onnx
@@ -39,25 +41,19 @@ def load(source: Source) -> Model:
     External data is read on demand, from the model's own folder only. A whole repository,
     `"hf://owner/repo"`, or a folder is loaded as `tw.pretrained` does by default.
     """
-    from tensorwright._onnx.reading import read
-
     if isinstance(source, str | os.PathLike) and is_repository(source):
         return pretrained(source)
     is_path = isinstance(source, str | os.PathLike)
     try:
         if hub.is_address(source):
             path, fetch = hub.download(str(source))
-            with path.open("rb") as file:  # The hub's cache never rewrites a file.
-                data: bytes | memoryview = mapped(file)
-                return trees.from_file(data) or Model(read(data, path, fetch))
+            return remembered((str(path),), lambda: _model(_read_blob(path), path, fetch))
         if isinstance(source, str | os.PathLike):
             path = Path(source).absolute()
-            data = _read_file(path)
-            return trees.from_file(data) or Model(read(data, path))
+            return remembered((str(path),), lambda: _model(_read_file(path), path))
         if trees.is_trained(source):
             return trees.from_object(source)
-        data = _serialized(source)
-        return trees.from_file(data) or Model(read(data, None))
+        return _model(_serialized(source), None)
     except ModelError as error:
         kind = type(source).__name__ if trees.is_trained(source) else "model"
         what = str(source) if is_path else f"the {kind}"
@@ -73,6 +69,19 @@ def is_repository(source: str | os.PathLike[str]) -> bool:
     if hub.is_address(source):
         return hub.is_repository(str(source))
     return os.path.isdir(source)  # noqa: PTH112 - `Path.is_dir` raises on some names.
+
+
+def _model(
+    data: bytes | memoryview, path: Path | None, fetch: Callable[[str], Path] | None = None
+) -> Model:
+    from tensorwright._onnx.reading import read
+
+    return trees.from_file(data) or Model(read(data, path, fetch))
+
+
+def _read_blob(path: Path) -> memoryview:
+    with path.open("rb") as file:  # The hub's cache never rewrites a file.
+        return mapped(file)
 
 
 def _read_file(path: Path) -> bytes | memoryview:

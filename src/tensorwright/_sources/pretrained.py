@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tensorwright._base.errors import ModelError, with_context
 from tensorwright._model import Model
 from tensorwright._onnx.marks import LongText
 from tensorwright._sources.choices import Choices, Modality, Pooling, Task
+from tensorwright._sources.remembering import remembered
+
+if TYPE_CHECKING:
+    from tensorwright._sources.repository import Repository
 
 __all__ = ["LongText", "Modality", "Pooling", "Task", "pretrained"]
 
@@ -44,12 +51,23 @@ def pretrained(
             Embeddings and reranking cut, entities and answers use windows, and the rest refuse.
     """
     from tensorwright._sources.repository import Repository
-    from tensorwright._sources.tasks import assemble
 
     path = os.fspath(file) if isinstance(file, os.PathLike) else file
     choices = Choices(task, path, modality, pooling, prompts, dimensions, max_length, long_text)
     choices.check()
     try:
-        return assemble(Repository(source), choices)
+        repository = Repository(source)
+        build = partial(_assemble, repository, choices)
+        if (folder := repository.folder) is None:
+            return build()
+        # A file that is named may lie outside the repository.
+        own_file = str(Path(path).absolute()) if path and Path(path).is_file() else None
+        return remembered((str(folder), sorted(repository.names), repr(choices), own_file), build)
     except ModelError as error:
         raise with_context(f"Cannot load {source}", error) from error.__cause__
+
+
+def _assemble(repository: Repository, choices: Choices) -> Model:
+    from tensorwright._sources.tasks import assemble
+
+    return assemble(repository, choices)

@@ -30,6 +30,13 @@ class Repository:
         self.names = {x.relative_to(root).as_posix() for p in ("*", "*/*") for x in root.glob(p)}
         self._fetch = root.joinpath
 
+    @property
+    def folder(self) -> Path | None:
+        """Where the files are. In the hub's cache, that names their commit too."""
+        if not self.is_remote:
+            return self._fetch("")
+        return self._fetch("config.json").parent if "config.json" in self.names else None
+
     def read(self, name: str) -> bytes | memoryview:
         """A file's bytes. A large one is mapped, and takes no memory until it is used."""
         if name not in self.names:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import ctypes
+import hashlib
 import os
 import threading
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from types import ModuleType
 from typing import Any, TypeAlias
 
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
+from tensorwright._base.cache import kept
 from tensorwright._base.errors import ModelError
 from tensorwright._compiler.llvm.processor import Processor
 
@@ -80,9 +82,10 @@ def object_code(text: str, processor: Processor) -> bytes:
 
 
 class MachineCode:
-    """A compiled module, which is freed with this object."""
+    """A module, given as assembly or as an object file. It is freed with this object."""
 
-    def __init__(self, text: str, processor: Processor) -> None:
+    def __init__(self, module: str | bytes, processor: Processor) -> None:
+        code = shared_code(module, processor) if isinstance(module, str) else module
         resources = ExitStack()
         weakref.finalize(self, _free, resources).atexit = False
         with _llvm_lock:
@@ -91,7 +94,7 @@ class MachineCode:
             empty = llvm.parse_assembly("", resources.enter_context(llvm.create_context()))
             loader = llvm.create_mcjit_compiler(empty, target_machine(processor))
             self._loader = resources.enter_context(loader)
-            loader.add_object_file(llvm.ObjectFileRef.from_data(object_code(text, processor)))
+            loader.add_object_file(llvm.ObjectFileRef.from_data(code))
             loader.finalize_object()
 
     def address(self, name: str) -> int:
@@ -107,9 +110,10 @@ class MachineCode:
 
 
 @lru_cache(maxsize=256)
-def shared_code(text: str, processor: Processor) -> MachineCode:
-    """The compiled module. Recent ones are kept, since similar models need the same kernels."""
-    return MachineCode(text, processor)
+def shared_code(text: str, processor: Processor) -> bytes:
+    """The object file. It is kept, also on disk, since similar models need the same kernels."""
+    key = "code", hashlib.sha256(text.encode()).hexdigest(), processor
+    return kept(key, partial(object_code, text, processor))
 
 
 def _free(resources: ExitStack) -> None:

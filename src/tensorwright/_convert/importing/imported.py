@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import onnx_ir as ir
@@ -11,6 +12,7 @@ from tensorwright._graph.op import needed_ops
 from tensorwright._ops.control import Body
 from tensorwright._primitives import sizes
 from tensorwright._primitives.constraints import Requirement, Solver
+from tensorwright._primitives.input_sizes import InputSizes
 from tensorwright._primitives.opaque import Opaque
 from tensorwright._primitives.spec import Dims
 
@@ -43,13 +45,12 @@ class ImportedGraph:
             None if sizes.symbols(dim) & self.inner_symbols.keys() else dim for dim in dims
         )
 
-    def largest_equals(self, bindings: Mapping[str, int]) -> dict[str, int]:
-        """`bindings`, with each symbol raised to the largest of those that it stands for."""
-        largest = dict(bindings)
-        for symbol, size in bindings.items():
-            if isinstance(kept := self.solver.simplify(symbol), str):
-                largest[kept] = max(size, largest.get(kept, 0))
-        return largest
+    @cached_property
+    def input_sizes(self) -> InputSizes:
+        """All that a call's shapes are read and checked by."""
+        given = sizes.symbols(*(dim for dims in self.input_dims.values() for dim in dims or ()))
+        equals = {symbol: self.solver.simplify(symbol) for symbol in given}
+        return InputSizes(dict(self.input_dims), tuple(self.solver.requirements), equals)
 
     def opaque_ops(self) -> list[Op]:
         """The ops that the outputs need and that no rule covered."""
@@ -57,20 +58,11 @@ class ImportedGraph:
 
     def bind(self, shapes: Iterable[tuple[str, tuple[int, ...]]]) -> dict[str, int] | None:
         """The symbols' values for inputs of these shapes, or `None` if one would have two."""
-        bindings: dict[str, int] = {}
-        for name, shape in shapes:
-            for dim, size in zip(self.input_dims[name] or (), shape, strict=False):
-                if isinstance(dim, str) and bindings.setdefault(dim, size) != size:
-                    return None
-        return bindings
+        return self.input_sizes.bind(shapes)
 
     def first_unmet(self, bindings: Mapping[str, int]) -> Requirement | None:
         """The first requirement that fails, of those whose symbols all have values."""
-        for requirement in self.solver.requirements:
-            is_bound = sizes.symbols(requirement.left, requirement.right) <= bindings.keys()
-            if is_bound and not requirement.holds(bindings):
-                return requirement
-        return None
+        return self.input_sizes.first_unmet(bindings)
 
 
 def _opaque_ops(outputs: Iterable[Output[Any]]) -> Iterator[Op]:

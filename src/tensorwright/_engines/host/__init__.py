@@ -6,6 +6,5 @@ node returns, while a session's batcher takes them as they are and groups them b
 """
 
 from tensorwright._engines.host.cuts import counting_cuts
-from tensorwright._engines.host.engine import Host, operator_for
 
-__all__ = ["Host", "counting_cuts", "operator_for"]
+__all__ = ["counting_cuts"]

@@ -1,11 +1,13 @@
 """`DecodeImage`: a picture's file to pixels, resized and cropped."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from typing import TYPE_CHECKING
 
 import numpy as np
-import onnx_ir as ir
 
 from tensorwright._base.errors import Error, InputError, ModelError
 from tensorwright._base.extras import require
@@ -20,6 +22,9 @@ from tensorwright._engines.host.pictures import (
 )
 from tensorwright._onnx.nodes import attribute
 from tensorwright._tensor.incoming import Array
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 _MOST_SCALED_PIXELS = 1 << 22
 _LARGE_PIXELS = 1 << 24

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Container, Sequence
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from tensorwright._base.cancellation import Cancellation
-from tensorwright._base.errors import InputError, ModelError, ShapeError, with_context
+from tensorwright._base.errors import InputError, ModelError, with_context
 from tensorwright._convert.importing.constants import array_of
+from tensorwright._engines.host.cells import cells_of
 from tensorwright._engines.host.combining import (
     Answer,
     Combiner,
@@ -62,19 +62,6 @@ def operator_for(model: ir.Model, node: ir.Node) -> RowOperator | Combiner:
         return make(node)
     except (ModelError, TypeError) as error:  # An attribute may have any type.
         raise ModelError(f"Cannot run {describe(node)}: {error}") from error
-
-
-def cells_of(operands: Sequence[Array]) -> list[tuple[bytes, ...]]:
-    """Each row's strings as bytes, whether they were fed or came as text from another engine.
-
-    After the first operand, one string may serve for all rows, as an input's default does.
-    """
-    if any(x.ndim != 1 or len(x) not in (1, len(operands[0])) for x in operands):
-        shapes = " and ".join(str(list(x.shape)) for x in operands)
-        raise ShapeError(f"Expected one string for each row, in shape [n]; got {shapes}.")
-    whole = (np.broadcast_to(column, operands[0].shape) for column in operands)
-    columns = ([x.encode() if isinstance(x, str) else x for x in column] for column in whole)
-    return list(zip(*columns, strict=True))
 
 
 def stored_arrays(graph: ir.Graph, names: Container[object] | None = None) -> dict[str, Array]:

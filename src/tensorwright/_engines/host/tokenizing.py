@@ -1,11 +1,12 @@
 """`Tokenize`: text to token ids."""
 
+from __future__ import annotations
+
 import codecs
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
-import onnx_ir as ir
 
 from tensorwright._base.errors import InputError, ModelError, no_such
 from tensorwright._base.extras import require
@@ -14,6 +15,9 @@ from tensorwright._engines.host.operators import Row
 from tensorwright._onnx.marks import LongText
 from tensorwright._onnx.nodes import attribute
 from tensorwright._tensor.incoming import Array
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 Encoding = Any
 """The `tokenizers` library's record of a text or a pair, with its special tokens."""

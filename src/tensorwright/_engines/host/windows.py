@@ -1,9 +1,11 @@
 """`TokenizeWindows`: a text of any length as overlapping windows, with each token's place in it."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-import onnx_ir as ir
 
 from tensorwright._base.errors import InputError, ModelError
 from tensorwright._engines.host.operators import Row
@@ -11,6 +13,9 @@ from tensorwright._engines.host.tokenizing import Encoding, Tokenize, sources_of
 from tensorwright._onnx.marks import SPAN_COLUMNS
 from tensorwright._onnx.nodes import attribute
 from tensorwright._tensor.incoming import Array
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 NUMBER, START, END, WORD, CONTINUES = range(SPAN_COLUMNS)
 """The columns of a token's span. `NUMBER` counts from 1, and is 0 for a token outside the text."""

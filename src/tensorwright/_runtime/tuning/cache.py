@@ -16,12 +16,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
-import platformdirs
-
+from tensorwright._base import cache
 from tensorwright._base.errors import ModelError
 from tensorwright._base.files import atomic_write
 from tensorwright._model import Model
-from tensorwright._onnx.digest import digest
 from tensorwright._runtime.programs import Choice, SessionOptions
 from tensorwright._runtime.tolerance import Goal, Metric, Tolerance
 from tensorwright._sources import load
@@ -40,16 +38,12 @@ class TuningCache:
 
     def __init__(self, model: Model, options: SessionOptions) -> None:
         self._model, self._options = model, options
-        root = os.environ.get("TENSORWRIGHT_CACHE") or platformdirs.user_cache_dir("tensorwright")
-        graph = model._ir.graph
-        weights = (value.const_value for value in graph.initializers.values())
         # A folder for each size of model spares an untuned one the cost of hashing its weights.
-        size = sum(weight.size for weight in weights if weight is not None)
-        self._folder = Path(root, "tuning", f"{len(graph)}-{size}")
+        self._folder = cache.root() / "tuning" / model._kept("size", lambda: _size_of(model))
 
     @functools.cached_property
     def _key(self) -> str:
-        return _hash([digest(self._model._ir), self._options, _machine()])[:32]
+        return _hash([self._model._digest, self._options, _machine()])[:32]
 
     def _path(self, goal: Goal, metric: Metric | None) -> Path:
         return self._folder / f"{self._key}.{goal}.{metric or 'exact'}.json"
@@ -99,6 +93,12 @@ class TuningCache:
             _evict(self._folder.parent, keep=files)
         except OSError as failure:
             _log.warning("The tuned choice applies to this session only: %s", failure)
+
+
+def _size_of(model: Model) -> str:
+    graph = model._ir.graph
+    weights = (value.const_value for value in graph.initializers.values())
+    return f"{len(graph)}-{sum(weight.size for weight in weights if weight is not None)}"
 
 
 def _evict(root: Path, keep: Collection[Path]) -> None:

@@ -1,0 +1,43 @@
+"""What was compiled, in words."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from tensorwright._base.precision import PrecisionOrMixed
+from tensorwright._compiler.binary import Binary
+from tensorwright._compiler.graph import nodes
+from tensorwright._compiler.kernels.dense import DenseKernel
+from tensorwright._compiler.kernels.formats import available
+
+_LAYERS = {
+    nodes.Dense: "dense",
+    nodes.Attention: "attention",
+    nodes.MatMul: "product",
+    nodes.Norm: "normalisation",
+}
+
+
+def notes_of(binary: Binary, precision: PrecisionOrMixed) -> dict[str, list[str]]:
+    """What was compiled, for `explain()`."""
+    census = binary.network.census
+    layers = [f"{name} x{census[kind]}" for kind, name in _LAYERS.items() if census[kind]]
+    count = len(binary.kernels)
+    steps = f"{count} step{'s' * (count != 1)} in one native call, for {binary.processor.name}"
+    notes = {"compiled": [f"{steps}: {', '.join(layers)}" if layers else steps]}
+    if padding := binary.network.padding:
+        names = ", ".join(map(repr, sorted(padding.outputs)))
+        notes["padding"] = [f"what {padding.mask!r} hides is skipped in calls for {names}"]
+    if precision != "float32" and census[nodes.Dense]:
+        notes["precision"] = _precision_notes(binary, precision)
+    return notes
+
+
+def _precision_notes(binary: Binary, precision: PrecisionOrMixed) -> list[str]:
+    used = Counter(x.form.precision for x in binary.kernels if isinstance(x, DenseKernel))
+    counts = (f"{name} in {n} dense layer{'s' * (n != 1)}" for name, n in used.most_common())
+    notes = [", ".join(counts)]
+    wanted = "int8" if precision == "mixed" else precision
+    if (actual := available(wanted, binary.processor)) != wanted:
+        notes.append(f"this CPU lacks fast {wanted} products, so {actual} stands in")
+    return notes

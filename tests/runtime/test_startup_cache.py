@@ -1,0 +1,277 @@
+"""A second start runs stored code, and never code that is stale, damaged or someone else's."""
+
+import errno
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import tensorwright as tw
+from tensorwright._base import cache, software
+from tensorwright._compiler.binary import Binary
+from tensorwright._compiler.llvm import jit
+from tensorwright._onnx.digest import digest
+from tests.support.importing import TINY, assert_close, feeds_for, interpreted
+from tests.support.models import parse, with_weights
+from tests.support.raw_inputs import TEXTS, text_repository
+
+X = np.ones((2, 768), np.float32)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSORWRIGHT_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "programs"
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """The binaries that have been compiled."""
+    found, load = [], Binary.load
+    monkeypatch.setattr(Binary, "load", lambda self: found.append(None) or load(self))
+    return found
+
+
+def save(path, weight=1.0, **options):
+    model = parse("(float[n, 768] x) => (float[n, 768] y) { y = MatMul(x, w) }")
+    onnx.save(with_weights(model, w=np.full((768, 768), weight, np.float32)), path, **options)
+    return path
+
+
+@pytest.fixture
+def path(tmp_path):
+    return save(tmp_path / "model.onnx")
+
+
+def weight_seen(source, **options):
+    with tw.Session(source, **options) as session:
+        [value] = np.unique(session.run((X,))["y"].numpy())
+    return round(value / 768, 2)
+
+
+def large_files(folder):
+    return [file for file in folder.iterdir() if file.stat().st_size > 1 << 21]
+
+
+SECOND_START = """
+import sys, numpy as np, tensorwright as tw
+feeds = dict(np.load(sys.argv[2]))
+with tw.Session(sys.argv[1]) as session:
+    rows = [{name: x[0] for name, x in feeds.items()}] * 3
+    results = [*session.run(feeds).values(), *list(session.map(rows))[2].values()]
+    print([x.numpy().tobytes().hex() for x in results], session.explain())
+heavy = "onnx onnx_ir sympy onnxruntime openvino tensorwright._compiler.binary".split()
+print(*(name for name in heavy if name in sys.modules))
+"""
+
+
+def test_a_second_start_gives_the_same_bits_without_onnx_or_the_compiler(tmp_path):
+    np.savez(tmp_path / "feeds.npz", **feeds_for(TINY / "bert.onnx"))
+    command = [sys.executable, "-c", SECOND_START, TINY / "bert.onnx", tmp_path / "feeds.npz"]
+    first, second = (subprocess.check_output(command, text=True).splitlines() for _ in range(2))
+    assert first[:-1] == second[:-1]
+    assert "onnx_ir" in first[-1] and second[-1] == ""
+
+
+def test_a_stored_model_is_whole_even_when_its_file_has_gone(path, compiled):
+    original = tw.load(path.read_bytes())
+    assert weight_seen(path) == 1
+    model = tw.load(path)
+    save(path, 5).unlink()
+    assert (weight_seen(model), len(compiled)) == (1, 1)
+    assert model.weights["w"] == original.weights["w"]
+    assert digest(model._ir) == digest(original._ir)
+    assert weight_seen(pickle.loads(pickle.dumps(model)), engine="onnxruntime") == 1
+    assert weight_seen(model.with_weights({"w": np.full((768, 768), 3, np.float32)})) == 3
+
+
+def test_unusual_and_bad_calls_are_answered_as_without_the_cache(tmp_path):
+    feeds, path = feeds_for(TINY / "bert.onnx", 3), tmp_path / "loose.onnx"
+    with tw.Graph():
+        inputs = {name: tw.placeholder(tw.Int64, [None, None], name) for name in feeds}
+        tw.Model.from_outputs(tw.load(TINY / "bert.onnx")(inputs)).save(path)
+    tw.Session(path).close()
+    with tw.Session(path) as session:
+        unusual = feeds | {"token_type_ids": feeds["token_type_ids"][:1]}
+        found = {name: x.numpy() for name, x in session.run(unusual).items()}
+        assert_close(found, interpreted(path, unusual))
+        assert "unusual shapes" in session.explain()
+        with pytest.raises(tw.RunError, match=r"'input_ids'.*41"):
+            session.run(feeds_for(path, 1, 41))
+        with pytest.raises(tw.RunError, match="input_ids"):
+            session.run(feeds | {"input_ids": feeds["input_ids"] + 1000})
+
+
+@pytest.mark.parametrize("changed", ["model.onnx", "data"])
+def test_a_change_is_seen_even_with_the_same_size_and_time(tmp_path, changed):
+    apart = {"save_as_external_data": True, "location": "data"} if changed == "data" else {}
+    path, file = save(tmp_path / "model.onnx", **apart), tmp_path / changed
+    assert [weight_seen(path) for _ in range(3)] == [1, 1, 1]
+    before = file.stat()
+    content = file.read_bytes().replace(np.float32(1).tobytes(), np.float32(2).tobytes())
+    with file.open("r+b") as opened:
+        opened.write(content)
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert [weight_seen(path) for _ in range(2)] == [2, 2]
+
+
+def test_data_that_is_rewritten_after_loading_is_not_stored_for_the_old_file(tmp_path):
+    path, data = save(tmp_path / "m.onnx", save_as_external_data=True, location="d"), tmp_path / "d"
+    model, old, before = tw.load(path), data.read_bytes(), data.stat()
+    for content in (np.full((768, 768), 2, np.float32).tobytes(), old):
+        with data.open("r+b") as opened:
+            opened.write(content)
+        os.utime(data, ns=(before.st_atime_ns, before.st_mtime_ns))
+        tw.Session(model).close()
+    assert weight_seen(path) == 1
+
+
+def test_copies_of_the_model_and_the_cache_serve_as_in_a_container(path, folder, compiled):
+    weight_seen(path)
+    for file in (path, *folder.iterdir()):
+        shutil.copy(file, path.with_name("copy")).replace(file)
+    assert (weight_seen(path), len(compiled)) == (1, 1)
+
+
+def test_another_precision_processor_or_release_compiles_again(path, compiled, monkeypatch):
+    for count, precision in [(1, None), (2, "int16"), (2, "int16"), (2, None)]:
+        assert (weight_seen(path, precision=precision), len(compiled)) == (1, count)
+    other = jit.host()._replace(features=jit.host().features + ",-prfchw")
+    monkeypatch.setattr(jit, "host", lambda: other)
+    assert (weight_seen(path), len(compiled)) == (1, 3)
+    monkeypatch.setattr(cache, "software", lambda: "a later release")
+    assert (weight_seen(path), len(compiled)) == (1, 4)
+
+
+def test_an_edit_to_the_source_is_another_release(tmp_path, monkeypatch):
+    monkeypatch.setattr(software, "_PACKAGE", tmp_path)
+    monkeypatch.setattr(software, "_IMPORTED_AT", 1 << 63)
+    hashes = []
+    for text in ("x = 1", "x = 2", "x = 1"):
+        (tmp_path / "module.py").write_text(text)
+        hashes.append(software.software.__wrapped__())
+    assert hashes[0] == hashes[2] != hashes[1]
+
+
+def flip_a_bit(file):
+    with file.open("r+b") as opened:
+        opened.seek(file.stat().st_size // 2)
+        byte = opened.read(1)[0]
+        opened.seek(-1, os.SEEK_CUR)
+        opened.write(bytes([byte ^ 0x40]))
+
+
+DAMAGE = {
+    "flipped": flip_a_bit,
+    "cut": lambda file: os.truncate(file, file.stat().st_size // 2),
+    "emptied": lambda file: os.truncate(file, 0),
+    "deleted": os.unlink,
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_any_damaged_file_is_rebuilt(path, folder, compiled, damage):
+    weight_seen(path)
+    for file in sorted(folder.iterdir()):
+        DAMAGE[damage](file)
+        assert weight_seen(path) == 1
+    count = len(compiled)
+    assert count > 1
+    assert (weight_seen(path), len(compiled)) == (1, count)
+
+
+def test_files_that_change_places_are_not_taken_for_each_other(path, folder):
+    weight_seen(path)
+    first = set(large_files(folder))
+    weight_seen(other := save(path.with_name("other.onnx"), 2))
+    by_size = (sorted(x, key=os.path.getsize) for x in (first, {*large_files(folder)} - first))
+    for ours, theirs in zip(*by_size, strict=True):
+        theirs.replace(ours)
+    assert (weight_seen(path), weight_seen(other)) == (1, 2)
+
+
+@pytest.mark.parametrize("opened", ["files", "folder", "owner"])
+def test_what_someone_else_could_have_written_is_not_run(path, folder, compiled, opened, caplog):
+    weight_seen(path)
+    assert folder.stat().st_mode & 0o777 == 0o700
+    assert {file.stat().st_mode & 0o777 for file in folder.iterdir()} == {0o600}
+    if opened == "owner" and os.geteuid():
+        pytest.skip("only root can give a file away")
+    for file in [folder] if opened == "folder" else large_files(folder):
+        os.chown(file, 12345, -1) if opened == "owner" else file.chmod(0o777)
+    assert (weight_seen(path), len(compiled)) == (1, 2)
+    assert caplog.text.count("another user could have written") == 1
+
+
+@pytest.mark.parametrize("fault", ["full", "not a folder", "off"])
+def test_a_cache_that_cannot_be_written_only_costs_time(path, folder, fault, monkeypatch):
+    def fail(*paths):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    if fault == "full":
+        monkeypatch.setattr(os, "link", fail)
+    elif fault == "off":
+        monkeypatch.setenv("TENSORWRIGHT_CACHE_GB", "0")
+    else:
+        folder.parent.write_text("")
+    assert [weight_seen(path) for _ in range(2)] == [1, 1]
+    assert not (folder.is_dir() and any(folder.iterdir()))
+
+
+def test_the_size_is_bounded_and_eviction_spares_a_running_session(path, folder, monkeypatch):
+    monkeypatch.setenv("TENSORWRIGHT_CACHE_GB", "0.008")
+    with tw.Session(path) as running:
+        first = large_files(folder)
+        for weight in (2, 3, 4):
+            assert weight_seen(save(path.with_name(f"{weight}.onnx"), weight)) == weight
+            assert sum(file.stat().st_size for file in folder.iterdir()) <= 8e6
+        assert first and not any(file.exists() for file in first)
+        assert running.run((X,))["y"].numpy().max() == 768
+        assert len(list(running.map([(X[0],)] * 3))) == 3
+
+
+def test_a_bad_size_names_the_setting(path, monkeypatch):
+    monkeypatch.setenv("TENSORWRIGHT_CACHE_GB", "lots")
+    with pytest.raises(tw.InputError, match="TENSORWRIGHT_CACHE_GB"):
+        tw.load(path)
+
+
+MAPPED = """
+import sys, numpy as np, tensorwright as tw
+session = tw.Session(sys.argv[1])
+assert session.run((np.ones((1, 768), "f4"),))["y"].numpy().max() == 768
+[weights] = (x for call in session.backend[0].native.image.calls for x in call.arguments
+    if getattr(x, "nbytes", 0) > 1 << 20)
+for line in open("/proc/self/maps"):
+    start, end = (int(x, 16) for x in line.split()[0].split("-"))
+    if start <= weights.ctypes.data < end:
+        print(line.split()[4])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_processes_that_start_at_once_map_the_same_weights(path):
+    command = [sys.executable, "-c", MAPPED, path]
+    children = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(4)]
+    [inode] = {child.communicate()[0] for child in children}
+    assert int(inode) > 0
+
+
+def test_a_pretrained_model_is_stored_with_its_tokenizer_and_its_options(tmp_path, compiled):
+    text_repository(folder := tmp_path / "repository")
+
+    def embed(**options):
+        with tw.Session(tw.pretrained(folder, **options)) as session:
+            return session.run({"text": TEXTS[:3]})["embedding"]
+
+    first = embed()
+    assert (embed(), len(compiled)) == (first, 1)
+    assert embed(dimensions=4).shape == (3, 4)
+    (folder / "1_Pooling" / "config.json").write_text('{"pooling_mode_cls_token": true}')
+    assert embed() != first
