@@ -200,6 +200,7 @@ def reductions():
     ]:
         model = tw.trace(function, shapes={name: shapes[name] for name in feeds})
         with tw.Session(model) as automatic, tw.Session(model, "fused") as session:
+            automatic.run(feeds)  # A large call makes the plan that it needs.
             taken = any(part.engine == "fused" for part in automatic.backend)
             title += "" if taken else ' ("auto" does not fuse it)'
             rows += compared(title, session, feeds, bare_engines(model, feeds), calls=20)

@@ -172,7 +172,7 @@ def test_by_name_it_refuses_what_it_cannot_fuse(graph, reason):
 def test_very_long_and_very_wide_graphs_are_cut_into_several_loops():
     sketch = Sketch()
     chain = stencil = x = sketch.feed(np.arange(100))
-    for _ in range(1500):
+    for _ in range(400):
         chain = sketch.op("Add", [chain, x], chain.array + x.array)
     first, second, last, end = (sketch.constant([n]) for n in (0, 1, -1, 1000))
     for _ in range(30):

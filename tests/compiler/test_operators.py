@@ -72,6 +72,17 @@ def test_each_elementwise_function_compiles_alone_and_in_a_network(before_a_prod
         np.testing.assert_allclose(found[name], wanted, 1e-5, 1e-6, err_msg=name)
 
 
+def test_a_network_keeps_a_small_sigmoid_and_every_nan():
+    x = tw.placeholder(tw.Float32, ["rows", 2], "x")
+    h = x @ np.eye(2, dtype="float32")
+    functions = (tw.nn.sigmoid, tw.nn.relu, tw.nn.gelu, tw.tanh, tw.sign, tw.nn.softmax)
+    outputs = {function.__name__: function(h) for function in functions}
+    outputs |= {"max": tw.max(h, axis=1), "clip": tw.clip(h, 0, 1), "silu": h * tw.nn.sigmoid(h)}
+    found = compiled(tw.Model.from_outputs(outputs))({"x": np.float32([[-30, -80], [np.nan, 0]])})
+    np.testing.assert_allclose(found["sigmoid"][0], np.exp([-30, -80]), 1e-6)
+    assert [name for name, y in found.items() if not np.isnan(y[1]).all()] == []
+
+
 @pytest.mark.parametrize("axis", [0, 1, 2])
 @pytest.mark.parametrize("name", ["argmax", "argmin"])
 def test_the_first_extreme_or_nan_is_found(name, axis):
