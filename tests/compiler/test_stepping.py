@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tensorwright as tw
+from tensorwright._compiler.kernels.attention import AttentionKernel
 from tensorwright._engines.fused.stepping import Cache, compile_step
 from tensorwright._engines.protocol import Settings
 from tensorwright._model.prepared import PreparedModel
@@ -13,7 +14,7 @@ LAYERS, HEADS, WIDTH, WORDS, LONGEST = 2, 2, 8, 40, 200
 SOUND = np.random.default_rng(1).standard_normal((2, HEADS, 70, WIDTH), "float32")
 
 
-def decoder(group, layers=LAYERS):
+def decoder(group, layers=LAYERS, slots=2 * LAYERS):
     random, features = np.random.default_rng(0), HEADS * group * WIDTH
 
     def weights(*shape):
@@ -34,15 +35,15 @@ def decoder(group, layers=LAYERS):
 
     with tw.Graph():
         ids = tw.placeholder(tw.Int64, ["rows", "tokens"], "ids")
-        cache = tw.placeholder(tw.Float32, ["rows", 2 * LAYERS, HEADS, "past", WIDTH], "cache")
+        cache = tw.placeholder(tw.Float32, ["rows", slots, HEADS, "past", WIDTH], "cache")
         sound = tw.placeholder(tw.Float32, ["rows", 2, HEADS, "frames", WIDTH], "sound")
         rows, tokens, past = tw.shape(ids)[0], tw.shape(ids)[1], tw.shape(cache)[3]
         positions = past + tw.arange(tokens)
         mask = tw.where(tw.arange(past + tokens) <= positions[:, None], tw.constant(0.0), -np.inf)
         x = (weights(WORDS, features)[ids] + weights(LONGEST, features)[positions]) * 5
         for layer in range(layers):
-            slots = (cache[:, 2 * layer + at] for at in (0, 1))
-            x = attended(x, *(tw.concat([y, split(x, HEADS)], axis=-2) for y in slots), mask)
+            stored = (cache[:, 2 * layer + at] for at in (0, 1))
+            x = attended(x, *(tw.concat([y, split(x, HEADS)], axis=-2) for y in stored), mask)
             x = attended(x, sound[:, 0], sound[:, 1], 0.0)
         return tw.Model.from_outputs({"logits": x[:, -1] @ weights(features, WORDS)})
 
@@ -94,6 +95,14 @@ def test_a_step_that_fails_leaves_the_caches_as_they_were(step):
         with pytest.raises(tw.RunError, match=message):
             step.run([good, bad])
     np.testing.assert_array_equal(good["cache"].filled, before)
+
+
+def test_layers_share_their_code_though_each_has_its_own_slot(monkeypatch):
+    emitted, emit = [], AttentionKernel.emit
+    monkeypatch.setattr(AttentionKernel, "emit", lambda *x: emitted.append(emit(*x)))
+    step_of(decoder(1, layers=6, slots=12))
+    # The first layer, the last and all those between, each for the cache and for the sound.
+    assert 0 < len(emitted) <= 6
 
 
 def test_a_model_that_leaves_a_slot_unwritten_is_refused():

@@ -116,12 +116,13 @@ class Binary:
     def _call(self, kernel: Kernel, function: int, number: Callable[[Buffer], int]) -> KernelCall:
         units, *division = kernel.work
         count, extent = factored(units)
+        coefficients = (number for x in kernel.layouts for number in x.open_terms.values())
         return KernelCall(
             function,
             (self.tables.total_column(extent) * WORD, count, *division),
             kernel.routines and compiled(kernel.routines, self.processor),
             next((check for check, x in self._checks.items() if x is kernel), 0),
-            tuple(map(self._argument, kernel.buffers)),
+            (*map(self._argument, kernel.buffers), *coefficients),
             number(kernel.target.buffer),
             frozenset(map(number, kernel.buffers)),
         )

@@ -56,7 +56,7 @@ class Tables:
 
 
 class Frame:
-    """One task. A step's arguments are its routines, its check's number, and its buffers."""
+    """One task. A step's arguments are its routines, check number, buffers and open terms."""
 
     def __init__(self, processor: Processor, tables: Tables, layouts: Sequence[Layout]) -> None:
         self.code = Assembly(processor, 7)
@@ -68,6 +68,8 @@ class Frame:
         buffers = dict.fromkeys(layout.buffer for layout in layouts)
         self.bases = {buffer: self._base(buffer, at) for at, buffer in enumerate(buffers)}
         """Where each buffer starts: for the arena, at the chunk's first row."""
+        terms = enumerate(((x, term) for x in layouts for term in x.open_terms), len(buffers))
+        self.coefficients = {key: word(self._step, Step.ARGUMENTS + 2 + at) for at, key in terms}
 
     def _base(self, buffer: Buffer, position: int) -> Register:
         argument = word(self._step, Step.ARGUMENTS + 2 + position)
@@ -193,7 +195,10 @@ class Row:
         return address
 
     def _start(self, layout: Layout) -> Register:
-        buffer, offset = layout.buffer, self.size(layout.offset)
+        buffer, offset = layout.buffer, self.size(0 if layout.open_terms else layout.offset)
+        for term in layout.open_terms:
+            coefficient = self.frame.coefficients[layout, term]
+            offset += functools.reduce(operator.mul, map(self.size, term), coefficient)
         if buffer.space == "arena":
             offset = offset + self.frame.total_before(self._record, buffer.row_size)
         elif buffer.row_size != 0:

@@ -78,7 +78,11 @@ class Kernel:
         """Equal for steps that can share machine code, such as those of a network's layers."""
         buffers = self.buffers
         kinds = [(buffer.space, buffer.dtype, buffer.row_size) for buffer in buffers]
-        places = [(buffers.index(layout.buffer), *layout[1:]) for layout in self.layouts]
+        layouts = self.layouts
+        places = [
+            (buffers.index(x.buffer), layouts.index(x), *x[1:3], (*x.open_terms,) or x.offset)
+            for x in layouts
+        ]
         return type(self), self.settings, self.expression.outline(), *kinds, *places
 
     def assembly(self, tables: Tables) -> Assembly:

@@ -53,6 +53,15 @@ class Layout(NamedTuple):
     def stride(self, axis: int) -> Size:
         return 0 if self.dim(axis) == 1 else self.strides[axis]
 
+    @property
+    def open_terms(self) -> dict[sizes.Monomial, int]:
+        """The terms of a symbolic offset into an input, whose coefficients are a step's arguments.
+
+        So the layers of a decoder share their code, though each has its own slot of the cache.
+        """
+        is_open = self.buffer.space == "input" and not isinstance(self.offset, int)
+        return sizes.terms_of(self.offset) if is_open else {}
+
     def is_contiguous_along(self, axis: int) -> bool:
         return self.dim(axis) == 1 or self.strides[axis] == 1
 
