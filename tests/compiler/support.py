@@ -14,6 +14,7 @@ from tensorwright._compiler.llvm import jit
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.network import optimize
 from tensorwright._compiler.runtime.team import Team
+from tensorwright._compiler.tables import with_narrow_tables
 from tensorwright._convert.importing import import_model
 from tests.support.importing import assert_close, interpreted
 from tests.support.models import loaded
@@ -37,10 +38,10 @@ RUNNABLE = [
 ]
 
 
-def network_of(model):
+def network_of(model, precision="float32", processor=None):
     translation = Translation(import_model(loaded(model)._ir))
     assert not translation.refusals
-    return optimize(translation)
+    return with_narrow_tables(optimize(translation), precision, processor or jit.host())
 
 
 def functions_in(model):
@@ -52,7 +53,9 @@ def compiled(model, processor=None, precision="float32", format_of=None):
     """A function from feeds to every output, on the compiler and nothing else."""
     processor = PROCESSORS[processor] if processor else jit.host()
     binary = Binary(
-        network_of(model), processor, format_of or partial(choose_format, precision, processor)
+        network_of(model, precision, processor),
+        processor,
+        format_of or partial(choose_format, precision, processor),
     )
     binary.load()
     launcher, names = Launcher(binary, Team(2)), list(binary.network.output_shapes)

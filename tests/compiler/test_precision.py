@@ -112,9 +112,11 @@ def test_every_processor_compiles_to_its_own_instruction(processor, precision, i
 def test_a_session_uses_the_format_or_a_more_precise_one_and_says_so(precision):
     weights, x = np.split(np.random.default_rng(0).standard_normal((104, 96), "float32"), [96])
     used = formats.available(precision, jit.host())
+    is_widened = (precision, used) == ("int8", "int16")
+    used = precision if is_widened else used
     with tw.Session(dense(weights), precision=precision) as session:
         error = row_errors(session.run({"x": x})["y"].numpy(), x @ weights).max()
-        assert f"{used} in 1 dense layer" in session.explain()
+        assert f"{used}{' with int16 tokens' * is_widened} in 1 dense layer" in session.explain()
         assert ("stands in" in session.explain()) == (used != precision)
     assert ERRORS.get(used, 0) / 20 <= error < ERRORS.get(used, 1e-6)
 

@@ -225,7 +225,7 @@ def test_only_the_arithmetic_in_front_of_a_native_network_is_compiled(loops):
 
 
 @pytest.mark.slow
-def test_a_quantised_network_is_left_whole_with_its_pooling(loops):
+def test_a_quantised_network_is_compiled_whole_with_its_pooling():
     encoder = tw.load(hub.download(hub.MINILM_QUANTIZED))
 
     def embed(ids: Output[Int64], mask: Output[Int64]) -> Output[Float32]:
@@ -235,14 +235,12 @@ def test_a_quantised_network_is_left_whole_with_its_pooling(loops):
         mean = tw.sum(hidden * weight, axis=1) / tw.sum(weight, axis=1)
         return mean / tw.linalg.vector_norm(mean, axis=-1, keepdims=True)
 
-    with tw.Session(encoder) as bare:
-        assert [part.engine for part in bare.backend] == ["onnxruntime"]
     model = tw.trace(embed, shapes=dict.fromkeys(["ids", "mask"], ("batch", "tokens")))
     feeds = (random.integers(1000, 9000, (16, 99)), np.tril(np.ones((16, 99), np.int64), 20))
     with tw.Session(model) as session, tw.Session(model, "onnxruntime") as plain:
-        assert [part.engine for part in session.backend] == ["onnxruntime"]
-        np.testing.assert_allclose(only(session.run(feeds)), only(plain.run(feeds)), atol=1e-6)
-    assert not loops
+        assert [part.engine for part in session.backend] == ["fused"]
+        # Each layer rounds its input to a byte, so a last bit can move a value by a whole step.
+        assert (only(session.run(feeds)) * only(plain.run(feeds))).sum(axis=-1).min() > 0.999
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ from tensorwright._compiler.graph.traversal import ordered
 from tensorwright._compiler.kernels import depthwise, filters
 from tensorwright._compiler.kernels.arranging import lines_kernel
 from tensorwright._compiler.kernels.attention import AttentionKernel
+from tensorwright._compiler.kernels.blocks import BlockNarrowingKernel
 from tensorwright._compiler.kernels.convolution import ConvolutionKernel
 from tensorwright._compiler.kernels.dense import DenseKernel
 from tensorwright._compiler.kernels.depthwise import DepthwiseKernel
@@ -39,15 +40,16 @@ from tensorwright._compiler.kernels.narrowing import NarrowingKernel
 from tensorwright._compiler.kernels.weights import Matrix, Weights
 from tensorwright._compiler.kernels.winograd import WinogradKernel
 from tensorwright._compiler.llvm.processor import Processor
-from tensorwright._compiler.llvm.types import BOOL, CACHE_LINE, FLOAT32, UINT8
+from tensorwright._compiler.llvm.types import BOOL, CACHE_LINE, FLOAT32, INT8, UINT8
 from tensorwright._compiler.network import Network
 from tensorwright._compiler.passes.epilogues import SCALARS, inlined_nodes
 from tensorwright._compiler.placements import Placement
 from tensorwright._compiler.runtime.buffers import aligned_zeros
+from tensorwright._compiler.tables import PackedPart
 
 _MOST_BYTES_COPIED = 1 << 20
 """A larger table, such as one of embeddings, is read where it lies, a few rows at a time."""
-_NEED_NO_KERNEL = (nodes.Input, nodes.Constant, nodes.View, nodes.Reshape, *SCALARS)
+_NEED_NO_KERNEL = (nodes.Input, nodes.Constant, PackedPart, nodes.View, nodes.Reshape, *SCALARS)
 _STORED_IN_PLACE = (nodes.Map, nodes.Sliding, nodes.Concat)
 
 
@@ -130,6 +132,10 @@ class Lowering:
         match node:
             case nodes.Input():
                 return self._callers("input", node.name, node)
+            case PackedPart():
+                matrices = self._matrices.items()
+                matrix = next(x for layer, x in matrices if layer.operands[1] is node.source)
+                return of_constant(node.within(self.weights[matrix]))
             case nodes.Constant() | nodes.Number():
                 return of_constant(_kept(building.array_of(node)))
             case nodes.View(operands=[x]):
@@ -238,12 +244,13 @@ class Lowering:
     def _add_dense(self, layer: nodes.Dense, expression: Expression, target: Layout) -> None:
         (x, _, bias), matrix = layer.operands, self._matrices[layer]
         form, packed = matrix.form, self.weights[matrix]
-        biases = _kept(np.broadcast_to(building.array_of(bias), packed.scales.shape))
-        tokens = (
-            self._tokens(x)
-            if form.precision == "float32"
-            else _evenly_spaced(self._narrowed(x, form)) or _never()
-        )
+        biases = _kept(np.broadcast_to(building.array_of(bias), matrix.outputs).astype(layer.dtype))
+        if form.is_exact:
+            tokens = self._integer_tokens(x, form)
+        elif form.precision == "float32":
+            tokens = self._tokens(x)
+        else:
+            tokens = _evenly_spaced(self._narrowed(x, form)) or _never()
         constants = map(of_constant, (packed.panels, biases, packed.scales, packed.totals))
         self.kernels.append(
             DenseKernel(self._processor, expression, target, layer, form, tokens, *constants)
@@ -280,11 +287,21 @@ class Lowering:
     def _tokens(self, x: Node) -> Layout:
         return _evenly_spaced(self._layout(x)) or _evenly_spaced(self._contiguous(x)) or _never()
 
+    def _integer_tokens(self, x: Node, form: Format) -> Layout:
+        """A file's own bytes, as the processor multiplies them."""
+        if (x, form) not in self._copies:
+            ready = x if form.token_dtype == INT8 else building.converted(x, form.token_dtype)
+            if self._processor.is_arm:
+                ready = building.apply("Xor", x, building.number(128, UINT8))
+            self._copies[x, form] = self._tokens(ready)
+        return self._copies[x, form]
+
     def _narrowed(self, x: Node, form: Format) -> Layout:
         if (x, form) not in self._copies:
             target = in_arena((*x.shape[:-1], form.scale_offset + CACHE_LINE), UINT8)
             source = _reading(self._with_adjacent_features(x))
-            self.kernels.append(NarrowingKernel(self._processor, source, target, form))
+            kind = BlockNarrowingKernel if form.blocks else NarrowingKernel
+            self.kernels.append(kind(self._processor, source, target, form))
             self._copies[x, form] = target
         return self._copies[x, form]
 

@@ -32,6 +32,7 @@ _LONGEST_EPILOGUE = 4
 _SHORT_AXIS = 16
 _POOLS = words("MaxPool AveragePool")
 """Outside a network they would each change the layout twice."""
+_INTEGER_PRODUCTS = words("MatMulInteger QLinearMatMul MatMulIntegerToFloat")
 _CARRIERS = RESHAPES | words("Transpose Cast DequantizeLinear")
 
 # The passes over memory that compiling a node saves, where benchmarks/fused.py shows it is not one.
@@ -60,8 +61,8 @@ def why_no_network(
     ours, theirs = list(walk(taken)), list(walk(left))
     if settings.is_training:
         return "a training step changes its weights"
-    if any("uantize" in x.op_type or x.op_type.endswith(("Integer", "NBits")) for x in ours):
-        return "the model is quantised already"
+    if any(map(_is_quantized_product, theirs)) or any(map(_has_quantized_filters, ours)):
+        return "some of its quantised layers do not compile"
     layers = [_weights(node) for node in ours if _is_layer(node)]
     shapes = [shape for layer in layers for shape in layer]
     if not layers:
@@ -83,8 +84,21 @@ def _is_layer(node: ir.Node) -> bool:
     return node.op_type not in ("If", "Loop", "Scan") and is_product(node)
 
 
+def _is_quantized_product(node: ir.Node) -> bool:
+    """Cutting a network at each of these would cost more than the rest gains."""
+    return node.op_type in _INTEGER_PRODUCTS and not _weights(node)
+
+
+def _has_quantized_filters(node: ir.Node) -> bool:
+    filters = node.inputs[1] if node.op_type in ("Conv", "ConvTranspose") else None
+    source = filters.producer() if filters else None
+    return source is not None and source.op_type == "DequantizeLinear"
+
+
 def _weights(node: ir.Node) -> list[tuple[int, ...]]:
     """The shapes of a layer's stored matrices or filters."""
+    if node.op_type == "MatMulNBits":
+        return [(attribute(node, "K", 0), attribute(node, "N", 0))]
     shapes = []
     for value in filter(None, node.inputs):
         while (source := value.producer()) and source.op_type in _CARRIERS and source.inputs[0]:

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cache
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from tensorwright._base.errors import Error
 from tensorwright._compiler.graph import building, nodes
 from tensorwright._compiler.graph.nodes import Node, Undecided, Unsupported
 from tensorwright._compiler.graph.operation import Operation, is_known, shape_of, sizes_of
+from tensorwright._compiler.graph.quantized import is_quantized, quantized_product
 from tensorwright._compiler.graph.rules import can_fail, data_operands, translate
 from tensorwright._compiler.llvm.types import BOOL, FLOATS, INT64, INTEGERS
 from tensorwright._convert.importing import ImportedGraph
 from tensorwright._graph import Op, Output
 from tensorwright._graph.op import needed_ops
 from tensorwright._onnx.nodes import describe
-from tensorwright._primitives import movement
+from tensorwright._primitives import kernels, movement
 from tensorwright._primitives.opaque import ManyResults, Opaque
 from tensorwright._primitives.primitive import Weight
 from tensorwright._primitives.sizes import Size
@@ -96,8 +98,12 @@ class Translation:
             return building.constant(shape_of(result), result.dtype.numpy, primitive.compute, key)
         operands, source = [self.node(x) for x in inputs], self.graph.nodes.get(op)
         call = Operation(op, operands, describe(source) if source else op.name, self.node)
+        if source and (product := self._quantized_product(call, source)):
+            return product
         if _folds(call):
             key = building.content_key(primitive, call.shape, *map(shape_of, inputs), *operands)
+            if isinstance(primitive, movement.Transpose) and [*primitive.axes] == [1, 0]:
+                key = transposition_key(operands[0])
             return building.constant(call.shape, call.dtype, _reader(call), key)
         for output in (result, *inputs):
             check_type(output)
@@ -108,6 +114,21 @@ class Translation:
         if call.checks:
             self.checks[op] = call.checks
         return node
+
+    def _quantized_product(self, call: Operation, source: ir.Node) -> Node | None:
+        if not isinstance(call.primitive, kernels.MatMul) or 0 in call.shape:
+            return None
+        x, weights = call.op._inputs
+        if isinstance(call.operands[0], nodes.Constant) or weights.rank != 2 or x.rank < 2:
+            return None
+        # Attention's rule has other products too, and a call may give a weight in the file's place.
+        behind = (value for op in self.ancestors([weights]) for value in op._inputs)
+        if not is_quantized(source) or any(id(value) in self._names for value in behind):
+            return None
+        for dim in call.shape:
+            call.require(dim)
+        self.requirements.update(call.requirements)
+        return quantized_product(source, call.operands[0], call.shape)
 
     def _leaf(self, output: Output[Any]) -> Node:
         """A value that is given, or whose content is known."""
@@ -121,6 +142,11 @@ class Translation:
         parts = tuple(map(building.size_value, sizes_of(output)))
         joined = nodes.Concat(parts, (len(parts),), INT64, -1) if parts[1:] else parts[0]
         return building.converted(building.reshaped(joined, shape), dtype)
+
+
+def transposition_key(matrix: Node) -> Hashable:
+    """The key of a constant's transpose, by which a layer is known to be tied to a table."""
+    return building.content_key("transposed", matrix)
 
 
 def check_type(output: Output[Any]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tensorwright._compiler.graph.nodes import Dense, times
+from tensorwright._compiler.kernels.blocks import block_routines
 from tensorwright._compiler.kernels.elements import Line
 from tensorwright._compiler.kernels.formats import TILE_ROWS, Format, int8_offset, panel_width
 from tensorwright._compiler.kernels.frame import Frame
@@ -43,7 +44,9 @@ class DenseKernel(Kernel):
 
     @property
     def routines(self) -> Routines:
-        return product_routines(self.processor, self.form.precision)
+        if self.form.blocks:
+            return block_routines(self.processor, self.form.blocks, self.form.precision == "int8")
+        return product_routines(self.processor, self.form.operands)
 
     @property
     def own_layouts(self) -> tuple[Layout, ...]:
@@ -54,7 +57,7 @@ class DenseKernel(Kernel):
         return self.form
 
     def emit(self, frame: Frame) -> None:
-        code, width, words = frame.code, panel_width(self.processor), self.form.words
+        code, width, form = frame.code, panel_width(self.processor), self.form
         offset, stride, size = (
             self.tokens.offset,
             self.tokens.strides[0],
@@ -62,14 +65,14 @@ class DenseKernel(Kernel):
         )
         assert isinstance(offset, int) and isinstance(stride, int)
         tokens = frame.bases[self.tokens.buffer] + (frame.first * stride + offset) * size
-        panel = frame.bases[self.panels.buffer] + frame.part * (words * width * 4)
+        panel = frame.bases[self.panels.buffer] + frame.part * (form.column_bytes * width)
         code.call(
             frame.routine(0),
             tokens,
             stride * size,
             frame.end - frame.first,
             panel,
-            words,
+            form.inputs if form.blocks else form.words,
             frame.scratch,
         )
 
@@ -82,16 +85,18 @@ class DenseKernel(Kernel):
 
         bias = of_columns(self.bias)
         with frame.each_unit(self.layer.shape[:-1]) as (row, coordinates, token):
-            dtype = INT32 if self.form.is_integer else FLOAT32
+            dtype = INT32 if form.is_integer else FLOAT32
             sums = code.load(frame.scratch + token * (width * 4), dtype, width)
-            if self.form.precision == "int8":
+            if form.is_rotated and not form.method:
                 sums = sums - of_columns(self.totals) * int8_offset(self.processor)
-            if self.form.is_integer:
+            elif form.is_exact and self.processor.is_arm:  # Its tokens were made signed.
+                sums = sums + of_columns(self.totals) * 128
+            if form.is_integer and not form.is_exact:
                 sums = cast(sums, FLOAT32) * of_columns(self.scales)
-            if self.form.precision == "float32":
+            if form.precision == "float32" or form.is_exact or form.blocks:
                 product = sums + bias
             else:
-                scale = code.load(tokens + token * stride + self.form.scale_offset, FLOAT32)
+                scale = code.load(tokens + token * stride + form.scale_offset, FLOAT32)
                 product = sums.intrinsic("fmuladd", scale.repeated(width), bias)
             line = Line(row, self.expression, self.expression.root, coordinates)
             span.store(row.address(self.target, coordinates), line.at(span, {self.layer: product}))

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tensorwright._base.precision import Precision, PrecisionOrMixed
-from tensorwright._compiler.graph.building import fixed_shape
-from tensorwright._compiler.graph.nodes import Convolution, Dense
+from tensorwright._compiler.graph.building import array_of, fixed_shape
+from tensorwright._compiler.graph.nodes import Convolution, Dense, Unsupported
+from tensorwright._compiler.graph.quantized import BlockLayout, BlockWeights
 from tensorwright._compiler.llvm.processor import Processor
-from tensorwright._compiler.llvm.types import BFLOAT16, FLOAT32, INT8, INT16, DType
+from tensorwright._compiler.llvm.types import BFLOAT16, FLOAT32, INT8, INT16, INT32, DType
 
 Layer: TypeAlias = Dense | Convolution
 
@@ -22,6 +23,11 @@ their size. While both stay under 46,340, no sum of their products can reach 2^3
 DEEPEST_NARROW_LAYER = 32_768
 """With no more inputs than this, rounding adds 91 to a length, and int8 sums stay under 2^29."""
 TILE_ROWS = 6
+BLOCK_RECORD_BYTES = 12
+
+Operands: TypeAlias = Precision | Literal["int7", "int16 by int8"]
+"""What the product multiplies. Without VNNI, only weights of 7 bits can meet bytes without
+saturating. Any others are widened as they are read, and meet int16 tokens."""
 
 _SMALLEST_NARROW_LAYER = 32
 _TYPES: dict[Precision, DType] = {
@@ -37,14 +43,41 @@ class Format(NamedTuple):
 
     precision: Precision
     inputs: int
+    method: Literal["int7", "int16 by int8"] | None = None
+    """How int8 weights are multiplied on a processor that has no instruction for it."""
+    is_exact: bool = False
+    """Whether both operands are the file's own integers, so that nothing is rounded or scaled."""
+    blocks: BlockLayout | None = None
+    """For a file's blocks of weights. `precision` is then that of the tokens alone."""
+
+    @property
+    def description(self) -> str:
+        if self.blocks:
+            return f"the file's {self.blocks.bits}-bit blocks with {self.precision} tokens"
+        if self.is_exact:
+            return "the file's int8"
+        return "int8 with int16 tokens" if self.method else self.precision
+
+    @property
+    def operands(self) -> Operands:
+        return self.method or self.precision
 
     @property
     def dtype(self) -> DType:
         return _TYPES[self.precision]
 
     @property
+    def token_dtype(self) -> DType:
+        return INT16 if self.method == "int16 by int8" else self.dtype
+
+    @property
     def is_integer(self) -> bool:
-        return self.precision in ("int16", "int8")
+        """Whether the product gives its sums as integers."""
+        return self.precision in ("int16", "int8") and not self.blocks
+
+    @property
+    def is_rotated(self) -> bool:
+        return self.precision == "int8" and not (self.is_exact or self.blocks)
 
     @property
     def rotation(self) -> int:
@@ -54,17 +87,32 @@ class Format(NamedTuple):
     @property
     def depth(self) -> int:
         """The number of inputs, with the zeros that fill the last word or rotation."""
-        multiple = self.rotation if self.precision == "int8" else 4 // self.dtype.itemsize
+        multiple = self.rotation if self.is_rotated else 4 // self.token_dtype.itemsize
+        multiple = self.blocks.size if self.blocks else multiple
         return -(-self.inputs // multiple) * multiple
 
     @property
     def words(self) -> int:
-        return self.depth * self.dtype.itemsize // 4
+        return self.depth * self.token_dtype.itemsize // 4
+
+    @property
+    def column_bytes(self) -> int:
+        """What one column of packed weights takes."""
+        if self.blocks:
+            return self.depth // self.blocks.size * block_bytes(self.blocks)
+        return self.depth * self.dtype.itemsize
 
     @property
     def scale_offset(self) -> int:
         """Where a narrowed token's scale lies, in bytes after its first value."""
-        return -(-self.depth // 64) * 64 * self.dtype.itemsize
+        if self.blocks:  # Each block has a scale of its own, and none lies past this.
+            return self.depth + -(-self.depth // self.blocks.size * BLOCK_RECORD_BYTES // 64) * 64
+        return -(-self.depth // 64) * 64 * self.token_dtype.itemsize
+
+
+def block_bytes(layout: BlockLayout) -> int:
+    """What one block of one column takes, with its scale and its zero point."""
+    return 4 * layout.words + 4 + (0 if layout.zero_type is None else layout.zero_type.itemsize)
 
 
 @cache
@@ -104,8 +152,28 @@ def int8_offset(processor: Processor) -> int:
 def choose_format(wanted: PrecisionOrMixed, processor: Processor, layer: Layer) -> Format:
     """A small layer, such as a classifier's last, gains nothing from a narrow format."""
     inputs, outputs = fixed_shape([layer.operands[0].dim(-1), layer.dim(-1)])
+    if layer.dtype == INT32:
+        return _exact_format(processor, layer, inputs)
+    if isinstance(weights := layer.operands[1], BlockWeights):
+        is_allowed = weights.allows_int8 or wanted in ("int8", "mixed")
+        is_fast = has_vnni(processor) or (processor.has("avx2") and weights.layout.bits == 4)
+        tokens: Precision = "int8" if is_allowed and is_fast else "float32"
+        return Format(tokens, inputs, blocks=weights.layout)
     if min(inputs, outputs) < _SMALLEST_NARROW_LAYER or inputs > DEEPEST_NARROW_LAYER:
         return Format("float32", inputs)
     if wanted == "mixed":
         return Format(available("int16" if inputs > outputs else "int8", processor), inputs)
-    return Format(available(wanted, processor), inputs)
+    precision = available(wanted, processor)
+    if wanted == "int8" and precision == "int16" and isinstance(layer, Dense):
+        return Format("int8", inputs, "int16 by int8")
+    return Format(precision, inputs)
+
+
+def _exact_format(processor: Processor, layer: Layer, inputs: int) -> Format:
+    if available("int8", processor) == "int8":
+        return Format("int8", inputs, is_exact=True)
+    if processor.is_arm:
+        raise Unsupported("this CPU has no instruction for products of bytes")
+    weights = array_of(layer.operands[1])
+    is_small = processor.has("avx2") and weights.min() >= -64 and weights.max() <= 64
+    return Format("int8", inputs, "int7" if is_small else "int16 by int8", is_exact=True)

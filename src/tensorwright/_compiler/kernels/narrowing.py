@@ -20,12 +20,12 @@ from tensorwright._compiler.kernels.kernel import Kernel, Work
 from tensorwright._compiler.kernels.spans import Span, across, fold, partial_span
 from tensorwright._compiler.llvm.assembly import Register, select
 from tensorwright._compiler.llvm.conversion import cast
-from tensorwright._compiler.llvm.types import FLOAT32, INT32, DType
+from tensorwright._compiler.llvm.types import FLOAT32, INT16, INT32, DType
 
 _LANES = 16
 _SHIFTER = 1.5 * 2**23
 """Adding this rounds to a whole number, and leaves it in the low bits."""
-_SMALLEST_RANGE = 2.0**-100
+SMALLEST_RANGE = 2.0**-100
 """Keeps a scale's inverse finite, for a row of zeros too."""
 
 
@@ -61,7 +61,7 @@ class NarrowingKernel(Kernel):
             largest = fold(
                 width, lanes, lambda span: read(span).intrinsic("fabs").bitcast(INT32),
                 Register.at_least, code.constant(0, INT32),
-            ).bitcast(FLOAT32).at_least(_SMALLEST_RANGE)  # fmt: skip
+            ).bitcast(FLOAT32).at_least(SMALLEST_RANGE)  # fmt: skip
             scale = self._scale(largest, width, lanes, read)
             inverse = (scale.like(1) / scale).repeated(lanes)
             code.store(target + form.scale_offset, select(largest < math.inf, scale, math.nan))
@@ -76,7 +76,7 @@ class NarrowingKernel(Kernel):
     def _scale(
         self, largest: Register, width: Register, lanes: int, read: Callable[[Span], Register]
     ) -> Register:
-        if self.form.precision != "int16":
+        if self.form.token_dtype != INT16:
             return largest * (1 / 127) if self.form.is_integer else largest.like(1)
         # A quarter, since the inverse of the largest floats would be subnormal.
         inverse = (largest.like(4) / largest).repeated(lanes)
@@ -91,8 +91,8 @@ class NarrowingKernel(Kernel):
     def _narrow(self, x: Register, inverse: Register) -> Register:
         if not self.form.is_integer:
             return cast(x, self.form.dtype)
-        offset = int8_offset(self.processor) if self.form.precision == "int8" else 0
-        return rounded(x, inverse, self.form.dtype, offset)
+        offset = int8_offset(self.processor) if self.form.operands == "int8" else 0
+        return rounded(x, inverse, self.form.token_dtype, offset)
 
     def _rotate(self, frame: Frame, read: Callable[[Span], Register]) -> None:
         """A fast Hadamard transform of each group of inputs, into the scratch memory."""

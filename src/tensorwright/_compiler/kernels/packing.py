@@ -30,21 +30,22 @@ class Packed:
 
 
 def packed_bytes(form: Format, outputs: int, panel: int) -> int:
-    return -(-outputs // panel) * panel * form.words * 4
+    return -(-outputs // panel) * panel * form.column_bytes
 
 
 def pack(read: Callable[[], NDArray[Any]], form: Format, panel: int, packed: Packed) -> None:
     """Fill `packed` from weights of shape `[inputs, outputs]`, and let go of those."""
-    weights, in_word = read(), 4 // form.dtype.itemsize
+    weights, in_word = read(), 4 // form.token_dtype.itemsize
     panels = packed.panels.view(form.dtype).reshape(-1, form.words, panel, in_word)
     for first in range(0, weights.shape[1], step := _PANELS_AT_ONCE * panel):
         columns = slice(first, first + step)
         block = weights[:, columns]
         if form.depth > form.inputs:
             block = np.pad(block, [(0, form.depth - form.inputs), (0, 0)])
-        if form.is_integer:
+        if form.is_integer and not form.is_exact:
             with np.errstate(all="ignore"):  # A column that is not finite gets such a scale.
                 block, packed.scales[columns] = _rounded(block, form)
+        if form.is_integer:
             packed.totals[columns] = block.sum(axis=0, dtype=np.int32)
         grouped = block.reshape(form.words, in_word, -1)
         for start in range(0, block.shape[1], panel):
@@ -58,7 +59,7 @@ def _rounded(block: NDArray[Any], form: Format) -> tuple[NDArray[Any], NDArray[A
     """Whole numbers, and each column's scale."""
     if form.precision == "int8":
         groups = np.ascontiguousarray(block).reshape(-1, form.rotation, block.shape[1])
-        block = (_rotation(form.rotation) @ groups).reshape(block.shape)
+        block = (rotation_matrix(form.rotation) @ groups).reshape(block.shape)
     largest = np.maximum(np.abs(block).max(axis=0), np.float32(2.0**-100))
     unit = block / largest
     if form.precision == "int8":
@@ -71,7 +72,7 @@ def _rounded(block: NDArray[Any], form: Format) -> tuple[NDArray[Any], NDArray[A
 
 
 @cache
-def _rotation(size: int) -> NDArray[np.float32]:
+def rotation_matrix(size: int) -> NDArray[np.float32]:
     """Hadamard's matrix, after the signs. `narrowing` applies its inverse to the activations."""
     pair = np.array([[1, 1], [1, -1]], np.float32)
     hadamard: NDArray[np.float32] = reduce(np.kron, [pair] * (size.bit_length() - 1))

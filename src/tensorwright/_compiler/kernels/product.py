@@ -11,15 +11,16 @@ from functools import cache
 
 import numpy as np
 
-from tensorwright._base.precision import Precision
 from tensorwright._compiler.kernels.formats import (
     TILE_ROWS,
+    Operands,
     has_vnni,
     panel_width,
     tile_vectors,
 )
 from tensorwright._compiler.kernels.kernel import Routines
 from tensorwright._compiler.llvm.assembly import Assembly, Register, module_text, select
+from tensorwright._compiler.llvm.conversion import cast
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import CACHE_LINE, FLOAT32, INT8, INT16, INT32, UINT8
 from tensorwright._compiler.runtime.driver import ceiling
@@ -29,32 +30,42 @@ BLOCK_BYTES = 24 << 10
 
 
 @cache
-def product_routines(processor: Processor, precision: Precision) -> Routines:
+def product_routines(processor: Processor, operands: Operands) -> Routines:
     """`product(tokens, token bytes, count, panel, words, sums)` writes a panel's sums for each."""
-    tiles = {f"tile{n}": _tile(processor, precision, n) for n in range(1, TILE_ROWS + 1)}
+    tiles = {f"tile{n}": tile(processor, operands, n) for n in range(1, TILE_ROWS + 1)}
     code = Assembly(processor, 6)
     tokens, token_bytes, count, panel, words, sums = code.parameters
-    word_bytes = 4 * panel_width(processor)
+    word_bytes = _weight_bytes(operands) * panel_width(processor)
     block = ceiling(words, ceiling(words, BLOCK_BYTES // word_bytes))
     # While one block is used, the next one is fetched, an equal share during each tile.
     pace = ceiling(code.constant(word_bytes), ceiling(count, TILE_ROWS))
     with code.loop(0, words, block) as first, code.loop(0, count, TILE_ROWS) as row:
         depth, weights = (words - first).at_most(block), panel + first * word_bytes
         ahead = weights + depth * word_bytes + row / TILE_ROWS * depth * pace
-        tile = code.address_of(f"tile{TILE_ROWS}")
-        for rows in range(1, TILE_ROWS):
-            tile = select((count - row).equals(rows), code.address_of(f"tile{rows}"), tile)
         inputs = tokens + row * token_bytes + first * 4
-        code.call(
-            tile, inputs, token_bytes, weights, depth, sums + row * word_bytes, first, ahead, pace
-        )
+        target = sums + row * (4 * panel_width(processor))
+        arguments = inputs, token_bytes, weights, depth, target, first, ahead, pace
+        code.call(choose_tile(count - row), *arguments)
     return Routines(module_text({"product": code, **tiles}), ("product",))
 
 
-def _tile(processor: Processor, precision: Precision, rows: int) -> Assembly:
+def choose_tile(left: Register, most: int = TILE_ROWS) -> Register:
+    """The address of the tile for the next of `left` tokens."""
+    chosen = left.code.address_of(f"tile{most}")
+    for rows in range(1, most):
+        chosen = select(left.equals(rows), left.code.address_of(f"tile{rows}"), chosen)
+    return chosen
+
+
+def _weight_bytes(operands: Operands) -> int:
+    """What the weights take that meet one word of a token."""
+    return 2 if operands == "int16 by int8" else 4
+
+
+def tile(processor: Processor, operands: Operands, rows: int) -> Assembly:
     code = Assembly(processor, 8)
     inputs, token_bytes, weights, depth, sums, first, ahead, pace = code.parameters
-    lanes, total = processor.lanes, INT32 if precision in ("int16", "int8") else FLOAT32
+    lanes, total = processor.lanes, FLOAT32 if "float" in operands else INT32
     places = [sums + index * lanes * 4 for index in range(rows * tile_vectors(processor))]
     starts = [inputs + token_bytes * row for row in range(rows)]
 
@@ -63,14 +74,14 @@ def _tile(processor: Processor, precision: Precision, rows: int) -> Assembly:
 
     zeros = [code.constant(0, total, lanes)] * len(places)
     earlier = code.count(code.constant(0), first.at_most(1), 1, resume, zeros)
-    totals = accumulate(precision, starts, depth, pace, [weights, ahead, *earlier])[2:]
+    totals = accumulate(operands, starts, depth, pace, [weights, ahead, *earlier])[2:]
     for place, value in zip(places, totals, strict=True):
         code.store(place, value)
     return code
 
 
 def accumulate(
-    precision: Precision,
+    operands: Operands,
     starts: Sequence[Register],
     depth: Register,
     pace: Register,
@@ -81,48 +92,64 @@ def accumulate(
     The state is the address of the weights, that of those to prefetch, and then the tile of sums.
     """
     code, lanes = depth.code, depth.code.processor.lanes
-    word, vectors = FLOAT32 if precision == "float32" else INT32, len(state[2:]) // len(starts)
+    word, vectors = FLOAT32 if operands == "float32" else INT32, len(state[2:]) // len(starts)
+    size = lanes * _weight_bytes(operands)
     is_busy = len(starts) == TILE_ROWS
-    prefetches = max(min(vectors * lanes * 4 // CACHE_LINE, vectors // 2 if is_busy else 4), 1)
+    prefetches = max(min(vectors * size // CACHE_LINE, vectors // 2 if is_busy else 4), 1)
     gaps = [pace * index / prefetches for index in range(prefetches)]
+
+    def load(address: Register) -> Register:
+        if operands == "int16 by int8":
+            return cast(code.load(address, INT8, 2 * lanes), INT16).reinterpreted(INT32)
+        return code.load(address, word, lanes)
 
     def step(offset: Register, state: Sequence[Register]) -> list[Register]:
         panel, upcoming, *totals = state
-        columns = [code.load(panel + at * lanes * 4, word, lanes) for at in range(vectors)]
+        columns = [load(panel + at * size) for at in range(vectors)]
         for gap in gaps:
             code.prefetch(upcoming + gap, level=2)
         updated = []
         for row, start in enumerate(starts):
             value = code.load(start + offset, word).repeated(lanes)
             for at, column in enumerate(columns):
-                updated.append(_multiply_add(precision, totals[row * vectors + at], value, column))
-        return [panel + vectors * lanes * 4, upcoming + pace, *updated]
+                updated.append(_multiply_add(operands, totals[row * vectors + at], value, column))
+        return [panel + vectors * size, upcoming + pace, *updated]
 
     return code.count(code.constant(0), depth * 4, 4, step, state)
 
 
-def _multiply_add(precision: Precision, total: Register, x: Register, w: Register) -> Register:
+def _multiply_add(operands: Operands, total: Register, x: Register, w: Register) -> Register:
     """Add to each lane of `total` the products of the values in that lane's words."""
     code, processor, bits = total.code, total.code.processor, total.lanes * 32
-    if precision == "float32":
+    if operands == "float32":
         return x.intrinsic("fmuladd", w, total)
-    if precision == "bfloat16":
+    if operands == "bfloat16":
         kind = f"<{2 * total.lanes} x bfloat>"
         pairs = [f"{kind} {code.emit(f'bitcast {words} to {kind}')}" for words in (x, w)]
         return code.intrinsic(f"x86.avx512bf16.dpbf16ps.{bits}", total, total, *pairs)
-    if precision == "int16":
+    if operands in ("int16", "int16 by int8"):
         x, w = x.reinterpreted(INT16), w.reinterpreted(INT16)
         if has_vnni(processor):
             return code.intrinsic(f"x86.avx512.vpdpwssd.{bits}", total, total, x, w)
         return total + _pair_sums(total, x, w)
-    x, w = x.reinterpreted(INT8 if processor.is_arm else UINT8), w.reinterpreted(INT8)
     if processor.has("dotprod"):
+        x, w = x.reinterpreted(INT8), w.reinterpreted(INT8)
         return code.intrinsic("aarch64.neon.sdot.v4i32.v16i8", total, total, x, w)
-    if has_vnni(processor):
-        return code.intrinsic(f"x86.avx512.vpdpbusd.{bits}", total, total, x, w)
+    if has_vnni(processor) or operands == "int7":
+        return byte_sums(total, x, w)
     # Never chosen for speed. It lets any machine check what int8 does to a model's answers.
     x, w = x.reinterpreted(np.dtype(np.uint16)), w.reinterpreted(INT16)
     return total + _pair_sums(total, x & 255, (w << 8) >> 8) + _pair_sums(total, x >> 8, w >> 8)
+
+
+def byte_sums(total: Register, unsigned: Register, signed: Register) -> Register:
+    """Add four products of bytes to each lane, on x86. Without VNNI, two of them must fit int16."""
+    code, factors = total.code, (unsigned.reinterpreted(UINT8), signed.reinterpreted(INT8))
+    if has_vnni(code.processor):
+        return code.intrinsic(f"x86.avx512.vpdpbusd.{total.lanes * 32}", total, total, *factors)
+    ones = code.constant(1, INT16, 2 * total.lanes)
+    name = {8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}[total.lanes]
+    return total + _pair_sums(total, code.intrinsic(f"x86.{name}", ones, *factors), ones)
 
 
 def _pair_sums(like: Register, x: Register, w: Register) -> Register:

@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from numpy.typing import NDArray
-
 from tensorwright._compiler.graph import building
 from tensorwright._compiler.graph.nodes import Dense
+from tensorwright._compiler.graph.quantized import BlockWeights
 from tensorwright._compiler.kernels import packing
+from tensorwright._compiler.kernels.blocks import pack_blocks
 from tensorwright._compiler.kernels.formats import Format
 from tensorwright._compiler.llvm.types import FLOAT32, INT32, UINT8
 from tensorwright._compiler.runtime.buffers import aligned_zeros
@@ -24,7 +24,8 @@ class Matrix(NamedTuple):
     """Weights `[inputs, outputs]`, and how they are packed. Equal keys mean equal packed bytes."""
 
     key: Hashable
-    read: Callable[[], NDArray[Any]]
+    read: Callable[[], Any]
+    """Gives an array or, for a format of blocks, `Blocks`."""
     outputs: int
     form: Format
     panel: int
@@ -33,6 +34,8 @@ class Matrix(NamedTuple):
     def of(layer: Dense, form: Format, panel: int) -> Matrix:
         weights, [outputs] = layer.operands[1], building.fixed_shape([layer.dim(-1)])
         key = building.content_key(weights, form, panel)
+        if isinstance(weights, BlockWeights):
+            return Matrix(key, weights.blocks, outputs, form, panel)
         return Matrix(key, partial(building.array_of, weights), outputs, form, panel)
 
 
@@ -57,5 +60,8 @@ class Weights:
     def pack(self) -> None:
         while self._unfilled:
             key, read, _, form, panel = self._unfilled.pop()
-            packing.pack(read, form, panel, self._packed[key])
+            if form.blocks:
+                pack_blocks(read(), form.blocks, panel, self._packed[key].panels)
+            else:
+                packing.pack(read, form, panel, self._packed[key])
             _IN_USE[key] = self._packed[key]

@@ -7,6 +7,7 @@ import numpy as np
 from tensorwright._base.mapping import release
 from tensorwright._compiler.graph import building
 from tensorwright._compiler.graph.nodes import Dense, Map, Node, plus, resized
+from tensorwright._compiler.graph.quantized import BlockWeights
 from tensorwright._compiler.graph.traversal import (
     Outputs,
     ordered,
@@ -14,6 +15,7 @@ from tensorwright._compiler.graph.traversal import (
     users_of,
     with_operands,
 )
+from tensorwright._compiler.llvm.types import FLOAT32
 from tensorwright._compiler.passes.simplify import simplified
 
 
@@ -23,7 +25,7 @@ def merge_parallel_products(outputs: Outputs) -> Outputs:
     users = users_of(everything)
     siblings: dict[Node, list[Node]] = defaultdict(list)
     for node in everything:
-        if isinstance(node, Dense) and not any(isinstance(user, Map) for user in users[node]):
+        if _has_float_weights(node) and not any(isinstance(user, Map) for user in users[node]):
             siblings[node.operands[0]].append(node)
     merged: dict[Node, Node] = {}
 
@@ -37,6 +39,12 @@ def merge_parallel_products(outputs: Outputs) -> Outputs:
         return building.sliced(merged[layers[0]], -1, start, node.dim(-1))
 
     return rebuild(outputs, make)
+
+
+def _has_float_weights(node: Node) -> bool:
+    """Joining a file's integers would widen them."""
+    is_float = isinstance(node, Dense) and node.dtype == FLOAT32
+    return is_float and not isinstance(node.operands[1], BlockWeights)
 
 
 def _merged(x: Node, layers: list[Node]) -> Node:

@@ -18,6 +18,7 @@ from tensorwright._compiler.llvm import jit
 from tensorwright._compiler.network import Network, optimize
 from tensorwright._compiler.placements import Placement
 from tensorwright._compiler.runtime.team import Team, loaded_driver
+from tensorwright._compiler.tables import with_narrow_tables
 from tensorwright._convert.importing import ImportedGraph
 from tensorwright._engines.fused.executable import RegionExecutable
 from tensorwright._engines.protocol import Settings
@@ -59,7 +60,8 @@ def launcher_for(
         processor, translation = jit.host(), Translation(graph)
         for refusal in translation.refusals.values():
             raise refusal
-        network, formats = optimize(translation), partial(choose_format, precision, processor)
+        network = with_narrow_tables(optimize(translation), precision, processor)
+        formats = partial(choose_format, precision, processor)
         binary = Binary(network, processor, formats, place(network))
         binary.load()
         return Launcher(binary, model.shared_while_used(("team", threads), partial(Team, threads)))

@@ -22,6 +22,7 @@ from tensorwright._convert.importing.rules.attention import (
     split_heads,
 )
 from tensorwright._convert.importing.rules.normalization import layer_norm, rms_norm
+from tensorwright._convert.importing.rules.quantization import scaled_integer_product
 from tensorwright._ops import nn
 from tensorwright._ops.arguments import checked
 from tensorwright._ops.creation import arange
@@ -131,6 +132,29 @@ def packed_attention(
 ) -> Value:
     widths = node["qkv_hidden_sizes"] or [size(weights, 1) // 3] * 3
     parts = _thirds(_plus(x @ weights, bias), list(widths))
+    return _self_attention(node, parts, mask, past, attention_bias)
+
+
+@rule("com.microsoft.QAttention")
+def quantized_attention(
+    node: Node,
+    x: Value,
+    weights: Value,
+    bias: Value,
+    scale: Value,
+    weights_scale: Value,
+    mask: Value = None,
+    zero: Value = None,
+    weights_zero: Value = None,
+    past: Value = None,
+) -> Value:
+    both = scaled_integer_product(node, x, weights, scale, weights_scale, zero, weights_zero, bias)
+    return _self_attention(node, _thirds(both, [size(weights, 1) // 3] * 3), mask, past, None)
+
+
+def _self_attention(
+    node: Node, parts: list[Value], mask: Value, past: Value, attention_bias: Value
+) -> Value:
     queries, keys, values = (split_heads(part, node["num_heads"]) for part in parts)
     if past is not None:
         keys, values = concat([past[0], keys], axis=2), concat([past[1], values], axis=2)

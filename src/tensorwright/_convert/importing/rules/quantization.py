@@ -1,22 +1,24 @@
-"""Linear quantisation to 8 and 16 bits."""
+"""Linear quantisation, and ONNX Runtime's products of quantised weights."""
 
 from tensorwright._convert.importing.node import Node, Unsupported, Value, rule
 from tensorwright._convert.importing.operands import (
+    fixed_size,
     on_axis,
     onnx_dtype,
     rank,
     reduce,
     scalar,
     size,
+    sizes,
     widened,
 )
 from tensorwright._convert.importing.rules.windows import convolution
 from tensorwright._ops import unary
 from tensorwright._ops.binary import maximum, minimum
 from tensorwright._ops.creation import arange
-from tensorwright._ops.manipulation import along
+from tensorwright._ops.manipulation import along, reshape, stack
 from tensorwright._ops.selection import where
-from tensorwright.dtypes import Float32, Int32, UInt8
+from tensorwright.dtypes import Float32, Int8, Int32, UInt8
 
 
 def _spread(node: Node, parameter: Value, x: Value) -> Value:
@@ -69,6 +71,94 @@ def integer_product(
     if a_zero is not None:
         a = a - (a_zero[:, None] if a_zero.rank == 1 < rank(a) else a_zero).cast(Int32)
     return a @ (b if b_zero is None else b - b_zero.cast(Int32))
+
+
+@rule("com.microsoft.MatMulIntegerToFloat")
+def scaled_integer_product(
+    node: Node,
+    a: Value,
+    b: Value,
+    a_scale: Value,
+    b_scale: Value,
+    a_zero: Value = None,
+    b_zero: Value = None,
+    bias: Value = None,
+) -> Value:
+    if a_scale._spec.dims not in ((), (1,)) or rank(b_scale) > 1:
+        raise Unsupported("it has more than one scale for its activations or for a column")
+    sums = integer_product(node, a, b, None if a_zero is None else scalar(a_zero), b_zero)
+    product = (sums.cast(Float32) * (widened(scalar(a_scale)) * widened(b_scale))).cast(
+        b_scale.dtype
+    )
+    return product if bias is None else product + bias
+
+
+@rule("com.microsoft.DynamicQuantizeMatMul")
+def dynamically_quantized_product(
+    node: Node, x: Value, b: Value, b_scale: Value, b_zero: Value = None, bias: Value = None
+) -> Value:
+    a, scale, zero = quantize_dynamically(node, x)
+    return scaled_integer_product(node, a, b, scale, b_scale, zero, b_zero, bias)
+
+
+@rule("com.microsoft.MatMulNBits")
+def block_product(
+    node: Node,
+    x: Value,
+    values: Value,
+    scales: Value,
+    zeros: Value = None,
+    groups: Value = None,
+    bias: Value = None,
+) -> Value:
+    node.ignore("accuracy_level")  # It only allows less precision.
+    inputs, outputs, block, bits = node["K"], node["N"], node["block_size"], node.get("bits", 4)
+    if groups is not None or bits not in (2, 4, 8):
+        raise Unsupported(
+            "its inputs are grouped by an index" if bits in (2, 4, 8) else f"it has {bits} bits"
+        )
+    count = -(-inputs // block)
+    steps = _unpacked(reshape(values, [outputs, count * block * bits // 8]), bits)
+    if zeros is not None:
+        zeros = reshape(zeros, [outputs, -1])
+        zeros = _unpacked(zeros, bits)[:, :count] if zeros.dtype is UInt8 else zeros
+    zero = 1 << bits - 1 if zeros is None else zeros
+    weights = _from_blocks(steps, reshape(scales, [outputs, count]), zero, block)
+    product = (x.cast(Float32) @ weights[:, :inputs].mT).cast(x.dtype)
+    return product if bias is None else product + bias
+
+
+@rule("com.microsoft.GatherBlockQuantized")
+def block_lookup(
+    node: Node, table: Value, indices: Value, scales: Value, zeros: Value = None
+) -> Value:
+    bits, block = node.get("bits", 4), node.get("block_size", 128)
+    is_by_row = node.get("gather_axis", 0) in (0, -2) and node.get("quantize_axis", 1) in (1, -1)
+    is_packed, count = table.dtype is UInt8, fixed_size(scales, -1, "the number of blocks")
+    width = fixed_size(table, -1, "the table's width") * (8 // bits if is_packed else 1)
+    if not (is_by_row and rank(table) == 2 and bits in (4, 8) and width == count * block):
+        raise Unsupported("it does not look up rows that are whole blocks")
+
+    def rows(x: Value) -> Value:
+        return _unpacked(x[indices], bits) if is_packed else x.cast(Int8)[indices]
+
+    zero = (1 << bits - 1) * is_packed if zeros is None else rows(zeros)[..., :count]
+    return _from_blocks(rows(table), scales[indices], zero, block).cast(scales.dtype)
+
+
+def _unpacked(packed: Value, bits: int) -> Value:
+    """A byte for each value along the last axis. A byte's first value is in its low bits."""
+    if bits == 8:
+        return packed
+    parts = [(packed >> shift) & ((1 << bits) - 1) for shift in range(0, 8, bits)]
+    return reshape(stack(parts, axis=-1), [*sizes(packed)[:-1], size(packed, -1) * len(parts)])
+
+
+def _from_blocks(steps: Value, scales: Value, zeros: Value, block: int) -> Value:
+    """The floats of blocks that lie along the last axis."""
+    zeros = zeros if isinstance(zeros, int) else zeros.cast(Float32)[..., None]
+    blocks = reshape(steps.cast(Float32), [*sizes(scales), block])
+    return reshape((blocks - zeros) * scales.cast(Float32)[..., None], sizes(steps))
 
 
 @rule("ConvInteger")

@@ -1,0 +1,309 @@
+"""Products whose weights a file stores as integers, which stay as narrow as they are.
+
+The import rules write such a product out as arithmetic, and folding that would widen the weights.
+So this looks at the ONNX node behind the product, and gives one of two things:
+
+- If the activations are integers too, a product of bytes with an int32 result. The zero points are
+  taken out afterwards: `(x - a) @ (w - b)` is `x @ w - a * sum(w - b) - b * sum(x)`.
+- Otherwise a float32 product whose weights are `BlockWeights`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from tensorwright._base.mapping import release
+from tensorwright._compiler.graph import building, nodes
+from tensorwright._compiler.graph.building import apply, converted, number
+from tensorwright._compiler.graph.nodes import Map, Node
+from tensorwright._compiler.llvm.types import FLOAT32, HALVES, INT8, INT32, UINT8, DType
+from tensorwright._onnx.nodes import attribute, constant, is_constant, operand, operator
+
+LONGEST_BLOCK = 128
+_DEEPEST_EXACT_SUM = 32_768
+"""With no more terms, a sum of products of bytes fits int32 whatever the zero points."""
+_BITS = {ir.DataType.INT8: 8, ir.DataType.UINT8: 8, ir.DataType.INT4: 4, ir.DataType.UINT4: 4}
+_INTEGER_PRODUCTS = {
+    "MatMulInteger": (1, 3),
+    "QLinearMatMul": (3, 5),
+    "com.microsoft.DynamicQuantizeMatMul": (1, 3),
+    "com.microsoft.MatMulIntegerToFloat": (1, 5),
+    "com.microsoft.QAttention": (1, 7),
+}
+"""The positions of the weights and of their zero point among each operator's operands."""
+_FLOAT_PRODUCTS = ("MatMul", "Gemm", "com.microsoft.FusedMatMul")
+
+
+class BlockLayout(NamedTuple):
+    """How each column's weights are stored: in blocks that have a scale and a zero point."""
+
+    bits: int
+    size: int
+    zero_type: DType | None
+    """`None` if every zero point is `middle`."""
+
+    @property
+    def middle(self) -> int:
+        return 1 << self.bits - 1
+
+    @property
+    def words(self) -> int:
+        """The 32-bit words in a block."""
+        return self.size * self.bits // 32
+
+
+class Blocks(NamedTuple):
+    """A matrix as `MatMulNBits` stores it. A weight is `(value - zero) * scale`."""
+
+    values: NDArray[np.uint8]
+    """`[outputs, blocks, bytes]`, unsigned. Of two values in a byte, the first is the low one."""
+    scales: NDArray[Any]
+    """`[outputs, blocks]`."""
+    zeros: NDArray[Any] | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BlockWeights(nodes.Constant):
+    """A matrix `[inputs, outputs]` of floats, which a dense layer can read from its `blocks`."""
+
+    layout: BlockLayout
+    blocks: Callable[[], Blocks]
+    allows_int8: bool
+    """Whether the file lets the activations be rounded to int8."""
+
+
+def is_quantized(source: ir.Node) -> bool:
+    """Whether a node is a product whose weights are integers."""
+    name = operator(source)
+    is_stated = name in _INTEGER_PRODUCTS or name == "com.microsoft.MatMulNBits"
+    return is_stated or (name in _FLOAT_PRODUCTS and bool(_dequantizer(source)))
+
+
+def quantized_product(source: ir.Node, x: Node, shape: nodes.Shape) -> Node:
+    """`x` times the weights of a node that `is_quantized`, or `Unsupported`."""
+    if (product := _product(source, x, shape)) is None:
+        raise nodes.Unsupported("its integer weights are not stored in a form that is compiled")
+    return product
+
+
+def _product(source: ir.Node, x: Node, shape: nodes.Shape) -> Node | None:
+    name = operator(source)
+    if name == "com.microsoft.MatMulNBits":
+        weights = _stored_blocks(source)
+    elif name in _INTEGER_PRODUCTS:
+        values, zero = (operand(source, at) for at in _INTEGER_PRODUCTS[name])
+        return _integer_product(x, values, zero, shape, is_transposed=False)
+    elif found := _dequantizer(source):
+        if product := _product_of_dequantized(x, *found, shape):
+            return product
+        weights = _dequantized_blocks(*found)
+    else:
+        return None
+    if weights is None or x.dtype not in (FLOAT32, *HALVES) or x.dim(-1) != weights.dim(-2):
+        return None
+    return converted(nodes.MatMul((converted(x, FLOAT32), weights), shape, FLOAT32), x.dtype)
+
+
+def _integer_product(
+    x: Node, values: ir.Value | None, zero: ir.Value | None, shape: nodes.Shape, is_transposed: bool
+) -> Node | None:
+    stored, zeros = _stored(values), np.zeros((), INT32) if zero is None else constant(zero)
+    if stored is None or zeros is None or _BITS.get(stored.dtype) != 8 or len(stored.shape) != 2:
+        return None
+    inputs, outputs = stored.shape.numpy()[:: -1 if is_transposed else 1]
+    match x:
+        case Map(function="Subtract", operands=[Map(function="Cast", operands=[tokens]), x_zero]):
+            pass
+        case Map(function="Cast", operands=[tokens]):
+            x_zero = number(0, INT32)
+        case _:
+            return None
+    fits = tokens.shape == x.shape and x.dim(-1) == inputs > 1 == x_zero.dim(-1)
+    if not (fits and tokens.dtype in (INT8, UINT8) and zeros.shape in ((), (1,), (outputs,))):
+        return None
+    # The processor multiplies unsigned tokens by signed weights.
+    if tokens.dtype == INT8:
+        tokens = apply("Xor", apply("Bitcast", tokens, dtype=UINT8), number(128, UINT8))
+        x_zero = apply("Add", x_zero, number(128, INT32))
+    is_unsigned = stored.dtype == ir.DataType.UINT8
+    offsets = zeros.astype(INT32).reshape(-1) - 128 * is_unsigned
+
+    def read() -> NDArray[Any]:
+        array = stored.numpy()
+        if is_unsigned:
+            array, _ = (array ^ 128).view(INT8), release(array)
+        return array.T if is_transposed else array
+
+    @cache
+    def column_sums() -> NDArray[Any]:
+        total, _ = (array := read()).sum(axis=0, dtype=INT32), release(array)
+        return np.asarray(total - inputs * offsets)
+
+    key = building.content_key("signed bytes", stored, is_transposed)
+    weights = building.constant((inputs, outputs), INT8, read, key)
+    sums_key = building.content_key(key, offsets.tobytes())
+    sums = building.constant((outputs,), INT32, column_sums, sums_key)
+    product: Node = nodes.MatMul((tokens, weights), shape, INT32)
+    product = apply("Subtract", product, apply("Multiply", x_zero, sums))
+    if offsets.any():
+        totals = building.reduced("Sum", converted(tokens, INT32), [-1])
+        excess = apply("Multiply", totals, building.array_constant(offsets))
+        product = apply("Subtract", product, excess)
+    return product
+
+
+def _dequantizer(product: ir.Node) -> tuple[ir.Node, bool] | None:
+    """The `DequantizeLinear` of a stored matrix that gives the weights, and if they are turned."""
+    source = weights.producer() if (weights := operand(product, 1)) else None
+    is_transposed = bool(attribute(product, "transB"))
+    if source and operator(source) == "Identity":
+        source = (x := source.inputs[0]) and x.producer()
+    if (
+        source
+        and operator(source) == "Transpose"
+        and [*attribute(source, "perm", [1, 0])] == [1, 0]
+    ):
+        source, is_transposed = (x := source.inputs[0]) and x.producer(), not is_transposed
+    if not (source and source.op_type == "DequantizeLinear"):
+        return None
+    stored = [_stored(x) for x in source.inputs if x]
+    if None in stored or not (values := stored[0]) or values.dtype not in _BITS:
+        return None
+    return (source, is_transposed) if len(values.shape) == 2 else None
+
+
+def _is_by_column(dequantizer: ir.Node, is_transposed: bool) -> bool:
+    """Whether all of a column's weights have one scale."""
+    scales, axis = _required(dequantizer, 1), attribute(dequantizer, "axis", 1) % 2
+    is_blocked = bool(attribute(dequantizer, "block_size"))
+    return not is_blocked and (scales.size == 1 or axis != is_transposed)
+
+
+def _product_of_dequantized(
+    x: Node, dequantizer: ir.Node, is_transposed: bool, shape: nodes.Shape
+) -> Node | None:
+    """As static quantisation writes it. Both scales can wait until after the product."""
+    match x:
+        case Map(function="Multiply", operands=[Map(function="Cast", operands=[steps]), scale]):
+            pass
+        case _:
+            return None
+    is_exact = isinstance(depth := x.dim(-1), int) and depth <= _DEEPEST_EXACT_SUM
+    is_plain = x.dtype == FLOAT32 and steps.dtype == INT32 and steps.shape == x.shape
+    if not (is_exact and is_plain and scale.dim(-1) == 1):
+        return None
+    if not _is_by_column(dequantizer, is_transposed):
+        return None
+    values, zero = dequantizer.inputs[0], operand(dequantizer, 2)
+    if (sums := _integer_product(steps, values, zero, shape, is_transposed)) is None:
+        return None
+    scales = building.array_constant(_required(dequantizer, 1).numpy().astype(FLOAT32).ravel())
+    return apply("Multiply", converted(sums, FLOAT32), apply("Multiply", scale, scales))
+
+
+def _dequantized_blocks(dequantizer: ir.Node, is_transposed: bool) -> Node | None:
+    values, scales = (_required(dequantizer, at) for at in (0, 1))
+    zeros = _stored(operand(dequantizer, 2))
+    inputs, outputs = values.shape.numpy()[:: -1 if is_transposed else 1]
+    if _is_by_column(dequantizer, is_transposed):
+        given = LONGEST_BLOCK * math.ceil(inputs / LONGEST_BLOCK)
+    elif attribute(dequantizer, "axis", 1) % 2 == is_transposed:
+        given = attribute(dequantizer, "block_size", 0) or 1
+    else:
+        return None
+    bits, size = _BITS[values.dtype], math.gcd(given, LONGEST_BLOCK)
+    shift = (1 << bits - 1) * (values.dtype in (ir.DataType.INT8, ir.DataType.INT4))
+    is_centred = shift and not (zeros and zeros.numpy().astype(INT32).any())
+    count = math.ceil(inputs / size)
+
+    def by_block(array: NDArray[Any]) -> NDArray[Any]:
+        columns = array.reshape(-1, 1) if array.ndim < 2 else array if is_transposed else array.T
+        return np.broadcast_to(columns.repeat(given // size, axis=1)[:, :count], (outputs, count))
+
+    def read() -> Blocks:
+        unsigned = np.zeros((outputs, count * size), UINT8)
+        array = values.numpy()
+        unsigned[:, :inputs] = (array if is_transposed else array.T).astype(INT8).view(UINT8)
+        release(array)
+        unsigned += np.uint8(shift)
+        packed = unsigned if bits == 8 else unsigned[:, ::2] & 15 | unsigned[:, 1::2] << 4
+        points = zeros.numpy().astype(INT32) if zeros else np.zeros((), INT32)
+        by_blocks = None if is_centred else by_block((points + shift).astype(UINT8))
+        return Blocks(packed.reshape(outputs, count, -1), by_block(scales.numpy()), by_blocks)
+
+    layout = BlockLayout(bits, size, None if is_centred else UINT8)
+    key = building.content_key(values, scales, zeros, given, is_transposed)
+    return _block_weights((inputs, outputs), layout, read, key, allows_int8=False)
+
+
+def _stored_blocks(source: ir.Node) -> Node | None:
+    given = [operand(source, at) for at in (1, 2, 3)]
+    values, scales, zeros = stored = [*map(_stored, given)]
+    if not (values and scales) or [*map(bool, stored)] != [*map(bool, given)]:
+        return None
+    inputs, outputs, block = (attribute(source, name) for name in ("K", "N", "block_size"))
+    bits, size = attribute(source, "bits", 4), math.gcd(block, LONGEST_BLOCK)
+    has_integer_zeros = bool(zeros and zeros.dtype == ir.DataType.UINT8)
+    count = math.ceil(inputs / size)
+
+    def by_block(array: NDArray[Any]) -> NDArray[Any]:
+        return array.reshape(outputs, -1).repeat(block // size, axis=1)[:, :count]
+
+    def read() -> Blocks:
+        points = zeros.numpy().reshape(outputs, -1) if zeros else None
+        if points is not None:
+            points = by_block(unpacked(points, bits) if has_integer_zeros else points)
+        parts = values.numpy().reshape(outputs, -1, size * bits // 8)[:, :count]
+        return Blocks(parts, by_block(scales.numpy()), points)
+
+    layout = BlockLayout(bits, size, (UINT8 if has_integer_zeros else FLOAT32) if zeros else None)
+    allows_int8 = attribute(source, "accuracy_level") == 4
+    key = building.content_key(*stored, layout, inputs, outputs, allows_int8)
+    return _block_weights((inputs, outputs), layout, read, key, allows_int8)
+
+
+def _block_weights(
+    shape: tuple[int, ...],
+    layout: BlockLayout,
+    blocks: Callable[[], Blocks],
+    key: Hashable,
+    allows_int8: bool,
+) -> Node | None:
+    if layout.bits not in (4, 8) or layout.size < 16 or shape[0] < 2:
+        return None
+    read = partial(_dequantized, blocks, layout, shape[0])
+    return BlockWeights((), shape, FLOAT32, read, key, layout, blocks, allows_int8)
+
+
+def unpacked(packed: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
+    """A byte for each value along the last axis."""
+    if bits == 8:
+        return packed
+    return np.stack([packed & 15, packed >> 4], axis=-1).reshape(*packed.shape[:-1], -1)
+
+
+def _dequantized(blocks: Callable[[], Blocks], layout: BlockLayout, inputs: int) -> NDArray[Any]:
+    values, scales, zeros = blocks()
+    steps = unpacked(values, layout.bits).astype(FLOAT32)
+    steps -= layout.middle if zeros is None else zeros[..., None].astype(FLOAT32)
+    steps *= scales[..., None].astype(FLOAT32)
+    return steps.reshape(len(steps), -1)[:, :inputs].T
+
+
+def _stored(value: ir.Value | None) -> ir.TensorProtocol | None:
+    """A constant's tensor, which is not read."""
+    return ir.convenience.get_const_tensor(value) if value and is_constant(value) else None
+
+
+def _required(node: ir.Node, position: int) -> ir.TensorProtocol:
+    tensor = _stored(node.inputs[position])
+    assert tensor is not None
+    return tensor
