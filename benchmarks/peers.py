@@ -46,9 +46,9 @@ def sorted_batches(rows):
     return batches[::-1]
 
 
-def in_streams(engine, path, rows):
+def in_streams(engine, path, rows, batches=None):
     """A function that runs all the rows, with one single-threaded stream for each core."""
-    streams, batches = [engine(path, 1) for _ in range(THREADS)], sorted_batches(rows)
+    streams, batches = [engine(path, 1) for _ in range(THREADS)], batches or sorted_batches(rows)
     streams[0](padded(batches[-1]))  # OpenVINO deadlocks if its first two calls come at once.
 
     def run():

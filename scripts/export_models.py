@@ -36,6 +36,7 @@ REAL = {
     "mpnet": ("sentence-transformers/all-mpnet-base-v2", "feature-extraction"),
     "modernbert": ("answerdotai/ModernBERT-base", "feature-extraction"),
     "deberta": (None, "feature-extraction"),
+    "smollm": ("HuggingFaceTB/SmolLM2-135M-Instruct", "text-generation-with-past"),
 }
 DEBERTA_V3_BASE = {
     "hidden_size": 768,
