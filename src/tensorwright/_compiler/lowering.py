@@ -135,7 +135,7 @@ class Lowering:
             case PackedPart():
                 matrices = self._matrices.items()
                 matrix = next(x for layer, x in matrices if layer.operands[1] is node.source)
-                return of_constant(node.within(self.weights[matrix]))
+                return node.within(self.weights[matrix])
             case nodes.Constant() | nodes.Number():
                 return of_constant(_kept(building.array_of(node)))
             case nodes.View(operands=[x]):

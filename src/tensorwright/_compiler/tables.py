@@ -21,6 +21,7 @@ from tensorwright._compiler.graph.nodes import Constant, Dense, Gather, Node
 from tensorwright._compiler.graph.translation import transposition_key
 from tensorwright._compiler.graph.traversal import ordered, rewrite, users_of
 from tensorwright._compiler.kernels.formats import Format, choose_format, panel_width
+from tensorwright._compiler.kernels.layouts import Buffer, Layout, contiguous_strides
 from tensorwright._compiler.kernels.packing import Packed, rotation_matrix
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import BOOL, FLOAT32, INT8, INT16, INT64, DType
@@ -37,9 +38,10 @@ class PackedPart(Node):
     source: Node
     part: Literal["panels", "scales"]
 
-    def within(self, packed: Packed) -> NDArray[Any]:
-        memory: NDArray[Any] = getattr(packed, self.part)
-        return memory.view(self.dtype).reshape(building.fixed_shape(self.shape))
+    def within(self, packed: Packed) -> Layout:
+        """The array is the layer's own and not a view, so that a stored binary has it once."""
+        buffer = Buffer("constant", self.dtype, 0, array=getattr(packed, self.part))
+        return Layout(buffer, self.shape, contiguous_strides(self.shape))
 
 
 def with_narrow_tables(

@@ -8,7 +8,8 @@ from tensorwright._base.precision import PrecisionOrMixed
 from tensorwright._compiler.binary import Binary
 from tensorwright._compiler.graph import nodes
 from tensorwright._compiler.kernels.dense import DenseKernel
-from tensorwright._compiler.kernels.formats import available
+from tensorwright._compiler.kernels.formats import Format, available
+from tensorwright._compiler.llvm.processor import Processor
 
 _LAYERS = {
     nodes.Dense: "dense",
@@ -28,16 +29,20 @@ def notes_of(binary: Binary, precision: PrecisionOrMixed) -> dict[str, list[str]
     if padding := binary.network.padding:
         names = ", ".join(map(repr, sorted(padding.outputs)))
         notes["padding"] = [f"what {padding.mask!r} hides is skipped in calls for {names}"]
-    if precision != "float32" and census[nodes.Dense]:
-        notes["precision"] = _precision_notes(binary, precision)
+    forms = [x.form for x in binary.kernels if isinstance(x, DenseKernel)]
+    if forms and (precision != "float32" or any(x.is_exact or x.blocks for x in forms)):
+        notes["precision"] = _precision_notes(forms, precision, binary.processor)
     return notes
 
 
-def _precision_notes(binary: Binary, precision: PrecisionOrMixed) -> list[str]:
-    used = Counter(x.form.precision for x in binary.kernels if isinstance(x, DenseKernel))
+def _precision_notes(
+    forms: list[Format], precision: PrecisionOrMixed, processor: Processor
+) -> list[str]:
+    used = Counter(form.description for form in forms)
     counts = (f"{name} in {n} dense layer{'s' * (n != 1)}" for name, n in used.most_common())
     notes = [", ".join(counts)]
     wanted = "int8" if precision == "mixed" else precision
-    if (actual := available(wanted, binary.processor)) != wanted:
+    actual = available(wanted, processor)
+    if actual != wanted and not any(form.method for form in forms):
         notes.append(f"this CPU lacks fast {wanted} products, so {actual} stands in")
     return notes
