@@ -201,12 +201,15 @@ def test_other_uses_are_refused_with_the_way_on(model, session):
         (Rules(), 0.6, [0, 4 / 7, 0, 3 / 7]),
         (Rules(top_k=3), 0.75, [0, 4 / 7, 0, 3 / 7]),
         (Rules(min_p=0.4), 1, [0, 4 / 9, 2 / 9, 3 / 9]),
+        (Rules(top_k=2), 1, [0, 4 / 7, 0, 3 / 7]),
         (Rules(), 0, [0, 1, 0, 0]),
     ],
 )
 def test_tokens_are_drawn_by_their_probabilities(rules, top_p, expected):
-    sampler, logits = Sampler(rules, [], 2, top_p, 5), 2 * np.log(np.float32([1, 4, 2, 3]))
-    shares = np.bincount([sampler.choose(logits.copy()) for _ in range(2000)], minlength=4) / 2000
+    sampler, logits = Sampler(rules, [], 2, top_p, 5), np.full(800, -np.inf, np.float32)
+    logits[199::200] = 2 * np.log([1, 4, 2, 3])
+    counts = np.bincount([sampler.choose(logits.copy()) for _ in range(2000)], minlength=800)
+    shares = counts[199::200] / 2000
     np.testing.assert_allclose(shares, expected, atol=0.03)
     assert ((shares == 0) == (np.array(expected) == 0)).all()
 

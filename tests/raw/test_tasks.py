@@ -199,3 +199,19 @@ def test_the_kept_samples_of_version_2_run():
     assert sample("answer", question="a", text=[LONG + "quiet film"])["answer"] == ["quiet film"]
     assert sample("sparse", text=["a loud"])["indices"] == [[0, 2]]
     assert sample("embedding", text=["film " * 50], prompt_name="shout")["embedding"] == [[0, 1, 0]]
+
+
+def test_a_text_may_go_through_the_chat_template(embedder):
+    states = {"method": "forward", "method_output_name": "last_hidden_state"}
+    modalities = {"text": states, "message": states | {"format": "flat"}}
+    write_json(embedder / "sentence_bert_config.json", modality_config=modalities)
+    template = embedder / "chat_template.jinja"
+    template.write_text("{% for m in messages %}[CLS]{{ m.content | trim }}[SEP]!{% endfor %}")
+    model = tw.pretrained(embedder, prompts={"shout": "loud"}, max_length=9).extract(["input_ids"])
+    assert run(model, text=[" film "])["input_ids"] == [[2, 7, 3, 9]]
+    assert run(model, text=[LONG], prompt_name="shout")["input_ids"] == [
+        [2, 8, 3, 9, 2, 5, 5, 3, 9]
+    ]
+    template.write_text("{% for m in messages %}{{ m.content }}{{ m.content }}{% endfor %}")
+    with pytest.raises(tw.ModelError, match="does more than surround them"):
+        tw.load(embedder)

@@ -6,9 +6,10 @@ from typing import NamedTuple
 from tensorwright._base.errors import InputError, ModelError
 from tensorwright._graph import Output
 from tensorwright._ops import text as text_ops
-from tensorwright._ops.creation import ones_like, placeholder
+from tensorwright._ops.creation import ones_like, placeholder, zeros_like
 from tensorwright._sources import tokenizer_files
 from tensorwright._sources.architectures.network import TextNetwork, Tokens
+from tensorwright._sources.chat_template import frame_of
 from tensorwright._sources.choices import Choices
 from tensorwright._sources.repository import Repository, Settings
 from tensorwright._sources.workbench import Workbench
@@ -18,10 +19,15 @@ _MODULE_FILES = [
     f"sentence_{family}_config.json"
     for family in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
 ]
-_TEXT_ALONE = [
-    {"text": {"method": "forward", "method_output_name": name}}
-    for name in ("last_hidden_state", "logits")
-]
+_STATES, _LOGITS = (
+    {"method": "forward", "method_output_name": name} for name in ("last_hidden_state", "logits")
+)
+_MODALITIES = (
+    {"text": _STATES},
+    {"text": _LOGITS},
+    {"text": _STATES, "message": _STATES | {"format": "flat"}},
+)
+"""With `message`, sentence-transformers sends each text through the chat template."""
 
 
 class Text(NamedTuple):
@@ -55,6 +61,13 @@ def read_text(
     module.refuse_others("unpad_inputs")
     strings = [placeholder(String, ["n"], name) for name in names]
     default, prompts = _prompts(repository, choices.prompts or {})
+    is_message, strips = "message" in module.get("modality_config", ()), False
+    if is_message:
+        if len(names) > 1:
+            raise module.refusal("modality_config")
+        beginnings, ending, strips = frame_of(repository, files, {default, *prompts.values()})
+        default, prompts = beginnings[default], {k: beginnings[x] for k, x in prompts.items()}
+        files.end_with(ending)
     attributes: dict[str, object] = {
         "tokenizer": files.text(),
         "pad_id": files.pad_id(),
@@ -63,6 +76,7 @@ def read_text(
         "padded_length": network.padded_length,
         "prompt": default or None,
         "allow_empty": 0,
+        "strip": int(strips) or None,
     }
     if len(names) == 2:
         bench.note(names[0], broadcasts=True)
@@ -85,6 +99,8 @@ def read_text(
         bench.named(name, value)
     if network.padded_length and not _gives_mask(repository):
         mask = ones_like(mask)
+    if is_message:  # There a prompt is a system message, which pooling always reads.
+        prompt_lengths = zeros_like(prompt_lengths)
     tokens = Tokens(ids, mask, type_ids if files.gives_type_ids else None)
     return Text(tokens, prompt_lengths, windows, "cls" in files.special_tokens)
 
@@ -100,7 +116,7 @@ def _module_settings(repository: Repository) -> Settings:
     file = next((name for name in _MODULE_FILES if name in repository.names), _MODULE_FILES[0])
     module = repository.settings(file)
     module.one_of("transformer_task", "feature-extraction", "sequence-classification", "fill-mask")
-    module.one_of("modality_config", *_TEXT_ALONE)
+    module.one_of("modality_config", *_MODALITIES)
     module.one_of("module_output_name", "token_embeddings", "scores")
     return module
 

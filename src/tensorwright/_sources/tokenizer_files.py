@@ -38,6 +38,21 @@ class TokenizerFiles:
         steps = [{"type": "Lowercase"}, *filter(None, [self.definition.get("normalizer")])]
         self.definition["normalizer"] = {"type": "Sequence", "normalizers": steps}
 
+    def end_with(self, ids: list[int]) -> None:
+        """Have the tokenizer put these after each text, even one that is cut, and nothing else."""
+        text = {"Sequence": {"id": "A", "type_id": 0}}
+        end = {"SpecialToken": {"id": "end", "type_id": 0}}
+        self.definition["post_processor"] = {
+            "type": "TemplateProcessing",
+            "single": [text, end],
+            "pair": [text, {"Sequence": {"id": "B", "type_id": 0}}, end],
+            "special_tokens": {"end": {"id": "end", "ids": ids, "tokens": [""] * len(ids)}},
+        }
+
+    def template_variables(self) -> dict[str, str]:
+        """The special tokens, by the names that a chat template knows them by."""
+        return {f"{role}_token": text for role, (text, _) in self.special_tokens.items()}
+
     def text(self) -> str:
         """The definition as the op takes it, which pads and cuts by itself."""
         stored = self.definition | {"padding": None, "truncation": None}

@@ -214,13 +214,21 @@ def test_sparse_embeddings(theirs, save, pooling):
             assert row["values"].numpy().all()
 
 
-def test_named_prompts_that_pooling_leaves_out(theirs, save):
-    folder, prompts = save("bert"), {"query": "The film: ", "document": "", "other": "loud"}
+@pytest.mark.parametrize("content", [None, "m['content']", "m['content'] | trim"])
+def test_named_prompts_that_pooling_leaves_out(theirs, save, content):
+    folder = save("qwen3" if content else "bert")
+    if content:  # A decoder's texts go through its chat template.
+        message = f"<s>{{{{ m['role'] }}}}\n{{{{ {content} }}}}<eos>\n"
+        update_json(Path(folder, "tokenizer_config.json"), model_max_length=60)
+        Path(folder, "chat_template.jinja").write_text(
+            f"{{% for m in messages %}}{message}{{% endfor %}}"
+        )
+    prompts = {"query": "The film: ", "document": "", "other": "loud"}
     methods = ["cls", "max", "mean", "weightedmean", "lasttoken", "mean_sqrt_len_tokens"]
-    with_each = theirs("prompted", folder, SENTENCES, prompts, methods)
+    with_each = theirs("prompted", folder, texts := [*SENTENCES, " loud \n"], prompts, methods)
     with tw.Session(f"{folder}/saved") as session:
         for name, expected in with_each.items():
-            found = session.run({"text": SENTENCES, "prompt_name": name})["embedding"]
+            found = session.run({"text": texts, "prompt_name": name})["embedding"]
             assert_close(found.numpy(), expected)
 
 

@@ -36,6 +36,7 @@ class Tokenize:
         self._results = len(node.outputs)
         self._max_length: int = attribute(node, "max_length", 0)
         self._padded_length: int = attribute(node, "padded_length", 0)
+        self._strips = bool(attribute(node, "strip", 0))
         self._allows_empty = bool(attribute(node, "allow_empty", 1))
         self._long_text: LongText | None = attribute(node, "long_text")
         if self._long_text not in (None, *get_args(LongText)):
@@ -99,6 +100,8 @@ class Tokenize:
         if name not in self._prompts:
             raise InputError(no_such("prompt", name, [*filter(None, self._prompts)]))
         prompt, texts = self._prompts[name], list(cells[: self._texts])
+        if self._strips:
+            texts[0] = decoded(texts[0]).strip().encode()
         if prompt:
             texts[0] = prompt.encode() + texts[0]
         return prompt, texts

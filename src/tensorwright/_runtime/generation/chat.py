@@ -9,12 +9,11 @@ that knows control tokens only by aliases, with the template's replaced by their
 import json
 import re
 from collections.abc import Callable, Collection, Mapping
-from datetime import datetime
 from functools import cached_property
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
-from tensorwright._base.errors import InputError, ModelError, listing, with_context
-from tensorwright._base.extras import require
+from tensorwright._base.errors import InputError, listing, with_context
+from tensorwright._base.templates import compile_chat_template
 
 Message: TypeAlias = dict[str, str]
 
@@ -23,7 +22,6 @@ _REASONING_TAGS = {"<think>", "</think>"}
 """A model writes these itself, and its template looks for them in its earlier replies."""
 _MARK, _ALIAS = "\ufdd0", "\ufdd1"
 """Unicode keeps these two for a program's own use."""
-_GENERATION_TAG = re.compile(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})")
 
 
 class ChatTemplate:
@@ -31,7 +29,7 @@ class ChatTemplate:
 
     def __init__(self, source: str, tokenizer: Any, special_tokens: Mapping[str, str]) -> None:
         """`special_tokens` are the template's variables, such as `bos_token`."""
-        self._template, self._tokenizer = _compiled(source, special_tokens), tokenizer
+        self._template, self._tokenizer = compile_chat_template(source, special_tokens), tokenizer
         self._controls: dict[str, int] = {
             token.content: number
             for number, token in tokenizer.get_added_tokens_decoder().items()
@@ -91,38 +89,6 @@ class ChatTemplate:
                 token |= {"content": _alias(token["id"]), "normalized": False}
         tokenizer = type(self._tokenizer).from_str(json.dumps(definition))
         return tokenizer, {tokenizer.token_to_id(token["content"]): token["id"] for token in added}
-
-
-def _compiled(source: str, variables: Mapping[str, str]) -> Any:
-    sandbox = require("jinja2.sandbox", "text")
-    environment = sandbox.ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
-    environment.filters["tojson"] = _to_json
-    functions = {"raise_exception": _refuse, "strftime_now": lambda x: datetime.now().strftime(x)}
-    # `generation` shows training which text is the assistant's. Here it is a plain block.
-    source = _GENERATION_TAG.sub(r"\1with\2", source)
-    try:
-        return environment.from_string(source, {**variables, **functions})
-    except Exception as error:
-        raise ModelError(f"Its chat template cannot be read: {error}") from error
-
-
-def _to_json(
-    value: object,
-    ensure_ascii: bool = False,
-    indent: int | None = None,
-    separators: tuple[str, str] | None = None,
-    sort_keys: bool = False,
-) -> str:
-    """Jinja's own filter escapes HTML."""
-    return json.dumps(
-        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
-    )
-
-
-def _refuse(reason: str) -> NoReturn:
-    raise InputError(f"The model's chat template refuses the conversation: {reason}")
 
 
 def _ids(tokenizer: Any, text: str) -> list[int]:

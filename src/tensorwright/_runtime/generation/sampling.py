@@ -11,6 +11,8 @@ from tensorwright._base.errors import InputError, RunError
 from tensorwright._onnx.nodes import attribute
 from tensorwright._tensor.incoming import Array
 
+_BLOCK = 256
+
 
 class Rules(NamedTuple):
     """The repository's settings, which hold for every row."""
@@ -77,16 +79,32 @@ class Sampler:
         """`logits` are at most 0."""
         with np.errstate(over="ignore"):
             weights = np.exp(logits / self._temperature)
-        least, top_k = self._rules.min_p, self._rules.top_k
-        if top_k or self._top_p < 1:
-            ranked = np.sort(weights)[::-1][: top_k or None]
-            totals = np.cumsum(ranked, dtype=np.float64)
-            least = max(least, ranked[np.searchsorted(totals, self._top_p * totals[-1])])
-        tokens = np.flatnonzero(weights >= least if least else weights)
-        totals = np.cumsum(weights[tokens], dtype=np.float64)
-        return int(tokens[np.searchsorted(totals, self._uniform() * totals[-1])])
+        if least := max(self._rules.min_p, self._least_of_best(weights)):
+            weights *= weights >= least
+        # Choosing a block and then a token in it spares a running sum over the whole vocabulary.
+        first, second = self._uniforms()
+        start = _BLOCK * _pick(np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK)), first)
+        return start + _pick(weights[start : start + _BLOCK], second)
 
-    def _uniform(self) -> float:
+    def _least_of_best(self, weights: Array) -> float:
+        """The least weight that `top_k` and then `top_p` keep."""
+        if 0 < (top_k := self._rules.top_k) < len(weights):
+            weights = np.partition(weights, -top_k)[-top_k:]
+        if self._top_p == 1:
+            return float(weights.min()) if top_k else 0
+        total = float(weights.sum())
+        # All the weights below this come to less than what is dropped, so they need no sorting.
+        small = min((1 - self._top_p) * total / len(weights), 1)
+        ranked = np.sort(weights[weights >= small])[::-1]
+        kept = np.searchsorted(np.cumsum(ranked, dtype=np.float64), self._top_p * total)
+        return float(ranked[min(int(kept), len(ranked) - 1)])
+
+    def _uniforms(self) -> tuple[float, float]:
         """A hash stands in for a generator, since its values can never change with a library."""
-        digest = hashlib.blake2b(f"{self._seed} {self.count}".encode(), digest_size=6).digest()
-        return int.from_bytes(digest) / 2**48
+        digest = hashlib.blake2b(f"{self._seed} {self.count}".encode(), digest_size=12).digest()
+        return int.from_bytes(digest[:6]) / 2**48, int.from_bytes(digest[6:]) / 2**48
+
+
+def _pick(weights: Array, uniform: float) -> int:
+    totals = np.cumsum(weights, dtype=np.float64)
+    return int(np.searchsorted(totals, uniform * totals[-1], "right"))

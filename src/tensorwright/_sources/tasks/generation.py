@@ -9,11 +9,11 @@ import tensorwright as tw
 from tensorwright._base.errors import InputError, ModelError
 from tensorwright._ops import text as text_ops
 from tensorwright._sources import tokenizer_files
+from tensorwright._sources.chat_template import read_chat_template
 from tensorwright._sources.repository import Repository, Settings
 from tensorwright._sources.tasks.assembly import Assembly, Outputs
 from tensorwright.dtypes import Int64, String
 
-_TEMPLATE_FILE = "chat_template.jinja"
 _NEUTRAL: dict[str, Any] = {
     **dict.fromkeys(("num_beams", "num_beam_groups", "num_return_sequences"), 1),
     **dict.fromkeys(("typical_p", "encoder_repetition_penalty", "guidance_scale"), 1),
@@ -47,8 +47,8 @@ def build(assembly: Assembly) -> Outputs:
         attributes["decoder_start_token_id"] = settings.get(
             "decoder_start_token_id", assembly.config.get("decoder_start_token_id", 0)
         )
-    if template := _chat_template(repository):
-        names = {f"{role}_token": text for role, (text, _) in files.special_tokens.items()}
+    if template := read_chat_template(repository):
+        names = files.template_variables()
         attributes |= {"chat_template": template, "special_tokens": json.dumps(names)}
         texts = [bench.optional("prompt", ""), bench.optional("messages", "")]
     else:
@@ -100,12 +100,3 @@ def _context(assembly: Assembly, of_tokenizer: int | None) -> int:
             "It does not state how many tokens it takes. Give max_length (--max-length)."
         )
     return context
-
-
-def _chat_template(repository: Repository) -> str | None:
-    if _TEMPLATE_FILE in repository.names:
-        return str(repository.read(_TEMPLATE_FILE), "utf-8-sig")
-    stated = repository.settings("tokenizer_config.json").get("chat_template")
-    if isinstance(stated, list):
-        return next((x["template"] for x in stated if x["name"] == "default"), None)
-    return str(stated) if stated else None
