@@ -33,7 +33,7 @@ from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import BOOL, FLOAT64, INT64, DType
 from tensorwright._compiler.runtime.driver import word
 from tensorwright._compiler.trees.blocks import Block, Model, Words
-from tensorwright._compiler.trees.forest import Aggregate, Forest, is_leaf, node_type
+from tensorwright._compiler.trees.forest import Aggregate, Forest, chained, is_leaf, node_type
 from tensorwright._compiler.trees.launching import Method, Rows, Workers
 from tensorwright._compiler.trees.reading import Array, Ensemble
 
@@ -75,7 +75,7 @@ class Explainer:
         splits["player"], splits["slot"] = ensemble.features, slots[ensemble.features]
         sides = np.column_stack([ensemble.if_false, ensemble.if_true])
         both = np.column_stack([1 - shares, shares])
-        is_true_left = (forest.nodes["right"][: len(shares)] != ensemble.if_true)[:, None]
+        is_true_left = (forest.nodes["right"] != ensemble.if_true)[:, None]
         splits["children"] = np.where(is_true_left, sides[:, ::-1], sides)
         splits["shares"] = np.where(is_true_left, both[:, ::-1], both)
         is_split = sides[forest.roots, 0] != sides[forest.roots, 1]
@@ -90,7 +90,7 @@ class Explainer:
             Model.TREES: trees.astype(np.int32),
             Model.COLUMN_COUNT: len(forest.features),
             Model.FEATURES: forest.features,
-            Model.BRANCHES: forest.nodes,
+            Model.BRANCHES: chained(forest),
             Model.WIDTH: forest.width,
             Model.VALUES: forest.values,
             Model.SPLITS: splits,

@@ -30,10 +30,27 @@ def node_type(dtype: DType) -> DType:
     )
 
 
+class Links(NamedTuple):
+    """The keys that send a row right at a node, besides those that pass its own test."""
+
+    starts: Array
+    counts: Array
+    """Both have an entry for each node."""
+    keys: Array
+
+    def of(self, nodes: Array) -> Array:
+        """The keys of some nodes, end to end."""
+        counts = self.counts[nodes]
+        moves = (self.starts[nodes] - np.cumsum(counts) + counts).repeat(counts)
+        keys: Array = self.keys[moves + np.arange(len(moves))]
+        return keys
+
+
 class Forest(NamedTuple):
     dtype: DType
     """Of the features, and of the sums."""
     nodes: Array
+    links: Links
     levels: list[Array]
     """All the nodes, each in a later level than its parents."""
     features: Array
@@ -47,19 +64,36 @@ class Forest(NamedTuple):
 
 def plant(ensemble: Ensemble, dtype: DType, targets: int, aggregate: Aggregate) -> Forest:
     is_branch = ensemble.modes != reading.LEAF
-    features, columns = np.unique(ensemble.features[is_branch], return_inverse=True)
+    tested = ensemble.features[is_branch]
+    features = np.unique_values(tested)
+    features.sort()
     if features.min(initial=0) < 0:
         raise ModelError(f"it reads feature {features[0]}")
     if ((ensemble.targets < 0) | (ensemble.targets >= targets)).any():
         raise ModelError(f"a vote is for none of its {targets} targets")
     nodes = _order_tests(ensemble, dtype)
-    nodes["column"][is_branch] = columns
-    nodes = _with_set_tests(nodes, ensemble, dtype)
-    levels = _levels(nodes)
-    first_targets, width, values = _lay_out_votes(nodes, levels, ensemble, targets, aggregate)
+    nodes["column"][is_branch] = features.searchsorted(tested)
+    links, levels = _set_tests(nodes, ensemble, dtype), _levels(nodes)
+    firsts, width, values = _lay_out_votes(nodes, levels, ensemble, targets, aggregate)
     return Forest(
-        dtype, nodes, levels, features, ensemble.roots, first_targets, width, values.astype(dtype)
+        dtype, nodes, links, levels, features, ensemble.roots, firsts, width, values.astype(dtype)
     )
+
+
+def chained(forest: Forest) -> Array:
+    """The nodes, and after them one for each link, so that a set is a chain that goes on left."""
+    count, owners = len(forest.nodes), np.flatnonzero(forest.links.counts)
+    sizes, heads = forest.links.counts[owners], forest.nodes[owners]
+    heads["span"], ends = 0, count + np.cumsum(sizes)
+    nodes = np.empty(count + sizes.sum(), forest.nodes.dtype)
+    # NumPy copies records field by field, and plain words many times as fast.
+    words = nodes.view(np.uint32).reshape(len(nodes), -1)
+    words[:count] = forest.nodes.view(np.uint32).reshape(count, -1)
+    words[count:] = heads.view(np.uint32).reshape(-1, words.shape[1]).repeat(sizes, axis=0)
+    nodes["low"][count:] = forest.links.of(owners)
+    nodes["left"][count:] = np.arange(count + 1, len(nodes) + 1, dtype=np.uint32)
+    nodes["left"][owners], nodes["left"][ends - 1] = ends - sizes, heads["left"]
+    return nodes
 
 
 def with_leaf_vectors(forest: Forest, targets: int, vectors: Array) -> Forest | None:
@@ -101,46 +135,39 @@ def _order_tests(ensemble: Ensemble, dtype: DType) -> Array:
     return nodes
 
 
-def _with_set_tests(nodes: Array, ensemble: Ensemble, dtype: DType) -> Array:
-    """A test of equality or membership becomes a chain of tests for one key, which all go right."""
+def _set_tests(nodes: Array, ensemble: Ensemble, dtype: DType) -> Links:
+    """Make each test of equality or membership one for a single key, and list its other keys."""
     modes = ensemble.modes
-    single, listed = (
-        np.flatnonzero(np.isin(modes, x)) for x in ([reading.EQ, reading.NEQ], [reading.MEMBER])
-    )
-    if not len(testers := np.append(single, listed)):
-        return nodes
-    ends = np.isnan(ensemble.members)
-    set_of = np.cumsum(ends) - ends
-    # An empty set keeps its ending, which no key equals.
-    kept = (~ends | np.append(True, ends)[:-1]) & (set_of < len(listed))
-    floor, is_exact = floor_keys(
-        np.append(ensemble.thresholds[single], ensemble.members[kept]), dtype
-    )
-    floor[~is_exact] = np.iinfo(floor.dtype).max
-    for_nan = testers[ensemble.nan_is_true[testers] != (modes[testers] == reading.NEQ)]
-    owners = np.concatenate([single, listed[set_of[kept]], for_nan])
-    order = np.argsort(owners, kind="stable")
-    owners, tests = owners[order], nodes[owners[order]]
-    tests["low"], tests["span"] = np.pad(floor, (0, len(for_nan)))[order], 0
-    follows = np.append(False, owners[1:] == owners[:-1])
-    places = np.where(follows, len(nodes) + np.cumsum(follows) - 1, owners)
-    tests["left"][:-1][follows[1:]] = places[follows]
-    nodes = np.append(nodes, tests[follows])
-    nodes[places] = tests
-    return nodes
+    single = np.flatnonzero((modes == reading.EQ) | (modes == reading.NEQ))
+    listed = np.flatnonzero(modes == reading.MEMBER)
+    testers = np.append(listed, single)
+    # An equality is a set of one. NaN ends each set, and its key is there for a node that wants it.
+    ends = np.flatnonzero(np.isnan(ensemble.members))[: len(listed)]
+    length = ends[-1] + 1 if len(ends) else 0
+    pairs = np.column_stack([ensemble.thresholds[single], np.full(len(single), np.nan)])
+    keys, is_exact = floor_keys(np.append(ensemble.members[:length], pairs), dtype)
+    keys[~is_exact] = np.iinfo(keys.dtype).max  # No value has this key.
+    ends = np.append(ends, length + 1 + 2 * np.arange(len(single)))
+    firsts = np.append(0, ends + 1)[:-1]
+    takes_nan = ensemble.nan_is_true[testers] != (modes[testers] == reading.NEQ)
+    keys[ends[takes_nan]] = 0
+    nodes["low"][testers], nodes["span"][testers] = keys[firsts], 0
+    links = Links(np.zeros(len(nodes), int), np.zeros(len(nodes), int), keys)
+    links.starts[testers] = firsts + 1
+    links.counts[testers] = (ends + takes_nan - firsts - 1).clip(0)
+    return links
 
 
 def _levels(nodes: Array) -> list[Array]:
     is_branch = ~is_leaf(nodes)
-    parents = sum(np.bincount(nodes[x][is_branch], minlength=len(nodes)) for x in ("left", "right"))
-    assert isinstance(parents, np.ndarray)
-    levels = [np.flatnonzero(parents == 0)]
+    left, right = (nodes[side].astype(np.intp) for side in ("left", "right"))
+    parents = np.bincount(np.append(left[is_branch], right[is_branch]), minlength=len(nodes))
+    levels, is_shared = [np.flatnonzero(parents == 0)], parents.max() > 1
     while len(branches := levels[-1][is_branch[levels[-1]]]):
-        children, counts = np.unique(
-            [nodes[x][branches] for x in ("left", "right")], return_counts=True
-        )
-        parents[children] -= counts
-        levels.append(children[parents[children] == 0])
+        children = np.append(left[branches], right[branches])
+        np.subtract.at(parents, children, 1)
+        children = children[parents[children] == 0]
+        levels.append(np.unique(children) if is_shared else children)
     if parents.any():
         raise ModelError("a tree has a cycle")
     return levels
@@ -158,7 +185,7 @@ def _lay_out_votes(
     first, last = np.full(len(nodes), targets), np.full(len(nodes), -1)
     np.minimum.at(first, voters, voted)
     np.maximum.at(last, voters, voted)
-    for level in reversed(levels):
+    for level in reversed(levels if targets > 1 else []):
         left, right = nodes["left"][level], nodes["right"][level]
         first[level], last[level] = (
             np.minimum(first[left], first[right]),

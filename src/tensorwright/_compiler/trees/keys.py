@@ -12,8 +12,9 @@ from tensorwright._compiler.llvm.types import DType
 def keys_of(values: NDArray[Any]) -> NDArray[Any]:
     signed, unsigned = (integer_like(values.dtype, kind) for kind in "iu")
     bits = (values + 0).view(signed)
-    flipped = bits ^ ((bits >> (8 * signed.itemsize - 1)) | np.iinfo(signed).min)
-    return np.where(np.isnan(values), 0, flipped).view(unsigned)
+    bits ^= (bits >> (8 * signed.itemsize - 1)) | np.iinfo(signed).min
+    bits[np.isnan(values)] = 0
+    return np.asarray(bits.view(unsigned))
 
 
 def emit_key(value: Register) -> Register:
@@ -26,6 +27,8 @@ def emit_key(value: Register) -> Register:
 
 def floor_keys(values: NDArray[np.float64], dtype: DType) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     """The key of the largest `dtype` that is not above each value, and whether they are equal."""
+    if dtype == values.dtype:
+        return keys_of(values), values == values
     with np.errstate(over="ignore"):
         nearest = values.astype(dtype)
     return keys_of(nearest) - (nearest > values), nearest == values

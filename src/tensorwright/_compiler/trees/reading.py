@@ -48,7 +48,7 @@ def values(node: ir.Node, name: str, dtype: type, count: int | None = None) -> A
     if isinstance(found, tuple | list):
         array: Array = np.fromiter(found, dtype, len(found))
     else:
-        array = np.array(found.numpy() if hasattr(found, "numpy") else found, dtype).ravel()
+        array = np.asarray(found.numpy() if hasattr(found, "numpy") else found, dtype).ravel()
     if count not in (None, len(array)):
         raise ModelError(f"{name} has {len(array)} entries, where {count} are needed")
     return array

@@ -25,7 +25,7 @@ class Scorer:
     def __init__(
         self, forest: Forest, bases: Array, aggregate: Aggregate, processor: Processor
     ) -> None:
-        if forest.nodes.nbytes >> 33:
+        if (len(forest.nodes) + len(forest.links.keys)) * forest.nodes.itemsize >> 33:
             raise ModelError("it has too many nodes")
         self._steps = len(forest.roots) * len(forest.levels)
         self._idle: list[Callable[[Rows], Array]] = []

@@ -47,19 +47,21 @@ def small_trees(forest: Forest) -> SmallTrees | None:
     leaves = is_leaf(forest.nodes)
     left, right = (forest.nodes[side].astype(np.intp) for side in ("left", "right"))
     is_chained = ~leaves[left] & (right[left] == right)
-    leaf_counts, split_counts = np.ones(len(left), np.int32), np.zeros(len(left), np.int32)
+    leaf_counts, split_counts = np.ones(len(left), int), np.zeros(len(left), int)
     for level in reversed(forest.levels):
         at = level[~leaves[level]]
         lefts, rights, is_last = left[at], right[at], ~is_chained[at]
         for counts, own, most in (
             (leaf_counts, 0, _MOST_LEAVES),
-            (split_counts, 1, _MOST_SPLITS_IN_A_TREE),
+            (split_counts, 1 + forest.links.counts[at], _MOST_SPLITS_IN_A_TREE),
         ):
             counts[at] = found = own + counts[lefts] + counts[rights] * is_last
             if found.max(initial=0) > most:
                 return None
     # Trees that share nodes are written out in full, which must not make them much larger.
-    if split_counts[forest.roots].sum() > len(left) + 1024 * len(forest.roots):
+    if split_counts[forest.roots].sum() > len(left) + len(forest.links.keys) + 1024 * len(
+        forest.roots
+    ):
         return None
     return SmallTrees(leaf_counts, is_chained)
 
@@ -80,9 +82,16 @@ def sweep_words(
     if shuffles_words(processor):  # The low words of all the values, and then any high words.
         values = np.ascontiguousarray(values.view(np.uint32).reshape(len(values), -1).T)
     order = np.flatnonzero(~is_end)[np.argsort(trees[~is_end], kind="stable")]
+    # A set is a chain of tests: its node's own, and then one for each link.
+    lengths = 1 + forest.links.counts[places[order]]
+    keys, is_link = forest.links.of(places[order]), np.ones(lengths.sum(), bool)
+    is_link[np.cumsum(lengths) - lengths] = False
+    order = order.repeat(lengths)
     tested, owners = places[order], trees[order]
-    features, bounds, columns, low, span = _binned(nodes[tested], forest.features)
-    middles = starts[order] + leaf_counts[tested] - leaf_counts[nodes["right"][tested]]
+    tests = nodes.take(tested)
+    tests["low"][is_link] = keys
+    features, bounds, columns, low, span = _binned(tests, forest.features)
+    middles = starts[order] + leaf_counts[tested] - leaf_counts[tests["right"]]
     splits = np.zeros(len(order), SPLIT)
     splits["bins"] = columns * BLOCK_ROWS
     for name, byte in (("start", starts[order]), ("low", low), ("span", span), ("middle", middles)):

@@ -17,7 +17,7 @@ from tensorwright._compiler.llvm.conversion import cast
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import INT64, DType
 from tensorwright._compiler.trees.blocks import Block, Model, Words
-from tensorwright._compiler.trees.forest import Aggregate, Forest
+from tensorwright._compiler.trees.forest import Aggregate, Forest, chained
 
 WALKS = 8
 _UINT32 = np.dtype(np.uint32)
@@ -25,7 +25,7 @@ _UINT32 = np.dtype(np.uint32)
 
 def walk_words(forest: Forest) -> tuple[Words, tuple[int, int]]:
     """The kernel's words, and its scratch memory. Nodes name their children by offsets in words."""
-    nodes, size = forest.nodes.copy(), forest.nodes.itemsize // 4
+    nodes, size = chained(forest), forest.nodes.itemsize // 4
     for side in ("left", "right"):
         nodes[side] *= size
     words: Words = {

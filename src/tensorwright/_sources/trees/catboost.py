@@ -242,5 +242,5 @@ def _joined_trees(
         joined(covers, float),
         np.concatenate(values) * scale,
         np.zeros(len(left), int),
-        Sets(branches, branches, borders[branches]),
+        Sets(branches, np.ones(len(branches), int), borders[branches]),
     ).mirrored(branches)

@@ -47,7 +47,7 @@ def folded(trained: Trained) -> Trained:
             thresholds[at] = last_passing(rest, distinct)[places]
             missing_goes_left[at] = _goes_left(trees, at, rest, np.nan)
     new = np.flatnonzero(~np.isnan(members))
-    sets = Sets(*map(np.append, trees.sets, (new, new, members[new])))
+    sets = Sets(*map(np.append, trees.sets, (new, np.ones(len(new), int), members[new])))
     trees = replace(trees, thresholds=thresholds, missing_goes_left=missing_goes_left, sets=sets)
     return replace(trained, columns=columns, body=trees.mirrored(np.flatnonzero(is_mirrored)))
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import array
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import orjson
 
 from tensorwright._base.errors import ModelError, listing
 from tensorwright._base.json_text import parse_json
@@ -26,6 +28,7 @@ from tensorwright._tensor.incoming import Array
 
 _ZERO = float(np.float32(1e-35))
 """LightGBM takes anything this close to zero for zero."""
+_LONGEST_NAME = 16
 _IS_CATEGORICAL, _DEFAULT_IS_LEFT = 1, 2
 _NOTHING_IS_MISSING, _ZERO_IS_MISSING = 0, 1
 _PLAIN = "regression regression_l1 huber fair quantile mape lambdarank rank_xendcg"
@@ -67,7 +70,7 @@ def read_text(text: bytes) -> Trained:
     lines = (line.strip().partition("=") for line in text[:start].decode().split("\n"))
     header = {key: value for key, _, value in lines}
     names, targets = header["feature_names"].split(" "), int(header["num_tree_per_iteration"])
-    columns, fields = plain_columns(len(names)), _Fields(text[start + 1 : end])
+    columns, fields = plain_columns(len(names)), _Fields(text, start, end)
     if fields.trees % checked_targets(targets) or int(header["max_feature_idx"]) + 1 != len(names):
         raise ModelError("It is damaged: its header does not match its trees.")
     if "tree_sizes" in header and len(header["tree_sizes"].split()) != fields.trees:
@@ -110,33 +113,49 @@ def _link(line: str) -> tuple[str, list[Step]]:
 
 
 class _Fields:
-    """The lines of all the trees by name, so that each kind is parsed in one call."""
+    """The lines of all the trees by name. Each kind is found, and parsed, for all trees at once."""
 
-    def __init__(self, text: bytes) -> None:
-        self._lines: dict[bytes, list[bytes]] = {}
-        for line in text.split(b"\n"):
-            name, _, value = line.partition(b"=")
-            self._lines.setdefault(name, []).append(value)
-        self.trees = len(self._lines[b"Tree"])
+    def __init__(self, text: bytes, start: int, end: int) -> None:
+        """`start` and `end` are at line breaks."""
+        self._text, data = text, np.frombuffer(text.ljust(end + 1 + _LONGEST_NAME), np.uint8)
+        breaks = start + np.flatnonzero(data[start : end + 1] == ord("\n"))
+        self._starts, self._ends = breaks[:-1] + 1, breaks[1:]
+        heads = np.lib.stride_tricks.sliding_window_view(data, _LONGEST_NAME)[self._starts]
+        self._heads = heads.view(np.uint64).T.copy()
+        self.trees = len(self._lines("Tree"))
+
+    def _lines(self, name: str) -> Array:
+        head = f"{name}=".encode()
+        wanted, mask = (
+            np.frombuffer(x.ljust(_LONGEST_NAME, b"\0"), np.uint64)[:, None]
+            for x in (head, b"\xff" * len(head))
+        )
+        first, second = self._heads & mask == wanted
+        return np.flatnonzero(first & second)
 
     def __contains__(self, name: str) -> bool:
-        return name.encode() in self._lines
+        return bool(len(self._lines(name)))
 
-    def read(self, name: str, dtype: type, count: int) -> Array:
-        text = b" ".join(self._lines.get(name.encode(), ())).strip()
-        numbers: Array = np.fromstring(text, dtype, sep=" ") if text else np.zeros(0, dtype)
+    def read(self, name: str, dtype: type, count: int, trees: Array | None = None) -> Array:
+        """`trees` marks those to read, since one that is a single leaf may omit its counts."""
+        lines = self._lines(name)
+        lines = lines[trees] if trees is not None and len(lines) == self.trees else lines
+        spans = (self._starts[lines] + len(name) + 1).tolist(), self._ends[lines].tolist()
+        numbers = _numbers(
+            b" ".join(filter(None, map(self._text.__getitem__, map(slice, *spans)))), dtype
+        )
         if len(numbers) != count:
             raise ModelError(f"It is damaged: {name} has {len(numbers):,} numbers for {count:,}.")
         return numbers
 
-    def read_where(self, name: str, is_wanted: Array, count: int) -> Array:
-        """Counts from some trees only. One that is a single leaf may or may not state its own."""
-        lines = self._lines[name.encode()]
-        if len(lines) == self.trees:
-            self._lines[name.encode()] = [
-                x for x, kept in zip(lines, is_wanted, strict=True) if kept
-            ]
-        return self.read(name, int, count)
+
+def _numbers(text: bytes, dtype: type) -> Array:
+    """Nearly every list is also JSON, which parses several times as fast. `inf` is not."""
+    try:
+        parsed = orjson.loads(b"[%b]" % text.replace(b" ", b","))
+    except orjson.JSONDecodeError:
+        return np.array(text.split(), bytes).astype(dtype)
+    return np.frombuffer(array.array("d" if dtype is float else "q", parsed), dtype)
 
 
 def _trees(fields: _Fields, targets: int) -> tuple[Trees, Array]:
@@ -145,17 +164,22 @@ def _trees(fields: _Fields, targets: int) -> tuple[Trees, Array]:
     sizes, leaves = leaf_counts - 1, int(leaf_counts.sum())
     values, branches = fields.read("leaf_value", float, leaves), leaves - fields.trees
     first_branches, first_leaves = starts_of(sizes), branches + starts_of(leaf_counts)
-    owners = np.repeat(np.arange(fields.trees), sizes)
+    if sizes.min() < 0:
+        raise ModelError("It is damaged: a tree has no leaves.")
+    numbers = np.arange(fields.trees)
+    owners, limits, branch_offsets, leaf_offsets = (
+        x.repeat(sizes) for x in (numbers, sizes, first_branches, first_leaves)
+    )
+
+    def with_leaves(values: Array, filler: Any) -> Array:
+        return np.append(values, np.full(leaves, filler, values.dtype))
 
     def children(name: str) -> Array:
         """A leaf is written as the complement of its number."""
         own = fields.read(name, int, branches)
-        if (np.where(own < 0, ~own - 1, own) >= sizes[owners]).any():
+        if (own >= limits).any() or (~own > limits).any():
             raise ModelError("It is damaged: a branch leads out of its tree.")
-        return np.where(own < 0, first_leaves[owners] + ~own, first_branches[owners] + own)
-
-    def with_leaves(array: Array, filler: Any) -> Array:
-        return np.append(array, np.full(leaves, filler, array.dtype))
+        return np.maximum(own, ~own) + branch_offsets + (own < 0) * (leaf_offsets - branch_offsets)
 
     kinds = fields.read("decision_type", int, branches)
     thresholds = fields.read("threshold", float, branches)
@@ -167,7 +191,7 @@ def _trees(fields: _Fields, targets: int) -> tuple[Trees, Array]:
     is_tiny = np.abs(thresholds) <= _ZERO
     thresholds[is_tiny] = np.where(thresholds[is_tiny] < 0, np.nextafter(-_ZERO, -1), _ZERO)
     covers, is_split = np.ones(leaves), np.repeat(sizes > 0, leaf_counts)
-    covers[is_split] = fields.read_where("leaf_count", sizes > 0, int(is_split.sum()))
+    covers[is_split] = fields.read("leaf_count", int, int(is_split.sum()), sizes > 0)
     trees = Trees(
         np.where(sizes > 0, first_branches, first_leaves),
         with_leaves(children("left_child"), -1),
@@ -175,9 +199,9 @@ def _trees(fields: _Fields, targets: int) -> tuple[Trees, Array]:
         with_leaves(fields.read("split_feature", int, branches), 0),
         with_leaves(thresholds, 0),
         with_leaves(missing_goes_left, False),
-        np.append(fields.read_where("internal_count", sizes > 0, branches), covers),
+        np.append(fields.read("internal_count", int, branches, sizes > 0), covers),
         np.append(np.zeros(branches), values)[:, None],
-        np.append(owners, np.repeat(np.arange(fields.trees), leaf_counts)) % targets,
+        np.tile(numbers % targets, 2).repeat(np.append(sizes, leaf_counts)),
         sets,
         _linear_leaves(fields, leaf_counts, values) if "leaf_const" in fields else None,
     )
@@ -195,16 +219,19 @@ def _sets(fields: _Fields, branches: Array, owners: Array, numbers: Array) -> Se
     bounds = fields.read("cat_boundaries", int, int(entries.sum()))
     lengths = np.delete(np.diff(bounds), np.cumsum(entries)[counts > 0][:-1] - 1)
     words = fields.read("cat_threshold", int, int(lengths.sum()))
-    branch_of_set = np.full(len(branches), -1)
-    branch_of_set[starts_of(counts)[owners] + numbers] = branches
-    if (branch_of_set < 0).any():
+    order = starts_of(counts)[owners] + numbers
+    if not np.array_equal(np.sort(order), np.arange(len(branches))):
         raise ModelError("It is damaged: two branches share one set of categories.")
     filled = np.flatnonzero(words)
-    bits = np.unpackbits(words[filled].astype("<u4").view(np.uint8), bitorder="little")
-    word, bit = np.divmod(np.flatnonzero(bits), 32)
-    word = filled[word]
-    sets = np.repeat(np.arange(len(lengths)), lengths)[word]
-    return Sets(branches, branch_of_set[sets], 32.0 * (word - starts_of(lengths)[sets]) + bit)
+    kept, sets = words[filled].astype("<u4"), np.arange(len(lengths)).repeat(lengths)[filled]
+    bits = np.flatnonzero(np.unpackbits(kept.view(np.uint8), bitorder="little").view(bool))
+    in_word, moves = (
+        np.bitwise_count(kept),
+        filled - starts_of(lengths)[sets] - np.arange(len(kept)),
+    )
+    sizes = np.bincount(sets, in_word, len(lengths)).astype(int)
+    found = Sets(branches, sizes, bits + (32 * moves).repeat(in_word)).picked(order)
+    return found._replace(branches=branches)
 
 
 def _linear_leaves(fields: _Fields, leaf_counts: Array, values: Array) -> LinearLeaves:

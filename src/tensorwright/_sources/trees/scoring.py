@@ -157,7 +157,7 @@ def _sums_of_trees(trained: Trained, trees: Trees, columns: _Columns, ops: Ops) 
         np.cumsum(is_used) - 1,
     )
     x, is_leaf = columns.matrix(used), trees.left < 0
-    trees = dataclasses.replace(trees, columns=places[np.where(is_leaf, 0, trees.columns)])
+    trees = dataclasses.replace(trees, columns=places.take(trees.columns, mode="clip"))
     if trees.values.shape[1] == 1 and not trees.linear:
         return ops(ENSEMBLE, x, trees=trees, targets=len(trained.base), columns=used)
     # Each tree gives the number of its leaf, as a target of its own.

@@ -134,8 +134,8 @@ def _histogram_boosting(estimator: Any) -> Trained:
         tables = [predictor.raw_left_cat_bitsets for predictor in predictors]
         firsts = np.repeat(np.cumsum([0, *map(len, tables[:-1])]), sizes)
         words = np.concatenate(tables)[(firsts + nodes["bitset_idx"])[branches]].astype("<u4")
-        owners, members = np.unpackbits(words.view(np.uint8), 1, bitorder="little").nonzero()
-        sets = Sets(branches, branches[owners], members.astype(float))
+        bits = np.unpackbits(words.view(np.uint8), 1, bitorder="little")
+        sets = Sets(branches, np.count_nonzero(bits, axis=1), bits.nonzero()[1])
     base = np.ravel(estimator._baseline_prediction).astype(float)
     left = np.where(is_leaf, -1, nodes["left"].astype(int))
     trees = Trees(

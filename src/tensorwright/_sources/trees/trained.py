@@ -17,11 +17,24 @@ MOST_TARGETS = 1 << 16
 
 
 class Sets(NamedTuple):
-    """The branches that test for membership, and an entry for each member of each."""
+    """The branches that test for membership, the size of each one's set, and the sets in turn."""
 
     branches: Array = np.zeros(0, int)
-    owners: Array = np.zeros(0, int)
-    members: Array = np.zeros(0)
+    sizes: Array = np.zeros(0, int)
+    members: Array = np.zeros(0, int)
+
+    @property
+    def owners(self) -> Array:
+        """Each member's branch."""
+        return self.branches.repeat(self.sizes)
+
+    def picked(self, chosen: Array) -> Sets:
+        """The sets at some positions, in that order."""
+        if np.array_equal(chosen, np.arange(len(self.sizes))):
+            return self
+        sizes = self.sizes[chosen]
+        moves = (starts_of(self.sizes)[chosen] - starts_of(sizes)).repeat(sizes)
+        return Sets(self.branches[chosen], sizes, self.members[np.arange(len(moves)) + moves])
 
 
 class LinearLeaves(NamedTuple):
@@ -84,7 +97,7 @@ class Trees:
 
     def _only(self, is_kept: Array) -> Trees:
         places = np.cumsum(is_kept) - 1
-        branches, owners, members = self.sets
+        sets = self.sets.picked(np.flatnonzero(is_kept[self.sets.branches]))
         left, right = (
             np.where(self.left[is_kept] < 0, -1, places.take(side[is_kept], mode="clip"))
             for side in (self.left, self.right)
@@ -101,11 +114,7 @@ class Trees:
             covers,
             self.values[is_kept],
             self.targets[is_kept],
-            Sets(
-                places[branches[is_kept[branches]]],
-                places[owners[is_kept[owners]]],
-                members[is_kept[owners]],
-            ),
+            sets._replace(branches=places[sets.branches]),
             self.linear and LinearLeaves(*(x[is_kept] for x in self.linear)),
         )
 

@@ -12,6 +12,8 @@ from tensorwright._base.errors import DecodeError
 _CODES = dict(zip(b"iUIlLdD", "bBhiqfd", strict=True))
 _NUMBERS = {marker: struct.Struct(f">{code}") for marker, code in _CODES.items()}
 _TYPES = {marker: np.dtype(f">{code}") for marker, code in _CODES.items()}
+_ARRAY_HEADS = {b"[$%c#L" % marker: dtype for marker, dtype in _TYPES.items()}
+_INT64, _COUNT_OF_64_BITS = ord("L"), struct.Struct(">Q").unpack_from
 _WORDS = {ord("Z"): None, ord("T"): True, ord("F"): False}
 _STRING, _CHARACTER, _ARRAY, _END_OF_ARRAY, _OBJECT, _END_OF_OBJECT, _TYPE, _COUNT = b"SC[]{}$#"
 
@@ -22,7 +24,7 @@ def parse(data: bytes) -> Any:
         return _value(data, 0)[0]
     except (IndexError, struct.error):
         raise DecodeError("the UBJSON ends too soon.") from None
-    except (KeyError, ValueError, TypeError, RecursionError) as error:
+    except (KeyError, ValueError, TypeError, OverflowError, RecursionError) as error:
         raise DecodeError(f"it is not valid UBJSON ({error}).") from None
 
 
@@ -43,18 +45,32 @@ def _value(data: bytes, at: int) -> tuple[Any, int]:
         length, at = _length(data, at)
         return data[at : at + length].decode(), at + length
     if marker == _OBJECT:
-        members = {}
-        while data[at] != _END_OF_OBJECT:
-            length, at = _length(data, at)
-            key = data[at : at + length].decode()
-            members[key], at = _value(data, at + length)
-        return members, at + 1
+        return _object(data, at)
     if marker in _WORDS:
         return _WORDS[marker], at
     if marker == _CHARACTER:
         return data[at], at + 1
     number = _NUMBERS[marker]
     return number.unpack_from(data, at)[0], at + number.size
+
+
+def _object(data: bytes, at: int) -> tuple[dict[str, Any], int]:
+    """Most of a model is short arrays of one type under 64-bit lengths, so those are read here."""
+    members: dict[str, Any] = {}
+    while (marker := data[at]) != _END_OF_OBJECT:
+        if marker == _INT64 and not data[at + 1 : at + 8].strip(b"\0"):
+            length, at = data[at + 8], at + 9
+        else:
+            length, at = _length(data, at)
+        key, at = data[at : at + length].decode(), at + length
+        if (dtype := _ARRAY_HEADS.get(data[at : at + 5])) is not None:
+            items = members[key] = np.frombuffer(
+                data, dtype, _COUNT_OF_64_BITS(data, at + 5)[0], at + 13
+            )
+            at += 13 + items.nbytes
+        else:
+            members[key], at = _value(data, at)
+    return members, at + 1
 
 
 def _array(data: bytes, at: int) -> tuple[Any, int]:

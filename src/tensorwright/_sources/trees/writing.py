@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import array
 import base64
 import json
 from collections.abc import Sequence
@@ -19,7 +18,7 @@ from tensorwright._onnx.metadata import write_notes
 from tensorwright._onnx.types import T
 from tensorwright._sources.trees.columns import Column
 from tensorwright._sources.trees.scoring import UNNAMED, features_of, labels_of, outputs_of
-from tensorwright._sources.trees.trained import Trained, Trees, starts_of
+from tensorwright._sources.trees.trained import Trained, Trees
 from tensorwright._tensor.incoming import Array
 
 _ROWS = "rows"
@@ -129,13 +128,13 @@ class _Writer:
 
 
 class _Integers(ir.Attr):
-    """A list attribute that stays an array. A tuple of a million ints takes too long to make."""
+    """A list attribute that stays an array, since a tuple of a million ints is slow to make."""
 
     __slots__ = ("_numbers",)
 
     def __init__(self, name: str, numbers: Array) -> None:
         super().__init__(name, ir.AttributeType.INTS, ())
-        self._numbers = array.array("q", numbers.astype(np.int64, copy=False).tobytes())
+        self._numbers = np.ascontiguousarray(numbers, np.longlong).data
 
     @property
     def value(self) -> Sequence[int]:
@@ -164,13 +163,15 @@ def _ensemble_attributes(trees: Trees, targets: int) -> tuple[list[ir.Attr], str
     is_branch = ~is_leaf
     is_branch[trees.roots] = True
     branches, leaves = np.flatnonzero(is_branch), np.flatnonzero(is_leaf)
-    branch_numbers = np.cumsum(is_branch) - 1
-    numbers = np.where(is_leaf, np.cumsum(is_leaf) - 1, branch_numbers)
-    left, right = (
-        np.where(is_leaf[branches], branches, x[branches]) for x in (trees.left, trees.right)
-    )
-    covers = trees.covers[left] + trees.covers[right]
-    shares = np.divide(trees.covers[left], covers, np.full(len(left), 0.5), where=covers > 0)
+    branch_numbers = np.zeros(len(is_leaf), int)
+    branch_numbers[branches] = np.arange(len(branches))
+    numbers = branch_numbers.copy()
+    numbers[leaves] = np.arange(len(leaves))
+    left, right, stumps = trees.left[branches], trees.right[branches], is_leaf[branches]
+    left[stumps] = right[stumps] = branches[stumps]
+    left_covers = trees.covers[left]
+    covers = left_covers + trees.covers[right]
+    shares = np.divide(left_covers, covers, np.full(len(left), 0.5), where=covers > 0)
     modes, splits, members = _tests(trees, branch_numbers, trees.thresholds[branches])
     integers = {
         "tree_roots": branch_numbers[trees.roots],
@@ -198,12 +199,13 @@ def _ensemble_attributes(trees: Trees, targets: int) -> tuple[list[ir.Attr], str
 
 def _tests(trees: Trees, numbers: Array, splits: Array) -> tuple[Array, Array, Array]:
     """Each branch's mode and threshold, and the sets in turn, each ended by NaN."""
-    owners = numbers[trees.sets.owners]
-    sizes = np.bincount(owners, minlength=len(splits))
+    branches, sizes, members = trees.sets.picked(np.argsort(trees.sets.branches, kind="stable"))
+    modes, is_filled = np.full(len(splits), _AT_MOST, np.uint8), sizes > 0
+    modes[numbers[branches[is_filled]]] = _MEMBER
     # ONNX Runtime cannot take an empty set. No number is at most NaN either.
-    splits[numbers[trees.sets.branches]] = np.nan
-    splits[sizes > 0] = 0
-    order = np.argsort(owners, kind="stable")
-    ends = (starts_of(sizes) + sizes)[sizes > 0]
-    members = np.insert(trees.sets.members[order].astype(float), ends, np.nan)
-    return np.where(sizes > 0, _MEMBER, _AT_MOST).astype(np.uint8), splits, members
+    splits[numbers[branches]] = np.where(is_filled, 0, np.nan)
+    is_member = np.ones(len(members) + np.count_nonzero(is_filled), bool)
+    is_member[np.cumsum(sizes[is_filled] + 1) - 1] = False
+    listed = np.full(len(is_member), np.nan)
+    listed[is_member] = members
+    return modes, splits, listed

@@ -182,9 +182,7 @@ def _trees(model: Mapping[str, Any], scales: Any, best: str | None, targets: int
     if scales is not None and len(scales):
         values *= np.repeat(_float32(scales)[: len(trees)], sizes)[:, None]
     sets = _sets(trees, roots, sizes)
-    if (left[sets.branches] < 0).any():  # Pruning can make a leaf of such a branch.
-        is_kept = left[sets.owners] >= 0
-        sets = Sets(sets.branches[left[sets.branches] >= 0], *(x[is_kept] for x in sets[1:]))
+    sets = sets.picked(np.flatnonzero(left[sets.branches] >= 0))  # Pruning leaves some at leaves.
     # Less than a float32 is at most the one before it.
     thresholds, is_branch = np.zeros(len(left)), left >= 0
     thresholds[is_branch] = before_rounding(
@@ -210,7 +208,9 @@ def _joined(parts: Sequence[Any], dtype: type) -> Array:
     """JSON gives lists, and UBJSON arrays."""
     if parts and isinstance(parts[0], list):
         return np.fromiter(itertools.chain.from_iterable(parts), dtype)
-    return joined(parts, dtype)
+    if len(types := {part.dtype for part in parts}) != 1:
+        return joined(parts, dtype)
+    return np.frombuffer(b"".join(parts), types.pop()).astype(dtype)  # Thousands of short arrays.
 
 
 def _leaf_vectors(tree: Mapping[str, Any], targets: int) -> Array:
@@ -225,7 +225,7 @@ def _sets(trees: Sequence[Mapping[str, Any]], roots: Array, sizes: Array) -> Set
     counts = np.array([len(tree.get("categories_nodes", ())) for tree in trees], int)
     having = [tree for tree, count in zip(trees, counts, strict=True) if count]
     nodes, starts, lengths, members = (
-        _joined([tree[f"categories{part}"] for tree in having], int)
+        _joined([tree[f"categories{part}"] for tree in having], np.int32)
         for part in ("_nodes", "_segments", "_sizes", "")
     )
     totals = np.array([len(tree["categories"]) for tree in having], int)
@@ -234,7 +234,9 @@ def _sets(trees: Sequence[Mapping[str, Any]], roots: Array, sizes: Array) -> Set
     if not is_packed or ((nodes < 0) | (nodes >= np.repeat(sizes, counts))).any():
         raise ModelError("It is damaged: a tree's sets of categories do not match its nodes.")
     branches = nodes + np.repeat(roots, counts)
-    return Sets(branches, np.repeat(branches, lengths), members.astype(float))
+    if (np.diff(branches) <= 0).any() or lengths.min(initial=0) < 0:
+        raise ModelError("It is damaged: a tree's sets of categories are out of order.")
+    return Sets(branches, lengths, members)
 
 
 def _encoders(
