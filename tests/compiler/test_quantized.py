@@ -105,12 +105,6 @@ BLOCKS = [
 ]
 
 
-@pytest.mark.parametrize("form", [*BLOCKS, {"bits": 2}, {"bits": 8, "block": 64, "inputs": 100}])
-def test_the_rule_for_blocks_is_onnxruntimes(form):
-    model, feeds = block_model(**form)
-    assert_close(interpreted(model, feeds), on_bare_onnxruntime(model, feeds))
-
-
 @pytest.mark.parametrize(
     ("processor", "form"), [*((x, BLOCKS[1]) for x in RUNNABLE), *((None, x) for x in BLOCKS)]
 )
@@ -177,7 +171,7 @@ def test_weights_that_cannot_stay_narrow_are_left_to_an_engine():
 
 @pytest.mark.parametrize("dtype", ["u1", INT4, UINT4])
 @pytest.mark.parametrize("has_zeros", [False, True])
-def test_the_rule_for_a_table_of_blocks_is_onnxruntimes(dtype, has_zeros):
+def test_a_table_of_blocks(dtype, has_zeros):
     random, share = np.random.default_rng(0), 2 if dtype == "u1" else 1
     stored = {"q": integers(random, dtype, 9, 64 // share), "s": random.random((9, 4), np.float32)}
     stored |= {"z": integers(random, dtype, 9, 4 // share)} if has_zeros else {}

@@ -177,7 +177,56 @@ def product(draw, operator):
     return operands, flags | {"alpha": draw.maybe(0.5)}, 1
 
 
+def _byte_weights(draw, inputs, outputs):
+    """Weights, their scale and their zero point. They are small, since the kernel may saturate."""
+    each, dtype = draw.one_of((), (1,), (outputs,)), draw.one_of(np.int8, np.uint8)
+    zero = draw.maybe(draw.ints(60, *each, dtype=dtype))
+    return draw.ints(60, inputs, outputs, dtype=dtype), np.abs(draw.floats(*each)) / 200, zero
+
+
+def byte_product(draw, operator):
+    shape, bias = (draw.batch, draw.tokens, 8), draw.maybe(draw.floats(5))
+    weights, scale, zero = _byte_weights(draw, 8, 5)
+    if operator == "DynamicQuantizeMatMul":
+        return [draw.floats(*shape), weights, scale, zero, bias], {}, 1
+    x, x_zero = draw.ints(256, *shape, dtype=np.uint8), draw.maybe(np.uint8(100))
+    return [x, weights, np.float32(0.1), scale, x_zero, zero, bias], {}, 1
+
+
+def byte_attention(draw, operator):
+    width, x = 4 * draw.heads, draw.ints(256, draw.batch, draw.tokens, 8, dtype=np.uint8)
+    weights, scale, zero = _byte_weights(draw, 8, 3 * width)
+    mask = draw.maybe(draw.ints(2, draw.batch, draw.tokens) | np.int32(np.arange(draw.tokens) == 0))
+    scales = np.float32(0.01), scale
+    operands = [x, weights, draw.floats(3 * width), *scales, mask, draw.maybe(np.uint8(99)), zero]
+    return operands, draw.attention_attributes(), 1
+
+
+def block_product(draw, operator):
+    bits, block, inputs = draw.one_of(2, 4, 8), draw.one_of(16, 32), draw.one_of(32, 40, 96)
+    count = -(-inputs // block)
+    values = draw.ints(256, 5, count, block * bits // 8, dtype=np.uint8)
+    zeros = draw.maybe(
+        draw.ints(256, 5, -(-count * bits // 8), dtype=np.uint8), draw.floats(5, count)
+    )
+    x, bias = draw.floats(draw.batch, draw.tokens, inputs), draw.maybe(draw.floats(5))
+    attributes = {"K": inputs, "N": 5, "bits": bits, "block_size": block}
+    return [x, values, draw.floats(5, count), zeros, None, bias], attributes, 1
+
+
+def block_lookup(draw, operator):
+    bits, count = draw.one_of(4, 8), draw.one_of(1, 2, 3, 4)
+    table = draw.ints(256, 9, count * 2 * bits, dtype=np.uint8)
+    zeros = draw.maybe(draw.ints(256, 9, -(-count * bits // 8), dtype=np.uint8))
+    ids = draw.ints(18, draw.batch, draw.tokens, dtype=np.int64) - 9
+    return [table, ids, draw.floats(9, count), zeros], {"bits": bits, "block_size": 16}, 1
+
+
 MAKERS = {
+    **dict.fromkeys(["DynamicQuantizeMatMul", "MatMulIntegerToFloat"], byte_product),
+    "QAttention": byte_attention,
+    "MatMulNBits": block_product,
+    "GatherBlockQuantized": block_lookup,
     **dict.fromkeys(["Gelu", "BiasGelu", "FastGelu", "QuickGelu"], activation),
     "SkipLayerNormalization": skip_normalization,
     "SkipSimplifiedLayerNormalization": skip_normalization,
