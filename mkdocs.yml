@@ -60,6 +60,7 @@ nav:
   - Performance:
       - performance/index.md
       - performance/compiler.md
+      - performance/quantized.md
       - performance/raw-inputs.md
       - performance/sessions.md
       - performance/graphs.md

@@ -201,6 +201,15 @@ def test_onnxruntimes_fused_products(operator):
     assert_close(compiled(model)(feeds), on_bare_onnxruntime(model, feeds))
 
 
+@pytest.mark.parametrize(
+    "values", [[1, 3], [-1, -3], [-0.0, 0], [-2, 5], [-1e-45, 1e38], [1, np.nan], [-np.nan, -1]]
+)
+def test_a_dynamic_range_includes_zero(values):
+    feeds = {"x": np.float32([values])}
+    model = model_of([node("DynamicQuantizeLinear", "x", "q y z")], feeds, {})
+    np.testing.assert_array_equal(compiled(model)(feeds)["y"], interpreted(model, feeds)["y"])
+
+
 @pytest.fixture(scope="module")
 def quantized_files(tmp_path_factory):
     """One layer, as ONNX Runtime's tools write it. A second would round what the first rounded."""

@@ -6,6 +6,7 @@ out of that layer's packed weights. Any other is rounded, with a scale for each 
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Literal
@@ -72,7 +73,7 @@ def with_narrow_tables(
 
 def _is_large_table(node: Node) -> bool:
     is_matrix = type(node) is Constant and node.dtype == FLOAT32 and len(node.shape) == 2
-    return is_matrix and np.prod(building.fixed_shape(node.shape)) >= _LEAST_VALUES
+    return is_matrix and math.prod(building.fixed_shape(node.shape)) >= _LEAST_VALUES
 
 
 def _looks_up_entries(node: Node, table: Node) -> bool:

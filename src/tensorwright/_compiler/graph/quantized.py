@@ -11,10 +11,8 @@ So this looks at the ONNX node behind the product, and gives one of two things:
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -22,12 +20,13 @@ from numpy.typing import NDArray
 
 from tensorwright._base.mapping import release
 from tensorwright._compiler.graph import building, nodes
+from tensorwright._compiler.graph.block_weights import BlockLayout, Blocks, block_weights, unpacked
 from tensorwright._compiler.graph.building import apply, converted, number
 from tensorwright._compiler.graph.nodes import Map, Node
-from tensorwright._compiler.llvm.types import FLOAT32, HALVES, INT8, INT32, UINT8, DType
+from tensorwright._compiler.llvm.types import FLOAT32, HALVES, INT8, INT32, UINT8
 from tensorwright._onnx.nodes import attribute, constant, is_constant, operand, operator
 
-LONGEST_BLOCK = 128
+_LONGEST_BLOCK = 128
 _DEEPEST_EXACT_SUM = 32_768
 """With no more terms, a sum of products of bytes fits int32 whatever the zero points."""
 _BITS = {ir.DataType.INT8: 8, ir.DataType.UINT8: 8, ir.DataType.INT4: 4, ir.DataType.UINT4: 4}
@@ -39,45 +38,8 @@ _INTEGER_PRODUCTS = {
     "com.microsoft.QAttention": (1, 7),
 }
 """The positions of the weights and of their zero point among each operator's operands."""
+_QUANTIZE_DYNAMICALLY = ("DynamicQuantizeLinear", "com.microsoft.DynamicQuantizeMatMul")
 _FLOAT_PRODUCTS = ("MatMul", "Gemm", "com.microsoft.FusedMatMul")
-
-
-class BlockLayout(NamedTuple):
-    """How each column's weights are stored: in blocks that have a scale and a zero point."""
-
-    bits: int
-    size: int
-    zero_type: DType | None
-    """`None` if every zero point is `middle`."""
-
-    @property
-    def middle(self) -> int:
-        return 1 << self.bits - 1
-
-    @property
-    def words(self) -> int:
-        """The 32-bit words in a block."""
-        return self.size * self.bits // 32
-
-
-class Blocks(NamedTuple):
-    """A matrix as `MatMulNBits` stores it. A weight is `(value - zero) * scale`."""
-
-    values: NDArray[np.uint8]
-    """`[outputs, blocks, bytes]`, unsigned. Of two values in a byte, the first is the low one."""
-    scales: NDArray[Any]
-    """`[outputs, blocks]`."""
-    zeros: NDArray[Any] | None
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class BlockWeights(nodes.Constant):
-    """A matrix `[inputs, outputs]` of floats, which a dense layer can read from its `blocks`."""
-
-    layout: BlockLayout
-    blocks: Callable[[], Blocks]
-    allows_int8: bool
-    """Whether the file lets the activations be rounded to int8."""
 
 
 def is_quantized(source: ir.Node) -> bool:
@@ -92,6 +54,18 @@ def quantized_product(source: ir.Node, x: Node, shape: nodes.Shape) -> Node:
     if (product := _product(source, x, shape)) is None:
         raise nodes.Unsupported("its integer weights are not stored in a form that is compiled")
     return product
+
+
+def range_end(source: ir.Node, kind: str, x: Node) -> Node | None:
+    """The `"Min"` or `"Max"` from which a node takes its scale, if it quantises dynamically.
+
+    Floats are compared as integers, which is several times as fast. That gives a wrong end only
+    if it is on the other side of 0, where the range ends at 0 anyway. A NaN reaches one of the two.
+    """
+    if operator(source) not in _QUANTIZE_DYNAMICALLY or x.dtype != FLOAT32:
+        return None
+    bits = apply("Bitcast", x, dtype=INT32 if kind == "Max" else np.dtype(np.uint32))
+    return apply("Bitcast", building.reduced("Max", bits, x.axes), dtype=FLOAT32)
 
 
 def _product(source: ir.Node, x: Node, shape: nodes.Shape) -> Node | None:
@@ -137,15 +111,17 @@ def _integer_product(
     offsets = zeros.astype(INT32).reshape(-1) - 128 * is_unsigned
 
     def read() -> NDArray[Any]:
-        array = stored.numpy()
+        array = given = stored.numpy()
         if is_unsigned:
-            array, _ = (array ^ 128).view(INT8), release(array)
+            array = (given ^ 128).view(INT8)
+            release(given)
         return array.T if is_transposed else array
 
     @cache
     def column_sums() -> NDArray[Any]:
-        total, _ = (array := read()).sum(axis=0, dtype=INT32), release(array)
-        return np.asarray(total - inputs * offsets)
+        totals = (array := read()).sum(axis=0, dtype=INT32)
+        release(array)
+        return np.asarray(totals - inputs * offsets)
 
     key = building.content_key("signed bytes", stored, is_transposed)
     weights = building.constant((inputs, outputs), INT8, read, key)
@@ -162,16 +138,12 @@ def _integer_product(
 
 def _dequantizer(product: ir.Node) -> tuple[ir.Node, bool] | None:
     """The `DequantizeLinear` of a stored matrix that gives the weights, and if they are turned."""
-    source = weights.producer() if (weights := operand(product, 1)) else None
-    is_transposed = bool(attribute(product, "transB"))
+    source, is_transposed = _producer(product, 1), bool(attribute(product, "transB"))
     if source and operator(source) == "Identity":
-        source = (x := source.inputs[0]) and x.producer()
-    if (
-        source
-        and operator(source) == "Transpose"
-        and [*attribute(source, "perm", [1, 0])] == [1, 0]
-    ):
-        source, is_transposed = (x := source.inputs[0]) and x.producer(), not is_transposed
+        source = _producer(source, 0)
+    if source and operator(source) == "Transpose":
+        is_transposed ^= [*attribute(source, "perm", [1, 0])] == [1, 0]
+        source = _producer(source, 0)
     if not (source and source.op_type == "DequantizeLinear"):
         return None
     stored = [_stored(x) for x in source.inputs if x]
@@ -180,9 +152,13 @@ def _dequantizer(product: ir.Node) -> tuple[ir.Node, bool] | None:
     return (source, is_transposed) if len(values.shape) == 2 else None
 
 
+def _producer(node: ir.Node, position: int) -> ir.Node | None:
+    return value.producer() if (value := operand(node, position)) else None
+
+
 def _is_by_column(dequantizer: ir.Node, is_transposed: bool) -> bool:
     """Whether all of a column's weights have one scale."""
-    scales, axis = _required(dequantizer, 1), attribute(dequantizer, "axis", 1) % 2
+    scales, axis = _stored(dequantizer.inputs[1]), attribute(dequantizer, "axis", 1) % 2
     is_blocked = bool(attribute(dequantizer, "block_size"))
     return not is_blocked and (scales.size == 1 or axis != is_transposed)
 
@@ -205,21 +181,21 @@ def _product_of_dequantized(
     values, zero = dequantizer.inputs[0], operand(dequantizer, 2)
     if (sums := _integer_product(steps, values, zero, shape, is_transposed)) is None:
         return None
-    scales = building.array_constant(_required(dequantizer, 1).numpy().astype(FLOAT32).ravel())
+    scales = building.array_constant(_stored(dequantizer.inputs[1]).numpy().astype(FLOAT32).ravel())
     return apply("Multiply", converted(sums, FLOAT32), apply("Multiply", scale, scales))
 
 
 def _dequantized_blocks(dequantizer: ir.Node, is_transposed: bool) -> Node | None:
-    values, scales = (_required(dequantizer, at) for at in (0, 1))
+    values, scales = map(_stored, dequantizer.inputs[:2])
     zeros = _stored(operand(dequantizer, 2))
     inputs, outputs = values.shape.numpy()[:: -1 if is_transposed else 1]
     if _is_by_column(dequantizer, is_transposed):
-        given = LONGEST_BLOCK * math.ceil(inputs / LONGEST_BLOCK)
+        given = _LONGEST_BLOCK * math.ceil(inputs / _LONGEST_BLOCK)
     elif attribute(dequantizer, "axis", 1) % 2 == is_transposed:
         given = attribute(dequantizer, "block_size", 0) or 1
     else:
         return None
-    bits, size = _BITS[values.dtype], math.gcd(given, LONGEST_BLOCK)
+    bits, size = _BITS[values.dtype], math.gcd(given, _LONGEST_BLOCK)
     shift = (1 << bits - 1) * (values.dtype in (ir.DataType.INT8, ir.DataType.INT4))
     is_centred = shift and not (zeros and zeros.numpy().astype(INT32).any())
     count = math.ceil(inputs / size)
@@ -234,14 +210,14 @@ def _dequantized_blocks(dequantizer: ir.Node, is_transposed: bool) -> Node | Non
         unsigned[:, :inputs] = (array if is_transposed else array.T).astype(INT8).view(UINT8)
         release(array)
         unsigned += np.uint8(shift)
-        packed = unsigned if bits == 8 else unsigned[:, ::2] & 15 | unsigned[:, 1::2] << 4
+        packed: Any = unsigned if bits == 8 else unsigned[:, ::2] & 15 | unsigned[:, 1::2] << 4
         points = zeros.numpy().astype(INT32) if zeros else np.zeros((), INT32)
         by_blocks = None if is_centred else by_block((points + shift).astype(UINT8))
         return Blocks(packed.reshape(outputs, count, -1), by_block(scales.numpy()), by_blocks)
 
     layout = BlockLayout(bits, size, None if is_centred else UINT8)
     key = building.content_key(values, scales, zeros, given, is_transposed)
-    return _block_weights((inputs, outputs), layout, read, key, allows_int8=False)
+    return block_weights((inputs, outputs), layout, read, key, allows_int8=False)
 
 
 def _stored_blocks(source: ir.Node) -> Node | None:
@@ -250,7 +226,7 @@ def _stored_blocks(source: ir.Node) -> Node | None:
     if not (values and scales) or [*map(bool, stored)] != [*map(bool, given)]:
         return None
     inputs, outputs, block = (attribute(source, name) for name in ("K", "N", "block_size"))
-    bits, size = attribute(source, "bits", 4), math.gcd(block, LONGEST_BLOCK)
+    bits, size = attribute(source, "bits", 4), math.gcd(block, _LONGEST_BLOCK)
     has_integer_zeros = bool(zeros and zeros.dtype == ir.DataType.UINT8)
     count = math.ceil(inputs / size)
 
@@ -267,43 +243,9 @@ def _stored_blocks(source: ir.Node) -> Node | None:
     layout = BlockLayout(bits, size, (UINT8 if has_integer_zeros else FLOAT32) if zeros else None)
     allows_int8 = attribute(source, "accuracy_level") == 4
     key = building.content_key(*stored, layout, inputs, outputs, allows_int8)
-    return _block_weights((inputs, outputs), layout, read, key, allows_int8)
+    return block_weights((inputs, outputs), layout, read, key, allows_int8)
 
 
-def _block_weights(
-    shape: tuple[int, ...],
-    layout: BlockLayout,
-    blocks: Callable[[], Blocks],
-    key: Hashable,
-    allows_int8: bool,
-) -> Node | None:
-    if layout.bits not in (4, 8) or layout.size < 16 or shape[0] < 2:
-        return None
-    read = partial(_dequantized, blocks, layout, shape[0])
-    return BlockWeights((), shape, FLOAT32, read, key, layout, blocks, allows_int8)
-
-
-def unpacked(packed: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
-    """A byte for each value along the last axis."""
-    if bits == 8:
-        return packed
-    return np.stack([packed & 15, packed >> 4], axis=-1).reshape(*packed.shape[:-1], -1)
-
-
-def _dequantized(blocks: Callable[[], Blocks], layout: BlockLayout, inputs: int) -> NDArray[Any]:
-    values, scales, zeros = blocks()
-    steps = unpacked(values, layout.bits).astype(FLOAT32)
-    steps -= layout.middle if zeros is None else zeros[..., None].astype(FLOAT32)
-    steps *= scales[..., None].astype(FLOAT32)
-    return steps.reshape(len(steps), -1)[:, :inputs].T
-
-
-def _stored(value: ir.Value | None) -> ir.TensorProtocol | None:
-    """A constant's tensor, which is not read."""
+def _stored(value: ir.Value | None) -> Any:
+    """A constant's tensor, which is not read, or else `None`."""
     return ir.convenience.get_const_tensor(value) if value and is_constant(value) else None
-
-
-def _required(node: ir.Node, position: int) -> ir.TensorProtocol:
-    tensor = _stored(node.inputs[position])
-    assert tensor is not None
-    return tensor

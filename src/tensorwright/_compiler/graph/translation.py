@@ -14,14 +14,14 @@ from tensorwright._base.errors import Error
 from tensorwright._compiler.graph import building, nodes
 from tensorwright._compiler.graph.nodes import Node, Undecided, Unsupported
 from tensorwright._compiler.graph.operation import Operation, is_known, shape_of, sizes_of
-from tensorwright._compiler.graph.quantized import is_quantized, quantized_product
+from tensorwright._compiler.graph.quantized import is_quantized, quantized_product, range_end
 from tensorwright._compiler.graph.rules import can_fail, data_operands, translate
 from tensorwright._compiler.llvm.types import BOOL, FLOATS, INT64, INTEGERS
 from tensorwright._convert.importing import ImportedGraph
 from tensorwright._graph import Op, Output
 from tensorwright._graph.op import needed_ops
 from tensorwright._onnx.nodes import describe
-from tensorwright._primitives import kernels, movement
+from tensorwright._primitives import kernels, movement, reductions
 from tensorwright._primitives.opaque import ManyResults, Opaque
 from tensorwright._primitives.primitive import Weight
 from tensorwright._primitives.sizes import Size
@@ -108,6 +108,8 @@ class Translation:
         for output in (result, *inputs):
             check_type(output)
         node = translate(call)
+        if source and isinstance(primitive, reductions.Reduce):
+            node = range_end(source, primitive._kind, operands[0]) or node
         if id(result) in self._sized_by_data:
             raise Undecided("its shape depends on the values of an input")
         self.requirements.update(call.requirements)
@@ -119,11 +121,12 @@ class Translation:
         if not isinstance(call.primitive, kernels.MatMul) or 0 in call.shape:
             return None
         x, weights = call.op._inputs
-        if isinstance(call.operands[0], nodes.Constant) or weights.rank != 2 or x.rank < 2:
+        if isinstance(call.operands[0], nodes.Constant) or weights.rank != 2 or (x.rank or 0) < 2:
             return None
-        # Attention's rule has other products too, and a call may give a weight in the file's place.
-        behind = (value for op in self.ancestors([weights]) for value in op._inputs)
-        if not is_quantized(source) or any(id(value) in self._names for value in behind):
+        if not is_quantized(source):
+            return None
+        # A call may give a weight in place of the file's.
+        if any(id(y) in self._names for op in self.ancestors([weights]) for y in op._inputs):
             return None
         for dim in call.shape:
             call.require(dim)

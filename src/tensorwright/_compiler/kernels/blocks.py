@@ -19,8 +19,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorwright._base.mapping import release
+from tensorwright._compiler.graph.block_weights import BlockLayout, Blocks
 from tensorwright._compiler.graph.nodes import times
-from tensorwright._compiler.graph.quantized import BlockLayout, Blocks
 from tensorwright._compiler.kernels.elements import Line
 from tensorwright._compiler.kernels.formats import (
     BLOCK_RECORD_BYTES,

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorwright._base.precision import Precision, PrecisionOrMixed
+from tensorwright._compiler.graph.block_weights import BlockLayout, BlockWeights
 from tensorwright._compiler.graph.building import array_of, fixed_shape
 from tensorwright._compiler.graph.nodes import Convolution, Dense, Unsupported
-from tensorwright._compiler.graph.quantized import BlockLayout, BlockWeights
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import BFLOAT16, FLOAT32, INT8, INT16, INT32, DType
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from tensorwright._compiler.graph import building
+from tensorwright._compiler.graph.block_weights import BlockWeights
 from tensorwright._compiler.graph.nodes import Dense
-from tensorwright._compiler.graph.quantized import BlockWeights
 from tensorwright._compiler.kernels import packing
 from tensorwright._compiler.kernels.blocks import pack_blocks
 from tensorwright._compiler.kernels.formats import Format

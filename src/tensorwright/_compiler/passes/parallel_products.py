@@ -6,8 +6,8 @@ import numpy as np
 
 from tensorwright._base.mapping import release
 from tensorwright._compiler.graph import building
+from tensorwright._compiler.graph.block_weights import BlockWeights
 from tensorwright._compiler.graph.nodes import Dense, Map, Node, plus, resized
-from tensorwright._compiler.graph.quantized import BlockWeights
 from tensorwright._compiler.graph.traversal import (
     Outputs,
     ordered,
