@@ -7,12 +7,15 @@ from benchmarks.chart import draw
 
 AREAS = (
     "networks",
+    "regions",
     "precision",
     "trees",
     "raw",
+    "pictures",
     "training",
     "throughput",
     "latency",
+    "startup",
     "opening",
     "overhead",
     "graphs",

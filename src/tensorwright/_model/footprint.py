@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tensorwright._graph import Output
-from tensorwright._graph.op import needed_ops
 from tensorwright._primitives import sizes
-from tensorwright._primitives.spec import Dims
 
 if TYPE_CHECKING:
     from tensorwright._convert.importing import ImportedGraph
+    from tensorwright._graph import Output
+    from tensorwright._primitives.spec import Dims
 
 _STRING_BYTES = 128
 _MOST_REMEMBERED = 4096
@@ -33,6 +32,8 @@ class Footprint:
     """The values of a graph, by when they are alive. Most share one of a few symbolic shapes."""
 
     def __init__(self, graph: ImportedGraph) -> None:
+        from tensorwright._graph.op import needed_ops
+
         self._inputs = graph.input_sizes
         self._outputs = {name: (x._spec.dims, _item_bytes(x)) for name, x in graph.outputs.items()}
         outputs = list(graph.outputs.values())

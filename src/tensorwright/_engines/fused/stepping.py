@@ -10,20 +10,22 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import RunError
-from tensorwright._compiler import placements
 from tensorwright._compiler.launching import Launcher
 from tensorwright._compiler.llvm.types import FLOAT32
 from tensorwright._compiler.runtime.buffers import address_of, aligned_zeros
-from tensorwright._engines.fused.regions import RegionExecutable, launcher_for
+from tensorwright._engines.fused import storing
+from tensorwright._engines.fused.executable import RegionExecutable
 from tensorwright._engines.protocol import Settings
 from tensorwright._model.prepared import PreparedModel
+
+Notes: TypeAlias = dict[str, list[str]]
 
 BLOCK = 64
 """A cache's capacity is a multiple of this many positions."""
@@ -40,7 +42,7 @@ class Cache:
     def of(filled: NDArray[np.float32]) -> Cache:
         """A cache that holds `[slots, heads, positions, width]`, without a copy if it can."""
         cache = Cache(0, 0, 0)
-        cache._hold(np.require(filled, FLOAT32, "CA"))
+        cache._hold(np.require(filled, FLOAT32, ["C", "A"]))
         cache.length = filled.shape[2]
         return cache
 
@@ -73,12 +75,17 @@ class Cache:
 class DecoderStep:
     """Any number of threads may run it at once, on different sequences."""
 
-    def __init__(self, launcher: Launcher, outputs: Sequence[str], settings: Settings) -> None:
-        self._launcher, self._outputs = launcher, outputs
-        self._network, self._caches = launcher.binary.network, launcher.binary.placements
+    def __init__(
+        self, launcher: Launcher, outputs: Sequence[str], settings: Settings, notes: Notes
+    ) -> None:
+        self._launcher, self._outputs, self._notes = launcher, outputs, notes
+        self._network, self._caches = launcher.image.interface, launcher.image.placed
         self._threads = max(settings.threads // settings.streams, 1)
-        executable = RegionExecutable(launcher, {}, settings)
-        self.notes, self.close = executable.notes, executable.close
+        self.close = launcher.close
+
+    def notes(self) -> Notes:
+        """What was compiled, for `explain()`."""
+        return self._notes
 
     def run(
         self, rows: Sequence[Mapping[str, Any]], cancellation: Cancellation | None = None
@@ -111,14 +118,14 @@ class DecoderStep:
     def _grown(self, row: Mapping[str, Any], shapes: Any) -> list[tuple[Cache, int]]:
         """Each of a sequence's caches that the step appends to, with its length afterwards."""
         size_of = partial(self._launcher.checker.size_of, shapes)
-        appends = ((row[name], next(iter(x.appends), None)) for name, x in self._caches.items())
-        return [(cache, size_of(joined.dim(-2))) for cache, joined in appends if joined]
+        lengths = self._caches.items()
+        return [(row[name], size_of(length)) for name, length in lengths if length is not None]
 
     def _stacked(self, name: str, parts: Sequence[NDArray[Any]], longest: int) -> NDArray[Any]:
-        dtype = self._network.graph.inputs[name].dtype.numpy
+        dtype = self._network.input_types[name]
         stacked = np.zeros((len(parts), *parts[longest].shape), dtype)
         for at, part in enumerate(parts):
-            stacked[(at, *map(slice, part.shape))] = part
+            stacked[(at, *(slice(size) for size in part.shape))] = part
         return stacked
 
 
@@ -133,10 +140,21 @@ def compile_step(
     model: PreparedModel, settings: Settings, caches: Sequence[str], outputs: Sequence[str]
 ) -> DecoderStep:
     """Compile all that `outputs` need, or raise `ModelError`."""
+    name = repr(("step", (*caches,), (*outputs,)))
+    if found := storing.recalled(model, settings, name):
+        return DecoderStep(found.launcher, outputs, settings, found.details)
+    from tensorwright._compiler import placements
+    from tensorwright._engines.fused.regions import launcher_for
+
     graph = model.analysis.imported
-    graph = replace(graph, outputs={name: graph.outputs[name] for name in outputs})
-    key = "step", (*caches,), (*outputs,)
+    graph = replace(graph, outputs={x: graph.outputs[x] for x in outputs})
     launcher = launcher_for(
-        graph, model, settings, key, lambda x: {name: placements.cache(x, name) for name in caches}
+        graph,
+        model,
+        settings,
+        name,
+        lambda network: {x: placements.cache(network, x) for x in caches},
     )
-    return DecoderStep(launcher, outputs, settings)
+    notes = RegionExecutable(launcher, {}, settings).notes()
+    found = storing.stored(model, settings, name, launcher.image, notes)
+    return DecoderStep(found.launcher if found else launcher, outputs, settings, notes)
