@@ -120,6 +120,27 @@ def _xlm_roberta(parts: Parts) -> Definition:
     }
 
 
+def _t5(parts: Parts) -> Definition:
+    end, end_id = parts.special["eos"]
+    first, second = (
+        [{"Sequence": {"id": text, "type_id": 0}}, {"SpecialToken": {"id": end, "type_id": 0}}]
+        for text in "AB"
+    )
+    spaces = _metaspace("always")
+    return {
+        "normalizer": _precompiled(parts),
+        "pre_tokenizer": _sequence("pretokenizers", {"type": "WhitespaceSplit"}, spaces),
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": first,
+            "pair": first + second,
+            "special_tokens": {end: {"id": end, "ids": [end_id], "tokens": [end]}},
+        },
+        "decoder": spaces,
+        "model": {"unk_id": 2, "byte_fallback": False},
+    }
+
+
 def _deberta(parts: Parts) -> Definition:
     settings, strip = parts.settings, {"type": "Strip", "strip_left": False, "strip_right": True}
     if table := _precompiled(parts):
@@ -216,6 +237,7 @@ CLASSES = {
     "Qwen2": TokenizerClass("BPE", _QWEN, _qwen2),
     "Roberta": TokenizerClass("BPE", _ROBERTA, _roberta),
     "Siglip": TokenizerClass("Unigram", {"eos": "</s>", "unk": "<unk>", "pad": "</s>"}, _siglip),
+    "T5": TokenizerClass("Unigram", {"eos": "</s>", "unk": "<unk>", "pad": "<pad>"}, _t5),
     "XLMRoberta": TokenizerClass("Unigram", _ROBERTA, _xlm_roberta),
 }
 """By their names, without `Tokenizer` or `TokenizerFast`."""

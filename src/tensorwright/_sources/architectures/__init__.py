@@ -12,6 +12,7 @@ from tensorwright._sources.architectures.deberta import Deberta
 from tensorwright._sources.architectures.dinov2 import Dinov2
 from tensorwright._sources.architectures.distilbert import DistilBert
 from tensorwright._sources.architectures.gemma3 import Gemma3
+from tensorwright._sources.architectures.gpt2 import GPT2
 from tensorwright._sources.architectures.llama import Llama
 from tensorwright._sources.architectures.modernbert import ModernBert
 from tensorwright._sources.architectures.mpnet import MPNet
@@ -21,6 +22,7 @@ from tensorwright._sources.architectures.qwen import Qwen2, Qwen3
 from tensorwright._sources.architectures.resnet import ResNet, TimmResNet
 from tensorwright._sources.architectures.roberta import Roberta
 from tensorwright._sources.architectures.siglip import SiglipImage, SiglipText
+from tensorwright._sources.architectures.t5 import T5
 from tensorwright._sources.architectures.vit import ViT
 from tensorwright._sources.repository import Settings
 
@@ -32,6 +34,7 @@ TEXT: dict[str, type[TextNetwork]] = {
     "deberta-v2": Deberta,
     "distilbert": DistilBert,
     "gemma3_text": Gemma3,
+    "gpt2": GPT2,
     "llama": Llama,
     "modernbert": ModernBert,
     "mpnet": MPNet,
@@ -41,6 +44,7 @@ TEXT: dict[str, type[TextNetwork]] = {
     "roberta": Roberta,
     "siglip": SiglipText,
     "siglip_text_model": SiglipText,
+    "t5": T5,
     "xlm-roberta": Roberta,
 }
 IMAGE: dict[str, type[ImageNetwork]] = {
