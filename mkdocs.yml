@@ -36,6 +36,7 @@ nav:
       - guides/generation.md
       - guides/tables.md
       - guides/photos.md
+      - guides/speech.md
       - guides/wrapping.md
       - Export NumPy code: numpy.md
       - Fine-tune a model: training.md

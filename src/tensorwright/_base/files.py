@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,7 +15,22 @@ PICTURE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif"),
     *(".tif", ".tiff", ".bmp", ".heic", ".heif", ".hif", ".avif"),
 )
+AUDIO_SUFFIXES = (
+    *(".wav", ".wave", ".w64", ".aif", ".aiff", ".caf", ".au", ".flac", ".mp3", ".mp2", ".mpga"),
+    *(".m4a", ".m4b", ".aac", ".ogg", ".oga", ".opus", ".amr", ".3gp", ".wma", ".mka"),
+    *(".mp4", ".mov", ".webm", ".mkv", ".avi", ".wmv", ".mpeg", ".mpg"),
+)
+_FILE_NAME = re.compile(rb"[^\0\n]{1,1000}\.\w{3,4}")
 _ACCESS_LIST = "system.posix_acl_access"
+
+
+def unexpected_file(kind: str, data: bytes) -> str:
+    """The message for bytes that are not a file of this kind. They are often its name."""
+    expected = f"Expected the bytes of {kind}"
+    if data.isascii() and _FILE_NAME.fullmatch(data):
+        name = data.decode()
+        return f"{expected}, got the name {name!r:.80}. Read it, as with Path(name).read_bytes()."
+    return f"{expected}, got {f'{len(data):,} that start with {data[:12]!r}' if data else 'none'}."
 
 
 class Permissions(NamedTuple):

@@ -17,6 +17,7 @@ Task: TypeAlias = Literal[
     "entities",
     "question-answering",
     "generation",
+    "transcription",
 ]
 Modality: TypeAlias = Literal["text", "image"]
 Pooling: TypeAlias = Literal[

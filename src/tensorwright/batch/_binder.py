@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorwright._base.errors import InputError, listing
 from tensorwright._onnx.host_ops import picture_inputs
+from tensorwright._onnx.recordings import audio_inputs
 from tensorwright._runtime.references import Target
 from tensorwright._tables.chunk import Chunk
 from tensorwright._tables.columns import (
@@ -41,7 +42,8 @@ class Binder:
         self._kept_names = [item.split("=", 1)[-1] for item in choice.keep]
         wanted_columns(self._signature, choice)
         model = model_of(target)
-        self._pictures = picture_inputs(model._ir.graph) if model else set()
+        graph = model._ir.graph if model else None
+        self._media = set() if graph is None else picture_inputs(graph) | audio_inputs(graph)
         self._last: _Binding | None = None
 
     def feed(self, batch: Any, feeder: Feeder) -> tuple[Frame, Mapping[str, int], Feed]:
@@ -61,7 +63,7 @@ class Binder:
     def _feed_records(
         self, records: Sequence[Record], feeder: Feeder
     ) -> tuple[Frame, Mapping[str, int], Feed]:
-        groups = record_groups(records, self._bind, self._pictures)
+        groups = record_groups(records, self._bind, self._media)
         kept: dict[str, list[Any]] = {}
         if self._keep and records:
             keys = [*dict.fromkeys(key for record in records for key in record)]

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tensorwright._base.errors import InputError
 from tensorwright._model import Model
 from tensorwright._onnx.host_ops import picture_inputs
+from tensorwright._onnx.recordings import audio_inputs
 from tensorwright._onnx.writing import Serialization
 from tensorwright._runtime.batching.pace import Pace
 from tensorwright._runtime.function import Function
@@ -23,7 +24,7 @@ from tensorwright.batch._checkpoint import FUNCTION
 from tensorwright.batch._function_hash import function_hash
 from tensorwright.batch._local import LocalRunner
 from tensorwright.batch._options import ReadOptions, ScoringOptions
-from tensorwright.batch._reading.files import Files, find_files, fingerprint
+from tensorwright.batch._reading.files import MEDIA, Files, find_files, fingerprint
 from tensorwright.batch._reading.reader import CHUNK_BYTES
 from tensorwright.batch._storage import Location
 from tensorwright.batch._targets import identity_of, model_of, resolve_target
@@ -65,15 +66,16 @@ class BatchJob:
 
     def find_files(self) -> Files:
         model = model_of(self.target)
-        wants_pictures = bool(model and picture_inputs(model._ir.graph))
+        finders = {"pictures": picture_inputs, "audio": audio_inputs}
+        media = next((x for x in finders if model and finders[x](model._ir.graph)), None)
         try:
-            return find_files(self.sources, self.reading.format, wants_pictures=wants_pictures)
+            return find_files(self.sources, self.reading.format, media)
         except OSError as error:
             raise InputError(f"Cannot list the input: {error}") from None
 
     def input_identity(self, files: Files) -> str:
         """Where this process does not read the files in turn, it does not look inside them."""
-        with_content = not self.part_format and files.format != "pictures"
+        with_content = not self.part_format and files.format not in MEDIA
         return fingerprint(files.paths, with_content=with_content)
 
     def identity(self, files: Files) -> dict[str, Any]:

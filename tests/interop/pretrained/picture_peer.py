@@ -9,6 +9,7 @@ from transformers.image_utils import load_image
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
+torch.set_num_threads(1)
 
 
 def opened(files):

@@ -2,7 +2,6 @@
 
 import io
 import math
-import re
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from tensorwright._base.errors import InputError
 from tensorwright._base.extras import require
+from tensorwright._base.files import unexpected_file
 
 MOST_PIXELS = 1 << 26
 """A photo of 64 megapixels fits. Pillow holds four bytes for each."""
@@ -21,7 +21,6 @@ _MOST_PASSES = 100
 _FORMATS = ("PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF")
 _JPEG_START, _JPEG_SCAN = b"\xff\xd8\xff", b"\xff\xda"
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_FILE_NAME = re.compile(rb"[^\0\n]{1,1000}\.\w{3,4}")
 # TIFF's tags.
 _SUBFILE_TYPE, _BITS, _PHOTOMETRIC, _TILE_WIDTH, _TILE_LENGTH = 254, 258, 262, 322, 323
 _SAMPLE_FORMAT, _DNG_VERSION = 339, 50706
@@ -139,8 +138,4 @@ def _over_white(picture: Picture) -> Picture:
 def _not_a_picture(data: bytes) -> str:
     if data.startswith(_TIFF_STARTS):
         return "The TIFF file is damaged, or of a kind that Pillow cannot read. Save it as PNG."
-    expected = "Expected the bytes of a JPEG, PNG, WebP, HEIC, AVIF, GIF, TIFF or BMP file"
-    if data.isascii() and _FILE_NAME.fullmatch(data):
-        name = data.decode()
-        return f"{expected}, got the name {name!r:.80}. Read it, as with Path(name).read_bytes()."
-    return f"{expected}, got {f'{len(data):,} that start with {data[:12]!r}' if data else 'none'}."
+    return unexpected_file("a JPEG, PNG, WebP, HEIC, AVIF, GIF, TIFF or BMP file", data)

@@ -30,6 +30,7 @@ from tensorwright._runtime.core import SessionCore
 from tensorwright._runtime.generation.networks import Networks
 from tensorwright._runtime.generation.scheduler import MOST_SEQUENCES, Scheduler, wait
 from tensorwright._runtime.generation.text import TextGenerator
+from tensorwright._runtime.generation.transcription import Transcriber
 from tensorwright._runtime.programs import SessionOptions
 from tensorwright._runtime.runner import Arrays
 from tensorwright._runtime.scope import Scope
@@ -48,6 +49,7 @@ class DecodingTask(Protocol):
 
 _TASKS: dict[str, Callable[[ir.Node, Scheduler], DecodingTask]] = {
     host_ops.GENERATE: TextGenerator,
+    host_ops.TRANSCRIBE: Transcriber,
 }
 
 

@@ -39,6 +39,10 @@ class Networks:
         self.position_bytes = math.prod(self._layout) * _FLOAT_BYTES
         """What one token takes in a cache."""
         self._encoder = encoder and scope.own(SessionPrograms(encoder, options, scope, {}))
+        if spectrogram := _network(model, node, "spectrogram"):
+            # Its values span eight powers of ten, which no narrower type holds.
+            exact = options._replace(precision="float32")
+            self._spectrogram = scope.own(SessionPrograms(spectrogram, exact, scope, {}))
         self._step: DecoderStep | SessionPrograms
         self._obstacle = ""
         if options.engine in ("auto", "fused") and options.device.lower() == "cpu":
@@ -73,6 +77,13 @@ class Networks:
 
     def new_cache(self) -> Cache:
         return Cache(*self._layout)
+
+    def spectrogram(self, samples: Array, cancellation: Cancellation | None) -> Array:
+        """What an encoder of sound reads."""
+        features: Array = self._spectrogram.run_single(
+            {"samples": samples[None]}, ["features"], cancellation
+        )[0][0]
+        return features
 
     def encoded_bytes(self, inputs: Arrays) -> int:
         """The size of what `encode` gives."""

@@ -24,6 +24,7 @@ from tensorwright._sources.architectures.roberta import Roberta
 from tensorwright._sources.architectures.siglip import SiglipImage, SiglipText
 from tensorwright._sources.architectures.t5 import T5
 from tensorwright._sources.architectures.vit import ViT
+from tensorwright._sources.architectures.whisper import Whisper
 from tensorwright._sources.repository import Settings
 
 TEXT: dict[str, type[TextNetwork]] = {
@@ -45,6 +46,7 @@ TEXT: dict[str, type[TextNetwork]] = {
     "siglip": SiglipText,
     "siglip_text_model": SiglipText,
     "t5": T5,
+    "whisper": Whisper,
     "xlm-roberta": Roberta,
 }
 IMAGE: dict[str, type[ImageNetwork]] = {

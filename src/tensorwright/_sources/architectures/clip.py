@@ -35,7 +35,7 @@ class Tower(Network[InputT]):
         self.epsilon = config.get("layer_norm_eps", self.usual_epsilon)
         self.activation = layers.activation(config, "hidden_act", self.usual_activation)
 
-    def encode(self, x: Output[Float32], bias: Output[Float32] | None = None) -> Output[Float32]:
+    def transform(self, x: Output[Float32], bias: Output[Float32] | None = None) -> Output[Float32]:
         for index in range(self.depth):
             layer = self.body / "encoder.layers" / index
             x = x + self.attend(layer / "self_attn", self.norm(layer / "layer_norm1", x), bias)
@@ -68,7 +68,7 @@ class ClipImage(Tower[Output[Float32]], ImageNetwork):
         tables = self.body / "embeddings"
         x = patches.after_class_token(tables.tensor("class_embedding", None), self.embed(pixels))
         x = x + tables.tensor("position_embedding.weight", None, None)
-        return self.encode(self.norm(self.body / "pre_layrnorm", x))  # So it is spelt there.
+        return self.transform(self.norm(self.body / "pre_layrnorm", x))  # So it is spelt there.
 
     def embed(self, pixels: Output[Float32]) -> Output[Float32]:
         self.config.one_of("num_channels", 3)
@@ -97,7 +97,7 @@ class ClipText(Tower[Tokens], TextNetwork):
         tables = self.body / "embeddings"
         x = (tables / "token_embedding").embedding(tokens.ids)
         x = x + (tables / "position_embedding").embedding(layers.positions_of(tokens.ids))
-        x = self.encode(x, self.attention_bias(tokens))
+        x = self.transform(x, self.attention_bias(tokens))
         return self.norm(self.body / "final_layer_norm", x)
 
     def attention_bias(self, tokens: Tokens) -> Output[Float32] | None:

@@ -13,7 +13,9 @@ class SiglipImage(ClipImage):
 
     def hidden_states(self, pixels: Output[Float32]) -> Output[Float32]:
         positions = self.body.tensor("embeddings.position_embedding.weight", None, None)
-        return self.norm(self.body / "post_layernorm", self.encode(self.embed(pixels) + positions))
+        return self.norm(
+            self.body / "post_layernorm", self.transform(self.embed(pixels) + positions)
+        )
 
     def embedding(self, pixels: Output[Float32]) -> Output[Float32] | None:
         """A learned probe attends to the patches."""

@@ -24,6 +24,7 @@ from tensorwright._sources.tasks import (
     regression,
     rerank,
     sparse_embedding,
+    transcription,
 )
 from tensorwright._sources.tasks.assembly import Assembly, Outputs
 from tensorwright._sources.tasks.modules import modules_of, refuse_other_modules
@@ -40,6 +41,7 @@ class _Task(NamedTuple):
 
 
 _NO_HEAD, _GENERATES = "feature-extraction", "text-generation"
+_TRANSCRIBES = "automatic-speech-recognition"
 _ROW_HEADS: dict[Modality, str] = {"text": "text-classification", "image": "image-classification"}
 _TASKS: dict[Task, _Task] = {
     "embedding": _Task(
@@ -56,6 +58,7 @@ _TASKS: dict[Task, _Task] = {
         question_answering.build, {"text": "question-answering"}, "windows"
     ),
     "generation": _Task(generation.build, {"text": _GENERATES}, "refuse"),
+    "transcription": _Task(transcription.build, {"text": _TRANSCRIBES}, None),
 }
 _HEADS = {
     "ForSequenceClassification": "text-classification",
@@ -63,7 +66,8 @@ _HEADS = {
     "ForTokenClassification": "token-classification",
     "ForQuestionAnswering": "question-answering",
     "ForMaskedLM|ForPreTraining": "fill-mask",
-    "WhisperForConditionalGeneration|ForCTC": "automatic-speech-recognition",
+    "WhisperForConditionalGeneration": _TRANSCRIBES,
+    "ForCTC": "automatic-speech-recognition by CTC",
     "VisionEncoderDecoderModel": "image-to-text",
     "ForCausalLM|LMHeadModel|ForConditionalGeneration|EncoderDecoderModel": _GENERATES,
     "ForMultipleChoice": "multiple-choice",
@@ -140,6 +144,8 @@ def _stated_task(repository: Repository, config: Settings) -> Task:
         return "question-answering"
     elif head == _GENERATES:
         return "generation"
+    elif head == _TRANSCRIBES:
+        return "transcription"
     elif head is None and re.fullmatch(r"\w+Model(WithProjection)?", name):
         return "embedding"
     if head and not _tasks_for(head):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tensorwright._base.errors import InputError, listing, no_such
-from tensorwright._base.files import PICTURE_SUFFIXES
+from tensorwright._base.files import AUDIO_SUFFIXES, PICTURE_SUFFIXES
 from tensorwright._tables.columns import natural_order
 from tensorwright.batch._reading.lines import COMPRESSIONS
 from tensorwright.batch._reading.table_logs import refuse_logged_tables
@@ -29,7 +29,10 @@ _SUFFIXES = {
     "jsonl": (".jsonl", ".ndjson", ".json"),
     "excel": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
     "pictures": (*PICTURE_SUFFIXES, *_UNREADABLE_PICTURES),
+    "audio": AUDIO_SUFFIXES,
 }
+MEDIA = ("pictures", "audio")
+"""The formats in which each file is one row."""
 # What Spark, Hadoop, Hive, Impala, Dask, Delta, macOS and our own jobs leave beside their data.
 _MARKER = re.compile(
     r"_(SUCCESS|FAILED|(common_|spark_)?metadata|(started|committed)_\w+|temporary|logs|progress"
@@ -55,10 +58,11 @@ def format_of(file: Location) -> str | None:
     return next((key for key, ends in _SUFFIXES.items() if name.suffix.lower() in ends), None)
 
 
-def find_files(
-    sources: Sequence[str], format: str | None, *, wants_pictures: bool = False
-) -> Files:
-    """The files in the order given, with those of a folder or a pattern in natural order."""
+def find_files(sources: Sequence[str], format: str | None, media: str | None = None) -> Files:
+    """The files in the order given, with those of a folder or a pattern in natural order.
+
+    `media` is the format that the model decodes, which a folder then gives before any other.
+    """
     if format not in (None, *_SUFFIXES):
         raise InputError(no_such("format", format, _SUFFIXES))
     paths: dict[str, Location] = {}
@@ -69,7 +73,7 @@ def find_files(
         elif match.is_folder():
             inside = sorted(_walk(match), key=_natural)
             refuse_logged_tables(inside)
-            found = _chosen(match, inside, format, wants_pictures)
+            found = _chosen(match, inside, format, media)
             ignored += sorted({*inside} - {*found}, key=_natural)
         else:
             raise InputError(
@@ -85,20 +89,22 @@ def find_files(
 
 
 def _chosen(
-    folder: Location, inside: list[Location], format: str | None, wants_pictures: bool
+    folder: Location, inside: list[Location], format: str | None, media: str | None
 ) -> list[Location]:
     """A folder's files of the first kind that it has. A workbook beside tables is their summary."""
     kinds: list[Sequence[str]] = [_PLAIN_TABLES, ["excel"], ["pictures"]]
-    if format or wants_pictures:
-        kinds = [[format]] if format else [["pictures"], *kinds]
+    if format:
+        kinds = [[format]]
+    elif media:
+        kinds.insert(0, [media])
     for kind in kinds:
-        # An empty picture is a bad row, where an empty table has no rows.
-        if found := [x for x in inside if format_of(x) in kind and (x.size or "pictures" in kind)]:
+        # An empty picture or recording is a bad row, where an empty table has no rows.
+        if found := [x for x in inside if format_of(x) in kind and (x.size or kind[0] in MEDIA)]:
             return found
     if not (format and inside):
         raise InputError(
-            f"The folder {folder} has no Parquet, Arrow, CSV or JSON Lines file, and no workbook "
-            "or picture."
+            f"The folder {folder} has no Parquet, Arrow, CSV or JSON Lines file, and no workbook, "
+            "picture or recording that the model takes."
         )
     return inside
 

@@ -18,10 +18,10 @@ from tensorwright._tables.chunk import Chunk
 from tensorwright._tables.columns import ColumnChoice, Columns, bind, wanted_columns
 from tensorwright._tensor import Signature
 from tensorwright.batch._options import BlankRows, ReadOptions
-from tensorwright.batch._reading import pictures
+from tensorwright.batch._reading import media
 from tensorwright.batch._reading.columnar import ArrowReader, ParquetReader
 from tensorwright.batch._reading.delimited import CsvReader
-from tensorwright.batch._reading.files import Files
+from tensorwright.batch._reading.files import MEDIA, Files
 from tensorwright.batch._reading.json_lines import JsonLinesReader
 from tensorwright.batch._reading.reader import FileChunk, Reader
 from tensorwright.batch._reading.table_rows import table_rows
@@ -39,7 +39,7 @@ _READERS: dict[str, type[Reader]] = {
     "jsonl": JsonLinesReader,
     "excel": WorkbookReader,
 }
-_PICTURES_A_READER = 256
+_MEDIA_FILES_A_READER = 256
 
 
 class Position(NamedTuple):
@@ -100,13 +100,12 @@ class TableSource:
         map_files: Map = map,
     ) -> None:
         self._format = files.format
-        if files.format == "pictures":
-            starts = range(0, len(files.paths), _PICTURES_A_READER)
-            groups = (files.paths[at : at + _PICTURES_A_READER] for at in starts)
-            self._readers: list[Reader] = [*map(pictures.PictureReader, groups)]
-            self.columns = _bind(
-                signature, _for_pictures(signature, choice), self._readers[0], "pictures"
-            )
+        if files.format in MEDIA:
+            starts = range(0, len(files.paths), _MEDIA_FILES_A_READER)
+            groups = (files.paths[at : at + _MEDIA_FILES_A_READER] for at in starts)
+            self._readers: list[Reader] = [media.MediaReader(x, files.format) for x in groups]
+            choice = _for_media(signature, choice, files.format)
+            self.columns = _bind(signature, choice, self._readers[0], files.format)
             for reader in self._readers:
                 reader.prepare(self.columns)
         else:
@@ -194,12 +193,16 @@ def _bind(signature: Signature, choice: ColumnChoice, reader: Reader, format: st
             ) from None
 
 
-def _for_pictures(signature: Signature, choice: ColumnChoice) -> ColumnChoice:
-    """A model's one string input takes the pictures, whatever its name, and the path is kept."""
-    strings = [name for name, field in signature.inputs.items() if field.dtype is String]
-    inputs = {strings[0]: [pictures.IMAGE]} if len(strings) == 1 else {}
-    has_path = any(item.endswith((pictures.PATH, "*")) for item in choice.keep)
-    keep = choice.keep if has_path else [pictures.PATH, *choice.keep]
+def _for_media(signature: Signature, choice: ColumnChoice, format: str) -> ColumnChoice:
+    """A model's one string input takes the files, whatever its name, and the path is kept."""
+    strings = [
+        name
+        for name, field in signature.inputs.items()
+        if field.dtype is String and not field.optional
+    ]
+    inputs = {strings[0]: [media.CONTENT[format]]} if len(strings) == 1 else {}
+    has_path = any(item.endswith((media.PATH, "*")) for item in choice.keep)
+    keep = choice.keep if has_path else [media.PATH, *choice.keep]
     return dataclasses.replace(choice, inputs={**inputs, **choice.inputs}, keep=keep)
 
 
