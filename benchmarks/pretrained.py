@@ -4,8 +4,10 @@
 """
 
 import json
+import os
 import subprocess
 import sys
+import tempfile
 import time
 from functools import partial
 from pathlib import Path
@@ -125,7 +127,9 @@ def entities():
 
 def in_own_process(*arguments):
     command = [sys.executable, "-m", "benchmarks.pretrained", "--child", *arguments]
-    return json.loads(subprocess.check_output(command))
+    with tempfile.TemporaryDirectory() as cache:  # A first start takes the most memory.
+        environment = os.environ | {"TENSORWRIGHT_CACHE": cache}
+        return json.loads(subprocess.check_output(command, env=environment))
 
 
 def long_text():

@@ -65,6 +65,7 @@ def test_a_setting_that_is_not_implemented_is_named_with_the_way_on(tmp_path, fa
         tw.pretrained(tmp_path, pooling="mean")
 
 
+@pytest.mark.slow
 def test_safetensors_win_over_an_onnx_file_unless_that_is_named(tmp_path):
     shutil.copy(EXPORTS / "bert.onnx", checkpoint(tmp_path, "bert") / "model.onnx")
     np.testing.assert_allclose(means(tmp_path, "onnxruntime"), FAMILIES["bert"]["means"], atol=2e-5)
@@ -87,6 +88,7 @@ def test_an_export_that_training_left_behind_is_refused(tmp_path):
     assert tw.pretrained(tmp_path, pooling="mean", file="model.onnx").signature
 
 
+@pytest.mark.slow
 def test_a_cache_without_a_listing_serves_offline(tmp_path):
     repository, commit = tmp_path / "models--someone--tiny", "0123456789" * 4
     checkpoint(repository / "snapshots" / commit, "bert")

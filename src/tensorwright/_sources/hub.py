@@ -25,6 +25,12 @@ def is_repository(address: str) -> bool:
     return not _parse(address.rstrip("/")).path_in_repo
 
 
+def parts_of(address: str) -> tuple[str, str | None, str]:
+    """An address's `owner/repo`, its revision if it states one, and its path in the repository."""
+    uri = _parse(address.rstrip("/"))
+    return uri.id, uri.revision, uri.path_in_repo
+
+
 def download(address: str) -> tuple[Path, Callable[[str], Path]]:
     """Fetch `hf://[datasets/]owner/repo[@revision]/path` into the hub's cache.
 

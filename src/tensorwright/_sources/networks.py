@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorwright._base.errors import InputError, ModelError, listing, no_such
 from tensorwright._model import Model
-from tensorwright._sources import architectures, checkpoint, timm
+from tensorwright._sources import architectures, checkpoint, hub, timm
 from tensorwright._sources.architectures.exported import ExportedImage, ExportedText
 from tensorwright._sources.architectures.network import Network
 from tensorwright._sources.architectures.weights import Weights
@@ -80,14 +80,18 @@ def _onnx_files(repository: Repository) -> list[str]:
 def _advice(repository: Repository, task: str, may_choose: bool = True) -> str:
     if may_choose and (found := _onnx_files(repository)):  # These may be quantised, or only parts.
         return f"Choose among {listing(found)} with file= (--file)."
-    name, _, _ = repository.source.removeprefix("hf://").partition("@")
-    source = shlex.quote(name if repository.is_remote else repository.source)
+    source, download = repository.source, ""
+    if repository.is_remote:
+        source, revision, folder = hub.parts_of(repository.source)
+        if revision or folder:  # optimum's command can name neither.
+            command = ["hf", "download", source, "--revision", revision or "main"]
+            download, source = f"  {shlex.join(command)} --local-dir source\n", f"source/{folder}"
     library = "timm" if timm.is_timm(repository.settings("config.json")) else "transformers"
     return (
         "Export its network:\n"
         f'  pip install "optimum-onnx[onnxruntime]"{" timm" if library == "timm" else ""}\n'
-        f"  optimum-cli export onnx --model {source} --task {task} --library-name {library} "
-        "exported/\n"
+        f"{download}  optimum-cli export onnx --model {shlex.quote(source)} --task {task} "
+        f"--library-name {library} exported/\n"
         'Then load this same source, for its settings, with file="exported/model.onnx" '
         "(--file exported/model.onnx)."
     )
