@@ -5,6 +5,7 @@ Name sections to run only those.
 """
 
 import ctypes
+import os
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
@@ -251,7 +253,8 @@ def compiling():
         tw.Session(data, "fused").close()
         assert jit.shared_code.cache_info().misses == 1
 
-    seconds = interleave({"": from_nothing, "OpenVINO": partial(openvino_compile, core, data)})
+    with patch.dict(os.environ, TENSORWRIGHT_CACHE_GB="0"):
+        seconds = interleave({"": from_nothing, "OpenVINO": partial(openvino_compile, core, data)})
     return [Row("compiling 20 ops", "OpenVINO", seconds[""], seconds["OpenVINO"])]
 
 
