@@ -50,7 +50,9 @@ def load(source: Source) -> Model:
             return remembered((str(path),), lambda: _model(_read_blob(path), path, fetch))
         if isinstance(source, str | os.PathLike):
             path = Path(source).absolute()
-            return remembered((str(path),), lambda: _model(_read_file(path), path))
+            if trees.is_tree_file(path):  # It is parsed whole, so a mapped copy would only cost.
+                return _model(_read_file(path, Path.read_bytes), path)
+            return remembered((str(path),), lambda: _model(_read_file(path, snapshot), path))
         if trees.is_trained(source):
             return trees.from_object(source)
         return _model(_serialized(source), None)
@@ -84,9 +86,9 @@ def _read_blob(path: Path) -> memoryview:
         return mapped(file)
 
 
-def _read_file(path: Path) -> bytes | memoryview:
+def _read_file(path: Path, read: Callable[[Path], bytes | memoryview]) -> bytes | memoryview:
     try:
-        return snapshot(path)
+        return read(path)
     except (OSError, ValueError) as error:
         raise ModelError(f"{getattr(error, 'strerror', error)}.") from error
 

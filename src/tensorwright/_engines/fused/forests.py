@@ -235,7 +235,7 @@ class _Schedule(NamedTuple):
 class ForestExecutable:
     def __init__(self, calls: Mapping[ir.Value, _Call], settings: Settings) -> None:
         self._calls, self._pool = calls, ThreadPool(settings.threads, settings.streams)
-        self._threads = max(settings.threads // settings.streams, 1)
+        self._workers = Workers(self._pool, max(settings.threads // settings.streams, 1), None)
         self._schedules: dict[tuple[str, ...], _Schedule] = {}
 
     @property
@@ -243,27 +243,29 @@ class ForestExecutable:
         """There is no other library's object behind this one."""
         return self
 
+    @np.errstate(all="ignore")
     def run(
         self, feeds: Feeds, outputs: Sequence[str], cancellation: Cancellation | None
     ) -> list[Any]:
         schedule = self._schedules.get(tuple(outputs)) or self._schedule(tuple(outputs))
         values = schedule.start.copy()
-        values[0] = Workers(self._pool, self._threads, cancellation)
+        workers = self._workers
+        values[0] = workers if cancellation is None else Workers(*workers[:2], cancellation)
         for place, name in schedule.feeds:
             values[place] = feeds[name]
-        with np.errstate(all="ignore"):
-            for result, function, operands, spent, call in schedule.calls:
-                try:
-                    values[result] = function(*[values[place] for place in operands])
-                except Error:
-                    raise
-                except (IndexError, ValueError, TypeError, MemoryError) as error:
-                    raise RunError(f"{describe(call.node)} failed: {error}") from None
-                for place in spent:
-                    values[place] = None
+        value_at = values.__getitem__
+        for result, function, operands, spent, call in schedule.calls:
+            try:
+                values[result] = function(*map(value_at, operands))
+            except Error:
+                raise
+            except (IndexError, ValueError, TypeError, MemoryError) as error:
+                raise RunError(f"{describe(call.node)} failed: {error}") from None
+            for place in spent:
+                values[place] = None
         if cancellation is not None:
             cancellation.check()
-        return [np.asarray(values[place]) for place in schedule.outputs]
+        return [*map(np.asarray, map(value_at, schedule.outputs))]
 
     def _schedule(self, outputs: tuple[str, ...]) -> _Schedule:
         by_name = {value.name: value for value in self._calls}

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import array
 import re
+import struct
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -28,7 +28,7 @@ from tensorwright._tensor.incoming import Array
 
 _ZERO = float(np.float32(1e-35))
 """LightGBM takes anything this close to zero for zero."""
-_LONGEST_NAME = 16
+_LONGEST_NAME, _LARGEST = 16, float(np.finfo(float).max)
 _IS_CATEGORICAL, _DEFAULT_IS_LEFT = 1, 2
 _NOTHING_IS_MISSING, _ZERO_IS_MISSING = 0, 1
 _PLAIN = "regression regression_l1 huber fair quantile mape lambdarank rank_xendcg"
@@ -150,12 +150,17 @@ class _Fields:
 
 
 def _numbers(text: bytes, dtype: type) -> Array:
-    """Nearly every list is also JSON, which parses several times as fast. `inf` is not."""
+    """As JSON, which parses several times as fast. The largest float stands in for `inf`."""
+    listed = b"[%b]" % text.replace(b" ", b",").replace(b"inf", repr(_LARGEST).encode())
     try:
-        parsed = orjson.loads(b"[%b]" % text.replace(b" ", b","))
-    except orjson.JSONDecodeError:
+        parsed = orjson.loads(listed)
+        packed = struct.Struct(f"{len(parsed)}{'d' if dtype is float else 'q'}").pack(*parsed)
+    except (orjson.JSONDecodeError, struct.error):  # Linear leaves are set apart by more spaces.
         return np.array(text.split(), bytes).astype(dtype)
-    return np.frombuffer(array.array("d" if dtype is float else "q", parsed), dtype)
+    numbers = np.frombuffer(packed, dtype).copy()
+    if dtype is float:
+        numbers[np.abs(numbers) == _LARGEST] *= np.inf
+    return numbers
 
 
 def _trees(fields: _Fields, targets: int) -> tuple[Trees, Array]:

@@ -48,12 +48,12 @@ def is_trained(source: object) -> bool:
 
 def is_tree_file(path: Path) -> bool:
     """Whether a file is named, and starts, like one that a library saves its model in."""
-    if path.suffix.lower() not in SUFFIXES:
-        return False
     try:
+        if path.suffix.lower() not in SUFFIXES or not path.is_file():  # A pipe is read only once.
+            return False
         with path.open("rb") as file:
             return _format(file.read(_HEAD)) is not None
-    except OSError:
+    except (OSError, ValueError):
         return False
 
 
