@@ -140,3 +140,13 @@ def test_type_ids_are_fed_only_where_the_tokenizers_class_gives_them(tmp_path):
         reads_types()
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({}))
     assert reads_types()
+
+
+@pytest.mark.parametrize(
+    ("family", "task"),
+    [("gpt2", "classification"), ("t5", "question-answering"), ("llama", "sparse-embedding")],
+)
+def test_a_head_that_a_family_lacks_is_left_to_an_export(tmp_path, family, task):
+    update_json(checkpoint(tmp_path, "llama") / "config.json", model_type=family)
+    with pytest.raises(tw.ModelError, match=r"(?s)models' head for .*optimum-cli export"):
+        tw.pretrained(tmp_path, task)

@@ -34,11 +34,11 @@ def open_network(
             raise InputError(
                 f"A model for {export_task} is built from its safetensors, not {file}."
             )
-        return _from_checkpoint(repository, config, weights, modality)
+        return _from_checkpoint(repository, config, weights, modality, export_task)
     if file not in (None, checkpoint.FILE):
         return exported(config, weights, _chosen_file(repository, file), file)
     try:
-        return _from_checkpoint(repository, config, weights, modality)
+        return _from_checkpoint(repository, config, weights, modality, export_task)
     except ModelError as obstacle:
         usual = next((name for name in _USUAL_FILES if name in repository.names), None)
         if file or not usual:
@@ -50,11 +50,13 @@ def open_network(
 
 
 def _from_checkpoint(
-    repository: Repository, config: Settings, weights: Weights, modality: str
+    repository: Repository, config: Settings, weights: Weights, modality: str, task: str
 ) -> Network[Any]:
     families = architectures.TEXT if modality == "text" else architectures.IMAGE
     if (name := architectures.family_of(config)) not in families:
         raise ModelError(f"Its family, {name!r}, is not among {', '.join(families)}.")
+    if not families[name].has_head(task):
+        raise ModelError(f"Tensorwright does not implement {name!r} models' head for {task}.")
     if not checkpoint.has_checkpoint(repository):
         raise ModelError(f"It has no {checkpoint.FILE}.")
     if "adapter_config.json" in repository.names:

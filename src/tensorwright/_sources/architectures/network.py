@@ -12,6 +12,7 @@ from tensorwright.dtypes import Float32, Int64
 
 InputT = TypeVar("InputT")
 SLIDING, FULL = "sliding_attention", "full_attention"
+_FOR_WHOLE_ROWS = ("text-classification", "image-classification")
 
 
 class Tokens(NamedTuple):
@@ -37,6 +38,11 @@ class Network(Generic[InputT]):
 
     def __init__(self, config: Settings, weights: Weights) -> None:
         self.config, self.weights = config, weights
+
+    @classmethod
+    def has_head(cls, task: str) -> bool:
+        """Whether the family implements the head for a task, which has optimum's name."""
+        return cls.logits is not Network.logits or task not in _FOR_WHOLE_ROWS
 
     @cached_property
     def body(self) -> Weights:
@@ -74,6 +80,14 @@ class ImageNetwork(Network[Output[Float32]]):
 class TextNetwork(Network[Tokens]):
     extrapolates: ClassVar[bool] = False
     """Whether it can read more than `longest` tokens, as it has no table of positions."""
+
+    @classmethod
+    def has_head(cls, task: str) -> bool:
+        if task == "question-answering":  # With an encoder and a decoder, it reads the decoder.
+            return cls.encode is TextNetwork.encode
+        if task == "fill-mask":
+            return cls.vocabulary_logits is not TextNetwork.vocabulary_logits
+        return super().has_head(task)
 
     @property
     def longest(self) -> int | None:

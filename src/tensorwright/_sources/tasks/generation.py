@@ -53,7 +53,7 @@ def build(assembly: Assembly) -> Outputs:
         texts = [bench.optional("prompt", ""), bench.optional("messages", "")]
     else:
         texts = [tw.placeholder(String, ["n"], "prompt")]
-    defaults = {
+    defaults: dict[str, np.generic] = {
         "max_tokens": np.int64(settings.get("max_new_tokens", -1)),
         "temperature": np.float32(
             settings.get("temperature", 1) if settings.get("do_sample") else 0
