@@ -138,6 +138,16 @@ def test_transposed_convolutions_agree_with_onnx_runtime(seed):
     assert_close(interpreted(model, feeds), run(model, feeds, "onnxruntime"))
 
 
+@pytest.mark.parametrize("processor", RUNNABLE)
+def test_a_change_of_layout_keeps_every_element(processor):
+    net = Net(8, 19, ["height", "width"])
+    model = net.model(net.op("Transpose", "x", perm=[0, 2, 3, 1]))
+    assert kinds_of(model) == {"Transposing": 1}
+    on_compiler = compiled(model, processor)
+    for sizes in ((1, 1), (3, 5), (16, 16), (23, 31)):
+        assert_right(on_compiler, model, net.feeds(2, *sizes), 0)
+
+
 def test_long_windows_and_half_precision():
     net = Net(5, 1, ["samples"])
     x = net.conv(net.conv("x", 32, 400, strides=[160]), 32, 65, group=32)

@@ -15,8 +15,10 @@ from tensorwright._compiler.graph.building import apply, converted, number
 from tensorwright._compiler.graph.nodes import SHORT_AXIS, Node, Shape, plus, times
 from tensorwright._compiler.graph.traversal import ordered
 from tensorwright._compiler.kernels.elements import Expression, Reduction
+from tensorwright._compiler.kernels.kernel import Kernel
 from tensorwright._compiler.kernels.layouts import Layout
 from tensorwright._compiler.kernels.lines import LinesKernel
+from tensorwright._compiler.kernels.transposing import TransposingKernel, exchanged_axis
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._primitives.sizes import Size
 
@@ -24,8 +26,10 @@ _PLACELESS = (nodes.Map, nodes.Check, nodes.Concat, nodes.Number, nodes.SizeValu
 """The nodes whose values do not depend on where an element lies."""
 
 
-def lines_kernel(processor: Processor, expression: Expression, target: Layout) -> LinesKernel:
+def lines_kernel(processor: Processor, expression: Expression, target: Layout) -> Kernel:
     kernel = _with_merged_axes(LinesKernel(processor, expression, target))
+    if axis := exchanged_axis(kernel):
+        return TransposingKernel(processor, kernel.expression, kernel.target, axis)
     return _with_merged_axes(_unrolled(kernel)) if _can_unroll(kernel.expression) else kernel
 
 

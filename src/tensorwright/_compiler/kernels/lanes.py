@@ -95,18 +95,18 @@ def _transposer(processor: Processor, *, to_lanes: bool) -> Assembly:
         corner = (area + feature * slot + first * 4).opaque()
         slots = [corner + at * slot for at in range(lanes)]
         if to_lanes:
-            square = _transposed([span.load(address, FLOAT32) for address in addresses])
+            square = transposed([span.load(address, FLOAT32) for address in addresses])
             for place, vector in zip(slots, square, strict=True):
                 code.store(place, vector)
         else:
-            square = _transposed([code.load(place, FLOAT32, lanes) for place in slots])
+            square = transposed([code.load(place, FLOAT32, lanes) for place in slots])
             # Backward, so that the last line's own values are written last.
             for address, vector in reversed(list(zip(addresses, square, strict=True))):
                 span.store(address, vector)
     return code
 
 
-def _transposed(vectors: list[Register]) -> list[Register]:
+def transposed(vectors: list[Register]) -> list[Register]:
     """A square of values, by one round of interleaving for each doubling of its side."""
     size, half = len(vectors), len(vectors) // 2
     orders = [[start + lane // 2 + lane % 2 * size for lane in range(size)] for start in (0, half)]

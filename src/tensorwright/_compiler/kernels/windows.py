@@ -23,6 +23,7 @@ from tensorwright._compiler.llvm.assembly import Register, select
 from tensorwright._compiler.llvm.types import INT64
 from tensorwright._compiler.runtime.records import WORD, WORDS_IN_A_LINE
 
+_PIXELS_AHEAD = 6
 _UNSIGNED = np.dtype(np.uint64)
 
 
@@ -86,4 +87,17 @@ class SlidingKernel(Kernel):
         """A function that applies the epilogue to some channels of one pixel, and stores them."""
         line = Line(row, self.expression, self.expression.root, coordinates)
         target, stride = row.address(self.target, coordinates), row.stride(self.target, -1)
-        return lambda span, sums: span.store(target, line.at(span, {self.layer: sums}), stride)
+        # The processor does not foresee these by itself, since a panel takes a part of each pixel.
+        streams = (x for x in (self.target, *self.expression.loads.values()) if x.stride(-1) == 1)
+        ahead = [
+            row.address(x, coordinates) + row.stride(x, -2) * _PIXELS_AHEAD
+            for x in streams
+            if x.stride(-2) != 0
+        ]
+
+        def write(span: Span, sums: Register) -> None:
+            for address in ahead:
+                row.code.prefetch(address + span.start * 4)
+            span.store(target, line.at(span, {self.layer: sums}), stride)
+
+        return write

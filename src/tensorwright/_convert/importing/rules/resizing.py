@@ -17,7 +17,7 @@ from tensorwright._convert.importing.operands import (
 )
 from tensorwright._ops import unary
 from tensorwright._ops.arguments import as_output, dims_of
-from tensorwright._ops.binary import maximum, minimum
+from tensorwright._ops.binary import add, maximum, minimum
 from tensorwright._ops.creation import arange
 from tensorwright._ops.manipulation import along
 from tensorwright._ops.selection import where
@@ -123,7 +123,14 @@ def _interpolated(node: Node, x: Value, at: Value, how: _Axis) -> Value:
     if node["exclude_outside"]:
         weights = where((taps >= 0) & (taps < how.old), weights, 0)
     weights = (weights / reduce("Sum", weights, [1])).cast(x.dtype)
-    picked = along(x, how.axis, clip(taps, 0, integer(how.old) - 1))
+    taps = clip(taps, 0, integer(how.old) - 1)
+    if isinstance(radius, int):  # A sum of a few terms compiles to one pass.
+        terms = (
+            along(x, how.axis, taps[:, tap]) * on_axis(weights[:, tap], how.axis, rank(x))
+            for tap in range(2 * radius)
+        )
+        return functools.reduce(add, terms)
+    picked = along(x, how.axis, taps)
     weighted = picked * on_axis(weights, how.axis + 1, rank(picked))
     return reduce("Sum", weighted, [how.axis + 1], keepdims=False)
 
