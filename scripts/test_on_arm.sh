@@ -19,6 +19,6 @@ if [ ! -e "$arm/root/proc/cpuinfo" ]; then
         printf 'CPU implementer\t: 0x41\nCPU architecture: 8\nCPU part\t: 0xd0c\n\n'
     done >"$arm/root/proc/cpuinfo"
 fi
-[ $# -gt 0 ] || set -- tests/compiler/test_{transformers,precision,operators}.py
+[ $# -gt 0 ] || set -- tests/compiler/test_{transformers,precision,operators,convolutions}.py
 export PYTHONPATH=$arm/site:src ORT_DISABLE_TELEMETRY=1
 exec qemu-aarch64 -L "$arm/root" -cpu neoverse-n1 "$arm/bin/python3.11" -m pytest "$@"

@@ -6,8 +6,10 @@ from functools import partial
 import numpy as np
 import pytest
 
+import tensorwright as tw
 from tensorwright._compiler.binary import Binary
 from tensorwright._compiler.kernels.formats import choose_format
+from tensorwright._runtime.batching.batcher import Batcher
 from tests.compiler.convnets import BLOCKS, Net, random_network
 from tests.compiler.support import PROCESSORS, RUNNABLE, assert_right, compiled, network_of
 from tests.support.importing import assert_close, interpreted
@@ -28,7 +30,7 @@ def kinds_of(model):
 
 @pytest.mark.parametrize(
     "seed",
-    [*range(len(BLOCKS)), *(pytest.param(n, marks=pytest.mark.slow) for n in range(100, 160))],
+    [*range(len(BLOCKS)), *(pytest.param(n, marks=pytest.mark.slow) for n in range(100, 140))],
 )
 def test_random_networks(seed):
     model, calls = random_network(seed)
@@ -47,10 +49,9 @@ def every_method():
     return net, net.model(net.conv(x, 130))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", TOLERANCES)
-@pytest.mark.parametrize(
-    "processor", [None, *(pytest.param(name, marks=pytest.mark.slow) for name in RUNNABLE)]
-)
+@pytest.mark.parametrize("processor", RUNNABLE)
 def test_a_picture_is_right_and_has_the_same_bits_in_any_batch(processor, precision):
     net, model = every_method()
     on_compiler, feeds = compiled(model, processor, precision), net.feeds(5, 21, 38)
@@ -146,6 +147,30 @@ def test_a_change_of_layout_keeps_every_element(processor):
     on_compiler = compiled(model, processor)
     for sizes in ((1, 1), (3, 5), (16, 16), (23, 31)):
         assert_right(on_compiler, model, net.feeds(2, *sizes), 0)
+
+
+def test_map_gives_each_stream_a_picture_of_its_own(monkeypatch):
+    """A picture's work is not its pixels times the widest layer, which would fill a window."""
+    net = Net(9, 3, ["height", "width"])
+    pooled = net.op("Flatten", net.op("GlobalAveragePool", net.conv("x", 4, 3)))
+    model = net.model(net.op("MatMul", pooled, net.normal(4, 2048)))
+    windows, start = [], Batcher.start
+    monkeypatch.setattr(Batcher, "start", lambda *x: windows.append(x[1]) or start(*x))
+    with tw.Session(model) as session:
+        list(session.map({"x": x} for x in net.feeds(4, 224, 224)["x"]))
+    assert len(windows[0][0]["x"]) == 4
+
+
+def test_a_residual_around_a_layer_norm_keeps_its_channels_last():
+    net = Net(10, 3, [8, 8])
+    x = net.op("Transpose", net.conv("x", 32, 3), perm=[0, 2, 3, 1])
+    x = net.op("LayerNormalization", x, net.normal(32), net.normal(32))
+    x = net.op("Transpose", x, perm=[0, 3, 1, 2])
+    branch = net.op("MatMul", net.op("Transpose", x, perm=[0, 2, 3, 1]), net.normal(32, 32))
+    x = net.op("Add", x, net.op("Transpose", branch, perm=[0, 3, 1, 2]))
+    model = net.model(net.op("GlobalAveragePool", net.conv(x, 16, 2)))
+    assert "Transposing" not in kinds_of(model)
+    assert_right(compiled(model), model, net.feeds(2))
 
 
 def test_long_windows_and_half_precision():

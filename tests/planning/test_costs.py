@@ -7,6 +7,7 @@ import tensorwright as tw
 from tensorwright import Complex64, Float32, Int32, Int64, Output, UInt8, UInt64
 from tensorwright._compiler.llvm import jit
 from tensorwright._engines.fused.regions import RegionExecutable
+from tests.compiler.convnets import Net
 from tests.support import hub
 from tests.support.fused import assert_same
 from tests.support.models import parse
@@ -208,6 +209,13 @@ def test_where_code_cannot_be_compiled_auto_goes_without(size, monkeypatch, capl
     assert "executable memory" in caplog.text
     with pytest.raises(tw.ModelError, match="executable memory"):
         tw.Session(model, "fused")
+
+
+@pytest.mark.parametrize(("width", "engine"), [(16, "onnxruntime"), (64, "fused")])
+def test_convolutions_are_compiled_unless_they_are_few_and_narrow(width, engine):
+    net = Net(0, width, [8, 8])
+    with tw.Session(net.model(net.conv("x", width, 3))) as session:
+        assert [part.engine for part in session.backend] == [engine]
 
 
 def test_only_the_arithmetic_in_front_of_a_native_network_is_compiled(loops):

@@ -28,6 +28,8 @@ CUT_COST: float = 800_000
 _LEAST_WEIGHTS = 1 << 18
 _LEAST_WIDTH = 32
 """A narrower layer leaves most of the vector lanes idle."""
+_WORTH_OF_A_FILTER = 8
+"""A window's weights count for more, since each is used at every pixel."""
 _LONGEST_EPILOGUE = 4
 _SHORT_AXIS = 16
 _POOLS = words("MaxPool AveragePool")
@@ -74,7 +76,11 @@ def why_no_network(
         return "most of its weights are in layers that do not compile"
     names = {node.op_type for node in ours}
     attends = any(x.endswith("Attention") for x in names) or ("Softmax" in names and [] in layers)
-    wide = sum(math.prod(shape) for shape in shapes if min(shape[:2]) >= _LEAST_WIDTH)
+    wide = sum(
+        math.prod(shape) * (_WORTH_OF_A_FILTER if math.prod(shape[2:]) > 1 else 1)
+        for shape in shapes
+        if min(shape[:2]) >= _LEAST_WIDTH
+    )
     if attends or settings.precision != "float32" or wide >= _LEAST_WEIGHTS:
         return None
     return "its dense layers are too small or too narrow to gain"

@@ -37,9 +37,10 @@ def keep_channels_last(outputs: Outputs) -> Outputs:
             if axis and (found := _with_channels_last(node, position, axis)):
                 pictures.add(_base(found))
                 return found
+        node = node if node is original else simplified(node)
         if isinstance(node, nodes.Map | nodes.Norm) and not pictures.isdisjoint(operands):
             pictures.add(node)
-        return node if node is original else simplified(node)
+        return node
 
     return rebuild(outputs, make)
 

@@ -42,7 +42,12 @@ class WorkModel:
         """The work in a row whose inputs have these shapes."""
         values = sum(map(math.prod, shapes.values()))
         positions = max((_positions(fields[name], shapes[name]) for name in shapes), default=1)
-        return max(_FLOAT_BYTES * max(values, positions * self.width), self.budget / _MOST_ROWS)
+        work = max(_FLOAT_BYTES * max(values, positions * self.width), self.budget / _MOST_ROWS)
+        if work <= self.budget or not (self.footprint and self.footprint.knows_outputs):
+            return work
+        # Pictures and sound shrink before their widest layer, which has far fewer positions.
+        need = self.footprint.of({name: (1, *shape) for name, shape in shapes.items()})
+        return min(work, max(need.peak, self.budget))
 
     def of_memory(self, shapes: Mapping[str, tuple[int, ...]]) -> float:
         """The least work that a call for one row counts as, so that batches fit in memory."""
