@@ -7,6 +7,7 @@ import logging
 import sys
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -103,8 +104,8 @@ def precision():
     model, table, host = tw.pretrained(SMOLLM, task="generation"), [], jit.host()
     others = {", AVX2 only": PROCESSORS["avx2"]} if host.has("avx512bw") else {}
     for note, processor in ({"": host} | others).items():
-        jit.host = lambda processor=processor: processor
-        (narrow, size), (wide, wide_size) = (stepper(model, x) for x in ("int8", "int16"))
+        with patch.object(jit, "host", return_value=processor):
+            (narrow, size), (wide, wide_size) = (stepper(model, x) for x in ("int8", "int16"))
         seconds = interleave({"int8": narrow, "int16": wide}, 9, 8, 0.1)
         table.append(Row(f"SmolLM2-135M at int8{note}, a step", "Our int16", *seconds.values()))
     each = size / SMOLLM_WEIGHTS, wide_size / SMOLLM_WEIGHTS
