@@ -3,7 +3,7 @@ FROM python:3.12-slim AS build
 WORKDIR /source
 COPY pyproject.toml README.md ./
 COPY src src
-RUN python -m venv /opt/tensorwright && /opt/tensorwright/bin/pip install --no-cache-dir ".[serve,text,image]"
+RUN python -m venv /opt/tensorwright && /opt/tensorwright/bin/pip install --no-cache-dir ".[serve,text,image,audio]"
 
 FROM python:3.12-slim
 COPY --from=build /opt/tensorwright /opt/tensorwright

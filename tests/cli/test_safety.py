@@ -63,6 +63,14 @@ def test_no_command_overwrites_its_input(folder, arguments, victim):
     assert (folder / victim).read_bytes() == before
 
 
+def test_export_keeps_the_file_that_holds_a_models_weights(folder):
+    proto = parse("(float[2] x) => (float[2] y) { y = Add(x, w) }")
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(2, np.float32), "w"))
+    onnx.save(proto, "m.onnx", save_as_external_data=True, location="w.data", size_threshold=0)
+    assert "would be overwritten" in tensorwright("export", "m.onnx", "-o", "w.data").err
+    assert (folder / "w.data").stat().st_size == 8
+
+
 def test_an_earlier_output_is_replaced():
     for x in (1, 2):
         assert tensorwright("run", "m.onnx", f"x=[{x}]", "-o", "y.npy").status == 0

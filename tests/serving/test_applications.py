@@ -86,7 +86,7 @@ def test_openais_route_refuses_long_text_unless_told_to_cut(server, models):
         assert cutting.metric("cut_texts_total", model="embed") == 1
 
 
-@pytest.mark.parametrize("copies", [1, 1500])
+@pytest.mark.parametrize("copies", [1, pytest.param(1500, marks=pytest.mark.slow)])
 def test_other_routes_cut_as_the_models_library_does_and_count_it(server, copies):
     texts = [LONG, "a film", LONG] * copies
     for model, path, body in [

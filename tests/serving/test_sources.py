@@ -38,6 +38,7 @@ def test_a_pretrained_folder_is_one_model_and_follows_its_files(tmp_path):
         wait_for(lambda: embedded(server, "mini") == changed)
 
 
+@pytest.mark.slow
 def test_a_folder_of_models_may_hold_pretrained_ones(tmp_path):
     plain = text_repository(tmp_path / "plain")
     versioned = text_repository(tmp_path / "versioned" / "3")

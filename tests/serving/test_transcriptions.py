@@ -1,13 +1,19 @@
 """OpenAI's route for recordings, and its forms of a transcript."""
 
+import base64
+import json
+
 import pytest
 import urllib3
 
 import tensorwright as tw
+from tests.support.cli import tensorwright
 from tests.support.models import DIGITS
-from tests.support.serving import serving
+from tests.support.serving import ROOT, serving
+from tests.support.sound import chirps, wav
 
-SOUND = bytes(range(256)) * 5000 + b"\r\n--\r\n"
+WHISPER = ROOT / "tests" / "fixtures" / "whisper"
+SOUND = wav(chirps(2)) + b"\r\n--\r\n"
 SEGMENTS = [" One <b>\n\n& two", " --> three"]
 
 
@@ -56,7 +62,7 @@ def test_each_form_of_a_transcript(transcribe):
         "00:01:00.000 --> 01:02:03.020\n--&gt; three\n\n"
     )
     reply = transcribe(response_format="verbose_json", language="fr")[1]
-    assert reply["language"] == "fr"
+    assert (reply["language"], reply["duration"]) == ("fr", 2)
     assert reply["segments"][1] == {"id": 1, "start": 60, "end": 3723.02, "text": SEGMENTS[1]}
 
 
@@ -80,3 +86,20 @@ def test_each_form_of_a_transcript(transcribe):
 def test_what_cannot_be_honoured_is_refused_by_name(transcribe, fields, words):
     status, reply = transcribe(**fields)
     assert (status, words in reply["error"]["message"]) == (400, True), reply
+
+
+@pytest.mark.slow
+def test_whisper_gives_one_text_by_every_way_in(tmp_path, caplog):
+    (path := tmp_path / "a.WAV").write_bytes(recording := wav(chirps(2)))
+    [text] = json.loads(tensorwright("run", WHISPER, f"audio={path}", "--json").out)["text"]
+    form, kind = urllib3.encode_multipart_formdata({"file": ("a", recording), "language": ""})
+    with serving(WHISPER) as server, server.client(transport="grpc") as client:
+        replies = [
+            server.request("/v1/audio/transcriptions", form, {"content-type": kind}),
+            server.request("/models/m/predict", recording),
+            server.request("/models/m/predict", {"audio": base64.b64encode(recording).decode()}),
+        ]
+        assert text and [reply["text"] for _, reply in replies] == [text] * 3
+        assert client.run({"audio": [recording] * 3})["text"].tolist() == [text] * 3
+        assert server.request("/models/m/predict", recording[:30])[0] == 400
+    assert "not_warmed" not in caplog.text

@@ -80,11 +80,12 @@ def test_a_category_that_the_library_refuses_is_the_callers_mistake(server):
     assert (status, "Record 1" in reply["error"]) == (400, True), reply
 
 
-def test_a_file_or_a_trained_object_is_a_source_too(folder, trained, server):
+def test_a_file_or_a_trained_object_is_a_source_too(folder, trained, server, caplog):
     wanted = server.request("/models/xgb/predict", RECORDS[0])[1]
     with serving([folder / "xgb.ubj", trained["xgb"]], name=None, contributions=True) as other:
         for name in ("xgb", "model"):
             assert other.request(f"/models/{name}/predict", RECORDS[0])[1] == wanted
+    assert "not_warmed" not in caplog.text
 
 
 def test_the_other_commands_take_contributions(folder):

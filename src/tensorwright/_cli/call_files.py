@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import quote
 
 from tensorwright._base.errors import DecodeError, Error, InputError, listing, with_context
-from tensorwright._base.files import PICTURE_SUFFIXES, atomic_write
+from tensorwright._base.files import AUDIO_SUFFIXES, PICTURE_SUFFIXES, atomic_write
 from tensorwright._base.json_text import parse_json
 from tensorwright._cli import tensor_files
 from tensorwright._model import Model
@@ -57,9 +57,9 @@ def read_inputs(
 
 
 def _one_string(text: str) -> bytes | None:
-    """A picture's bytes or plain text, or `None` for JSON and for what may be a file's name."""
+    """A picture's or a recording's bytes, plain text, or `None` for JSON and other files."""
     suffix = Path(text).suffix.lower()
-    if suffix in PICTURE_SUFFIXES:
+    if suffix in PICTURE_SUFFIXES or suffix in AUDIO_SUFFIXES:
         return Path(text).read_bytes()
     is_other = text.lstrip()[:1] in ("[", "{", '"', "") or suffix in (".json", ".npy", ".pb")
     # Unlike Path.is_file, this takes text that is too long to be a name.

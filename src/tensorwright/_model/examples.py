@@ -1,6 +1,7 @@
 """Example inputs that a model can run on."""
 
 import io
+import wave
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,8 +11,9 @@ from tensorwright._base.extras import require
 from tensorwright._convert.importing import ImportedGraph
 from tensorwright._model.model import Model
 from tensorwright._onnx.host_ops import picture_inputs
+from tensorwright._onnx.recordings import audio_inputs
 from tensorwright._primitives import sizes
-from tensorwright._tensor import Field, Tensor, tensor, wrap
+from tensorwright._tensor import Tensor, tensor, wrap
 from tensorwright._tensor.examples import example
 from tensorwright.dtypes import String
 
@@ -24,11 +26,22 @@ def example_inputs(model: Model, given: Mapping[str, int] | None = None) -> dict
         rows = (given or {}).get("n", 1)
         return {"prompt": tensor(["Once upon a time"] * rows), "max_tokens": tensor([4] * rows)}
     inputs = _sized(model, given)
-    for name in picture_inputs(model._ir.graph) & inputs.keys():
-        inputs[name] = wrap(
-            String, np.broadcast_to(tensor(_picture())._array, inputs[name]._array.shape).copy()
-        )
+    for find, make in ((picture_inputs, _picture), (audio_inputs, _recording)):
+        for name in find(model._ir.graph) & inputs.keys():
+            shape = inputs[name]._array.shape
+            inputs[name] = wrap(String, np.broadcast_to(tensor(make())._array, shape).copy())
     return inputs
+
+
+def _recording() -> bytes:
+    """A rising tone that swells and fades, since a steady sound is never transcribed."""
+    rate, file = 16_000, io.BytesIO()
+    time = np.arange(rate) / rate
+    samples = np.sin(3000 * (time + time**2)) * np.sin(3 * np.pi * time) ** 4
+    with wave.open(file, "wb") as sound:
+        sound.setparams((1, 2, rate, rate, "NONE", ""))
+        sound.writeframes((samples * 2**13).astype(np.int16).tobytes())
+    return file.getvalue()
 
 
 def _picture() -> bytes:
@@ -55,7 +68,7 @@ def _sized(model: Model, given: Mapping[str, int] | None) -> dict[str, Tensor[An
         if field.shape.dims and not field.shape.is_fully_defined:
             dims = (graph.input_dims[name] or ())[: len(field.shape)]
             shape = [sizes.evaluate(dim or 0, bindings) for dim in dims]
-            inputs[name] = example(Field(name, field.dtype, shape), {})
+            inputs[name] = example(field._with_shape(shape), {})
     return inputs
 
 

@@ -9,7 +9,8 @@ import tensorwright as tw
 from tests.serving.reciter import reciter
 from tests.support.peers import peer
 from tests.support.raw_inputs import text_models
-from tests.support.serving import serving
+from tests.support.serving import ROOT, serving
+from tests.support.sound import chirps, wav
 
 DOCUMENTS = ["film", "quiet quiet", "quiet"]
 
@@ -18,6 +19,7 @@ DOCUMENTS = ["film", "quiet quiet", "quiet"]
 def models(tmp_path_factory):
     models = text_models(tmp_path_factory.mktemp("applications"))
     reciter(models / "chat")
+    (models / "whisper").symlink_to(ROOT / "tests" / "fixtures" / "whisper")
     return models
 
 
@@ -72,6 +74,24 @@ def test_openai_chats_and_completes(call):
     # The client's schema has no null finish_reason, which OpenAI's own chunks have too.
     chunks = call("OpenAI", "completions.create", prompt="t", stream=True, model="chat")
     assert "".join(x["choices"][0]["text"] for x in chunks) == "uvwxyz"
+
+
+def test_openai_transcribes(call, models):
+    recording = wav(chirps(2))
+    with tw.Session(models / "whisper") as session:
+        [wanted] = session.map([{"audio": recording}])
+
+    def transcribe(**options):
+        file = "a.wav", recording
+        return call("OpenAI", "audio.transcriptions.create", model="whisper", file=file, **options)
+
+    assert transcribe(strict=True, temperature=0)["text"] == wanted["text"].item()
+    assert transcribe(response_format="text") == f"{wanted['text'].item()}\n"
+    for format in ("srt", "vtt"):
+        assert transcribe(response_format=format).count(" --> ") == wanted["count"].item()
+    verbose = transcribe(response_format="verbose_json", timestamp_granularities=["segment"])
+    assert [x["text"] for x in verbose["segments"]] == wanted["segment"].tolist()
+    assert transcribe(language="xx")[0] == "BadRequestError"
 
 
 @pytest.mark.parametrize("kind", ["Client", "ClientV2"])

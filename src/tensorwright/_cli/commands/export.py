@@ -20,6 +20,11 @@ def command(
     """Save a model as one ONNX file, with its tokenizer or its picture decoding."""
     check_destination(output, [Path(source)])
     model = model_options.load(source)
+    if output.exists() and Path(source).suffix == ".onnx" and Path(source).is_file():
+        from tensorwright._onnx.raw_data import data_locations
+
+        names = data_locations(Path(source).read_bytes())
+        check_destination(output, [Path(source).parent / name for name in names])
     model.save(output)
     inputs, outputs = (
         ", ".join(map(str, side.values()))

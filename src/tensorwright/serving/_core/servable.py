@@ -14,6 +14,7 @@ from tensorwright._base.errors import Error, ModelError
 from tensorwright._engines.host import counting_cuts
 from tensorwright._onnx.cost import has_steady_cost
 from tensorwright._onnx.host_ops import picture_inputs
+from tensorwright._onnx.recordings import audio_inputs
 from tensorwright._runtime.arguments import InputChecker
 from tensorwright._runtime.batching import Batcher, Outcome, Streams, find_row_axis
 from tensorwright._runtime.function import Function, call_function
@@ -59,7 +60,7 @@ class Servable:
         self.signature = signature = target.signature
         self.inputs, self.outputs = dict(signature.inputs), dict(signature.outputs)
         self._session = session = core_of(target) if isinstance(target, Session) else None
-        self.model = model = session and session.model
+        self.model = model = session.model if session else None
         """`None` for a function."""
         if model:
             model._refuse_updates("the server")
@@ -75,10 +76,10 @@ class Servable:
             core_of(target).run if isinstance(target, Session) else partial(call_function, target)
         )
         self._cost_follows_shapes = bool(model and has_steady_cost(model._ir, signature))
-        self.generator = session and session.generator
+        self.generator = session.generator if session else None
         """What runs a decoder in a loop. It batches its own sequences, within its own memory."""
         self._estimator = Estimator(session) if session and not self.generator else None
-        self._prefixed = session and session.prefixed
+        self._prefixed = session.prefixed if session else None
         self._cut_texts = metrics.cut_texts.labels(name) if self._prefixed else None
         batches = options.batch or bool(model and model._task)
         self.batcher = self.row_batcher if batches else None
@@ -116,9 +117,11 @@ class Servable:
         return Divider(self.row_batcher, is_text=bool(self._prefixed and self._prefixed.padding()))
 
     @cached_property
-    def pictures(self) -> set[str]:
-        """The inputs that take the bytes of pictures."""
-        return picture_inputs(self.model._ir.graph) if self.model else set()
+    def media(self) -> set[str]:
+        """The inputs that take the bytes of pictures or of recordings."""
+        if self.model is None:
+            return set()
+        return picture_inputs(self.model._ir.graph) | audio_inputs(self.model._ir.graph)
 
     def count_tokens(self, arrays: Arrays) -> int:
         """The tokens in some checked inputs, or 0 if the model has no tokenizer.
@@ -137,7 +140,7 @@ class Servable:
     def warm_up(self, inputs: Inputs, cancellation: Cancellation) -> None:
         """Run `inputs` in each way that requests will run, so that none pays for a first call."""
         arrays, outputs = self.checker.check(inputs), tuple(self.outputs)
-        for _ in range(_WARM_UP_CALLS):
+        for _ in range(1 if self.generator else _WARM_UP_CALLS):
             self._run_timed(arrays, outputs, cancellation)
         streams = self.batcher.streams if self.batcher and not self.batcher.obstacle else None
         if streams and streams.together and streams.count > 1:

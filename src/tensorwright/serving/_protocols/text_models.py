@@ -40,7 +40,7 @@ def text_inputs(model: Servable) -> list[str]:
     """A model's required inputs, if each is a vector of texts."""
     fields = [field for field in model.inputs.values() if not field.optional]
     are_text = all(field.dtype is String and field.shape.rank == 1 for field in fields)
-    return [field.name for field in fields] if are_text and not model.pictures else []
+    return [field.name for field in fields] if are_text and not model.media else []
 
 
 def float_output(model: Servable, name: str, ranks: Collection[int | None]) -> str | None:

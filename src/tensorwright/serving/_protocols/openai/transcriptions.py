@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tensorwright._base.errors import listing
+from tensorwright._runtime.generation.sound import duration
 from tensorwright._tensor.incoming import object_array
 from tensorwright.dtypes import String
 from tensorwright.serving._codecs.forms import read_form
@@ -26,6 +27,7 @@ class _Segment(NamedTuple):
 class _Transcript(NamedTuple):
     text: str
     language: str
+    recording: bytes
     segments: list[_Segment]
 
 
@@ -48,21 +50,30 @@ def transcribe(context: RequestContext, request: HttpRequest) -> Prediction[Http
     if language := form.get("language"):
         inputs["language"] = language.encode()
     tensors: Tensors = {name: (String, object_array([cell])) for name, cell in inputs.items()}
-    return Prediction(model, tensors, _OUTPUTS, lambda outputs: _FORMATS[format](_read(outputs)))
+    write = _FORMATS[format]
+    return Prediction(model, tensors, _OUTPUTS, lambda x: write(_read(x, files["file"])))
 
 
-def _read(outputs: Tensors) -> _Transcript:
+def _read(outputs: Tensors, recording: bytes) -> _Transcript:
     text, language, starts, ends, texts, count = (outputs[name][1][0] for name in _OUTPUTS)
     segments = [
         _Segment(round(float(start), 3), round(float(end), 3), words.decode())
         for start, end, words in zip(starts[:count], ends[:count], texts[:count], strict=True)
     ]
-    return _Transcript(text.decode(), language.decode(), segments)
+    return _Transcript(text.decode(), language.decode(), recording, segments)
 
 
 def _verbose(transcript: _Transcript) -> HttpReply:
     segments = [{"id": at, **x._asdict()} for at, x in enumerate(transcript.segments)]
-    return json_reply({"task": "transcribe", **transcript._asdict(), "segments": segments})
+    return json_reply(
+        {
+            "task": "transcribe",
+            "language": transcript.language,
+            "duration": duration(transcript.recording),
+            "text": transcript.text,
+            "segments": segments,
+        }
+    )
 
 
 def _srt(transcript: _Transcript) -> HttpReply:

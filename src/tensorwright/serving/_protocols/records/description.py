@@ -82,7 +82,7 @@ def _gives_records(model: Servable) -> bool:
 
 
 def _example(model: Servable) -> object | None:
-    inputs = example_inputs(model) if _gives_records(model) and not model.pictures else None
+    inputs = example_inputs(model) if _gives_records(model) and not model.media else None
     record: dict[str, object] = {}
     for name, (dtype, array) in (inputs or {}).items():
         row = array[0, ...] if name in model.row_batcher.axis.inputs else array

@@ -36,7 +36,7 @@ _tables: WeakKeyDictionary[Servable, tuple[Feeder, Results]] = WeakKeyDictionary
 
 
 def predict(context: RequestContext, request: HttpRequest) -> HttpReply | RowPrediction[HttpReply]:
-    """Run a model on one JSON record, on a list of them, or on the bytes of a picture."""
+    """Run a model on one JSON record, on a list of them, or on a picture or a recording."""
     from tensorwright._tables import records, spelling
 
     model = context.admit(request.model, request.version)
@@ -56,7 +56,7 @@ def predict(context: RequestContext, request: HttpRequest) -> HttpReply | RowPre
         return columns
 
     feeder, results = _table_of(model)
-    feed = feeder.from_records(records.record_groups(rows, bound, model.pictures))
+    feed = feeder.from_records(records.record_groups(rows, bound, model.media))
     feed.raise_first_fault("Record", "key")
     is_list = type(given) is list
 
@@ -91,8 +91,8 @@ def _as_servers_flag(name: str, keys: list[str]) -> str:
 
 
 def _parsed(context: RequestContext, model: Servable, body: bytes) -> Any:
-    if len(model.pictures) == 1 and not _JSON_START.match(body):
-        [name] = model.pictures
+    if len(model.media) == 1 and not _JSON_START.match(body):
+        [name] = model.media
         return {model.keys.get(name, [name])[0]: body}
     return read_json(body, DecodeLimits(max_bytes=context.core.parse_limits.max_bytes // _COPIES))
 
