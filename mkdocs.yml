@@ -49,6 +49,7 @@ nav:
       - functions.md
       - engines.md
       - speed.md
+      - startup.md
       - compiler.md
       - precision.md
       - wire.md

@@ -7,8 +7,10 @@ from benchmarks.chart import draw
 
 AREAS = (
     "networks",
+    "convolutions",
     "regions",
     "precision",
+    "quantized",
     "trees",
     "raw",
     "pictures",

@@ -1,6 +1,7 @@
 """What it costs to open a real model: start-up, peak memory, and how importing scales."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -83,6 +84,7 @@ def ten_times_deeper(path):
 
 
 def main():
+    os.environ["TENSORWRIGHT_CACHE_GB"] = "0"
     rows = []
     for name, title in REAL_MODELS.items():
         path = real_model(name)

@@ -6,6 +6,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import onnx
@@ -275,3 +276,10 @@ def test_a_pretrained_model_is_stored_with_its_tokenizer_and_its_options(tmp_pat
     assert embed(dimensions=4).shape == (3, 4)
     (folder / "1_Pooling" / "config.json").write_text('{"pooling_mode_cls_token": true}')
     assert embed() != first
+
+
+def test_a_first_start_lets_go_of_the_weights_that_it_packed(path, monkeypatch):
+    binaries, load = [], Binary.load
+    monkeypatch.setattr(Binary, "load", lambda x: load(x) or binaries.append(weakref.ref(x.image)))
+    with tw.Session(path):
+        assert [image() for image in binaries] == [None]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from numpy.typing import NDArray
 
@@ -34,7 +34,14 @@ def operand(node: ir.Node, index: int) -> ir.Value | None:
     return node.inputs[index] if index < len(node.inputs) else None
 
 
-def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+class HasAttributes(Protocol):
+    """A node, or a plain copy of one."""
+
+    @property
+    def attributes(self) -> Mapping[str, Any]: ...
+
+
+def attribute(node: HasAttributes, name: str, default: Any = None) -> Any:
     """An attribute's value, or `default` if it was left out."""
     found = node.attributes.get(name)
     return default if found is None else found.value

@@ -14,7 +14,6 @@ from tensorwright._engines.host.cells import cells_of
 from tensorwright._engines.host.operators import Row, RowOperator
 from tensorwright._engines.host.tokenizing import Tokenize
 from tensorwright._engines.host.windows import TokenizeWindows
-from tensorwright._graph.interpreter import interpret
 from tensorwright._model import Model
 from tensorwright._planning.part import Part
 from tensorwright._runtime import thread_pools
@@ -322,6 +321,8 @@ class PrefixedModel:
             feeds = {name: arrays[name] for name in self._engine_inputs}
             values = self._on_engines.run(feeds, names, cancellation)
         else:
+            from tensorwright._graph.interpreter import interpret
+
             graph = self._prefix._analysis.imported
             inputs = {output: arrays[name] for name, output in graph.inputs.items()}
             values = interpret([graph.values[name] for name in names], inputs)

@@ -275,18 +275,13 @@ def _open_core(
     model: Model, options: SessionOptions, tolerance: Tolerance | None, scope: Scope
 ) -> SessionCore:
     from tensorwright._runtime.core import SessionCore
+    from tensorwright._runtime.generation.node import decoding_node_of
 
-    if not model._kept("generates", lambda: _decoding_node(model) is not None):
+    if (node := decoding_node_of(model)) is None:
         return SessionCore(model, options, tolerance, scope)
     from tensorwright._runtime.generation.core import GeneratingCore
 
-    return GeneratingCore(model, _decoding_node(model), options, scope)
-
-
-def _decoding_node(model: Model) -> Any:
-    from tensorwright._onnx.host_ops import decoding_node
-
-    return decoding_node(model._ir.graph)
+    return GeneratingCore(model, node, options, scope)
 
 
 def core_of(session: Session) -> SessionCore:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, cast
 
@@ -34,15 +35,23 @@ def through_the_cache(
         if found := storing.recalled(model, settings, engine):
             return _StoredProgram(found, settings, plan)
     program = plan()
-    if (region := getattr(program, "sole_region", None)) is None:
+    if (found := _store(model, engine, settings, program)) is None:
         return program
+    program.close()
+    del program
+    gc.collect()  # Cycles hold the packed weights, which are now mapped from the cache instead.
+    return _StoredProgram(found, settings, plan)
+
+
+def _store(
+    model: PreparedModel, engine: str, settings: Settings, program: Program
+) -> Stored | None:
+    if (region := getattr(program, "sole_region", None)) is None:
+        return None
     from tensorwright._engines.fused import storing
 
     details = _Details(region.defaults, program.parts[0].nodes, program.explain())
-    if (found := storing.stored(model, settings, engine, region.image, details)) is None:
-        return program
-    program.close()
-    return _StoredProgram(found, settings, plan)
+    return storing.stored(model, settings, engine, region.image, details)
 
 
 class _StoredProgram(Variants[bool, Executable]):

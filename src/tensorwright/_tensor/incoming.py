@@ -6,6 +6,7 @@ Strings are object arrays of `bytes`.
 
 import contextlib
 import itertools
+import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -44,7 +45,8 @@ _BUILTIN_KINDS = (
 
 def convert(data: object, dtype: type[DataType] | None) -> tuple[type[DataType], Array]:
     """Make an array of `dtype`, or of the type that `data` implies. It may share its memory."""
-    if isinstance(data, np.ma.MaskedArray):
+    # NumPy imports `ma` on first use, which is slow. Until then there is no masked array.
+    if isinstance(data, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         raise DTypeError("A masked array would lose its mask; pass data.filled(value).")
     if isinstance(data, list | tuple) and (arrays := _arrays_in(data)):
         return _stack(data, dtype or _shared_type(arrays))

@@ -8,7 +8,6 @@ from contextlib import nullcontext
 from typing import NoReturn, Protocol
 
 import numpy as np
-import onnx_ir as ir
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import (
@@ -19,15 +18,13 @@ from tensorwright._base.errors import (
     RunError,
     with_context,
 )
-from tensorwright._engines.host.engine import check_version, stored_arrays
 from tensorwright._model import Model
-from tensorwright._onnx import host_ops
-from tensorwright._onnx.nodes import describe, operator
 from tensorwright._planning.part import Part
 from tensorwright._runtime.arguments import InputChecker
 from tensorwright._runtime.batching import Batcher, Outcome, RowAxis, Streams
 from tensorwright._runtime.core import SessionCore
 from tensorwright._runtime.generation.networks import Networks
+from tensorwright._runtime.generation.node import DecodingNode
 from tensorwright._runtime.generation.scheduler import MOST_SEQUENCES, Scheduler, wait
 from tensorwright._runtime.generation.text import TextGenerator
 from tensorwright._runtime.generation.transcription import Transcriber
@@ -47,9 +44,9 @@ class DecodingTask(Protocol):
     def close(self) -> None: ...
 
 
-_TASKS: dict[str, Callable[[ir.Node, Scheduler], DecodingTask]] = {
-    host_ops.GENERATE: TextGenerator,
-    host_ops.TRANSCRIBE: Transcriber,
+_TASKS: dict[str, Callable[[DecodingNode, Scheduler], DecodingTask]] = {
+    "Generate": TextGenerator,
+    "Transcribe": Transcriber,
 }
 
 
@@ -58,26 +55,27 @@ class GeneratingCore(SessionCore):
 
     generator: DecodingTask
 
-    def __init__(self, model: Model, node: ir.Node, options: SessionOptions, scope: Scope) -> None:
+    def __init__(
+        self, model: Model, node: DecodingNode, options: SessionOptions, scope: Scope
+    ) -> None:
         self._scope, self.threads = scope, options.threads
         self.model = self.step = model
         self.state = self.prefixed = None
         self.checker = InputChecker(model.signature.inputs)
         self._node = node
-        check_version(model._ir)
         try:
             # A scope of their own stays open for the sequences that outlast `close`.
-            self._networks = Networks(model._ir, node, options, scope.own(Scope()))
+            self._networks = Networks(model, node, options, scope.own(Scope()))
             self._scheduler = scope.own(Scheduler(self._networks, scope))
-            self.generator = scope.own(_TASKS[operator(node)](node, self._scheduler))
+            self.generator = scope.own(_TASKS[node.op_type](node, self._scheduler))
         except (ModelError, TypeError, LookupError) as error:  # An attribute may have any type.
             scope.close()
-            raise ModelError(f"Cannot run {describe(node)}: {error}") from error
-        self._batcher = _RowBatcher(model, self.generator, self.run)
+            raise ModelError(f"Cannot run {node.description}: {error}") from error
+        self._batcher = _RowBatcher(model, node, self.generator, self.run)
 
     @property
     def parts(self) -> tuple[Part, ...]:
-        return Part("host", self.generator, (self._node.name or "",)), *self._networks.parts
+        return Part("host", self.generator, (self._node.name,)), *self._networks.parts
 
     def explain(self) -> str:
         return (
@@ -128,14 +126,18 @@ class GeneratingCore(SessionCore):
 class _RowBatcher(Batcher):
     """Starts every row at once, and leaves the batching to the scheduler."""
 
-    def __init__(self, model: Model, task: DecodingTask, whole: Callable[..., list[Array]]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        node: DecodingNode,
+        task: DecodingTask,
+        whole: Callable[..., list[Array]],
+    ) -> None:
         inputs, outputs = model.signature.inputs, model.signature.outputs
         axis = RowAxis(frozenset(inputs), frozenset(outputs), None, None)
         super().__init__(model.signature, axis, Streams(whole))
         self._task = task
-        self._defaults = {
-            k: x.reshape(()) for k, x in stored_arrays(model._ir.graph, inputs).items()
-        }
+        self._defaults = {k: x.reshape(()) for k, x in node.defaults.items() if k in inputs}
 
     def explain(self) -> str:
         return f"Up to {MOST_SEQUENCES} rows share each step."

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import ModelError
@@ -15,9 +15,8 @@ from tensorwright._engines.fused.stepping import Cache, DecoderStep, compile_ste
 from tensorwright._engines.protocol import Settings
 from tensorwright._model import Model
 from tensorwright._model.prepared import PreparedModel
-from tensorwright._onnx.extraction import extract
-from tensorwright._onnx.nodes import attribute
 from tensorwright._planning.part import Part
+from tensorwright._runtime.generation.node import DecodingNode, network_of
 from tensorwright._runtime.programs import SessionOptions, SessionPrograms
 from tensorwright._runtime.runner import Arrays
 from tensorwright._runtime.scope import Scope
@@ -30,16 +29,16 @@ class Networks:
     """The compiler runs many sequences in a step. Any other engine takes them one at a time."""
 
     def __init__(
-        self, model: ir.Model, node: ir.Node, options: SessionOptions, scope: Scope
+        self, model: Model, node: DecodingNode, options: SessionOptions, scope: Scope
     ) -> None:
-        step, encoder = (_network(model, node, name) for name in ("step", "encoder"))
+        step, encoder = (network_of(model, name) for name in ("step", "encoder"))
         if step is None or "cache" not in step.signature.inputs:
             raise ModelError(f"Its {node.op_type} node has no step that takes a cache.")
         self._layout = _layout(step, "cache")
         self.position_bytes = math.prod(self._layout) * _FLOAT_BYTES
         """What one token takes in a cache."""
         self._encoder = encoder and scope.own(SessionPrograms(encoder, options, scope, {}))
-        if spectrogram := _network(model, node, "spectrogram"):
+        if spectrogram := network_of(model, "spectrogram"):
             # Its values span eight powers of ten, which no narrower type holds.
             exact = options._replace(precision="float32")
             self._spectrogram = scope.own(SessionPrograms(spectrogram, exact, scope, {}))
@@ -51,6 +50,7 @@ class Networks:
             try:
                 prepared = scope.own(PreparedModel(step))
                 self._step = scope.own(compile_step(prepared, settings, caches, ["logits"]))
+                gc.collect()  # Cycles hold the packed weights, if the cache now maps them instead.
                 return
             except ModelError as error:
                 if options.engine == "fused":
@@ -114,14 +114,6 @@ class Networks:
             cache.length += added.shape[3]
             cache.filled[:, :, -added.shape[3] :] = added[0]
         return [logits[0].copy() for logits, _ in results]
-
-
-def _network(model: ir.Model, node: ir.Node, name: str) -> Model | None:
-    """One of a node's graphs, as a model that shares its weights."""
-    graph = attribute(node, name)
-    if not isinstance(graph, ir.Graph):
-        return None
-    return Model(extract(model, list(graph), graph.outputs, graph.inputs))
 
 
 def _layout(model: Model, name: str) -> tuple[int, int, int]:

@@ -5,10 +5,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import onnx_ir as ir
 
 from tensorwright._base.errors import InputError, RunError
 from tensorwright._onnx.nodes import attribute
+from tensorwright._runtime.generation.node import DecodingNode
 from tensorwright._tensor.incoming import Array
 
 _BLOCK = 256
@@ -28,7 +28,7 @@ class Rules(NamedTuple):
     min_p: float = 0.0
 
     @classmethod
-    def of(cls, node: ir.Node) -> "Rules":
+    def of(cls, node: DecodingNode) -> "Rules":
         return cls(*(attribute(node, name, usual) for name, usual in cls._field_defaults.items()))
 
 

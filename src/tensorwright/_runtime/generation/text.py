@@ -8,15 +8,14 @@ from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import DecodeError, InputError, RunError
 from tensorwright._base.json_text import parse_json
-from tensorwright._engines.host.engine import stored_arrays
 from tensorwright._engines.host.tokenizing import decoded, read_tokenizer
 from tensorwright._onnx.nodes import attribute
 from tensorwright._runtime.generation.chat import ChatTemplate
+from tensorwright._runtime.generation.node import DecodingNode
 from tensorwright._runtime.generation.pieces import Pieces
 from tensorwright._runtime.generation.sampling import Rules, Sampler
 from tensorwright._runtime.generation.scheduler import Scheduler
@@ -34,7 +33,7 @@ _MOST_BYTES_IN_A_TOKEN = 128
 class TextGenerator:
     """Any number of threads may share one."""
 
-    def __init__(self, node: ir.Node, scheduler: Scheduler) -> None:
+    def __init__(self, node: DecodingNode, scheduler: Scheduler) -> None:
         self.scheduler, self._rules = scheduler, Rules.of(node)
         self._tokenizer = read_tokenizer(node)
         self._template: ChatTemplate | None = None
@@ -44,9 +43,7 @@ class TextGenerator:
         self._context: int = attribute(node, "context", 0)
         self._max_length: int = attribute(node, "max_length", 0)
         self._decoder_start: int | None = attribute(node, "decoder_start_token_id")
-        assert node.graph
-        inputs = {value.name for value in node.inputs if value}
-        self._defaults = {k: x.item() for k, x in stored_arrays(node.graph, inputs).items()}
+        self._defaults = {k: x.item() for k, x in node.defaults.items()}
 
     def start(
         self,

@@ -14,7 +14,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
-import onnx_ir as ir
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import InputError, RunError, no_such
@@ -22,6 +21,7 @@ from tensorwright._base.extras import require
 from tensorwright._base.forks import watch_forks
 from tensorwright._engines.host.tokenizing import decoded, read_tokenizer
 from tensorwright._onnx.nodes import attribute
+from tensorwright._runtime.generation.node import DecodingNode
 from tensorwright._runtime.generation.scheduler import MOST_SEQUENCES, Scheduler, wait
 from tensorwright._runtime.generation.sound import Samples
 from tensorwright._runtime.generation.timestamps import Grammar, Segment, log_total
@@ -46,7 +46,7 @@ class _Heard:
 class Transcriber:
     """Any number of threads may share one."""
 
-    def __init__(self, node: ir.Node, scheduler: Scheduler) -> None:
+    def __init__(self, node: DecodingNode, scheduler: Scheduler) -> None:
         require("av", "audio")
         self.scheduler, self._node, self._grammar = scheduler, node, Grammar.of(node)
         self._tokenizer = read_tokenizer(node)
