@@ -95,7 +95,8 @@ def added_ahead(op: Op, position: int, axis: int) -> Dim:
     """How many values padding or joining puts before those of an operand's axis."""
     if isinstance(op._primitive, Concat):
         lengths = (x._spec.known_dims[axis] for x in op._inputs[:position])
-        return functools.reduce(sizes.add, lengths, 0)
+        start: Dim = 0
+        return functools.reduce(sizes.add, lengths, start)
     return _widths_of(op, axis)[0] if isinstance(op._primitive, Pad) else None
 
 

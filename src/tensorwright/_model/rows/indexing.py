@@ -198,7 +198,7 @@ def _column(op: Op) -> Output[Any] | None:
     )
 
 
-def _on_trial_size(size: Dim) -> Any:
+def _on_trial_size(size: Any) -> Any:
     return sizes.evaluate(size, dict.fromkeys(sizes.symbols(size), _TRIAL_SIZE))
 
 
