@@ -13,7 +13,7 @@ import pytest
 import tensorwright as tw
 from tests.support.batch import SUM, batch, identity, refusal, score, write
 from tests.support.cli import tensorwright
-from tests.support.raw_inputs import photo, picture_repository, saved
+from tests.support.raw_inputs import photo, picture_repository, saved, text_repository
 
 TEXT = identity("string[n]")
 
@@ -137,3 +137,25 @@ def test_chunks_are_sized_by_what_rows_really_take():
     assert score(graph, "in.parquet", "--keep", "x")["x"] == rows.to_pylist()
     metadata = pq.read_metadata("out.parquet")
     assert max(metadata.row_group(at).num_rows for at in range(1, metadata.num_row_groups)) < 90
+
+
+def test_cut_texts_are_counted_or_refused(tmp_path):
+    model = tw.load(text_repository(tmp_path / "model"))
+    source = write("in.csv", "text\nshort\n" + "a very long text " * 500)
+    assert tw.batch.run(model, source, "out.parquet").cut == 1
+    strict = tw.batch.run(model, source, "strict.parquet", errors="bad.csv", long_text="refuse")
+    assert (strict.scored, strict.bad, strict.cut) == (1, 1, 0)
+
+
+def test_contributions_have_a_column_for_each_feature():
+    import lightgbm
+
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(90, 2)), columns=["my age", "spend"])
+    trained = lightgbm.LGBMRegressor(n_estimators=3, n_jobs=1, verbose=-1).fit(frame, frame.spend)
+    trained.booster_.save_model("model.txt")
+    frame.to_csv("in.csv", index=False)
+    assert not tensorwright("batch", "model.txt", "in.csv", "--contributions", "-o", "o.csv").status
+    found = pd.read_csv("o.csv")
+    assert [*found][1:] == [f"contributions_{name}" for name in ("my_age", "spend", "bias")]
+    expected = trained.predict(frame, pred_contrib=True)
+    np.testing.assert_allclose(found.iloc[:, 1:], expected, atol=1e-9)

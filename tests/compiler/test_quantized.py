@@ -17,7 +17,8 @@ from tests.support.importing import assert_close, interpreted, on_bare_onnxrunti
 
 INT4, UINT4 = (helper.tensor_dtype_to_np_dtype(x) for x in (onnx.TensorProto.INT4, 21))
 MICROSOFT = {"domain": "com.microsoft"}
-each_processor = pytest.mark.parametrize("processor", RUNNABLE)
+OTHERS = [pytest.param(name, marks=pytest.mark.slow) for name in RUNNABLE]
+each_processor = pytest.mark.parametrize("processor", [None, *OTHERS])
 
 
 def model_of(nodes, feeds, stored, result=np.float32):
@@ -105,9 +106,16 @@ BLOCKS = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("processor", "form"), [*((x, BLOCKS[1]) for x in RUNNABLE), *((None, x) for x in BLOCKS)]
+each_layout = pytest.mark.parametrize(
+    ("processor", "form"),
+    [
+        *((None, form) for form in BLOCKS),
+        *(pytest.param(name, BLOCKS[1], marks=pytest.mark.slow) for name in RUNNABLE),
+    ],
 )
+
+
+@each_layout
 def test_blocks_give_the_files_floats_with_the_same_bits_alone(processor, form):
     model, feeds = block_model(**form)
     run = compiled(model, processor)
@@ -116,9 +124,7 @@ def test_blocks_give_the_files_floats_with_the_same_bits_alone(processor, form):
     np.testing.assert_array_equal(run({"x": feeds["x"][1:, 6:]})["y"], found["y"][1:, 6:])
 
 
-@pytest.mark.parametrize(
-    ("processor", "form"), [*((x, BLOCKS[1]) for x in RUNNABLE), *((None, x) for x in BLOCKS)]
-)
+@each_layout
 def test_a_file_may_allow_int8_tokens(processor, form):
     model, feeds = block_model(**form, accuracy_level=4)
     x = feeds["x"]
@@ -162,6 +168,7 @@ def test_dequantised_weights_stay_narrow(dtype, scales, has_zeros, is_turned):
     assert_narrow(model, 630 * 128, most=(0.75 if scales[1:] else 1.15))
 
 
+@pytest.mark.slow
 def test_weights_that_cannot_stay_narrow_are_left_to_an_engine():
     model, feeds = block_model(bits=2, inputs=512, outputs=1024)
     with tw.Session(model) as session:
@@ -275,6 +282,7 @@ def language_model(is_tied):
 @pytest.mark.parametrize(
     ("precision", "size", "error"), [("float32", 4, 0), ("int16", 2, 3e-4), ("int8", 1, 2e-2)]
 )
+@pytest.mark.slow
 def test_a_table_is_held_once_and_as_narrow_as_asked(is_tied, precision, size, error):
     model, table = language_model(is_tied)
     ids = np.array([[0, 63, 64, 5499, -1, -5500]])
@@ -287,6 +295,7 @@ def test_a_table_is_held_once_and_as_narrow_as_asked(is_tied, precision, size, e
 
 
 @pytest.mark.skipif("avx2" not in RUNNABLE, reason="it needs AVX2")
+@pytest.mark.slow
 def test_int8_is_a_byte_a_weight_without_vnni():
     model, table = language_model(is_tied=True)
     [layer] = (x for x in network_of(model).roots.values() if x.dim(-1) == len(table))

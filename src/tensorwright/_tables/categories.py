@@ -4,32 +4,31 @@ An encoder gives `PARIS` the same all-zero row as any unknown city, with no sign
 can only mean one known category is respelt as that, and the other unknown ones are counted.
 """
 
+from __future__ import annotations
+
 import difflib
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-import onnx_ir as ir
 import pyarrow as pa
 
 from tensorwright._base.errors import DTypeError
 from tensorwright._model import Model
-from tensorwright._onnx import marks
-from tensorwright._onnx.ensembles import ensembles_in
-from tensorwright._onnx.nodes import attribute, operator
 from tensorwright._runtime.runner import Arrays
+from tensorwright._tables import facts
 from tensorwright._tables.chunk import Cells, Chunk, Coded, as_arrow
-from tensorwright._tables.tracing import Place, places_reaching
 from tensorwright._tensor.incoming import Array
-from tensorwright.dtypes import String
+
+if TYPE_CHECKING:
+    from tensorwright._tables.tracing import Place
 
 Counts: TypeAlias = dict[str, tuple[int, dict[str, str | None]]]
 """For each column, a count of cells, and examples with the nearest known value."""
 
-_ENCODERS = {"OneHotEncoder": "cats", "LabelEncoder": "keys", "CategoryMapper": "cats"}
 _MOST_EXAMPLES = 5
 _MOST_SEARCHED = 10_000
 _FEW_ROWS = 32
@@ -40,6 +39,7 @@ class Categories:
 
     def __init__(self, model: Model) -> None:
         self._model = model
+        self._split_on: set[str | Place] | None = None
         self._known = {place: _Known(keys) for place, keys in _known_values(model).items()}
 
     def match(
@@ -72,12 +72,14 @@ class Categories:
 
     def refuse_ambiguous(self, chunk: Chunk, columns: Mapping[str, Sequence[str]]) -> None:
         """LightGBM and XGBoost train on a category's codes, and a converter does not say so."""
-        if self._model._ir.producer_name == marks.PRODUCER:
+        if self._split_on == set():
             return
         for name, sources in columns.items():
             for position, column in enumerate(sources):
                 if not _is_category_of_numbers(chunk.inputs[column]):
                     continue
+                if self._split_on is None:
+                    self._split_on = facts.converted_tree_features(self._model)
                 if not self._split_on.isdisjoint([name, (name, position)]):
                     raise DTypeError(
                         f"Column {column!r} is a category of numbers, and this converted model "
@@ -85,14 +87,6 @@ class Categories:
                         "tw.load(trained) on the trained model itself. Or give plain numbers: "
                         ".cat.codes if it was trained on this category, and .astype(float) if not."
                     )
-
-    @cached_property
-    def _split_on(self) -> set[str | Place]:
-        """The whole inputs, and the places in others, that reach a tree ensemble as they are."""
-        ensembles = ensembles_in(self._model._ir.graph)
-        operands = [x for node in ensembles for x in node.inputs if x and x.is_graph_input()]
-        places = places_reaching(self._model, ensembles) if ensembles else ()
-        return {*(x.name or "" for x in operands), *(place for place, _ in places)}
 
 
 class _Known:
@@ -160,30 +154,7 @@ def _known_values(model: Model) -> dict[Place, list[Any]]:
         for name, field in model.signature.inputs.items()
         if field.categories and field.shape[1:].size == 1
     }
-    return stated or _encoded_values(model)
-
-
-def _encoded_values(model: Model) -> dict[Place, list[Any]]:
-    encoders = {node: keys for node in model._ir.graph if (keys := _keys_of(node))}
-    reached: dict[Place, list[Sequence[Any]]] = {}
-    for place, node in places_reaching(model, list(encoders)) if encoders else ():
-        reached.setdefault(place, []).append(encoders[node])
-    known = {}
-    for place, lists in reached.items():
-        is_text = model.signature.inputs[place[0]].dtype is String
-        keys = [key for keys in lists for key in keys if isinstance(key, str) == is_text]
-        if keys and max(map(len, lists)) > 1:  # An imputer is an encoder of one key.
-            known[place] = [key.encode() for key in keys] if is_text else keys
-    return known
-
-
-def _keys_of(node: ir.Node) -> Sequence[Any]:
-    prefix = _ENCODERS.get(operator(node).removeprefix("ai.onnx.ml."))
-    operand = node.inputs[0] if prefix else None
-    if operand is None or (node.op_type == "CategoryMapper" and operand.dtype == ir.DataType.INT64):
-        return ()
-    lists = (attribute(node, f"{prefix}_{kind}") for kind in ("strings", "int64s", "floats"))
-    return next(filter(None, lists), ())
+    return stated or facts.encoded_values(model)
 
 
 def _is_category_of_numbers(cells: Cells) -> bool:

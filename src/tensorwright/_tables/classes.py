@@ -12,10 +12,8 @@ _SCORES = "probabilit"
 """Every converter has this in the name of a classifier's scores."""
 
 
-def classes_of(model: Model | None, field: Field) -> Sequence[object] | None:
-    """What each position of an output's last axis stands for, if it has one for each class."""
-    if field.labels or model is None or field.dtype._kind != "float" or field.shape.rank != 2:
-        return field.labels
+def classes_of(model: Model, field: Field) -> Sequence[object] | None:
+    """What each column of an output of floats `[n, width]` stands for, if those are classes."""
     graph, width = model._ir.graph, field.shape[1]
     producer = next(x for x in graph.outputs if x.name == field.name).producer()
     is_softmax = producer is not None and operator(producer) in ("Softmax", "LogSoftmax")

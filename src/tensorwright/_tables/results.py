@@ -13,8 +13,8 @@ from tensorwright._base.shape import Dim, Shape
 from tensorwright._model import Model
 from tensorwright._runtime.batching import Outcome, RowAxis
 from tensorwright._tables.blocks import RowErrors
-from tensorwright._tables.classes import classes_of
 from tensorwright._tables.columns import check_tabular
+from tensorwright._tables.facts import classes_of
 from tensorwright._tensor import Field, Signature
 from tensorwright._tensor.incoming import Array
 from tensorwright.dtypes import String

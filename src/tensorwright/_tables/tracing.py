@@ -14,17 +14,52 @@ from tensorwright._base.errors import Error, RunError
 from tensorwright._graph import Op
 from tensorwright._graph.interpreter import interpret
 from tensorwright._model import Model
-from tensorwright._onnx.nodes import attribute
+from tensorwright._onnx import marks
+from tensorwright._onnx.ensembles import ensembles_in
+from tensorwright._onnx.nodes import attribute, operator
 from tensorwright.dtypes import String
 
 Place: TypeAlias = tuple[str, int]
 """An input, and a position in its row."""
 
+_ENCODERS = {"OneHotEncoder": "cats", "LabelEncoder": "keys", "CategoryMapper": "cats"}
 _MOST_COLUMNS = 1000
 _FIRST_MARKER, _MARKER_STEP = 1_000_003, 7919  # Exact in float32, and far from each other.
 
 
-def places_reaching(model: Model, nodes: Sequence[ir.Node]) -> Iterator[tuple[Place, ir.Node]]:
+def encoded_values(model: Model) -> dict[Place, list[Any]]:
+    """The keys of the encoders that each place reaches."""
+    encoders = {node: keys for node in model._ir.graph if (keys := _keys_of(node))}
+    reached: dict[Place, list[Sequence[Any]]] = {}
+    for place, node in _places_reaching(model, list(encoders)) if encoders else ():
+        reached.setdefault(place, []).append(encoders[node])
+    known = {}
+    for place, lists in reached.items():
+        is_text = model.signature.inputs[place[0]].dtype is String
+        keys = [key for keys in lists for key in keys if isinstance(key, str) == is_text]
+        if keys and max(map(len, lists)) > 1:  # An imputer is an encoder of one key.
+            known[place] = [key.encode() for key in keys] if is_text else keys
+    return known
+
+
+def _keys_of(node: ir.Node) -> Sequence[Any]:
+    prefix = _ENCODERS.get(operator(node).removeprefix("ai.onnx.ml."))
+    operand = node.inputs[0] if prefix else None
+    if operand is None or (node.op_type == "CategoryMapper" and operand.dtype == ir.DataType.INT64):
+        return ()
+    lists = (attribute(node, f"{prefix}_{kind}") for kind in ("strings", "int64s", "floats"))
+    return next(filter(None, lists), ())
+
+
+def converted_tree_features(model: Model) -> set[str | Place]:
+    """The whole inputs, and the places in others, that reach a converter's trees as they are."""
+    if model._ir.producer_name == marks.PRODUCER or not (trees := ensembles_in(model._ir.graph)):
+        return set()
+    operands = [x for node in trees for x in node.inputs if x and x.is_graph_input()]
+    return {*(x.name or "" for x in operands), *(x for x, _ in _places_reaching(model, trees))}
+
+
+def _places_reaching(model: Model, nodes: Sequence[ir.Node]) -> Iterator[tuple[Place, ir.Node]]:
     """Each place whose value arrives as it is in the first operand of a node, with that node."""
     graph, feeds = model._analysis.imported, {}
     places: dict[object, Place] = {}

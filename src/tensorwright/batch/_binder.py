@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorwright._base.errors import InputError, listing
-from tensorwright._onnx.host_ops import picture_inputs
-from tensorwright._onnx.recordings import audio_inputs
 from tensorwright._runtime.references import Target
 from tensorwright._tables.chunk import Chunk
 from tensorwright._tables.columns import (
@@ -18,6 +16,7 @@ from tensorwright._tables.columns import (
     kept_columns,
     wanted_columns,
 )
+from tensorwright._tables.facts import media_inputs
 from tensorwright._tables.feeder import Feed, Feeder
 from tensorwright._tables.frames import Frame, RecordFrame, frame_of
 from tensorwright._tables.records import Record, record_groups
@@ -41,9 +40,7 @@ class Binder:
         self.inputs = choice.inputs
         self._kept_names = [item.split("=", 1)[-1] for item in choice.keep]
         wanted_columns(self._signature, choice)
-        model = model_of(target)
-        graph = model._ir.graph if model else None
-        self._media = set() if graph is None else picture_inputs(graph) | audio_inputs(graph)
+        self._media = set[str]().union(*media_inputs(model_of(target)).values())
         self._last: _Binding | None = None
 
     def feed(self, batch: Any, feeder: Feeder) -> tuple[Frame, Mapping[str, int], Feed]:

@@ -11,17 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 from tensorwright._base.errors import InputError
 from tensorwright._model import Model
-from tensorwright._onnx.host_ops import picture_inputs
-from tensorwright._onnx.recordings import audio_inputs
-from tensorwright._onnx.writing import Serialization
 from tensorwright._runtime.batching.pace import Pace
 from tensorwright._runtime.function import Function
 from tensorwright._runtime.references import Target, parse_reference
 from tensorwright._runtime.session import Session
 from tensorwright._sources.options import ModelOptions
+from tensorwright._tables.facts import media_inputs
 from tensorwright._tensor import Field
 from tensorwright.batch._checkpoint import FUNCTION
-from tensorwright.batch._function_hash import function_hash
 from tensorwright.batch._local import LocalRunner
 from tensorwright.batch._options import ReadOptions, ScoringOptions
 from tensorwright.batch._reading.files import MEDIA, Files, find_files, fingerprint
@@ -65,9 +62,7 @@ class BatchJob:
         return resolve_target(self.model, self.model_options)
 
     def find_files(self) -> Files:
-        model = model_of(self.target)
-        finders = {"pictures": picture_inputs, "audio": audio_inputs}
-        media = next((x for x in finders if model and finders[x](model._ir.graph)), None)
+        media = next((kind for kind, x in media_inputs(model_of(self.target)).items() if x), None)
         try:
             return find_files(self.sources, self.reading.format, media)
         except OSError as error:
@@ -87,6 +82,8 @@ class BatchJob:
             options["metric"] = None
         flags = {f"--{name.replace('_', '-')}": value for name, value in options.items()}
         if isinstance(self.target, Function):
+            from tensorwright.batch._function_hash import function_hash
+
             flags[FUNCTION] = function_hash(self.target.function)
         return {"model": identity_of(self.target), "input": self.input_identity(files), **flags}
 
@@ -131,9 +128,8 @@ class BatchJob:
         )
         by_work = _FUNCTION_ROWS
         if model := model_of(self.target):
-            by_work = min(
-                max(_CHUNK_WORK // Serialization(model._ir).size, _FEWEST_ROWS), _MOST_ROWS
-            )
+            size = model._kept("stored bytes", lambda: _stored_size(model))
+            by_work = min(max(_CHUNK_WORK // size, _FEWEST_ROWS), _MOST_ROWS)
         return max(1, min(by_work, CHUNK_BYTES // max(4 * values, 1)))
 
     def pace(self) -> Pace | None:
@@ -175,6 +171,12 @@ class BatchJob:
         """A tree model's own file may be named like an output."""
         is_file = isinstance(self.model, str | os.PathLike) and os.path.isfile(self.model)  # noqa: PTH113
         return [Location.of(self.model)] if is_file else []
+
+
+def _stored_size(model: Model) -> int:
+    from tensorwright._onnx.writing import Serialization
+
+    return Serialization(model._ir).size
 
 
 def _real(place: Location) -> str:

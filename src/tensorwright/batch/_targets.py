@@ -40,10 +40,8 @@ def model_of(target: Target) -> Model | None:
 
 def identity_of(target: Target) -> str:
     """A hash of a model's content, or of a function's name, signature and source."""
-    from tensorwright._onnx.digest import digest
-
     if not isinstance(target, Function):
-        return digest((core_of(target).step if isinstance(target, Session) else target)._ir)
+        return (core_of(target).step if isinstance(target, Session) else target)._digest
     code: Any = target.function if inspect.isroutine(target.function) else type(target.function)
     parts = [code.__qualname__, repr(target.signature)]
     with suppress(OSError, TypeError):

@@ -29,7 +29,7 @@ def command(
         list[str],
         typer.Argument(
             metavar="INPUT...",
-            help="Parquet, Arrow, CSV, JSON, Excel or pictures: files, folders, patterns or URLs.",
+            help="Tables, workbooks, pictures or recordings: files, folders, patterns or URLs.",
         ),
     ],
     output: Annotated[
@@ -68,7 +68,10 @@ def command(
     format: Annotated[
         str | None,
         _option(
-            "Reading", "parquet, arrow, csv, jsonl, excel or pictures.", "--from", metavar="FORMAT"
+            "Reading",
+            "parquet, arrow, csv, jsonl, excel, pictures or audio.",
+            "--from",
+            metavar="FORMAT",
         ),
     ] = None,
     encoding: Annotated[str | None, _option("Reading", "Of text files, such as cp1252.")] = None,

@@ -111,9 +111,9 @@ def _integer_product(
     offsets = zeros.astype(INT32).reshape(-1) - 128 * is_unsigned
 
     def read() -> NDArray[Any]:
-        array = given = stored.numpy()
+        array: NDArray[Any] = stored.numpy()
         if is_unsigned:
-            array = (given ^ 128).view(INT8)
+            given, array = array, (array ^ 128).view(INT8)
             release(given)
         return array.T if is_transposed else array
 
