@@ -3,11 +3,13 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 
 from tensorwright._base.errors import ModelError
 from tensorwright._base.mapping import LEAST_MAPPED_BYTES, mapped, release
@@ -147,10 +149,33 @@ def _leaves_folder(location: str) -> bool:
     return bool(path.anchor) or ".." in path.parts
 
 
+class WidenedTensor(ir.LazyTensor):
+    """Mapped floats of another width, as float32. They are converted each time they are read."""
+
+    def __init__(self, stored: NDArray[Any], name: str) -> None:
+        whole, shape = partial(_widened, stored), ir.Shape(stored.shape)
+        super().__init__(whole, ir.DataType.FLOAT, shape, cache=False, name=name)
+        self.stored = stored
+
+
+def _widened(stored: NDArray[Any]) -> ir.Tensor:
+    wide, start = np.empty(stored.size, np.float32), 0
+    for piece in _pieces(stored):
+        wide[start : start + piece.size] = piece
+        start += piece.size
+    return ir.Tensor(wide.reshape(stored.shape))
+
+
+def _pieces(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """The elements in order. A mapped piece leaves memory when the next is asked for."""
+    flat, step = array.reshape(-1), LEAST_MAPPED_BYTES // array.itemsize
+    for start in range(0, flat.size, step):
+        yield (piece := flat[start : start + step])
+        release(piece)
+
+
 def stream(tensor: ir.TensorProtocol) -> Iterator[bytes | memoryview]:
     """The tensor's raw bytes in pieces. A mapped piece leaves memory when the next is asked for."""
-    content = memoryview(to_buffer(tensor))
-    for start in range(0, len(content), LEAST_MAPPED_BYTES):
-        piece = content[start : start + LEAST_MAPPED_BYTES]
-        yield piece
-        release(piece)
+    if isinstance(tensor, WidenedTensor):
+        return (piece.astype("<f4").view(np.uint8).data for piece in _pieces(tensor.stored))
+    return (piece.data for piece in _pieces(np.frombuffer(to_buffer(tensor), np.uint8)))

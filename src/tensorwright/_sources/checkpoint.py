@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from tensorwright._base.errors import ModelError
-from tensorwright._base.mapping import LEAST_MAPPED_BYTES, release
+from tensorwright._onnx.weights import WidenedTensor
 from tensorwright._sources.repository import Repository, Settings, parse_json
 from tensorwright._tensor.incoming import Array
 
@@ -58,13 +58,7 @@ class Checkpoint:
         array = self._shard(self._files[stored]).array(stored)
         if array.dtype == np.float32:
             return ir.Tensor(array, name=full_name)
-        return ir.LazyTensor(
-            lambda: ir.Tensor(_widened(array)),
-            ir.DataType.FLOAT,
-            ir.Shape(array.shape),
-            cache=False,
-            name=full_name,
-        )
+        return WidenedTensor(array, full_name)
 
     def _stored_name(self, name: str) -> str:
         for new, old in _OLD_NAMES.items():
@@ -95,13 +89,3 @@ class _Shard:
         if len(data) != math.prod(shape) * dtype.itemsize:
             raise ModelError(f"{self._header.file} is cut short, at {name!r}.")
         return np.frombuffer(data, dtype).reshape(shape)
-
-
-def _widened(array: Array) -> Array:
-    """A float32 copy. Each piece of the file leaves memory once it is copied."""
-    flat, wide = array.reshape(-1), np.empty(array.size, np.float32)
-    step = LEAST_MAPPED_BYTES // array.itemsize
-    for start in range(0, flat.size, step):
-        wide[start : start + step] = piece = flat[start : start + step]
-        release(piece)
-    return wide.reshape(array.shape)

@@ -13,7 +13,7 @@ from tensorwright._base.extras import require
 from tensorwright._engines.host.cuts import note_cut
 from tensorwright._engines.host.operators import Row
 from tensorwright._onnx.marks import LongText
-from tensorwright._onnx.nodes import attribute
+from tensorwright._onnx.nodes import HasAttributes, attribute
 from tensorwright._tensor.incoming import Array
 
 if TYPE_CHECKING:
@@ -159,7 +159,7 @@ class Tokenize:
         return list(map(decoded, cells))
 
 
-def read_tokenizer(node: ir.Node) -> Any:
+def read_tokenizer(node: HasAttributes) -> Any:
     """The `tokenizers.Tokenizer` that a node holds. It neither pads nor cuts."""
     library = require("tokenizers", "text")
     try:
