@@ -17,6 +17,8 @@ _OPTIONS = {
     "format_whitelist": "wav,w64,aiff,caf,au,flac,mp3,aac,ogg,mov,matroska,amr,asf,avi,mpeg,mpegts",
     "protocol_whitelist": "none",
 }
+# By default, handling small packets and probing them for other codecs outweighs the decoding.
+_FOR_WAV = {"max_size": "65536", "max_probe_packets": "1"}
 _STATE_THEIR_LENGTH = ("flac", "mov")
 _UNKNOWN_WAV_BYTES = 0x7FF00000
 """A program that writes to a pipe states a size of about 2 or 4 GiB."""
@@ -62,7 +64,7 @@ def _decoded(data: bytes, rate: int) -> Generator[Array, None, None]:
             # Files that were joined end to end may change their rate or channels.
             if form != (form := (frame.format.name, frame.layout.name, frame.sample_rate)):
                 yield from _resampled(resampler, None)
-                resampler = av.AudioResampler("flt", "mono", rate)
+                resampler = av.AudioResampler("flt", "mono", rate, frame_size=rate)
             count += frame.samples / frame.sample_rate
             yield from _resampled(resampler, frame)
         yield from _resampled(resampler, None)
@@ -97,8 +99,9 @@ def _opened(data: bytes) -> Iterator[Any]:
         and len(data) < int.from_bytes(data[4:8], "little") < _UNKNOWN_WAV_BYTES
     ):
         raise InputError("The recording is cut short: its header states more bytes than it has.")
+    options = _OPTIONS | _FOR_WAV if data.startswith(b"RIFF") else _OPTIONS
     try:
-        container = av.open(io.BytesIO(data), container_options=_OPTIONS, metadata_errors="ignore")
+        container = av.open(io.BytesIO(data), container_options=options, metadata_errors="ignore")
     except (av.FFmpegError, ValueError, OSError):
         raise InputError(unexpected_file(_EXPECTED, data)) from None
     with container:
