@@ -10,9 +10,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import onnx_ir as ir
 
-from tensorwright._onnx.nodes import attribute
+from tensorwright._onnx.nodes import HasAttributes, attribute
 from tensorwright._tensor.incoming import Array
 
 FRAMES_A_TICK = 2
@@ -36,7 +35,7 @@ class Grammar(NamedTuple):
     never_first: Array
 
     @classmethod
-    def of(cls, node: ir.Node) -> Grammar:
+    def of(cls, node: HasAttributes) -> Grammar:
         untimed = attribute(node, "no_timestamps_token_id")
         return cls(
             attribute(node, "eos_token_id"),
