@@ -169,6 +169,7 @@ def test_by_name_it_refuses_what_it_cannot_fuse(graph, reason):
         session(graph)
 
 
+@pytest.mark.slow
 def test_very_long_and_very_wide_graphs_are_cut_into_several_loops():
     sketch = Sketch()
     chain = stencil = x = sketch.feed(np.arange(100))

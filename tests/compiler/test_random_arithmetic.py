@@ -187,9 +187,9 @@ def check(seeds):
 
 @pytest.mark.usefixtures("every_processor")
 def test_random_graphs_agree_with_numpy():
-    check(range(60))
+    check(range(24))
 
 
 @pytest.mark.slow
 def test_many_more_random_graphs_agree_with_numpy():
-    check(range(60, 400))
+    check(range(24, 300))

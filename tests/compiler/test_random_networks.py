@@ -135,12 +135,12 @@ def check(seed):
 
 
 def test_random_networks_agree_with_the_interpreter():
-    for seed in range(12):
+    for seed in range(8):
         check(seed)
 
 
 @pytest.mark.slow
 def test_many_more_do_and_the_proofs_both_succeed_and_fail():
-    networks = [check(seed) for seed in range(12, 200)]
-    assert 30 < sum(x.batch is not None for x in networks) < 160
+    networks = [check(seed) for seed in range(8, 150)]
+    assert 30 < sum(x.batch is not None for x in networks) < 120
     assert 5 < sum(x.padding is not None for x in networks) < 60

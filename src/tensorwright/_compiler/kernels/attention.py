@@ -11,10 +11,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tensorwright._compiler.graph.nodes import Attention, Scores, Shape, times
+from tensorwright._compiler.graph.nodes import Shape, times
+from tensorwright._compiler.kernels.attending import Attending
 from tensorwright._compiler.kernels.elements import Line
 from tensorwright._compiler.kernels.frame import Coordinates, Frame, Row
-from tensorwright._compiler.kernels.kernel import Kernel, Routines, Work
+from tensorwright._compiler.kernels.kernel import Routines, Work
 from tensorwright._compiler.kernels.lanes import (
     FROM_LANES,
     KEYS_IN_A_BLOCK,
@@ -36,17 +37,7 @@ from tensorwright._compiler.runtime.driver import ceiling
 
 
 @dataclass(frozen=True, eq=False)
-class AttentionKernel(Kernel):
-    """The expression gives the logits. The layouts have adjacent features."""
-
-    node: Attention
-    scores: Scores
-    queries: Layout
-    keys: Layout
-    values: Layout
-    bounds: tuple[Layout, ...]
-    """Those of the node's last three operands, if it has them."""
-
+class AttentionKernel(Attending):
     @property
     def grid(self) -> Shape:
         return *self.node.shape[:-2], pieces(self.node.dim(-2), VECTORS * self.processor.lanes)
@@ -85,23 +76,6 @@ class AttentionKernel(Kernel):
                 leads = (heads.get(-3, code.constant(0)) % together).equals(0)
                 with code.when(is_single & leads):
                     SingleQuery(self, row, heads, together).emit()
-
-    def tokens_of(
-        self, row: Row, layout: Layout, heads: Coordinates, group: int, first: Register
-    ) -> tuple[Register, Register]:
-        """Where a head's token `first` is, and the bytes from one token to the next."""
-        shared = {axis: x / group if axis == -3 else x for axis, x in heads.items()}
-        return row.address(layout, {**shared, -2: first}), row.stride(layout, -2)
-
-    def without_nan(self, x: Register) -> Register:
-        return select(x.is_nan(), 0, x) if self.node.zeroes == "every NaN" else x
-
-    def scale_for(self, total: Register) -> Register:
-        """What makes weights with this total add up to 1."""
-        scale = total.like(1) / total
-        if self.node.zeroes == "nothing":
-            return scale
-        return self.without_nan(select(total.equals(0), 0, scale))
 
 
 class _Unit:

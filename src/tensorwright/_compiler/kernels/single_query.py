@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from tensorwright._compiler.graph.building import fixed_shape
+from tensorwright._compiler.kernels.attending import Attending
 from tensorwright._compiler.kernels.elements import Line
 from tensorwright._compiler.kernels.frame import Coordinates, Row
 from tensorwright._compiler.kernels.lanes import KEYS_IN_A_BLOCK, LOWEST, TO_LANES, slot_bytes
@@ -20,9 +20,6 @@ from tensorwright._compiler.llvm.activations import exp_of_nonpositive
 from tensorwright._compiler.llvm.assembly import Register
 from tensorwright._compiler.llvm.types import CACHE_LINE, FLOAT32
 from tensorwright._compiler.passes.attention import WIDEST_HEAD
-
-if TYPE_CHECKING:
-    from tensorwright._compiler.kernels.attention import AttentionKernel
 
 MOST_HEADS = 32
 _VECTORS_OF_KEYS, _VECTORS_OF_FEATURES = 2, 8
@@ -35,7 +32,7 @@ _HEAD_BYTES = _SUMS + 4 * WIDEST_HEAD
 class SingleQuery:
     """`count` heads, from the one at `heads` on."""
 
-    def __init__(self, kernel: AttentionKernel, row: Row, heads: Coordinates, count: int) -> None:
+    def __init__(self, kernel: Attending, row: Row, heads: Coordinates, count: int) -> None:
         self._kernel, self._row, self._code = kernel, row, row.code
         self._heads, self._count, self._lanes = heads, count, kernel.processor.lanes
         self._area = row.frame.scratch + MOST_HEADS * _HEAD_BYTES

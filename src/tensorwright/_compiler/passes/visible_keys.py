@@ -59,7 +59,8 @@ def _with_bounds(node: Node) -> Node | None:
     is_hidden, positions = apply("Less", mask, floor, dtype=BOOL), Iota((), (count,), INT64)
     first = reduced("Min", apply("Where", is_hidden, size_value(count), positions), [-1])
     last = reduced("Max", apply("Where", is_hidden, number(0, INT64), positions), [-1])
-    is_safe = _is_moderate(*scores.operands, values, slope)
+    queries, keys = scores.operands
+    is_safe = _is_moderate(queries, keys, values, slope)
     return replace(node, operands=(logits, values, first, last, is_safe))
 
 
@@ -77,7 +78,7 @@ def _mask_of(logits: Node) -> tuple[Node, Node, float] | None:
                 return None
             found[node] = step
     mask, slope = found[logits]
-    return mask and (scores, mask, slope)
+    return None if mask is None else (scores, mask, slope)
 
 
 def _without_scores(
