@@ -11,6 +11,7 @@ AREAS = (
     "regions",
     "precision",
     "quantized",
+    "generation",
     "trees",
     "raw",
     "pictures",
