@@ -51,6 +51,7 @@ nav:
       - speed.md
       - startup.md
       - compiler.md
+      - convolutions.md
       - precision.md
       - wire.md
       - serving.md

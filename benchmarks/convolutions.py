@@ -2,7 +2,8 @@
 
     python -m benchmarks.convolutions [NAME...]
 
-With names, only those rows are measured again. `labels` and `memory` are names too.
+With names, only those rows are measured again. `piper`, `share`, `memory` and `labels` are
+names too.
 """
 
 import json
@@ -31,6 +32,7 @@ NETWORKS = {
     "wav2vec2": ("wav2vec2-base on 10 s", (160_000,), ("float32",)),
 }
 TOLERANCES = {"float32": 1e-4, "int16": 3e-2, "int8": 0.3}
+OPERATIONS = {"resnet18": 3.63e9, "resnet50": 8.18e9}
 SECONDS_IN_A_ROUND = 0.12
 
 
@@ -122,6 +124,20 @@ def labels(count=1000):
     return []
 
 
+def share():
+    """Winograd's method does fewer operations than are counted here, so the share may pass 1."""
+    import tensorwright as tw
+    from benchmarks.networks import peak_rate
+
+    at_peak, operations = peak_rate()
+    for name, work in OPERATIONS.items():
+        with tw.Session(exported(name)) as session:
+            ways = {"ours": partial(session.run, {"x": sample(name)}), "peak": at_peak}
+            ours, peak = interleave(ways, 5, 3).values()
+        case = f"{NETWORKS[name][0]}, its {work / 1e9:.1f} GFLOP by the direct method"
+        yield Row(case, "the CPU's peak", ours, work / operations * peak)
+
+
 def memory():
     for name in ("resnet50", "detector"):
         command = [sys.executable, "-m", "benchmarks.convolutions", "--peak", name]
@@ -149,8 +165,10 @@ def main(names=()):
         x["case"]: Row(**x)
         for x in (json.loads(stored.read_text()) if names and stored.exists() else ())
     }
-    for name in names or [*NETWORKS, "piper", "memory", "labels"]:
-        measure = {"labels": labels, "memory": memory}.get(name, partial(race, name))
+    for name in names or [*NETWORKS, "piper", "share", "memory", "labels"]:
+        measure = {"labels": labels, "memory": memory, "share": share}.get(
+            name, partial(race, name)
+        )
         rows |= {row.case: row for row in measure()}
     save("convolutions", list(rows.values()))
 

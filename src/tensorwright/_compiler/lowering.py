@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tensorwright._base.mapping import release
 from tensorwright._compiler.graph import building, nodes
 from tensorwright._compiler.graph.nodes import Node, Unsupported, plus, times
-from tensorwright._compiler.graph.traversal import ordered
+from tensorwright._compiler.graph.traversal import ordered, users_of
 from tensorwright._compiler.kernels import depthwise, filters
 from tensorwright._compiler.kernels.arranging import lines_kernel
 from tensorwright._compiler.kernels.attention import AttentionKernel
@@ -71,6 +71,7 @@ class Lowering:
         self._layouts: dict[Node, Layout] = {}
         self._copies: dict[tuple[Node, object], Layout] = {}
         everything = ordered(network.roots.values())
+        self._users, self._computed = users_of(everything), set[Node]()
         self._matrices = {
             x: Matrix.of(x, format_of(x), panel_width(processor))
             for x in everything
@@ -102,7 +103,8 @@ class Lowering:
                 past = self._layout(node.operands[0])
                 self._layouts[node] = self._store(node, past._replace(shape=node.shape))
             elif node not in self._inlined and not isinstance(node, _NEED_NO_KERNEL):
-                self._layouts[node] = self._store(node, homes.get(node) or _new_layout(node))
+                target = homes.get(node) or self._spent_residual(node, homes) or _new_layout(node)
+                self._layouts[node] = self._store(node, target)
         for node, target in targets:
             if (layout := self._layout(node)).buffer is not target.buffer:
                 self._copy(layout, target)
@@ -111,6 +113,24 @@ class Lowering:
         if isinstance(node, nodes.Dense):
             return [self._matrices[node]]
         return self._filters[node][1] if node in self._filters else []
+
+    def _spent_residual(self, node: Node, homes: Container[Node]) -> Layout | None:
+        """Memory that a convolution's epilogue is the last to read, and so may write its result to.
+
+        Each line of it is then fetched once, and not once more to be overwritten.
+        """
+        if not (self._filters and isinstance(node, nodes.Map)):
+            return None
+        expression = self._expression(node, computes_root=True)
+        if not any(isinstance(x, nodes.Sliding) for x in expression.computed):
+            return None
+        done = self._computed.union(x for x in expression.computed if isinstance(x, nodes.Map))
+        for x, layout in expression.loads.items():
+            is_own = isinstance(x, nodes.Map | nodes.Sliding) and x not in homes
+            is_alike = (x.shape, x.dtype) == (node.shape, node.dtype)
+            if is_own and is_alike and x not in self._inlined and done.issuperset(self._users[x]):
+                return layout
+        return None
 
     def _callers(self, space: Literal["input", "output"], name: str, node: Node) -> Layout:
         """One of the caller's arrays, which hold every row at the length of the longest."""
@@ -177,6 +197,7 @@ class Lowering:
         return target
 
     def _add(self, expression: Expression, target: Layout) -> None:
+        self._computed.update(expression.computed)
         match next((x for x in expression.computed if isinstance(x, SUPPLIED)), None):
             case nodes.Dense() as layer:
                 self._add_dense(layer, expression, target)

@@ -6,6 +6,7 @@ integer format each pixel has a scale of its own, so the sums are converted afte
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
@@ -52,6 +53,7 @@ def multiply(
     code, words, line = frame.code, plan.form.words, plan.width * 4
     weights, scales, totals = (frame.bases[layout.buffer] for layout in packed)
     taps = 1 if plan.is_winograd else plan.taps
+    # A block of weights is several short taps or a piece of a long one, and serves all the tokens.
     together = max(BLOCK_BYTES // plan.tap_bytes, 1)
     piece = words if plan.form.is_integer else -(-words // -(-plan.tap_bytes // BLOCK_BYTES))
     is_one_block = together >= taps and piece == words
@@ -92,11 +94,16 @@ def tiles(processor: Processor, precision: Precision, width: int) -> dict[str, A
 
 
 def _tile(processor: Processor, precision: Precision, width: int, rows: int) -> Assembly:
+    """Write to `sums` the `earlier` ones, plus the products of `depth` words of each of `taps`.
+
+    With an `earlier_stride` of 0, every token starts from the same line, which is the bias.
+    """
     code, lanes = Assembly(processor, 11 if precision == "float32" else 14), processor.lanes
     tables, stride, taps, offset, weights, depth, ahead, pace, *rest = code.parameters
     earlier, earlier_stride, sums, *scaling = rest
     line, zero = width * 4, code.constant(0)
-    places = [(row, column * 4) for row in range(rows) for column in range(0, width, lanes)]
+    columns = range(0, line, lanes * 4)
+    places = list(itertools.product(range(rows), columns))
 
     def tokens(tap: Register) -> list[Register]:
         return [word(tables + stride * row, tap) + offset for row in range(rows)]
@@ -106,22 +113,20 @@ def _tile(processor: Processor, precision: Precision, width: int, rows: int) -> 
 
     def add_integers(tap: Register, state: Sequence[Register]) -> Sequence[Register]:
         (scales, totals, scale_offset), starts = scaling, tokens(tap)
-        start = [code.constant(0, INT32, lanes)] * (width // lanes)
+        panel, upcoming, source, source_stride = state
+        start = [code.constant(0, INT32, lanes)] * len(columns)
         if precision == "int8":
-            found = (code.load(totals + tap * line + at, INT32, lanes) for _, at in places)
-            start = [next(found) * -int8_offset(processor) for _ in start]
+            found = (code.load(totals + tap * line + at, INT32, lanes) for at in columns)
+            start = [total * -int8_offset(processor) for total in found]
         panel, upcoming, *products = accumulate(
-            precision, starts, depth, pace, [*state[:2], *start * rows]
+            precision, starts, depth, pace, [panel, upcoming, *start * rows]
         )
-        factors = [code.load(x + scale_offset, FLOAT32).repeated(lanes) for x in starts]
-        own = {
-            at: code.load(scales + tap * line + at, FLOAT32, lanes)
-            for _, at in places[: len(start)]
-        }
+        of_token = [code.load(x + scale_offset, FLOAT32).repeated(lanes) for x in starts]
+        of_column = {at: code.load(scales + tap * line + at, FLOAT32, lanes) for at in columns}
         for (row, at), product in zip(places, products, strict=True):
-            before = code.load(state[2] + state[3] * row + at, FLOAT32, lanes)
-            scaled = cast(product, FLOAT32) * own[at]
-            code.store(sums + (row * line + at), scaled.intrinsic("fmuladd", factors[row], before))
+            before = code.load(source + source_stride * row + at, FLOAT32, lanes)
+            scaled = cast(product, FLOAT32) * of_column[at]
+            code.store(sums + (row * line + at), scaled.intrinsic("fmuladd", of_token[row], before))
         return [panel, upcoming, sums, code.constant(line)]
 
     if scaling:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +22,11 @@ from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import CACHE_LINE, FLOAT32, INT16
 from tensorwright._compiler.runtime.driver import word
 
+_Count = TypeVar("_Count", int, Register)
+
 SIDE, REACH, POSITIONS = 4, 6, 36
 _A, _B = 0.625, 1.5
+_LENGTH = 32_760
 _LEAST_SQUARE = 2.0**-110
 """Keeps a scale's inverse finite, and bounds the values whose squares underflow."""
 
@@ -99,13 +102,13 @@ def spread_routine(processor: Processor, precision: Precision) -> Assembly:
     return code
 
 
-def spare_stride(channels: Any) -> Any:
+def spare_stride(channels: _Count) -> _Count:
     """The bytes for one position's floats. The spare line keeps positions out of one cache set."""
     return (channels * 4 + (2 * CACHE_LINE - 1)) & -CACHE_LINE
 
 
 def _narrow(code: Assembly, floats: Register, stride: Register, width: Register) -> None:
-    """Scale each position to a length of 32,767, which bounds its values and its products too."""
+    """Scale each position to a length that int16 holds, which bounds its sums of products too."""
     _, _, tokens, gap, _, scale_offset = code.parameters
     lanes, zero = code.processor.lanes, code.constant(0)
     lengths = floats + stride * POSITIONS
@@ -121,7 +124,7 @@ def _narrow(code: Assembly, floats: Register, stride: Register, width: Register)
         squares = code.count(zero, width * 4, lanes * 4, add_squares, start)
         code.store(lengths + first * 4, _totals(squares))
     with code.loop(0, POSITIONS * 4, lanes * 4) as at:
-        scales = code.load(lengths + at, FLOAT32, lanes).intrinsic("sqrt") * (1 / 32_760)
+        scales = code.load(lengths + at, FLOAT32, lanes).intrinsic("sqrt") * (1 / _LENGTH)
         code.store(lengths + at, scales)
         code.store(inverses + at, scales.like(1) / scales)
     with code.loop(0, POSITIONS) as position:

@@ -85,7 +85,8 @@ def _prepared(layer: Convolution) -> Node | None:
             matrix = building.constant(
                 (inputs, outputs), FLOAT32, lambda: array_of(weights).reshape(outputs, -1).T, key
             )
-            return nodes.Dense((x, matrix, bias), layer.shape, FLOAT32)
+            shifts = building.array_constant(np.broadcast_to(array_of(bias), outputs))
+            return nodes.Dense((x, matrix, shifts), layer.shape, FLOAT32)
     if not (layer.has_few_inputs and (last.before or last.after)):
         return None
     # With the padding of its lines written out, each line of a window is one run of memory.

@@ -165,7 +165,8 @@ def _phases(window: _Window, extra: int) -> list[_Phases]:
         taps = [tap for tap in reversed(range(window.taps)) if tap * dilation % stride == phase]
         before, nearest = (tap * dilation // stride for tap in (taps[:1] + taps[-1:] or (0, 0)))
         own = _Window(window.axis, len(taps), 1, step, window.length, before, spare - nearest)
-        if not found or found[-1].window[1:4] + found[-1].window[5:] != own[1:4] + own[5:]:
+        last = found[-1].window if found else None
+        if last is None or (last.taps, last.before, last.after) != (own.taps, before, own.after):
             found.append(_Phases([], own))
         found[-1].taps.append(taps)
     return found
