@@ -55,7 +55,7 @@ class Transcriber:
         )
         codes, ids = (attribute(node, key, ()) for key in ("languages", "language_ids"))
         self._languages: dict[str, int] = dict(zip(codes, ids, strict=True))
-        """None for a model of English alone."""
+        """Empty for a model of English alone."""
         self.after_fork()
         watch_forks(self)
 
@@ -76,13 +76,11 @@ class Transcriber:
         language = given or attribute(self._node, "language", "" if self._languages else "en")
         task = attribute(self._node, "task_id" if given else "usual_task_id")
         segments: list[Segment] = []
+        spectrogram = partial(self._spectrogram, cancellation)
         with closing(Samples(audio, self._rate)) as samples:
             windows = Windows(samples, self._window, self._hop, self._frames)
             while frames := windows.frames_left():
                 cancellation.check()
-                spectrogram = partial(
-                    self.scheduler._networks.spectrogram, cancellation=cancellation
-                )
                 if (features := windows.features(spectrogram)) is None:
                     windows.position += frames
                     continue
@@ -96,6 +94,11 @@ class Transcriber:
                 segments += [Segment(at + x.start, at + x.end, x.tokens) for x in found]
                 windows.position += settled
             return self._outputs(segments, language, samples.count / self._rate)
+
+    def _spectrogram(self, cancellation: Cancellation, sound: Array) -> Array:
+        # The call that this thread serves may have been cancelled, and its session closed.
+        with self.scheduler._scope._in_use():
+            return self.scheduler._networks.spectrogram(sound, cancellation)
 
     def _listen(
         self, features: Array, language: str, task: int | None, cancellation: Cancellation
