@@ -19,7 +19,7 @@ HEADLINES = [
     ("networks", "MiniLM, 40 tokens", ""),
     ("precision", "Tensorwright int8, in bulk", ""),
     ("networks", "The reranker", ""),
-    ("trees", "XGBoost, 300 trees", "ONNX Runtime"),
+    ("trees", "XGBoost", "XGBoost"),
     ("raw", "Classifying", ""),
     ("training", "Fine-tuning MiniLM", ""),
     ("networks", "ResNet-50", ""),

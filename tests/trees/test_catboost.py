@@ -13,6 +13,7 @@ WHOLE, TARGET = customers(0, text="str")
 FRAME, FRESH = (x.drop(columns="city") for x in (WHOLE, customers(1, text="str")[0]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

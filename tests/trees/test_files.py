@@ -21,6 +21,7 @@ STORED = Path(__file__).parents[1] / "fixtures" / "trees-1"
 NUMBERS = [b"0", b"1", b"-1", b"2", b"7", b"-9", b"99999999999", b"1e999", b"nan", b"", b"0.5"]
 
 
+@pytest.mark.slow
 def test_no_library_is_needed():
     script = f"""import sys
 sys.modules.update(dict.fromkeys(["lightgbm", "xgboost", "catboost", "sklearn", "pandas"]))

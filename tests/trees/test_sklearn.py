@@ -141,7 +141,9 @@ def pipeline(front, estimator, **options):
     ],
     ids=lambda x: type(x).__name__,
 )
-@pytest.mark.parametrize("front", FRONTS)
+@pytest.mark.parametrize(
+    "front", [pytest.param(x, marks=[pytest.mark.slow] * (x != "usual")) for x in FRONTS]
+)
 def test_pipelines(front, estimator):
     rows = FRESH.replace({"city": {"Lima": "Bergen"}, "store": {0: 1}})
     trained = fitted(pipeline(front, estimator), FRAME, 3)

@@ -46,4 +46,4 @@ def _value(value: ir.Value | None, arrays: Mapping[str, Array], given: dict[str,
     if (node := value.producer()) is None:
         array = arrays[name := value.name or ""]
         return given.setdefault(name, decode_strings(array) if array.dtype.hasobject else array)
-    return meaning_of(node)(*(_value(operand, arrays, given) for operand in node.inputs))
+    return np.asarray(meaning_of(node)(*(_value(x, arrays, given) for x in node.inputs)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
@@ -60,8 +60,9 @@ class Method:
     ) -> None:
         self._kernel, self._bases = _kernel(emit, processor, bases.dtype, aggregate), bases
         self._words = words | {Model.BASES: bases, Model.TARGET_COUNT: len(bases)}
-        given: Iterable[Array | int] = (self._words.get(which, 0) for which in Model)
-        numbers = [x if isinstance(x, int) else address_of(x) for x in given]
+        given: Words = dict.fromkeys(Model, 0)
+        given.update(self._words)
+        numbers = [x if isinstance(x, int) else address_of(x) for x in given.values()]
         self._record = (ctypes.c_int64 * len(Model))(*numbers)
         self.row_bytes, self._other_bytes = scratch[0] + bases.nbytes, scratch[1]
 

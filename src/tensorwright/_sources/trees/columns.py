@@ -32,7 +32,7 @@ _LARGEST_EXACT_INTEGER = 1 << 53
 def in_numpy(op_type: str, *operands: Any, refusal: str = "", **attributes: Any) -> Array:
     """The `Ops` that computes."""
     with np.errstate(all="ignore"):
-        return MEANINGS[op_type](**attributes)(*map(np.asarray, operands))
+        return np.asarray(MEANINGS[op_type](**attributes)(*map(np.asarray, operands)))
 
 
 def applied(steps: Iterable[Step], x: Any, ops: Ops = in_numpy) -> Any:

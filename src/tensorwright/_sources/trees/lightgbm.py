@@ -157,7 +157,7 @@ def _numbers(text: bytes, dtype: type) -> Array:
         packed = struct.Struct(f"{len(parsed)}{'d' if dtype is float else 'q'}").pack(*parsed)
     except (orjson.JSONDecodeError, struct.error):  # Linear leaves are set apart by more spaces.
         return np.array(text.split(), bytes).astype(dtype)
-    numbers = np.frombuffer(packed, dtype).copy()
+    numbers: Array = np.frombuffer(packed, dtype).copy()
     if dtype is float:
         numbers[np.abs(numbers) == _LARGEST] *= np.inf
     return numbers
