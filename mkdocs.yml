@@ -65,6 +65,7 @@ nav:
       - performance/compiler.md
       - performance/quantized.md
       - performance/raw-inputs.md
+      - performance/generation.md
       - performance/sessions.md
       - performance/graphs.md
       - performance/guards.md
