@@ -15,13 +15,13 @@ from pathlib import Path
 import huggingface_hub
 import numpy as np
 import tokenizers
-from tests.support.sound import RATE, speech, wav
 
 import tensorwright as tw
 from benchmarks.harness import Row, save
 from benchmarks.peers import THREADS
 from tensorwright._runtime.session import core_of
 from tests.support.peers import peer
+from tests.support.sound import RATE, speech, wav
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FOLDER = Path(__file__).parents[1] / "build" / "generation"
