@@ -20,19 +20,17 @@ from numpy.typing import NDArray
 
 from tensorwright._base.mapping import release
 from tensorwright._compiler.graph.block_weights import BlockLayout, Blocks
-from tensorwright._compiler.graph.nodes import times
 from tensorwright._compiler.kernels.elements import Line
 from tensorwright._compiler.kernels.formats import (
     BLOCK_RECORD_BYTES,
     TILE_ROWS,
-    Format,
     block_bytes,
     panel_width,
     tile_vectors,
 )
 from tensorwright._compiler.kernels.frame import Frame
-from tensorwright._compiler.kernels.kernel import Kernel, Routines, Work
-from tensorwright._compiler.kernels.narrowing import SMALLEST_RANGE, rounded
+from tensorwright._compiler.kernels.kernel import Routines
+from tensorwright._compiler.kernels.narrowing import SMALLEST_RANGE, NarrowingKernel, rounded
 from tensorwright._compiler.kernels.product import (
     BLOCK_BYTES,
     byte_sums,
@@ -248,22 +246,12 @@ def _int8_tile(processor: Processor, layout: BlockLayout, rows: int) -> Assembly
 
 
 @dataclass(frozen=True, eq=False)
-class BlockNarrowingKernel(Kernel):
+class BlockNarrowingKernel(NarrowingKernel):
     """Rounds tokens to int8, with a scale for each block.
 
     A token's values are followed by a record for each block: its scale, what takes the middle zero
     point out of its sums, and its values' total.
     """
-
-    form: Format
-
-    @property
-    def work(self) -> Work:
-        return Work(times(*self.expression.root.shape[:-1]), 2, 16)
-
-    @property
-    def settings(self) -> tuple[object, ...]:
-        return self.form
 
     def emit(self, frame: Frame) -> None:
         code, form, root, layout = frame.code, self.form, self.expression.root, self.form.blocks
