@@ -45,6 +45,8 @@ def test_an_empty_batch_has_the_same_schema():
         ({"a": [1.0], "b": [1.0, 2.0]}, "different lengths"),
         ({"a": [1, "x"], "b": [1, 2]}, "values of one type"),
         ([[1, 2]], "got a list"),
+        ({"a": "12", "b": "34"}, "a list of one dict"),
+        ({"a": 1.0, "b": 2.0}, "a list of one dict"),
         ([{"a": 1, "b": 2}, {"a": 1, "bb": 2}], "Record 1: There is no column 'b'"),
         ([{"a": 1, "b": 2}, {"a": 1, "b": "x"}], "Row 1, column 'b'"),
         ([{"a": 1, "b": np.datetime64("2024-01-01")}], "got a date"),

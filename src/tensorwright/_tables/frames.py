@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,14 @@ class Frame:
         return as_arrow(self.column(position))
 
     def _stored(self, position: int) -> Any:
-        return self._given[self.keys[position]]
+        column = self._given[key := self.keys[position]]
+        is_sized = isinstance(column, Sized) and getattr(column, "ndim", 1)
+        if isinstance(column, str | bytes) or not is_sized:
+            raise InputError(
+                f"Expected a column for {key!r}, got the single value {column!r:.60}. "
+                "For one row, pass a list of one dict."
+            )
+        return column
 
     def like(self, kept: Mapping[str, int], results: Mapping[str, Column]) -> Any:
         """The kept columns, by new name and position, and then `results`, as this kind of table."""
