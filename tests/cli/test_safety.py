@@ -71,6 +71,11 @@ def test_export_keeps_the_file_that_holds_a_models_weights(folder):
     assert (folder / "w.data").stat().st_size == 8
 
 
+def test_run_takes_a_number_as_one_row_and_sends_a_table_to_batch():
+    assert tensorwright("run", "m.onnx", "x=-2", "--json").out == '{"y":[2.0]}\n'
+    assert "tensorwright batch" in tensorwright("run", "m.onnx", "rows.CSV").err
+
+
 def test_an_earlier_output_is_replaced():
     for x in (1, 2):
         assert tensorwright("run", "m.onnx", f"x=[{x}]", "-o", "y.npy").status == 0

@@ -23,6 +23,7 @@ from tensorwright.dtypes import String
 
 _NAMED_SUFFIXES = (".json", ".npz")
 """Of the files that hold several values by name."""
+_TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".arrow", ".xlsx")
 _PLACEHOLDER = "{name}"
 
 
@@ -182,6 +183,8 @@ def _read_argument(
         format = tensor_files.format_from_name(path, wire_format)
         return {name: tensor_files.decode(path.read_bytes(), format, None, limits)}
     value = parse_json(path.read_bytes()) if path.suffix.lower() == ".json" else _inline(name, text)
+    if type(value) in (int, float, bool) and name in fields and fields[name].shape.rank == 1:
+        value = [value]  # One row, as a plain text is.
     return {name: _from_json(name, value, fields, limits)}
 
 
@@ -200,6 +203,8 @@ def _read_named(path: Path, fields: Mapping[str, Field], limits: DecodeLimits) -
     if path.suffix.lower() == ".npz":
         return _read_npz(path, limits)
     if path.suffix.lower() != ".json":
+        if path.suffix.lower() in _TABLE_SUFFIXES:
+            raise InputError("To score a table, use tensorwright batch MODEL TABLE -o OUTPUT.")
         example = next(iter(fields), "name")
         raise InputError(
             f"Expected an .npz or .json file of named values, or a name: {example}={path}."
