@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copyreg
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
@@ -59,7 +60,8 @@ def load(source: Source) -> Model:
     except ModelError as error:
         kind = type(source).__name__ if trees.is_trained(source) else "model"
         what = str(source) if is_path else f"the {kind}"
-        raise with_context(f"Cannot load {what}", error) from error.__cause__
+        advised = ModelError(f"{error}{advice}") if (advice := hub_advice(source)) else error
+        raise with_context(f"Cannot load {what}", advised) from error.__cause__
 
 
 # A model is pickled as its ONNX bytes, so a pickle names only the public `load`.
@@ -71,6 +73,15 @@ def is_repository(source: str | os.PathLike[str]) -> bool:
     if hub.is_address(source):
         return hub.is_repository(str(source))
     return os.path.isdir(source)  # noqa: PTH112 - `Path.is_dir` raises on some names.
+
+
+def hub_advice(source: object) -> str:
+    """A sentence for a source that is not here, and looks like a repository's name or page."""
+    if not isinstance(source, str) or source.endswith((".onnx", *trees.SUFFIXES)):
+        return ""
+    found = re.fullmatch(r"(?:https://[^/]+/)?((\w[\w.-]*)/[\w.-]+)/?", source)
+    is_remote = found and not os.path.lexists(found[2])
+    return f" For a model on the hub, write hf://{found[1]}." if found and is_remote else ""
 
 
 def _model(

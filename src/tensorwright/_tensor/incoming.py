@@ -19,6 +19,12 @@ from tensorwright.dtypes._lookup import from_numpy
 
 Array: TypeAlias = NDArray[Any]
 
+_ADVICE = {
+    "NoneType": ' A missing text is "", and a missing float is NaN.',
+    "dict": " For an input of text, such as messages, write it with json.dumps.",
+    "Path": " For an input that takes a file, pass path.read_bytes().",
+}
+"""For values that people often pass, by the name of their class."""
 _DEFAULT_TYPES: dict[str, type[DataType]] = {
     "string": String,
     "complex": Complex64,
@@ -159,6 +165,8 @@ def _convert_values(data: object, dtype: type[DataType] | None) -> tuple[type[Da
 
 def _cast_hint(value: object, dtype: type[DataType]) -> str:
     """The cast that would be accepted, with its result, since a cast can lose much."""
+    if dtype is String and value != value:  # As pandas marks a gap. A cast would make it a word.
+        return _ADVICE["NoneType"]
     try:
         result = dtype.cast(value)
     except Error:
@@ -178,7 +186,8 @@ def _kind_of(cls: type) -> str:
             return kind
     if issubclass(cls, list | tuple | np.ndarray):
         raise _ragged()
-    raise DTypeError(f"Expected numbers, Booleans or strings; got a {cls.__name__}.")
+    advice = next((_ADVICE[x.__name__] for x in cls.__mro__ if x.__name__ in _ADVICE), "")
+    raise DTypeError(f"Expected numbers, Booleans or strings; got a {cls.__name__}.{advice}")
 
 
 def _ragged() -> ShapeError:

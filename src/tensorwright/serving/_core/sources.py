@@ -13,6 +13,7 @@ from tensorwright._runtime.function import Function
 from tensorwright._runtime.references import Target, imported, parse_reference
 from tensorwright._runtime.session import Session
 from tensorwright._sources import hub, load
+from tensorwright._sources.loading import hub_advice
 from tensorwright._sources.options import SharedOptions, is_pretrained
 from tensorwright.serving._core.discovery import StoredVersion, scan
 from tensorwright.serving._logs import details_of, log
@@ -125,7 +126,7 @@ def _resolve(
     if reference := parse_reference(str(source)):
         own = reference[1].rpartition(".")[2]
         return FixedSource(name or own, _with_options(imported(*reference), str(source), options))
-    raise ModelError(f"Cannot serve {source}: there is no such file or folder.")
+    raise ModelError(f"Cannot serve {source}: there is no such file or folder.{hub_advice(source)}")
 
 
 def _with_options(target: Target, name: str, options: SharedOptions) -> Target:
