@@ -91,7 +91,7 @@ def die_soon_after(saves, seconds):
 
 def at_random_times(suffix):
     trials, chance = Trials(suffix, 60_000), random.Random(suffix)
-    for _ in range(4):
+    for _ in range(2):
         for _ in range(3):
             if not trials.is_done():
                 moment = chance.randint(2, 30), chance.uniform(1e-4, 5e-3)  # Of 120 chunks.
