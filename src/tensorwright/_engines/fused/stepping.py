@@ -125,7 +125,8 @@ class DecoderStep:
         dtype = self._network.input_types[name]
         stacked = np.zeros((len(parts), *parts[longest].shape), dtype)
         for at, part in enumerate(parts):
-            stacked[(at, *(slice(size) for size in part.shape))] = part
+            corner = tuple([slice(size) for size in part.shape])
+            stacked[at, ...][corner] = part
         return stacked
 
 
