@@ -201,6 +201,14 @@ def test_a_residual_is_overwritten_only_by_its_last_reader(later):
     assert_right(compiled(model), model, net.feeds(2))
 
 
+def test_explain_counts_convolutions_and_their_precision():
+    net = Net(13, 32, [4, 4])
+    model = net.model(net.op("MaxPool", net.conv("x", 32), kernel_shape=[2, 2]))
+    with tw.Session(model, "fused", precision="int8") as session:
+        assert "convolution x1, pool x1" in session.explain()
+        assert " in 1 convolution" in session.explain()
+
+
 def test_long_windows_and_half_precision():
     net = Net(5, 1, ["samples"])
     x = net.conv(net.conv("x", 32, 400, strides=[160]), 32, 65, group=32)

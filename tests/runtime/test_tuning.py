@@ -1,4 +1,3 @@
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,12 +11,10 @@ from tensorwright._runtime.measuring import measure
 from tensorwright._runtime.programs import Choice
 from tensorwright._runtime.session import core_of
 from tensorwright._runtime.tuning import cache
-from tensorwright._runtime.tuning.quantizing import quantized
 from tests.support.conformance import openvino_first
 from tests.support.engines import needs_openvino
-from tests.support.models import DIGITS, parse
-from tests.support.resnet import resnet
-from tests.support.serving import adder, serving
+from tests.support.models import DIGITS, parse, with_weights
+from tests.support.serving import serving
 from tests.support.tuning import set_speeds
 
 ROWS = [{"pixels": row} for row in np.random.default_rng(0).random((8, 64), np.float32)]
@@ -45,8 +42,13 @@ def remember(session, choice, goal="latency"):
     core_of(session).cache.remember(goal, choice, "max" if choice.error else None)
 
 
-def in_int8(stand_in):
-    return Choice("onnxruntime", 1, precision="int8", error=0.02, quantized=tw.load(stand_in))
+IN_INT16 = Choice("fused", 1, precision="int16", error=0.02)
+
+
+def dense_layer(size):
+    weight = np.random.default_rng(0).standard_normal((size, size), np.float32)
+    proto = parse(f"(float[n, {size}] x) => (float[n, {size}] y) {{ y = MatMul(x, w) }}")
+    return with_weights(proto, w=weight), weight
 
 
 @pytest.mark.parametrize(
@@ -121,7 +123,7 @@ def test_the_key_covers_external_weights_the_session_and_the_machine(tmp_path, m
         lambda text: text[:40],
         lambda text: "[]",
         lambda text: text.replace('"threads": 1', '"threads": 9'),
-        lambda text: text.replace('"format": 2', '"format": 3'),
+        lambda text: text.replace('"format": 3', '"format": 4'),
     ],
 )
 def test_a_damaged_or_newer_entry_is_ignored(folder, damage):
@@ -130,16 +132,6 @@ def test_a_damaged_or_newer_entry_is_ignored(folder, damage):
     (entry,) = folder.rglob("*.json")
     entry.write_text(damage(entry.read_text()))
     assert not is_tuned(DIGITS)
-
-
-@pytest.mark.parametrize("goal", ["latency", "throughput"])
-def test_a_damaged_quantised_model_is_ignored(folder, goal):
-    remember(tw.Session(DIGITS), in_int8(DIGITS), goal)
-    assert is_tuned(DIGITS, tolerance=1)
-    (quantised,) = folder.rglob("*.onnx")
-    os.truncate(quantised, 100)
-    session = tw.Session(DIGITS, tolerance=1)
-    assert len(list(session.map(ROWS))) == len(ROWS) and "Tuned" not in session.explain()
 
 
 def test_concurrent_writers_leave_one_whole_entry(folder):
@@ -162,42 +154,27 @@ def test_an_unwritable_cache_only_warns(folder, caplog):
 
 
 def test_lower_precision_is_used_only_within_a_given_tolerance():
-    remember(tw.Session(DIGITS), in_int8(DIGITS))
+    remember(tw.Session(DIGITS), IN_INT16)
     assert not is_tuned(DIGITS) and not is_tuned(DIGITS, tolerance=0.01)
-    assert "int8 (measured error 0.02)" in tw.Session(DIGITS, tolerance=0.02).explain()
+    assert "int16 (measured error 0.02)" in tw.Session(DIGITS, tolerance=0.02).explain()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("tolerance", "accepted"), [(0.2, True), (1e-5, False)])
 def test_lower_precision_is_measured_against_the_tolerance(tolerance, accepted):
-    generator = np.random.default_rng(0)
-    proto = parse("(float[n, 512] x) => (float[n, 512] y) { y = MatMul(x, w) }")
-    weight = generator.standard_normal((512, 512), np.float32)
-    proto.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    generator, (proto, weight) = np.random.default_rng(1), dense_layer(512)
     calls = [{"x": generator.standard_normal((64, 512), np.float32)} for _ in range(4)]
-    session = tw.Session(proto, "onnxruntime", threads=1)
+    session = tw.Session(proto, threads=1)
     tuning = session.tune(calls, budget=600, tolerance=tolerance, verbose=False)
-    (int8,) = (trial for trial in tuning.trials if "int8" in trial.description)
-    assert 1e-4 < int8.error < 0.05 and int8.verdict.startswith("refused") != accepted
-    for later, allowed in (
-        (session, tolerance),
-        (tw.Session(proto, "onnxruntime", threads=1), 1e-5),
-    ):
+    (narrow,) = (trial for trial in tuning.trials if ", int16" in trial.description)
+    assert 1e-5 < narrow.error < 0.05 and narrow.verdict.startswith("refused") != accepted
+    for later, allowed in ((session, tolerance), (tw.Session(proto, threads=1), 1e-5)):
         assert deviation(calls[0]["x"] @ weight, later.run(calls[0])["y"].numpy()) <= allowed
 
 
 def test_strings_deviate_by_the_share_that_differs():
     expected, actual = (tw.tensor(words).numpy() for words in (list("abcd"), list("abcx")))
     assert deviation(expected, actual) == 0.25
-
-
-@pytest.mark.slow
-def test_convolutions_are_quantised_on_the_examples():
-    model = tw.load(resnet((1, 1), width=8, size=32))
-    call = {"pixels": np.random.default_rng(0).random((2, 3, 32, 32), np.float32)}
-    quantised = quantized(model, [call], 600)
-    exact, rough = (tw.Session(m).run(call)["logits"].numpy() for m in (model, quantised))
-    assert 0 < deviation(exact, rough) < 0.1
 
 
 @pytest.mark.parametrize(
@@ -230,21 +207,17 @@ def test_agreement_allows_rounding_only(expected, actual, agree):
 
 
 def test_a_server_uses_lower_precision_only_within_its_tolerance():
-    # The stand-in for a quantised model gives other answers, which show which of the two ran.
-    model, call = adder(1), {"x": [0]}
-    remember(tw.Session(model), in_int8(adder(2)))
-    for tolerance, expected in ((None, 1), (0.01, 1), (0.02, 2)):
-        with serving(tw.load(model), tolerance=tolerance) as server, server.client() as client:
-            assert client.run(call)["y"].item() == expected
+    (proto, weight), x = dense_layer(64), np.random.default_rng(1).random((1, 64), np.float32)
+    remember(tw.Session(proto), IN_INT16)
+    for tolerance, is_rounded in ((None, False), (0.01, False), (0.02, True)):
+        with serving(tw.load(proto), tolerance=tolerance) as server, server.client() as client:
+            assert (deviation(x @ weight, client.run({"x": x})["y"].numpy()) > 5e-6) == is_rounded
 
 
 @needs_openvino
 @pytest.mark.slow
 def test_bfloat16_is_tried_and_its_error_measured():
-    generator = np.random.default_rng(0)
-    proto = parse("(float[n, 256] x) => (float[n, 256] y) { y = MatMul(x, w) }")
-    weight = generator.standard_normal((256, 256), np.float32)
-    proto.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    generator, (proto, _) = np.random.default_rng(1), dense_layer(256)
     calls = [{"x": generator.standard_normal((64, 256), np.float32)}]
     with tw.Session(proto, "openvino", threads=1) as session:
         core = import_engine("openvino").Core()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensorwright._base.cancellation import Cancellation
@@ -53,8 +53,6 @@ class Choice:
     precision: PrecisionOrMixed = "float32"
     error: float = 0.0
     """What tuning measured as the cost of a lower precision than the session's."""
-    quantized: Model | None = field(default=None, compare=False)
-    """What runs in the model's place, for int8 on ONNX Runtime."""
 
     def __str__(self) -> str:
         parts = [self.engine, "1 thread" if self.threads == 1 else f"{self.threads} threads"]
@@ -103,10 +101,10 @@ class SessionPrograms:
             options.device,
             choice.threads,
             choice.streams,
-            "float32" if choice.quantized else choice.precision,
+            choice.precision,
             is_training=options.is_training,
         )
-        prepared = PreparedModel(choice.quantized) if choice.quantized else self._prepared
+        prepared = self._prepared
         uses_compiler = choice.engine == "fused"
 
         def plan() -> Program:

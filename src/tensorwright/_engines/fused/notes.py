@@ -7,11 +7,14 @@ from collections import Counter
 from tensorwright._base.precision import PrecisionOrMixed
 from tensorwright._compiler.binary import Binary
 from tensorwright._compiler.graph import nodes
+from tensorwright._compiler.kernels.convolution import ConvolutionKernel
 from tensorwright._compiler.kernels.dense import DenseKernel
 from tensorwright._compiler.kernels.formats import Format, available
 from tensorwright._compiler.llvm.processor import Processor
 
 _LAYERS = {
+    nodes.Convolution: "convolution",
+    nodes.Pool: "pool",
     nodes.Dense: "dense",
     nodes.Attention: "attention",
     nodes.MatMul: "product",
@@ -30,16 +33,20 @@ def notes_of(binary: Binary, precision: PrecisionOrMixed) -> dict[str, list[str]
         names = ", ".join(map(repr, sorted(padding.outputs)))
         notes["padding"] = [f"what {padding.mask!r} hides is skipped in calls for {names}"]
     forms = [x.form for x in binary.kernels if isinstance(x, DenseKernel)]
-    if forms and (precision != "float32" or any(x.is_exact or x.blocks for x in forms)):
-        notes["precision"] = _precision_notes(forms, precision, binary.processor)
+    filters = [x.plan.form for x in binary.kernels if isinstance(x, ConvolutionKernel)]
+    if (forms or filters) and (
+        precision != "float32" or any(x.is_exact or x.blocks for x in forms)
+    ):
+        notes["precision"] = _precision_notes(forms, filters, precision, binary.processor)
     return notes
 
 
 def _precision_notes(
-    forms: list[Format], precision: PrecisionOrMixed, processor: Processor
+    forms: list[Format], filters: list[Format], precision: PrecisionOrMixed, processor: Processor
 ) -> list[str]:
-    used = Counter(form.description for form in forms)
-    counts = (f"{name} in {n} dense layer{'s' * (n != 1)}" for name, n in used.most_common())
+    used = Counter((form.description, "dense layer") for form in forms)
+    used.update((form.description, "convolution") for form in filters)
+    counts = (f"{name} in {n} {kind}{'s' * (n != 1)}" for (name, kind), n in used.most_common())
     notes = [", ".join(counts)]
     wanted = "int8" if precision == "mixed" else precision
     actual = available(wanted, processor)

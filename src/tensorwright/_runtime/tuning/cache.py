@@ -1,8 +1,7 @@
 """Tuning's choices on disk, keyed by the model's content, the CPU and the software's versions.
 
 A choice is one JSON file, replaced atomically, so any number of processes may write at once.
-A quantised model is a file beside it, named by its own hash. When the cache outgrows its bound, the
-files that were written longest ago go.
+When the cache outgrows its bound, the files that were written longest ago go.
 """
 
 import functools
@@ -11,20 +10,18 @@ import json
 import logging
 import os
 import platform
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
 from tensorwright._base import cache
-from tensorwright._base.errors import ModelError
 from tensorwright._base.files import atomic_write
 from tensorwright._model import Model
 from tensorwright._runtime.programs import Choice, SessionOptions
 from tensorwright._runtime.tolerance import Goal, Metric, Tolerance
-from tensorwright._sources import load
 
-FORMAT = 2
+FORMAT = 3
 _VERSIONED = ("tensorwright", "llvmlite", "onnxruntime", "onnxruntime-gpu", "openvino")
 _MOST_BYTES = 2 << 30
 _LEAST_FILE_BYTES = 1 << 16
@@ -67,30 +64,19 @@ class TuningCache:
             is_whole = record["format"] == FORMAT and record["sha256"] == _hash(fields)
             if not is_whole or fields["error"] > most_error:
                 return None
-            if name := fields["quantized"]:
-                data = (self._folder / f"{name}.onnx").read_bytes()
-                if hashlib.sha256(data).hexdigest() != name:
-                    return None
-                fields["quantized"] = load(data)
             return Choice(**fields)
-        except (OSError, ValueError, KeyError, TypeError, RecursionError, ModelError):
+        except (OSError, ValueError, KeyError, TypeError, RecursionError):
             return None
 
     def remember(self, goal: Goal, choice: Choice, metric: Metric | None) -> None:
         """Keep a choice. With a `metric`, it is only for sessions with a tolerance in that."""
-        fields, files = dict(vars(choice)), {}
-        if choice.quantized:
-            data = choice.quantized.to_bytes()
-            fields["quantized"] = name = hashlib.sha256(data).hexdigest()
-            files[self._folder / f"{name}.onnx"] = data
+        fields, path = vars(choice), self._path(goal, metric)
         record = {"format": FORMAT, "choice": fields, "sha256": _hash(fields)}
-        files[self._path(goal, metric)] = json.dumps(record).encode()
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            for path, content in files.items():
-                with atomic_write(path) as file:
-                    file.write(content)
-            _evict(self._folder.parent, keep=files)
+            with atomic_write(path) as file:
+                file.write(json.dumps(record).encode())
+            _evict(self._folder.parent, keep=path)
         except OSError as failure:
             _log.warning("The tuned choice applies to this session only: %s", failure)
 
@@ -101,15 +87,15 @@ def _size_of(model: Model) -> str:
     return f"{len(graph)}-{sum(weight.size for weight in weights if weight is not None)}"
 
 
-def _evict(root: Path, keep: Collection[Path]) -> None:
+def _evict(root: Path, keep: Path) -> None:
     found = []
-    for path in (*root.glob("*/*.json"), *root.glob("*/*.onnx")):
+    for path in root.glob("*/*"):
         with suppress(FileNotFoundError):  # Another process may be evicting too.
             found.append((path.stat(), path))
     total = 0
     for status, path in sorted(found, key=lambda entry: -entry[0].st_mtime):
         total += max(status.st_size, _LEAST_FILE_BYTES)
-        if total > _MOST_BYTES and path not in keep:
+        if total > _MOST_BYTES and path != keep:
             path.unlink(missing_ok=True)
 
 

@@ -8,7 +8,6 @@ from tensorwright._runtime.tolerance import Goal
 
 BATCH_SCALES = (0.5, 2.0, 4.0)
 _LOWER: tuple[Precision, ...] = ("int16", "int8", "bfloat16")
-_NATIVE_LOWER: dict[str, Precision] = {"onnxruntime": "int8", "openvino": "bfloat16"}
 
 
 def candidate_choices(
@@ -44,4 +43,4 @@ def _lower_precisions(programs: SessionPrograms, engine: str) -> list[PrecisionO
         formats: list[PrecisionOrMixed] = [x for x in _LOWER if available(x, jit.host()) == x]
         return [*formats, "mixed"] if "int8" in formats else formats
     has_products = any(x.op_type in ("MatMul", "Gemm", "Conv") for x in programs.model._ir.graph)
-    return [_NATIVE_LOWER[engine]] if has_products and engine in _NATIVE_LOWER else []
+    return ["bfloat16"] if has_products and engine == "openvino" else []

@@ -13,17 +13,13 @@ from tensorwright._runtime.runner import Arrays
 from tensorwright._runtime.tolerance import Tolerance
 from tensorwright._runtime.tuning.cache import TuningCache
 from tensorwright._runtime.tuning.candidates import BATCH_SCALES, candidate_choices
-from tensorwright._runtime.tuning.quantizing import quantized
 from tensorwright._runtime.tuning.report import Trial, Tuning
 from tensorwright._runtime.tuning.workload import Pass, Workload
 
 # Shares of the time budget: one timed pass, and the point after which no candidate is started.
 _PASS_SHARE = {"latency": 1 / 300, "throughput": 1 / 60}
 _ADMISSION_SHARE = 0.7
-# Quantising can take long, and must leave time for the other candidates.
-_QUANTIZING_SHARE = 0.3
 _MOST_PASS_EXAMPLES = 20_000
-_MOST_CALIBRATION_CALLS = 32
 _MOST_ROUNDS = 15
 # A candidate this many times slower than the best is dropped, and its memory freed.
 _DROP_RATIO = 1.6
@@ -146,7 +142,7 @@ class _Race:
         lossy = self._is_lossy(candidate)
         tolerance, metric = (lossy and self._tolerance) or Tolerance(0.0)
         try:
-            candidate.compiled = compiled or self._compile(candidate.choice)
+            candidate.compiled = compiled or self._programs.compile(candidate.choice)
             candidate.run = self._workload.pass_on(
                 candidate.compiled, candidate.choice.batch_scale, tolerance
             )
@@ -158,8 +154,7 @@ class _Race:
         if lossy and candidate.error > tolerance:
             return candidate.leave(f"refused: its error exceeds the tolerance of {tolerance:g}")
         if lossy:
-            model = candidate.compiled.choice.quantized
-            candidate.choice = replace(candidate.choice, error=candidate.error, quantized=model)
+            candidate.choice = replace(candidate.choice, error=candidate.error)
         differences = (first_disagreement(self._names, *pair) for pair in pairs)
         if not lossy and (difference := next(filter(None, differences), None)):
             return candidate.leave(f"refused: {difference}")
@@ -167,14 +162,6 @@ class _Race:
         if candidate.seconds > _DROP_RATIO * self.best(lossy=False).seconds:
             self._time(candidate)  # One slow pass may be noise.
         return self._drop_slow()
-
-    def _compile(self, choice: Choice) -> Compiled:
-        if (choice.engine, choice.precision) == ("onnxruntime", "int8"):
-            # Calibrating on every other call leaves the rest to show an honest error.
-            calls = self._workload.calls[::2][:_MOST_CALIBRATION_CALLS]
-            seconds = min(self._left(), self._budget * _QUANTIZING_SHARE)
-            choice = replace(choice, quantized=quantized(self._programs.model, calls, seconds))
-        return self._programs.compile(choice)
 
     def _round(self) -> bool:
         """Time every candidate once more, if the budget allows."""
