@@ -14,6 +14,8 @@ AREAS = (
     "generation",
     "trees",
     "raw",
+    "streaming",
+    "pretrained",
     "pictures",
     "training",
     "throughput",
