@@ -13,19 +13,20 @@ from benchmarks.harness import RESULTS, Row
 CHART = Path(__file__).parents[1] / "docs" / "performance" / "chart.svg"
 
 
-HEADLINES = [
-    ("raw", "Embedding 500 paragraphs", "sentence-transformers"),
-    ("raw", "Embedding 500 paragraphs", "fastembed"),
-    ("networks", "MiniLM, 40 tokens", ""),
-    ("precision", "Tensorwright int8, in bulk", ""),
-    ("networks", "The reranker", ""),
-    ("trees", "XGBoost", "XGBoost"),
-    ("raw", "Classifying", ""),
-    ("training", "Fine-tuning MiniLM", ""),
-    ("networks", "ResNet-50", ""),
-    ("batch-process", "A million rows", ""),
-]
-"""The area, and the beginnings of the case and of the peer, of each row that the chart shows."""
+HEADLINES = {
+    "Scoring a frame with 300 trees": ("trees", "LightGBM", "LightGBM"),
+    "Embedding paragraphs with ModernBERT": ("pretrained", "ModernBERT", "sentence-transformers"),
+    "The same": ("pretrained", "ModernBERT", "ONNX Runtime"),
+    "Finding names in paragraphs": ("pretrained", "Entities", ""),
+    "ResNet-18 on one picture": ("convolutions", "ResNet-18, one call, float32", ""),
+    "The hub's int8 MiniLM on one text": ("quantized-encoders", "The hub's int8", ""),
+    "Generating one sequence at int8": ("generation", "One sequence", "llama.cpp Q8_0"),
+    "Generating 16 sequences at int8": ("generation", "16 sequences", "openvino-genai"),
+    "Transcribing with whisper-base at int8": ("generation", "openai/whisper-base", ""),
+    "A new process, to its first embedding": ("startup", "MiniLM from a file: second", ""),
+    "The same, before the model is cached": ("startup", "MiniLM from a file: first", ""),
+}
+"""Each bar's label, and its row: the area, and the beginnings of the case and of the peer."""
 
 
 def _headline(area: str, case: str, peer: str) -> Row:
@@ -34,7 +35,7 @@ def _headline(area: str, case: str, peer: str) -> Row:
 
 
 def draw() -> None:
-    rows = [_headline(*line) for line in reversed(HEADLINES)]
+    rows = [_headline(*line) for line in reversed(HEADLINES.values())]
     figure = Figure(figsize=(8, 0.6 + 0.34 * len(rows)), layout="constrained")
     axes = figure.subplots()
     bars = axes.barh(
@@ -43,7 +44,8 @@ def draw() -> None:
         left=1,
         color=["#2a7f62" if row.advantage >= 1 else "#b23a48" for row in rows],
     )
-    axes.set_yticks(range(len(rows)), [f"{row.case}\nagainst {row.peer}" for row in rows], size=8)
+    labels = [f"{x}\nagainst {row.peer}" for x, row in zip(reversed(HEADLINES), rows, strict=True)]
+    axes.set_yticks(range(len(rows)), labels, size=8)
     axes.bar_label(bars, [f"{row.advantage:.2f}x" for row in rows], padding=3, size=8)
     axes.set_xscale("log", base=2)
     axes.set_xlim(
