@@ -11,4 +11,4 @@ shift
 export ARRAY_API_TESTS_MODULE=tensorwright.array_api
 exec "$python" -m pytest --rootdir . --config-file pytest.ini --numprocesses auto \
     --hypothesis-disable-deadline --hypothesis-derandomize \
-    --xfails-file "$root/tests/arrays/standard-failures.txt" "${@:-array_api_tests}"
+    --xfails-file "$root/tests/array_api/standard-failures.txt" "${@:-array_api_tests}"

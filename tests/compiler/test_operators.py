@@ -13,7 +13,7 @@ from tensorwright._convert.importing import import_model
 from tensorwright._graph.output import apply
 from tensorwright._primitives import elementwise
 from tests.compiler.support import compiled
-from tests.importing.test_node_cases import variant
+from tests.convert.test_node_cases import variant
 from tests.support import refusals
 from tests.support.conformance import PASS, REFUSED, WRONG, Outcome, cases, compare
 from tests.support.importing import interpreted

@@ -9,7 +9,7 @@ import pytest
 import tensorwright as tw
 from tensorwright._runtime.batching import find_row_axis
 from tensorwright._runtime.session import core_of
-from tests.arrays.test_numpy_code import LINES, data, result_of, traced
+from tests.array_api.test_numpy_code import LINES, data, result_of, traced
 from tests.support import hub
 from tests.support.models import parse
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorwright._primitives import casts, elementwise, indexing, kernels, movement, reductions
+from tensorwright._primitives import casts, elementwise, indexing, layers, movement, reductions
 from tensorwright._primitives.elementwise import Elementwise
 from tensorwright._primitives.indexing import Span
 from tensorwright._primitives.lowering import Value
@@ -22,7 +22,7 @@ from tensorwright.dtypes._lookup import BY_NAME
 
 _MEMBERS = [
     member
-    for module in (casts, elementwise, indexing, kernels, movement, reductions)
+    for module in (casts, elementwise, indexing, layers, movement, reductions)
     for member in vars(module).values()
 ]
 _CLASSES = {x.__name__: x for x in _MEMBERS if isinstance(x, type) and issubclass(x, Primitive)}

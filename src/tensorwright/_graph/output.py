@@ -40,7 +40,7 @@ from tensorwright._graph.output_like import OutputLike, unwrapped
 from tensorwright._primitives import elementwise
 from tensorwright._primitives.casts import Bitcast, Cast
 from tensorwright._primitives.indexing import OPERAND, Bound, Index, Item, Span
-from tensorwright._primitives.kernels import MatMul
+from tensorwright._primitives.layers import MatMul
 from tensorwright._primitives.movement import Transpose
 from tensorwright._primitives.primitive import Constant, Primitive
 from tensorwright._primitives.spec import FOR_NUMPY_CODE, Spec, public_shape, whole

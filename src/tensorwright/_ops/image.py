@@ -22,7 +22,7 @@ from tensorwright._ops.arguments import (
 )
 from tensorwright._ops.creation import arange
 from tensorwright._ops.manipulation import along, moveaxis
-from tensorwright._primitives.kernels import NonMaxSuppression, Resize
+from tensorwright._primitives.layers import NonMaxSuppression, Resize
 from tensorwright._primitives.opaque import HostCall
 from tensorwright._primitives.spec import (
     ELEMENTS,

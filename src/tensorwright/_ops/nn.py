@@ -16,7 +16,7 @@ from tensorwright._ops.statistics import mean, var
 from tensorwright._ops.statistics import sum as total
 from tensorwright._ops.unary import sqrt
 from tensorwright._primitives import elementwise
-from tensorwright._primitives.kernels import Conv, LayerNorm, Pool, Softmax
+from tensorwright._primitives.layers import Conv, LayerNorm, Pool, Softmax
 from tensorwright._primitives.spec import FLOATS, SHORT_FLOATS, agree, axis_of, one_of, whole
 from tensorwright.dtypes import Float64, Int64, IntOrUInt
 

@@ -24,7 +24,7 @@ from tensorwright._ops.arguments import (
 from tensorwright._ops.creation import arange
 from tensorwright._ops.manipulation import moveaxis, permute_dims, reshape
 from tensorwright._ops.unary import conj
-from tensorwright._primitives.kernels import Einsum, MatMul
+from tensorwright._primitives.layers import Einsum, MatMul
 from tensorwright._primitives.reductions import Reduce
 from tensorwright._primitives.spec import FLOATS, NUMBERS, agree, axes_of, broadcast
 

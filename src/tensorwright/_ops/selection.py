@@ -35,7 +35,7 @@ from tensorwright._ops.creation import shape, zeros
 from tensorwright._ops.manipulation import along, concat, flat
 from tensorwright._primitives.elementwise import Where
 from tensorwright._primitives.indexing import NonZero, Scatter, TakeAlong
-from tensorwright._primitives.kernels import Lookup
+from tensorwright._primitives.layers import Lookup
 from tensorwright._primitives.movement import Expand
 from tensorwright._primitives.spec import (
     INTEGERS,

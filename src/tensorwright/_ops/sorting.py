@@ -16,7 +16,7 @@ from tensorwright._ops.statistics import cumulative_sum, diff
 from tensorwright._ops.statistics import sum as total
 from tensorwright._ops.unary import isnan
 from tensorwright._primitives.indexing import NonZero, TakeAlong
-from tensorwright._primitives.kernels import Lookup
+from tensorwright._primitives.layers import Lookup
 from tensorwright._primitives.reductions import ArgSort
 from tensorwright._primitives.spec import REALS, SORTABLE, axis_of, one_of
 from tensorwright.dtypes import Boolean, Int64, IntOrUInt, String

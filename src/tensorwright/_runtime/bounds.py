@@ -19,7 +19,7 @@ from tensorwright._graph.op import needed_ops
 from tensorwright._primitives import sizes
 from tensorwright._primitives.constraints import Requirement
 from tensorwright._primitives.indexing import Index, TakeAlong
-from tensorwright._primitives.kernels import Conv, Einsum, MatMul
+from tensorwright._primitives.layers import Conv, Einsum, MatMul
 from tensorwright._primitives.opaque import Opaque, WhileLoop
 from tensorwright._tensor.incoming import Array
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorwright._graph.output import apply
-from tensorwright._primitives.kernels import Fourier
+from tensorwright._primitives.layers import Fourier
 from tensorwright._primitives.spec import one_of
 from tensorwright.array_api._array import Array, array_of
 from tensorwright.array_api._creation import arange, asarray, zeros

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensorwright as tw
-from tests.gradients.test_variables import adam, by_hand, classifier, losses
+from tests.autodiff.test_variables import adam, by_hand, classifier, losses
 from tests.support import conformance, op_table
 from tests.support.importing import TINY, assert_close, feeds_for, on_bare_onnxruntime
 from tests.support.isolation import run_isolated

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tensorwright as tw
-from tests.raw import checkpoints
+from tests.sources import checkpoints
 from tests.support.peers import peer
 from tests.support.raw_inputs import TEXTS, update_json, write_json
 

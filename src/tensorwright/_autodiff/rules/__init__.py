@@ -17,7 +17,7 @@ from tensorwright._autodiff.rules import (
 )
 from tensorwright._primitives.casts import Bitcast
 from tensorwright._primitives.elementwise import Elementwise
-from tensorwright._primitives.kernels import Fourier
+from tensorwright._primitives.layers import Fourier
 from tensorwright._primitives.opaque import HostCall, Opaque, WhileLoop
 from tensorwright._primitives.primitive import Primitive
 

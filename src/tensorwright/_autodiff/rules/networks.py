@@ -15,7 +15,7 @@ from tensorwright._ops.creation import arange, eye, ones, shape, zeros
 from tensorwright._ops.manipulation import flip, moveaxis, pad, reshape
 from tensorwright._ops.selection import scatter
 from tensorwright._ops.unary import clip, exp, sqrt
-from tensorwright._primitives.kernels import Conv, LayerNorm, Pool, Resize, Softmax
+from tensorwright._primitives.layers import Conv, LayerNorm, Pool, Resize, Softmax
 from tensorwright._primitives.spec import axis_of
 
 

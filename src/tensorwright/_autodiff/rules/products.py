@@ -10,7 +10,7 @@ from tensorwright._ops.arguments import dims_of
 from tensorwright._ops.creation import shape
 from tensorwright._ops.manipulation import reshape
 from tensorwright._ops.products import einsum
-from tensorwright._primitives.kernels import Einsum, MatMul
+from tensorwright._primitives.layers import Einsum, MatMul
 from tensorwright._primitives.movement import Expand
 
 

@@ -25,7 +25,7 @@ from tensorwright._compiler.graph.nodes import Node, Unsupported, plus, resized,
 from tensorwright._compiler.graph.operation import Operation, is_known, sizes_of
 from tensorwright._compiler.llvm.types import BOOL, FLOAT32, FLOAT64, HALVES, INT64
 from tensorwright._graph import Op, Output
-from tensorwright._primitives import casts, elementwise, indexing, kernels, movement, reductions
+from tensorwright._primitives import casts, elementwise, indexing, layers, movement, reductions
 
 _DIVISIONS = ("FloorDivide", "Remainder", "TruncateDivide", "Fmod")
 _MOST_ELEMENTS = 1 << 56
@@ -224,10 +224,10 @@ _RULES: dict[type, Callable[[Operation], Node]] = {
     indexing.TakeAlong: lookups.take_along,
     reductions.Reduce: _reduce,
     reductions.Cumulative: _cumulative,
-    kernels.Softmax: _softmax,
-    kernels.LayerNorm: _layer_norm,
-    kernels.MatMul: _matmul,
-    kernels.Einsum: _einsum,
-    kernels.Conv: sliding.convolution,
-    kernels.Pool: sliding.pool,
+    layers.Softmax: _softmax,
+    layers.LayerNorm: _layer_norm,
+    layers.MatMul: _matmul,
+    layers.Einsum: _einsum,
+    layers.Conv: sliding.convolution,
+    layers.Pool: sliding.pool,
 }

@@ -21,7 +21,7 @@ from tensorwright._convert.importing import ImportedGraph
 from tensorwright._graph import Op, Output
 from tensorwright._graph.op import needed_ops
 from tensorwright._onnx.nodes import describe
-from tensorwright._primitives import kernels, movement, reductions
+from tensorwright._primitives import layers, movement, reductions
 from tensorwright._primitives.opaque import ManyResults, Opaque
 from tensorwright._primitives.primitive import Weight
 from tensorwright._primitives.sizes import Size
@@ -118,7 +118,7 @@ class Translation:
         return node
 
     def _quantized_product(self, call: Operation, source: ir.Node) -> Node | None:
-        if not isinstance(call.primitive, kernels.MatMul) or 0 in call.shape:
+        if not isinstance(call.primitive, layers.MatMul) or 0 in call.shape:
             return None
         x, weights = call.op._inputs
         if isinstance(call.operands[0], nodes.Constant) or weights.rank != 2 or (x.rank or 0) < 2:

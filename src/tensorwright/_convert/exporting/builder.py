@@ -21,7 +21,7 @@ from tensorwright._ops.control import Body
 from tensorwright._primitives.casts import FIRST_OPSET
 from tensorwright._primitives.declarations import declare
 from tensorwright._primitives.elementwise import STOP_GRADIENT, Elementwise
-from tensorwright._primitives.kernels import Resize
+from tensorwright._primitives.layers import Resize
 from tensorwright._primitives.lowering import (
     Lowered,
     Pair,

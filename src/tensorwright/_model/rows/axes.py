@@ -9,7 +9,7 @@ from tensorwright._graph import Op
 from tensorwright._primitives import sizes
 from tensorwright._primitives.casts import Bitcast, Cast
 from tensorwright._primitives.elementwise import Elementwise, Where
-from tensorwright._primitives.kernels import (
+from tensorwright._primitives.layers import (
     Conv,
     Einsum,
     Fourier,

@@ -15,7 +15,7 @@ from tensorwright._ops.control import Body
 from tensorwright._primitives import sizes
 from tensorwright._primitives.elementwise import ADD, MULTIPLY
 from tensorwright._primitives.indexing import Index, NonZero, Scatter, TakeAlong
-from tensorwright._primitives.kernels import Resize
+from tensorwright._primitives.layers import Resize
 from tensorwright._primitives.movement import Check, Expand, Pad, Range, Reshape, ShapeOf
 from tensorwright._primitives.opaque import Cond, ManyResults, Opaque, WhileLoop
 from tensorwright._primitives.reductions import ArgSort

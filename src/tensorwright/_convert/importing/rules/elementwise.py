@@ -9,7 +9,7 @@ from tensorwright._ops.arguments import combine
 from tensorwright._ops.selection import where
 from tensorwright._primitives import elementwise as e
 from tensorwright._primitives.casts import Bitcast
-from tensorwright._primitives.kernels import Lookup
+from tensorwright._primitives.layers import Lookup
 from tensorwright.dtypes import Boolean, DataType, Float64, Int64, RealDataType, String
 
 _SAME_MEANING = {

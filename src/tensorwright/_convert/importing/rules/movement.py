@@ -31,7 +31,7 @@ from tensorwright._ops.manipulation import concat, expand_dims, reshape
 from tensorwright._ops.selection import where
 from tensorwright._ops.unary import ceil
 from tensorwright._primitives.constraints import assume, at_least, require
-from tensorwright._primitives.kernels import Softmax
+from tensorwright._primitives.layers import Softmax
 from tensorwright._primitives.movement import Expand, Range, Reshape
 from tensorwright._primitives.spec import axes_of, axis_of
 from tensorwright.dtypes import Float32, Float64, Int64, String

@@ -19,7 +19,7 @@ from tensorwright._ops.creation import shape
 from tensorwright._ops.manipulation import pad, reshape
 from tensorwright._ops.selection import where
 from tensorwright._ops.unary import sqrt
-from tensorwright._primitives.kernels import LayerNorm
+from tensorwright._primitives.layers import LayerNorm
 from tensorwright._primitives.spec import axis_of
 from tensorwright.dtypes import Float64
 

@@ -28,7 +28,7 @@ from tensorwright._ops.creation import arange
 from tensorwright._ops.manipulation import along, broadcast_to, concat, pad, reshape, stack
 from tensorwright._ops.selection import where
 from tensorwright._primitives.constraints import assume
-from tensorwright._primitives.kernels import Conv, Pool
+from tensorwright._primitives.layers import Conv, Pool
 from tensorwright.dtypes import Float32, Float64, Int64
 
 _ONLY_PADDING = "a window must hold more than padding"

@@ -8,7 +8,7 @@ import pytest
 import tensorwright as tw
 from tensorwright._engines.host import counting_cuts
 from tensorwright._sources.long_text import with_long_text
-from tests.raw.checkpoints import lookup_repository
+from tests.sources.checkpoints import lookup_repository
 from tests.support.raw_inputs import update_json, write_json
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

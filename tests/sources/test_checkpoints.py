@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import tensorwright as tw
-from tests.raw.checkpoints import FAMILIES, SENTENCES, checkpoint, weights_of
+from tests.sources.checkpoints import FAMILIES, SENTENCES, checkpoint, weights_of
 from tests.support.raw_inputs import EXPORTS, update_json, write_json
 
 

@@ -14,7 +14,7 @@ from tensorwright._runtime.generation.pieces import Pieces
 from tensorwright._runtime.generation.sampling import Rules, Sampler
 from tensorwright._runtime.generation.scheduler import BUDGET_VARIABLE, wait
 from tensorwright._runtime.session import core_of
-from tests.raw.checkpoints import checkpoint, weights_of
+from tests.sources.checkpoints import checkpoint, weights_of
 from tests.support.raw_inputs import WORDS, update_json, write_json
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -1,4 +1,4 @@
-"""Heavy operations that map onto one of the engines' kernels."""
+"""The layers of networks, and other heavy operations that the engines have a kernel for."""
 
 from __future__ import annotations
 

@@ -125,7 +125,7 @@ def test_damaged_exif_is_passed_over():
 
 PEAK = """
 import sys
-from tests.raw.test_pictures import decoded
+from tests.sources.test_pictures import decoded
 from benchmarks.harness import peak_megabytes
 data, before = sys.stdin.buffer.read(), peak_megabytes()
 pixels = decoded(data, size=224, method="lanczos")
