@@ -43,7 +43,7 @@ class Frame:
 
     def _stored(self, position: int) -> Any:
         column = self._given[key := self.keys[position]]
-        is_sized = isinstance(column, Sized) and getattr(column, "ndim", 1)
+        is_sized = isinstance(column, Sized) and getattr(column, "ndim", 1) > 0
         if isinstance(column, str | bytes) or not is_sized:
             raise InputError(
                 f"Expected a column for {key!r}, got the single value {column!r:.60}. "
