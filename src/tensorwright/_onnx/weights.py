@@ -158,7 +158,7 @@ class WidenedTensor(ir.LazyTensor):
         self.stored = stored
 
 
-def _widened(stored: NDArray[Any]) -> ir.Tensor:
+def _widened(stored: NDArray[Any]) -> ir.Tensor[Any]:
     wide, start = np.empty(stored.size, np.float32), 0
     for piece in _pieces(stored):
         wide[start : start + piece.size] = piece

@@ -59,7 +59,7 @@ class Method:
         scratch: tuple[int, int],
     ) -> None:
         self._kernel, self._bases = _kernel(emit, processor, bases.dtype, aggregate), bases
-        self._words = words | {Model.BASES: bases, Model.TARGET_COUNT: len(bases)}
+        self._words: Words = {**words, Model.BASES: bases, Model.TARGET_COUNT: len(bases)}
         given: Words = dict.fromkeys(Model, 0)
         given.update(self._words)
         numbers = [x if isinstance(x, int) else address_of(x) for x in given.values()]
