@@ -25,7 +25,7 @@ from tensorwright._compiler.network import Network
 from tensorwright._compiler.passes.memory import Need, plan_memory
 from tensorwright._compiler.placements import Placement
 from tensorwright._compiler.runtime.background import in_background
-from tensorwright._compiler.runtime.records import WORD
+from tensorwright._compiler.runtime.requests import WORD
 from tensorwright._primitives.sizes import Size, symbols
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tensorwright._base.errors import RunError
 from tensorwright._compiler.image import Image
 from tensorwright._compiler.runtime.buffers import address_of
-from tensorwright._compiler.runtime.records import (
+from tensorwright._compiler.runtime.requests import (
     WORD,
     WORDS_IN_A_LINE,
     Chunk,

@@ -15,7 +15,7 @@ from tensorwright._compiler.geometry import Geometry, RowShapes, ShapeChecker, U
 from tensorwright._compiler.image import Image
 from tensorwright._compiler.llvm.types import INT64
 from tensorwright._compiler.runtime.buffers import BufferPool, address_of, aligned_zeros
-from tensorwright._compiler.runtime.records import WORD, Request
+from tensorwright._compiler.runtime.requests import WORD, Request
 from tensorwright._compiler.runtime.team import Team
 
 if TYPE_CHECKING:

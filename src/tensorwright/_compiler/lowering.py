@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tensorwright._base.mapping import release
 from tensorwright._compiler.graph import building, nodes
-from tensorwright._compiler.graph.nodes import Node, Unsupported, plus, times
+from tensorwright._compiler.graph.nodes import Node, NotCompilable, plus, times
 from tensorwright._compiler.graph.traversal import ordered, users_of
 from tensorwright._compiler.kernels import depthwise, filters
 from tensorwright._compiler.kernels.arranging import lines_kernel
@@ -170,7 +170,7 @@ class Lowering:
         if any(
             isinstance(x, nodes.Scores) for x in self._expression(node, computes_root=True).computed
         ):
-            raise Unsupported("its attention scores are read in two ways")
+            raise NotCompilable("its attention scores are read in two ways")
         return self._store(node, _new_layout(node))
 
     def _expression(self, root: Node, *, computes_root: bool) -> Expression:
@@ -337,7 +337,7 @@ def _places(joined: nodes.Concat, target: Layout) -> Iterator[tuple[Node, Layout
 
 
 def _never() -> Layout:
-    raise Unsupported("a dense layer's input has no tokens")
+    raise NotCompilable("a dense layer's input has no tokens")
 
 
 def _evenly_spaced(layout: Layout) -> Layout | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tensorwright._compiler.graph import nodes
 from tensorwright._compiler.graph.building import sliced
-from tensorwright._compiler.graph.nodes import SHORT_AXIS, Node, Shape, Unsupported, times
+from tensorwright._compiler.graph.nodes import SHORT_AXIS, Node, NotCompilable, Shape, times
 from tensorwright._compiler.graph.traversal import ordered
 from tensorwright._compiler.llvm.types import FLOAT32
 from tensorwright._compiler.network import Network
@@ -40,13 +40,13 @@ def cache(network: Network, name: str) -> Placement:
         case [rows, int() as slots, int() as heads, _, int() as width] if rows == network.batch:
             start, capacity = f"start of {name}", f"capacity of {name}"
         case _:
-            raise Unsupported(f"{name!r} is not [rows, slots, heads, positions, width]")
+            raise NotCompilable(f"{name!r} is not [rows, slots, heads, positions, width]")
     if network.graph.inputs[name].dtype.numpy != FLOAT32:
-        raise Unsupported(f"{name!r} is not float32")
+        raise NotCompilable(f"{name!r} is not float32")
     appends = [x for x in ordered(network.roots.values()) if _slot_appended_to(x, name) is not None]
     filled = sorted(_slot_appended_to(x, name) or 0 for x in appends)
     if appends and (filled != list(range(slots)) or len({x.shape for x in appends}) > 1):
-        raise Unsupported(f"it does not append to each slot of {name!r} once, and alike")
+        raise NotCompilable(f"it does not append to each slot of {name!r} once, and alike")
     strides = times(heads, capacity, width), times(capacity, width), width, 1
     return Placement((start, capacity), strides, start, frozenset(appends))
 

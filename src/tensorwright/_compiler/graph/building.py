@@ -15,13 +15,13 @@ from tensorwright._compiler.graph.nodes import (
     Constant,
     Map,
     Node,
+    NotCompilable,
     Number,
     Reduce,
     Reshape,
     Shape,
     SizeValue,
     Source,
-    Unsupported,
     View,
     dim_of,
     plus,
@@ -90,7 +90,7 @@ def array_constant(array: NDArray[Any]) -> Node:
 def fixed_shape(shape: Sequence[Size]) -> tuple[int, ...]:
     fixed = tuple(dim for dim in shape if isinstance(dim, int))
     if len(fixed) < len(shape):
-        raise Unsupported("it needs a fixed size where only a call knows one")
+        raise NotCompilable("it needs a fixed size where only a call knows one")
     return fixed
 
 
@@ -113,7 +113,7 @@ def broadcast_shape(*shapes: Shape) -> Shape:
     dims = []
     for axis in range(-max(map(len, shapes)), 0):
         if len(found := {dim_of(shape, axis) for shape in shapes} - {1}) > 1:
-            raise Unsupported("it broadcasts sizes that may differ")
+            raise NotCompilable("it broadcasts sizes that may differ")
         dims.append(found.pop() if found else 1)
     return tuple(dims)
 
@@ -137,7 +137,7 @@ def converted(x: Node, dtype: DType) -> Node:
 def joined(parts: Sequence[Node], axis: int) -> Node:
     shape = resized(parts[0].shape, axis, plus(*(x.dim(axis) for x in parts)))
     if len({trimmed(resized(x.shape, axis, 1)) for x in parts}) > 1:
-        raise Unsupported("its operands' sizes may not fit together")
+        raise NotCompilable("its operands' sizes may not fit together")
     kept = tuple(x for x in parts if x.dim(axis) != 0) or (parts[0],)
     return Concat(kept, shape, kept[0].dtype, axis) if kept[1:] else kept[0]
 
@@ -193,7 +193,7 @@ def broadcast(x: Node, shape: Sequence[Size]) -> Node:
     if x.shape == shape:
         return x
     if any(x.dim(axis) not in (1, dim_of(shape, axis)) for axis in x.axes):
-        raise Unsupported("it broadcasts sizes that may differ")
+        raise NotCompilable("it broadcasts sizes that may differ")
     return view(x, shape, [Source(axis) for axis in x.axes])
 
 

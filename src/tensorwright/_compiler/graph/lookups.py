@@ -10,8 +10,8 @@ from tensorwright._compiler.graph.building import apply, broadcast, reshaped
 from tensorwright._compiler.graph.nodes import (
     SHORT_AXIS,
     Node,
+    NotCompilable,
     Source,
-    Unsupported,
     plus,
     resized,
     times,
@@ -36,7 +36,7 @@ def index(call: Operation) -> Node:
     shape, rank = call.shape, len(call.operand_shape(0))
     layout = call.primitive.layout_of(call.op._inputs[0], call.op._inputs[1:])
     if any(x.dtype.numpy.kind != "i" for x in layout.picks.values()):
-        raise Unsupported("indexing by a mask or an unsigned type is not compiled")
+        raise NotCompilable("indexing by a mask or an unsigned type is not compiled")
     picked_rank = max((x.rank for x in layout.picks.values()), default=0)
     places, axis = {}, -len(shape)
     for source in layout.result:

@@ -23,17 +23,17 @@ SHORT_AXIS = 4
 """A last axis up to this length, such as colour channels or a complex pair, is unrolled."""
 
 
-class Unsupported(Exception):
+class NotCompilable(Exception):
     """The compiler cannot take a graph. The message says why."""
 
 
-class Undecided(Unsupported):
+class Undecided(NotCompilable):
     """It cannot yet: a call's ranks, or its values for shapes and axes, must be known first."""
 
 
 def known(size: Dim) -> Size:
     if size is None:
-        raise Unsupported("one of its sizes cannot be worked out")
+        raise NotCompilable("one of its sizes cannot be worked out")
     return size
 
 

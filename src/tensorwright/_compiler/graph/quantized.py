@@ -50,9 +50,9 @@ def is_quantized(source: ir.Node) -> bool:
 
 
 def quantized_product(source: ir.Node, x: Node, shape: nodes.Shape) -> Node:
-    """`x` times the weights of a node that `is_quantized`, or `Unsupported`."""
+    """`x` times the weights of a node that `is_quantized`, or `NotCompilable`."""
     if (product := _product(source, x, shape)) is None:
-        raise nodes.Unsupported("its integer weights are not stored in a form that is compiled")
+        raise nodes.NotCompilable("its integer weights are not stored in a form that is compiled")
     return product
 
 

@@ -21,7 +21,7 @@ from tensorwright._compiler.graph.building import (
     transposed,
 )
 from tensorwright._compiler.graph.functions import FUNCTIONS
-from tensorwright._compiler.graph.nodes import Node, Unsupported, plus, resized, times
+from tensorwright._compiler.graph.nodes import Node, NotCompilable, plus, resized, times
 from tensorwright._compiler.graph.operation import Operation, is_known, sizes_of
 from tensorwright._compiler.llvm.types import BOOL, FLOAT32, FLOAT64, HALVES, INT64
 from tensorwright._graph import Op, Output
@@ -33,20 +33,20 @@ _MOST_ELEMENTS = 1 << 56
 
 
 def translate(call: Operation) -> Node:
-    """The node for an op's result, or `Unsupported`."""
+    """The node for an op's result, or `NotCompilable`."""
     kind = type(call.primitive)
     if kind not in _RULES or (_RULES[kind] is _map and call.primitive.name not in FUNCTIONS):
-        raise Unsupported(f"{call.primitive.name} is not compiled")
+        raise NotCompilable(f"{call.primitive.name} is not compiled")
     shapes = [call.shape, *map(call.operand_shape, range(len(call.operands)))]
     for dim in (dim for shape in shapes for dim in shape):
         call.require(dim)
     if math.prod(dim for dim in call.shape if isinstance(dim, int) and dim) > _MOST_ELEMENTS:
-        raise Unsupported(f"a result of shape {list(call.shape)} is too large")
+        raise NotCompilable(f"a result of shape {list(call.shape)} is too large")
     if 0 in call.shape:
         return broadcast(number(0, call.dtype), call.shape)
     node = _RULES[kind](call)
     if node.shape != nodes.trimmed(call.shape):
-        raise Unsupported("its operands' sizes may not fit together")
+        raise NotCompilable("its operands' sizes may not fit together")
     return node
 
 
@@ -69,9 +69,9 @@ def can_fail(op: Op) -> bool:
 def _map(call: Operation) -> Node:
     name, last = call.primitive.name, building.unbroadcast(call.operands[-1])
     if getattr(call.primitive, "truncate", False):
-        raise Unsupported("a cast that truncates is not compiled")
+        raise NotCompilable("a cast that truncates is not compiled")
     if name == "Bitcast" and last.dtype.itemsize != call.dtype.itemsize:
-        raise Unsupported("a bitcast to another width is not compiled")
+        raise NotCompilable("a bitcast to another width is not compiled")
     if call.dtype.kind in "iu" and name in (*_DIVISIONS, "Pow"):
         test, reason = "Equal", "integer division by zero"
         if name == "Pow":
@@ -108,7 +108,7 @@ def _pad(call: Operation) -> Node:
     (x, _, fill), widths, rank = call.operands, sizes_of(call.op._inputs[1]), len(call.shape)
     for width in widths:
         if isinstance(width, int) and width < 0:
-            raise Unsupported("a negative padding is not compiled")
+            raise NotCompilable("a negative padding is not compiled")
         call.require(width)
     for at, axis in enumerate(range(-rank, 0)):
         before, after = (broadcast(fill, resized(x.shape, axis, n)) for n in widths[at::rank])
@@ -143,7 +143,7 @@ def _first_extreme(kind: str, x: Node, axis: int) -> Node:
 
 def _cumulative(call: Operation) -> Node:
     if call.primitive._kind != "Sum":
-        raise Unsupported("a running product is not compiled")
+        raise NotCompilable("a running product is not compiled")
     x = transposed(call.operands[0], axis := call.from_end(call.primitive.axis))
     return transposed(nodes.CumulativeSum((x,), x.shape, x.dtype), axis)
 
@@ -167,9 +167,9 @@ def _layer_norm(call: Operation) -> Node:
 
 def _product(call: Operation, a: Node, b: Node) -> Node:
     if a.dtype not in (FLOAT32, *HALVES):
-        raise Unsupported(f"a product of {a.dtype} matrices is not compiled")
+        raise NotCompilable(f"a product of {a.dtype} matrices is not compiled")
     if a.dim(-1) != b.dim(-2):
-        raise Unsupported("its operands' sizes may not fit together")
+        raise NotCompilable("its operands' sizes may not fit together")
     shape = (*building.broadcast_shape(a.shape[:-2], b.shape[:-2]), a.dim(-2), b.dim(-1))
     if a.dim(-1) in (0, 1):
         return apply("Multiply", a, b) if a.dim(-1) else broadcast(number(0, a.dtype), shape)
@@ -188,7 +188,7 @@ def _einsum(call: Operation) -> Node:
     terms = given.split(",")
     is_product = len(terms) == 2 and set(terms[0]) ^ set(terms[1]) <= set(result)
     if not is_product or any(len(set(term)) < len(term) for term in terms):
-        raise Unsupported("an Einsum that is not a product of two tensors is not compiled")
+        raise NotCompilable("an Einsum that is not a product of two tensors is not compiled")
     left, right = terms
     stack = [x for x in result if x in left and x in right]
     inner = [x for x in left if x not in result]

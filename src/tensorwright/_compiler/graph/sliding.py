@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tensorwright._compiler.graph import building, nodes
 from tensorwright._compiler.graph.building import apply, broadcast, converted, moved, number
-from tensorwright._compiler.graph.nodes import Node, Unsupported, Window, plus, resized
+from tensorwright._compiler.graph.nodes import Node, NotCompilable, Window, plus, resized
 from tensorwright._compiler.graph.operation import Operation
 from tensorwright._compiler.llvm.types import FLOAT32
 
@@ -17,11 +17,11 @@ _MOST_TAPS = 4096
 def convolution(call: Operation) -> Node:
     (_, weights, *bias), groups = call.operands, call.primitive.groups
     if not all(isinstance(x, nodes.Constant | nodes.Number) for x in call.operands[1:]):
-        raise Unsupported("a convolution whose weights are computed in each call is not compiled")
+        raise NotCompilable("a convolution whose weights are computed in each call is not compiled")
     _, inputs, *taps = building.fixed_shape(call.operand_shape(1))
     x, shape, windows = _channels_last(call, taps, call.primitive.dilations)
     if x.dim(-1) != inputs * groups:
-        raise Unsupported("its operands' sizes may not fit together")
+        raise NotCompilable("its operands' sizes may not fit together")
     operands = x, weights, bias[0] if bias else number(0)
     result = nodes.Convolution(operands, shape, x.dtype, windows, groups)
     return moved(result, -1, -1 - len(windows))
@@ -50,9 +50,9 @@ def _channels_last(
     count, pads = len(taps), call.primitive.pads
     (rows, channels, *positions), x = call.shape, call.operands[0]
     if count > 2 or not 0 < math.prod(taps) <= _MOST_TAPS:
-        raise Unsupported(f"a window of {list(taps)} is not compiled")
+        raise NotCompilable(f"a window of {list(taps)} is not compiled")
     if not isinstance(channels, int) or 0 in x.shape or min(pads) < 0:
-        raise Unsupported("it needs a fixed number of channels, and no negative padding")
+        raise NotCompilable("it needs a fixed number of channels, and no negative padding")
     windows = tuple(map(Window, taps, call.primitive.strides, dilations, pads, pads[count:]))
     for axis, window in enumerate(windows, -count):
         call.require(plus(x.dim(axis), window.before + window.after - window.reach))

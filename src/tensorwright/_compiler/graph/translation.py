@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from tensorwright._base.errors import Error
 from tensorwright._compiler.graph import building, nodes
-from tensorwright._compiler.graph.nodes import Node, Undecided, Unsupported
+from tensorwright._compiler.graph.nodes import Node, NotCompilable, Undecided
 from tensorwright._compiler.graph.operation import Operation, is_known, shape_of, sizes_of
 from tensorwright._compiler.graph.quantized import is_quantized, quantized_product, range_end
 from tensorwright._compiler.graph.rules import can_fail, data_operands, translate
@@ -38,7 +38,7 @@ class Translation:
 
     def __init__(self, graph: ImportedGraph) -> None:
         self.graph = graph
-        self.refusals: dict[Op, Unsupported] = {}
+        self.refusals: dict[Op, NotCompilable] = {}
         self.requirements: dict[Size, None] = {}
         """Sizes that a call must keep at 0 or more, since the machine code checks none."""
         self.checks: dict[Op, list[tuple[Node, str]]] = {}
@@ -80,7 +80,7 @@ class Translation:
     def _translate(self, op: Op) -> None:
         try:
             self._nodes[id(op._outputs[0])] = self._result(op)
-        except Unsupported as error:
+        except NotCompilable as error:
             self.refusals[op] = error.with_traceback(None)
             for output in op._outputs:  # Stand-ins, to learn which later ops are refused too.
                 dims = tuple(dim or 0 for dim in output._spec.dims or ())
@@ -90,9 +90,9 @@ class Translation:
         primitive, result, inputs = op._primitive, op._outputs[0], data_operands(op)
         if isinstance(primitive, Opaque):
             is_undecided = any(x.rank is None for x in inputs) or "only a run" in primitive.reason
-            raise (Undecided if is_undecided else Unsupported)(primitive.reason)
+            raise (Undecided if is_undecided else NotCompilable)(primitive.reason)
         if isinstance(primitive, ManyResults):
-            raise Unsupported("control flow is not compiled")
+            raise NotCompilable("control flow is not compiled")
         if isinstance(primitive, Weight):
             key = building.content_key(self._tensors.get(id(result), op))
             return building.constant(shape_of(result), result.dtype.numpy, primitive.compute, key)
@@ -138,7 +138,7 @@ class Translation:
         shape, dtype = shape_of(output), output.dtype.numpy
         if (value := output._spec.value) is not None:
             if value.dtype.hasobject:
-                raise Unsupported(f"{output.dtype.name} is not compiled")
+                raise NotCompilable(f"{output.dtype.name} is not compiled")
             return building.array_constant(value)
         if not is_known(output):
             return nodes.Input((), shape, dtype, self._names[id(output)])
@@ -154,7 +154,7 @@ def transposition_key(matrix: Node) -> Hashable:
 
 def check_type(output: Output[Any]) -> None:
     if output.dtype.numpy not in _TYPES or output.dtype.is_quantized:
-        raise Unsupported(f"{output.dtype.name} is not compiled")
+        raise NotCompilable(f"{output.dtype.name} is not compiled")
 
 
 def _folds(call: Operation) -> bool:
@@ -181,7 +181,7 @@ def _reader(call: Operation) -> Callable[[], Any]:
             with np.errstate(all="ignore"):
                 return primitive.compute(*map(np.reshape, map(building.array_of, operands), shapes))
         except (Error, IndexError, ValueError) as error:
-            raise Unsupported(f"{origin} fails on its constants ({error})") from error
+            raise NotCompilable(f"{origin} fails on its constants ({error})") from error
 
     # A small result may have many readers. A large one would double the weights' memory.
     return cache(read) if math.prod(target) <= _MOST_ELEMENTS_KEPT else read

@@ -16,7 +16,7 @@ from tensorwright._compiler.kernels.windows import SlidingKernel, table_bytes
 from tensorwright._compiler.llvm.assembly import Register
 from tensorwright._compiler.llvm.types import CACHE_LINE, FLOAT32
 from tensorwright._compiler.runtime.driver import word
-from tensorwright._compiler.runtime.records import WORD
+from tensorwright._compiler.runtime.requests import WORD
 
 _CACHED_BYTES = 1 << 19
 """What may be expected to stay in the L2 cache, of the weights and of a task's pixels."""

@@ -22,7 +22,7 @@ from tensorwright._compiler.llvm.arithmetic import maximum
 from tensorwright._compiler.llvm.assembly import Register
 from tensorwright._compiler.llvm.types import FLOAT32
 from tensorwright._compiler.runtime.driver import word
-from tensorwright._compiler.runtime.records import WORD
+from tensorwright._compiler.runtime.requests import WORD
 
 _ELEMENTS_IN_A_TASK = 1 << 15
 _LONGEST_SHARED_WINDOW = 32

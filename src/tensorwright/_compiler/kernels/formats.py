@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tensorwright._base.precision import Precision, PrecisionOrMixed
 from tensorwright._compiler.graph.block_weights import BlockLayout, BlockWeights
 from tensorwright._compiler.graph.building import array_of, fixed_shape
-from tensorwright._compiler.graph.nodes import Convolution, Dense, Unsupported
+from tensorwright._compiler.graph.nodes import Convolution, Dense, NotCompilable
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import BFLOAT16, FLOAT32, INT8, INT16, INT32, DType
 
@@ -173,7 +173,7 @@ def _exact_format(processor: Processor, layer: Layer, inputs: int) -> Format:
     if available("int8", processor) == "int8":
         return Format("int8", inputs, is_exact=True)
     if processor.is_arm:
-        raise Unsupported("this CPU has no instruction for products of bytes")
+        raise NotCompilable("this CPU has no instruction for products of bytes")
     weights = array_of(layer.operands[1])
     is_small = processor.has("avx2") and weights.min() >= -64 and weights.max() <= 64
     return Format("int8", inputs, "int7" if is_small else "int16 by int8", is_exact=True)

@@ -15,7 +15,7 @@ from tensorwright._compiler.llvm.arithmetic import floor_divide
 from tensorwright._compiler.llvm.assembly import Assembly, Register
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.runtime.driver import ceiling, word
-from tensorwright._compiler.runtime.records import WORD, Chunk, Request, Step
+from tensorwright._compiler.runtime.requests import WORD, Chunk, Request, Step
 from tensorwright._primitives import sizes
 from tensorwright._primitives.sizes import Size
 

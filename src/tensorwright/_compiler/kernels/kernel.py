@@ -10,12 +10,12 @@ from tensorwright._compiler.kernels.frame import Frame, Tables
 from tensorwright._compiler.kernels.layouts import Buffer, Layout
 from tensorwright._compiler.llvm.assembly import Assembly
 from tensorwright._compiler.llvm.processor import Processor
-from tensorwright._compiler.runtime.records import SCRATCH_BYTES
+from tensorwright._compiler.runtime.requests import SCRATCH_BYTES
 from tensorwright._primitives.sizes import Size
 
 
 class Work(NamedTuple):
-    """How a step is cut into tasks. `records.Step` describes the members."""
+    """How a step is cut into tasks. `requests.Step` describes the members."""
 
     units: Size
     granule: int

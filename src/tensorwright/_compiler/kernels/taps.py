@@ -23,7 +23,7 @@ from tensorwright._compiler.llvm.conversion import cast
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import FLOAT32, INT32
 from tensorwright._compiler.runtime.driver import ceiling, word
-from tensorwright._compiler.runtime.records import WORD
+from tensorwright._compiler.runtime.requests import WORD
 
 
 class Tokens(NamedTuple):

@@ -21,7 +21,7 @@ from tensorwright._compiler.kernels.layouts import Layout
 from tensorwright._compiler.kernels.spans import Span
 from tensorwright._compiler.llvm.assembly import Register, select
 from tensorwright._compiler.llvm.types import INT64
-from tensorwright._compiler.runtime.records import WORD, WORDS_IN_A_LINE
+from tensorwright._compiler.runtime.requests import WORD, WORDS_IN_A_LINE
 
 _PIXELS_AHEAD = 6
 _UNSIGNED = np.dtype(np.uint64)

@@ -24,7 +24,7 @@ from tensorwright._compiler.kernels.windows import table_bytes
 from tensorwright._compiler.llvm.assembly import module_text
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import CACHE_LINE
-from tensorwright._compiler.runtime.records import WORD
+from tensorwright._compiler.runtime.requests import WORD
 
 _SPREAD, _COLLECT = TILE_ROWS, TILE_ROWS + 1
 _RECORD_BYTES = WORD + table_bytes(POSITIONS)

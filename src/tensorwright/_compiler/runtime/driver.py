@@ -16,7 +16,7 @@ from functools import cache
 from tensorwright._compiler.llvm.assembly import Assembly, Register, module_text, select
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import CACHE_LINE, INT64
-from tensorwright._compiler.runtime.records import WORD, Chunk, Request, Step
+from tensorwright._compiler.runtime.requests import WORD, Chunk, Request, Step
 
 _SPINS_BEFORE_YIELDING = 512
 _SPINS_BEFORE_SLEEPING = 1024

@@ -14,7 +14,7 @@ from tensorwright._compiler.llvm import jit
 from tensorwright._compiler.llvm.types import CACHE_LINE
 from tensorwright._compiler.runtime.buffers import address_of, aligned_zeros
 from tensorwright._compiler.runtime.driver import driver_text
-from tensorwright._compiler.runtime.records import CANCELLED, Request
+from tensorwright._compiler.runtime.requests import CANCELLED, Request
 from tensorwright._compiler.runtime.thread_pool import ThreadPool
 
 

@@ -12,7 +12,7 @@ from tensorwright._compiler.llvm.conversion import cast
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import INT32, INT64, DType
 from tensorwright._compiler.runtime.driver import word
-from tensorwright._compiler.runtime.records import WORD
+from tensorwright._compiler.runtime.requests import WORD
 from tensorwright._compiler.trees.forest import NEUTRAL, Aggregate
 from tensorwright._compiler.trees.keys import emit_key
 from tensorwright._compiler.trees.reading import Array

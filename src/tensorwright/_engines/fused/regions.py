@@ -8,7 +8,7 @@ from functools import partial
 from tensorwright._base.errors import ModelError
 from tensorwright._base.precision import PrecisionOrMixed
 from tensorwright._compiler.binary import Binary, compiled
-from tensorwright._compiler.graph.nodes import Unsupported
+from tensorwright._compiler.graph.nodes import NotCompilable
 from tensorwright._compiler.graph.translation import Translation
 from tensorwright._compiler.kernels.formats import available, choose_format
 from tensorwright._compiler.kernels.lanes import attention_routines
@@ -69,5 +69,5 @@ def launcher_for(
     precision, threads = settings.precision, settings.threads
     try:
         return model.shared_while_used(("code", key, precision, threads), build)
-    except Unsupported as error:
+    except NotCompilable as error:
         raise ModelError(str(error)) from error
