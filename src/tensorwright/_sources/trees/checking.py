@@ -38,6 +38,9 @@ def check(trained: Trained, predict: Callable[[Any], Mapping[str, Any]]) -> None
         at: _probes(features[at], [(trained.columns[n], edges.get(n)) for n in numbers], random)
         for at, numbers in readers.items()
     }
+    for at in probes.keys() & trained.float32_features:
+        if features[at].dtype is Float64:
+            probes[at] = probes[at].astype(np.float32).astype(float)
     most = max(len(feature.categories or ()) + 2 for feature in features.values())
     rows = max(min(max(_ROWS, most), _MOST_CELLS // len(trained.columns)), 16)
     values = {at: random.permutation(np.resize(found, rows)) for at, found in probes.items()}
@@ -130,6 +133,12 @@ def _table(trained: Trained, values: Mapping[int, Array], rows: int) -> Any:
     """The rows as the library wants them. A feature that a pipeline drops is all zeros."""
     encoders = {x.feature: x.encoder for x in trained.columns if x.encoder}
     columns: list[Any] = [values.get(at, np.zeros(rows)) for at in range(trained.feature_count)]
+    for at, column in enumerate(columns):
+        is_narrow = at in trained.float32_features or (
+            trained.float32_features and at not in values
+        )
+        if is_narrow and column.dtype == float:
+            columns[at] = column.astype(np.float32)
     for at, encoder in encoders.items():
         if encoder.is_text:
             columns[at] = np.where(columns[at] == "", np.array(encoder.blank, object), columns[at])

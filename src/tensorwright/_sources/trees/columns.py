@@ -86,6 +86,22 @@ class RoundToFloat32(Monotone):
         return ops("Cast", ops("Cast", x, to=T.FLOAT), to=T.DOUBLE)
 
 
+@dataclass(frozen=True, eq=False)
+class Scale(Monotone):
+    """A scaler's arithmetic on one column, until `precision.settled` chooses its type."""
+
+    scaler: object
+    width: int
+    """How many columns the scaler takes."""
+    in_float64: tuple[Step, ...]
+    in_float32: tuple[Step, ...]
+    was_float32: bool | None
+    """`None` if the scaler keeps no record of its training data's type."""
+
+    def __call__(self, ops: Ops, x: Any) -> Any:
+        return applied(self.in_float64, x, ops)
+
+
 @dataclass(frozen=True)
 class Fill(Monotone):
     """A value in place of a missing one. It may be text, in front of `Encode`."""
@@ -93,6 +109,7 @@ class Fill(Monotone):
     value: Any
     blank: object = math.nan
     """How the training data spelt a missing value."""
+    was_float32: bool = False
 
     def __call__(self, ops: Ops, x: Any) -> Any:
         return ops("Where", ops("IsNaN", x), self.value, x)

@@ -14,6 +14,7 @@ import numpy as np
 from tensorwright._base.errors import ModelError
 from tensorwright._sources.trees import catboost, lightgbm, sklearn, xgboost
 from tensorwright._sources.trees.columns import Swap
+from tensorwright._sources.trees.precision import settled
 from tensorwright._sources.trees.trained import Trained, plain_columns
 from tensorwright._sources.trees.transformers import check_supported, transformed
 
@@ -36,6 +37,7 @@ def read_object(whole: Any) -> tuple[Trained, Callable[[Any], Mapping[str, Any]]
     trained: Trained = reader.read_object(estimator)
     if front := [step for step in front if not isinstance(step, str | None)]:
         trained = _behind(front, trained, blanks_sparse_zeros=reader is xgboost)
+        trained = settled(trained, estimator)
     if type(estimator).__name__ in ("Booster", "CatBoost"):
         return trained, partial(_raw_answers, trained, partial(reader.answers, estimator))
     return trained, partial(_answers, trained, whole)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -146,6 +146,8 @@ class Trained:
     divisor: float = 1.0
     tolerance: float = 1e-8
     """How far rounding in the library may take its answers from ours, relative to their size."""
+    float32_features: Collection[int] = ()
+    """Those that the library must be given as float32, to scale them as it did in training."""
 
     @property
     def feature_count(self) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import warnings
 from collections.abc import Callable, Sequence
@@ -23,6 +24,8 @@ from tensorwright._sources.trees.columns import (
     IndicateMissing,
     Multiply,
     Require,
+    RoundToFloat32,
+    Scale,
     Step,
     Swap,
 )
@@ -63,7 +66,11 @@ def _weighted(union: Any, name: str, columns: Columns) -> list[Column]:
     weight = float((union.transformer_weights or {}).get(name, 1))
     if weight <= 0:
         raise ModelError(f"The weight of the step {name!r} is not positive.")
-    return [column if weight == 1 else column.then(Multiply(weight)) for column in columns]
+    if weight == 1:
+        return list(columns)
+    # A weight is a scaler too, and keeps no record of its type.
+    arithmetic, scaler = [(Multiply, [weight] * len(columns))], object()
+    return _scaled(scaler, columns, arithmetic, None, casts=True)
 
 
 def _column_transformer(union: Any, columns: Columns) -> list[Column]:
@@ -103,13 +110,16 @@ def _plain(value: Any) -> Any:
 def _simple_imputer(imputer: Any, columns: Columns) -> list[Column]:
     """It drops a column that it never saw a value in."""
     absent, results, texts = imputer.missing_values, [], set()
-    for at, (column, value) in enumerate(zip(columns, imputer.statistics_, strict=True)):
+    was_float32 = imputer._fit_dtype == np.float32
+    statistics = imputer.statistics_.astype(np.float32) if was_float32 else imputer.statistics_
+    for at, (column, value) in enumerate(zip(columns, statistics, strict=True)):
         if isinstance(value, str):
             texts.add(at)
         elif _is_blank(value):
             continue
         if _is_blank(absent):
-            results.append(column.then(Fill(_plain(value), absent if at in texts else math.nan)))
+            blank = absent if at in texts else math.nan
+            results.append(column.then(Fill(_plain(value), blank, was_float32)))
         else:
             results.append(column.then(Require(), Swap(_plain(absent), _plain(value))))
     if imputer.indicator_ is not None:
@@ -130,37 +140,52 @@ def _missing_indicator(indicator: Any, columns: Columns, texts: Any = ()) -> lis
     ]
 
 
-def _each(columns: Columns, step: Callable[[float], Step], numbers: Any) -> list[Column]:
-    if numbers is None:
-        return list(columns)
-    return [x.then(step(float(number))) for x, number in zip(columns, numbers, strict=True)]
+def _scaled(
+    scaler: Any,
+    columns: Columns,
+    arithmetic: Sequence[tuple[Callable[[float], Step], Any]],
+    statistic: Any,
+    *,
+    limits: Sequence[float] = (),
+    casts: bool = False,
+) -> list[Column]:
+    """`statistic` has the training data's type. If it `casts`, its operands take the data's."""
+    last = [Clip(*map(float, limits))] if getattr(scaler, "clip", False) else []
+    was_float32 = None if statistic is None else statistic.dtype == np.float32
+
+    def steps(at: int, kind: Callable[[Any], Any]) -> list[Step]:
+        return [*(step(float(kind(x[at]))) for step, x in arithmetic if x is not None), *last]
+
+    results, rounding = [], RoundToFloat32()
+    for at, column in enumerate(columns):
+        narrow = (x for step in steps(at, np.float32 if casts else float) for x in (step, rounding))
+        scale = Scale(scaler, len(columns), (*steps(at, float),), (rounding, *narrow), was_float32)
+        results.append(column.then(scale) if scale.in_float64 else column)
+    return results
 
 
-def _centred_and_scaled(columns: Columns, centres: Any, scales: Any) -> list[Column]:
-    return _each(_each(columns, lambda centre: Add(-centre), centres), Divide, scales)
+def _subtract(centre: float) -> Step:
+    return Add(-centre)
 
 
 def _standard_scaler(scaler: Any, columns: Columns) -> list[Column]:
-    return _centred_and_scaled(columns, scaler.mean_ if scaler.with_mean else None, scaler.scale_)
+    arithmetic = (_subtract, scaler.mean_ if scaler.with_mean else None), (Divide, scaler.scale_)
+    release = importlib.import_module("sklearn").__version__.split(".")[:2]
+    return _scaled(scaler, columns, arithmetic, None, casts=[*map(int, release)] >= [1, 8])
 
 
 def _robust_scaler(scaler: Any, columns: Columns) -> list[Column]:
-    return _centred_and_scaled(columns, scaler.center_, scaler.scale_)
-
-
-def _clipped(scaler: Any, columns: list[Column], low: float, high: float) -> list[Column]:
-    if not getattr(scaler, "clip", False):
-        return columns
-    return [column.then(Clip(float(low), float(high))) for column in columns]
+    arithmetic = (_subtract, scaler.center_), (Divide, scaler.scale_)
+    return _scaled(scaler, columns, arithmetic, scaler.center_)
 
 
 def _min_max_scaler(scaler: Any, columns: Columns) -> list[Column]:
-    scaled = _each(_each(columns, Multiply, scaler.scale_), Add, scaler.min_)
-    return _clipped(scaler, scaled, *scaler.feature_range)
+    arithmetic = (Multiply, scaler.scale_), (Add, scaler.min_)
+    return _scaled(scaler, columns, arithmetic, scaler.data_min_, limits=scaler.feature_range)
 
 
 def _max_abs_scaler(scaler: Any, columns: Columns) -> list[Column]:
-    return _clipped(scaler, _each(columns, Divide, scaler.scale_), -1, 1)
+    return _scaled(scaler, columns, [(Divide, scaler.scale_)], scaler.max_abs_, limits=(-1, 1))
 
 
 def _binarizer(binarizer: Any, columns: Columns) -> list[Column]:
