@@ -1,11 +1,15 @@
 import logging
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 for variable in ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT", "HF_HUB_DISABLE_TELEMETRY"):
     os.environ[variable] = "1"
+
+# A background job starts with Ctrl-C ignored, and so would the processes that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",

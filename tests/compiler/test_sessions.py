@@ -127,7 +127,6 @@ def interrupt():
     time.sleep(0.2)  # Only so that the kernel has likely begun. The call must stop in any case.
     os.kill(os.getpid(), signal.SIGINT)
 
-signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts by ignoring it.
 interrupts._watcher(os.getpid())
 x = tw.placeholder(tw.Float32, ["tokens", 64], "x")
 y = tw.nn.softmax(x @ tw.matrix_transpose(x), axis=-1) @ x
@@ -143,7 +142,7 @@ with tw.Session(tw.Model.from_outputs({"y": y}), "fused", threads=2) as session:
 @pytest.mark.skipif(os.name != "posix", reason="it sends itself a signal")
 def test_ctrl_c_stops_a_call_that_would_run_for_half_an_hour():
     command = [sys.executable, "-c", INTERRUPTED]
-    assert subprocess.check_output(command, text=True, timeout=120).strip() == "128.0"
+    assert subprocess.check_output(command, text=True, timeout=40).strip() == "128.0"
 
 
 def test_too_many_tokens_is_an_error_that_gives_the_shapes(network, session):
