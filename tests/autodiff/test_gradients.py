@@ -103,7 +103,12 @@ def test_a_branch_inside_a_loaded_model():
 
 
 @pytest.mark.parametrize(
-    "path", sorted((ROOT / "tests/fixtures/exports").glob("*.onnx")), ids=lambda path: path.stem
+    "path",
+    [
+        pytest.param(path, marks=() if path.stem in ("bert", "resnet") else pytest.mark.slow)
+        for path in sorted((ROOT / "tests/fixtures/exports").glob("*.onnx"))
+    ],
+    ids=lambda path: path.stem,
 )
 def test_the_weights_of_a_real_export(path):
     model, rng = tw.load(path), np.random.default_rng(0)

@@ -299,7 +299,11 @@ def minilm_request():
 
 @on_each_engine
 @pytest.mark.parametrize(
-    ("address", "inputs"), [(hub.MINILM, minilm_request()), (hub.PIPER, hub.piper_request(20))]
+    ("address", "inputs"),
+    [
+        (hub.MINILM, minilm_request()),
+        pytest.param(hub.PIPER, hub.piper_request(20), marks=pytest.mark.slow),
+    ],
 )
 def test_real_models_match_plain_onnx_runtime(engine, address, inputs):
     (expected,) = onnxruntime.InferenceSession(hub.download(address)).run(None, inputs)
