@@ -248,7 +248,8 @@ def test_a_quantised_network_is_compiled_whole_with_its_pooling():
     with tw.Session(model) as session, tw.Session(model, "onnxruntime") as plain:
         assert [part.engine for part in session.backend] == ["fused"]
         # Each layer rounds its input to a byte, so a last bit can move a value by a whole step.
-        assert (only(session.run(feeds)) * only(plain.run(feeds))).sum(axis=-1).min() > 0.999
+        # ONNX Runtime with and without its optimisers gives cosines as low as 0.993.
+        assert (only(session.run(feeds)) * only(plain.run(feeds))).sum(axis=-1).min() > 0.98
 
 
 @pytest.mark.slow
