@@ -1,6 +1,7 @@
 """Generation and transcription at int8, beside the other CPU engines on the same threads.
 
 Each peer converts the model into `build/generation` the first time.
+`python -m benchmarks.generation memory` measures only the share of the memory's speed.
 """
 
 import contextlib
@@ -8,7 +9,9 @@ import difflib
 import itertools
 import json
 import statistics
+import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +20,7 @@ import numpy as np
 import tokenizers
 
 import tensorwright as tw
-from benchmarks.harness import Row, save
+from benchmarks.harness import Row, interleave, save
 from benchmarks.peers import THREADS
 from tensorwright._runtime.session import core_of
 from tests.support.peers import peer
@@ -35,6 +38,7 @@ PEERS = {
 }
 """The environment of each."""
 STEPS = 32
+FAR_PAST_THE_CACHES = 512 << 20
 WORDS = "harbour boat ice market coffee tide island winter town sea post school week road bell door"
 CASES = {
     "One sequence": (1, 64, STEPS + 1, 3),
@@ -92,11 +96,17 @@ def theirs(call, name, prompts, count):
     return first, rest, len(prompts) * (count - 1)
 
 
-def generation(stack, peers=PEERS):
-    source = downloaded(MODEL)
+def opened(stack, source):
+    """Our session, its tokenizer, and the ids of some words that are one token each."""
     tokenizer = tokenizers.Tokenizer.from_file(f"{source}/tokenizer.json")
     words = [ids[0] for x in WORDS.split() if len(ids := tokenizer.encode(f" {x}").ids) == 1]
     session = stack.enter_context(tw.Session(endless(source), precision="int8", threads=THREADS))
+    return session, tokenizer, words
+
+
+def generation(stack, peers=PEERS):
+    source = downloaded(MODEL)
+    session, tokenizer, words = opened(stack, source)
     calls = {x: stack.enter_context(peer(x, SCRIPT)) for x in {*peers.values()}}
     ways, random = {"ours": partial(ours, session, tokenizer)}, np.random.default_rng(0)
     for name, environment in peers.items():
@@ -135,10 +145,43 @@ def transcription(stack, names=("openai/whisper-tiny", "openai/whisper-base")):
         yield Row(f"{name}, 22 s", "CTranslate2 int8", *np.median(seconds, axis=0).tolist())
 
 
-def main():
+def read_speed(pool, parts):
+    """The bytes a second that the threads read, by the faster of two loops that only read."""
+    loops = {
+        "one stream": lambda: [*pool.map(np.max, parts)],
+        "two streams": lambda: [*pool.map(lambda part: np.dot(*part), parts)],
+    }
+    return parts.nbytes / min(interleave(loops, 3).values())
+
+
+def memory_share(stack):
+    """A step of one sequence reads each weight, as one byte, and its whole cache."""
+    session, tokenizer, words = opened(stack, downloaded(MODEL))
+    core, random = core_of(session), np.random.default_rng(0)
+    weights = sum(x.const_value.size for x in core.model._ir.graph.initializers.values())
+    pool = stack.enter_context(ThreadPoolExecutor(THREADS))
+    parts = np.ones((THREADS, 2, FAR_PAST_THE_CACHES // (THREADS * 8)), np.float32)
+    ours(session, tokenizer, [words], 2)
+    for case, (sequences, length, count, _) in CASES.items():
+        if sequences == 1 and count > 1:
+            step = weights + (length + count / 2) * core._networks.position_bytes
+            speeds = []
+            for _ in range(3):
+                prompts = random.choice(words, (1, length)).tolist()
+                _, seconds, tokens = ours(session, tokenizer, prompts, count)
+                time.sleep(0.1)
+                speeds.append((step * tokens / seconds, read_speed(pool, parts)))
+            own, limit = (np.median(speeds, axis=0) / 1e9).tolist()
+            yield Row(case, "a loop that only reads memory", own, limit, "GB/s")
+
+
+def main(memory_alone):
     with contextlib.ExitStack() as stack:
-        save("generation", [*generation(stack), *transcription(stack)])
+        save("generation-memory", [*memory_share(stack)])
+    if not memory_alone:
+        with contextlib.ExitStack() as stack:
+            save("generation", [*generation(stack), *transcription(stack)])
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] == ["memory"])
