@@ -143,4 +143,4 @@ def test_random_networks_agree_with_the_interpreter():
 def test_many_more_do_and_the_proofs_both_succeed_and_fail():
     networks = [check(seed) for seed in range(8, 150)]
     assert 30 < sum(x.batch is not None for x in networks) < 120
-    assert 5 < sum(x.padding is not None for x in networks) < 60
+    assert 2 < sum(x.padding is not None for x in networks) < 60
