@@ -40,13 +40,13 @@ def test_random_networks(seed):
 
 
 def every_method():
-    """A stem, Winograd's method with odd sizes, a pool, a strided layer and a depthwise one."""
+    """A stem, Winograd's method with odd sizes, a pool, a strided, a depthwise and a wide layer."""
     net = Net(0, 3, ["height", "width"])
     x = net.op("Relu", net.conv("x", 67, 5, strides=[2, 2]))
     x = net.op("Relu", net.op("Add", x, net.conv(x, 67, 3)))
     x = net.op("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4)
     x = net.conv(net.conv(x, 40, 3, strides=[2, 1]), 40, 3, group=40)
-    return net, net.model(net.conv(x, 130))
+    return net, net.model(net.conv(net.conv(x, 130), 50, 2))
 
 
 @pytest.mark.slow
@@ -67,7 +67,7 @@ def test_a_picture_is_right_and_has_the_same_bits_in_any_batch(processor, precis
 @pytest.mark.parametrize("precision", TOLERANCES)
 @pytest.mark.parametrize("stride", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_nan_or_an_infinity_reaches_only_the_windows_that_hold_it(stride, precision):
-    net = Net(1, 64, [30, 30])
+    net = Net(1, 64 * stride, [30, 30])
     model = net.model(net.conv("x", 70, 3, strides=[stride] * 2))
     assert ("Winograd" in kinds_of(model)) == (stride == 1)
     feeds = net.feeds(2)
@@ -207,6 +207,17 @@ def test_explain_counts_convolutions_and_their_precision():
     with tw.Session(model, "fused", precision="int8") as session:
         assert "convolution x1, pool x1" in session.explain()
         assert " in 1 convolution" in session.explain()
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "window", "used"),
+    [(64, 32, 2, "int16"), (128, 256, 1, "int16"), (128, 64, 1, "int8"), (128, 256, 2, "int8")],
+)
+def test_int8_is_kept_to_the_layers_that_bear_it(inputs, outputs, window, used):
+    net = Net(14, inputs, [4, 4])
+    model = net.model(net.conv("x", outputs, window))
+    assert [x.plan.form.precision for x in steps_of(model, "int8") if hasattr(x, "plan")] == [used]
+    assert_right(compiled(model, None, "int8"), model, net.feeds(1), TOLERANCES[used])
 
 
 def test_long_windows_and_half_precision():

@@ -26,6 +26,7 @@ from tensorwright._primitives.sizes import evaluate
 
 _USUAL_SIZE = 224
 """Stands in for a picture's height or width, if only a call knows it."""
+_FEWEST_INT8_INPUTS = 128
 _BYTES_IN_A_STEP = 2.0
 """What memory delivers to a core while it multiplies one vector."""
 _TRANSFORM_STEPS = 14
@@ -87,10 +88,20 @@ def _direct_plan(layer: Convolution, form: Format, processor: Processor) -> Plan
     if layer.has_few_inputs:
         run = layer.windows[-1].taps
         return Plan(Format("float32", layer.inputs * run), width, layer.taps // run)
-    precision = available("int16", processor) if form.precision == "bfloat16" else form.precision
+    precision = form.precision
+    if precision == "bfloat16" or (precision == "int8" and not _bears_int8(layer)):
+        precision = available("int16", processor)
     return Plan(
         Format(precision if layer.groups == 1 else "float32", layer.inputs), width, layer.taps
     )
+
+
+def _bears_int8(layer: Convolution) -> bool:
+    """Two kinds of layer cause nearly all of int8's error in a ResNet, and gain least from it.
+
+    They are the narrow ones behind the stem, and the pointwise ones that write the residual stream.
+    """
+    return layer.inputs >= _FEWEST_INT8_INPUTS and (layer.taps > 1 or layer.inputs > layer.channels)
 
 
 def _cost(layer: Convolution, plan: Plan, processor: Processor) -> float:
