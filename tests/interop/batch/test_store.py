@@ -53,6 +53,10 @@ def test_an_upload_that_is_interrupted_leaves_the_old_object(store):
     assert place.read_bytes() == b"old"
 
 
+@pytest.mark.skipif(
+    not os.environ.get("TENSORWRIGHT_TEST_LARGE_UPLOAD"),
+    reason="It needs over 5 GiB of disk. Set TENSORWRIGHT_TEST_LARGE_UPLOAD=1.",
+)
 def test_an_output_over_5_gib(store):
     size = (5 << 30) + 1
     with Path("draft").open("wb") as file:
