@@ -23,7 +23,7 @@ from tensorwright.dtypes import String
 # Pages are read through a buffer of this size, so a row group of any size takes little memory.
 _COLUMN_BUFFER = 64 << 10
 _REMOTE_COLUMN_BUFFERS = 32 << 20  # For all columns together. Each read of a store is a request.
-_LABEL_BYTES = 64
+_LABEL_BYTES, _LABEL_ROWS = 64, 65536
 
 
 class _Batch(NamedTuple):
@@ -142,7 +142,7 @@ class ParquetReader(_Columnar):
     def _count_rows(self) -> int:
         return sum(self._groups)
 
-    def _last_labels(self, parquet: pq.ParquetFile) -> list[str]:
+    def _last_labels(self, file: pa.NativeFile, parquet: pq.ParquetFile) -> list[str]:
         """Columns of long texts hold no labels, and would take long to read."""
         at = max(at for at, rows in enumerate(self._groups) if rows)
         group, texts = parquet.metadata.row_group(at), self._text_columns()
@@ -152,8 +152,12 @@ class ParquetReader(_Columnar):
             if column.path_in_schema in texts
             and column.total_uncompressed_size <= _LABEL_BYTES * (group.num_rows + 100)
         ]
-        batches = parquet.iter_batches(row_groups=[at], columns=names, use_threads=False)
-        return _last_texts(deque(batches, maxlen=1)[0]) if names else []
+        if not names:
+            return []
+        # A dictionary makes a column of long texts look small.
+        rows = parquet_rows(file, parquet, at, names, _LABEL_ROWS)
+        batches = parquet.iter_batches(rows, [at], names, use_threads=False)
+        return _last_texts(deque(batches, maxlen=1)[0])
 
     def _batches(
         self, file: pa.NativeFile, names: list[str], start: int, rows: int
@@ -180,7 +184,7 @@ class ParquetReader(_Columnar):
         )
         for batch in regroup(batches, start - ends[first], rows):
             start += len(batch)
-            last = self._last_labels(parquet) if start == ends[-1] else ()
+            last = self._last_labels(file, parquet) if start == ends[-1] else ()
             yield _Batch(batch, start / ends[-1], last)
 
 
