@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 
 import tensorwright as tw
+from tensorwright._base.forks import cached_property
 from tensorwright._compiler import launching
 from tensorwright._compiler.binary import Binary
 from tensorwright._compiler.llvm import jit
@@ -236,6 +238,27 @@ def test_a_timeout_stops_a_loop_that_would_run_for_hours():
         with pytest.raises(tw.TimeoutError):
             fused.run({"x": ones(1 << 22), "y": ones(1 << 22)}, timeout=0.1)
         assert fused.run({"x": ones(9), "y": ones(9)})["total"].numpy().tolist() == [9] * 9
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+def test_a_child_can_compute_a_property_that_its_parent_was_computing():
+    entered, forked = threading.Event(), threading.Event()
+
+    class Holder:
+        @cached_property
+        def value(self):
+            if not entered.is_set():
+                entered.set()
+                forked.wait()
+            return 1
+
+    threading.Thread(target=lambda: Holder().value).start()
+    entered.wait()
+    child = multiprocessing.get_context("fork").Process(target=lambda: Holder().value, daemon=True)
+    child.start()
+    forked.set()
+    child.join(30)
+    assert child.exitcode == 0
 
 
 FORKING = f"""

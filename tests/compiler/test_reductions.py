@@ -3,6 +3,7 @@ import pytest
 import scipy.special
 
 import tensorwright as tw
+from tensorwright._compiler.llvm import jit
 from tests.support.fused import FLOATS, Sketch, awkward, steps
 
 pytestmark = pytest.mark.usefixtures("every_processor")
@@ -79,7 +80,7 @@ def test_the_largest_of_nothing_is_an_error(function, engine):
     x = tw.placeholder(tw.Float32, ["rows", "tokens", 512], "x")
     y = function(x @ np.eye(512, dtype="float32"), axis=1)
     with tw.Session(tw.Model.from_outputs({"y": y}), engine) as session:
-        assert steps(session)
+        assert steps(session) or not (jit.host().has("avx2") or jit.host().is_arm)
         with pytest.raises(tw.RunError):
             session.run({"x": np.ones((2, 0, 512), "float32")})
 

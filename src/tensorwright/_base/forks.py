@@ -1,10 +1,12 @@
 """Surviving a fork, which copies the engines' objects but not the threads that they wait for."""
 
 import ctypes
+import functools
 import os
 import threading
 import weakref
-from typing import Protocol
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Protocol
 
 
 class ForkAware(Protocol):
@@ -43,6 +45,22 @@ class ForkSafeLock:
 
     def __exit__(self, *exception: object) -> None:
         self._lock.release()
+
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property(functools.cached_property):
+        """The standard one as it is from Python 3.12 on, with no lock.
+
+        Python 3.11 holds one lock for all instances while it computes a value. A child that is
+        forked meanwhile would wait for that lock forever.
+        """
+
+        def __init__(self, function):
+            super().__init__(function)
+            self.lock = nullcontext()
 
 
 def abandon(*objects: object) -> None:

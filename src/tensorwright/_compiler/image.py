@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorwright._base.forks import cached_property
 from tensorwright._compiler.llvm import jit
 from tensorwright._compiler.llvm.types import DType
 from tensorwright._compiler.runtime.buffers import address_of

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tensorwright._base.errors import ClosedError, InputError, suggestion
+from tensorwright._base.forks import ForkSafeLock
 from tensorwright._graph.scopes import NameScope, current_name_scope
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tensorwright._graph.output import Output
 
 _open_graphs: ContextVar[tuple[Graph, ...]] = ContextVar("open_graphs", default=())
-_changing = threading.RLock()
+_changing = ForkSafeLock()
 
 
 class NamePool:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, TypeVar, cast
 
 from tensorwright._base import shape
+from tensorwright._base.forks import cached_property
 from tensorwright._model.memo import Memo
 from tensorwright._onnx import marks
 from tensorwright._onnx.nodes import walk
@@ -67,7 +68,7 @@ class Analysis:
             found = self._imports[key] = import_model(self._model, dims, may_assume=may_assume)
         return found
 
-    @functools.cached_property
+    @cached_property
     def imported(self) -> ImportedGraph:
         """The graph for usual calls. Axes that merely share a name have symbols of their own."""
         dims, seen = {}, set[shape.Dim]()
@@ -81,7 +82,7 @@ class Analysis:
                 dims[name] = tuple(own)
         return self.import_with(dims, may_assume=True)
 
-    @functools.cached_property
+    @cached_property
     @_kept
     def footprint(self) -> Footprint:
         """Estimates the memory that a call needs."""
@@ -89,7 +90,7 @@ class Analysis:
 
         return Footprint(self.imported)
 
-    @functools.cached_property
+    @cached_property
     def _strict_names(self) -> set[shape.Dim]:
         """The names that traced code may have relied on, as it builds each op by them."""
         if self._model.producer_name != marks.PRODUCER:
@@ -101,7 +102,7 @@ class Analysis:
                 strict.update(self._signature.inputs[value.name or ""].shape.dims or ())
         return strict
 
-    @functools.cached_property
+    @cached_property
     @_kept
     def inputs(self) -> Mapping[str, Field]:
         """The inputs to check a call against. Axes share a name only if the graph ties them."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from tensorwright._base.forks import cached_property
 from tensorwright._primitives import sizes
 
 if TYPE_CHECKING:
@@ -60,11 +61,11 @@ class Footprint:
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_need"}
 
-    @functools.cached_property
+    @cached_property
     def _need(self) -> Callable[..., Need]:
         return functools.lru_cache(_MOST_REMEMBERED)(self._estimate)
 
-    @functools.cached_property
+    @cached_property
     def knows_outputs(self) -> bool:
         """Whether the inputs' shapes decide those of all outputs."""
         given = sizes.symbols(*(d for dims in self._inputs.dims.values() for d in dims or ()))

@@ -5,13 +5,12 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from tensorwright._base.errors import DTypeError, InputError, ModelError
-from tensorwright._base.forks import ForkSafeLock
+from tensorwright._base.forks import ForkSafeLock, cached_property
 from tensorwright._model.notebook import signature_table
 from tensorwright._model.variables import frozen, without_variables
 from tensorwright._onnx import marks

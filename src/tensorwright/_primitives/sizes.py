@@ -21,6 +21,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from tensorwright._base.forks import cached_property
+
 Size: TypeAlias = "int | str | Polynomial"
 Dim: TypeAlias = "Size | None"
 Atom: TypeAlias = "str | Operation"
@@ -40,7 +42,7 @@ class Operation:
     kind: Literal["floor_divide", "minimum", "maximum"]
     operands: tuple[Size, ...]
 
-    @functools.cached_property
+    @cached_property
     def _text(self) -> str:
         if self.kind != "floor_divide":
             return f"{self.kind[:3]}({', '.join(map(str, self.operands))})"
@@ -56,7 +58,7 @@ class Polynomial:
 
     terms: tuple[tuple[Monomial, int], ...]
 
-    @functools.cached_property
+    @cached_property
     def _text(self) -> str:
         parts: list[str] = []
         for monomial, coefficient in sorted(self.terms, key=lambda term: term[1] < 0):

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextvars
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import Error, InputError, with_context
+from tensorwright._base.forks import cached_property
 from tensorwright._engines.host.cells import cells_of
 from tensorwright._engines.host.operators import Row, RowOperator
 from tensorwright._engines.host.tokenizing import Tokenize

@@ -6,13 +6,13 @@ copy. These are views of the mapped file instead, and 16-bit floats are widened 
 
 import math
 import posixpath
-from functools import cached_property
 
 import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
 from tensorwright._base.errors import ModelError
+from tensorwright._base.forks import cached_property
 from tensorwright._onnx.weights import WidenedTensor
 from tensorwright._sources.repository import Repository, Settings, parse_json
 from tensorwright._tensor.incoming import Array

@@ -10,13 +10,13 @@ import difflib
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from tensorwright._base.errors import DTypeError
+from tensorwright._base.forks import cached_property
 from tensorwright._model import Model
 from tensorwright._runtime.runner import Arrays
 from tensorwright._tables import facts

@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
 from tensorwright._base.errors import DecodeError, DTypeError
+from tensorwright._base.forks import cached_property
 from tensorwright._wire import framing
 from tensorwright._wire.limits import DecodeLimits
 from tensorwright._wire.schema import Message, message_class

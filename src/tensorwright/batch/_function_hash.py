@@ -13,10 +13,10 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
 from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
+from tensorwright._base.forks import cached_property
 from tensorwright._model import Model
 from tensorwright._onnx.digest import digest
 from tensorwright._runtime.session import Session, core_of

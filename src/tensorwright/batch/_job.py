@@ -5,11 +5,11 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tensorwright._base.errors import InputError
+from tensorwright._base.forks import cached_property
 from tensorwright._model import Model
 from tensorwright._runtime.batching.pace import Pace
 from tensorwright._runtime.function import Function

@@ -2,12 +2,12 @@
 
 import hashlib
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import onnx
 import onnx_ir as ir
 
+from tensorwright._base.forks import cached_property
 from tensorwright._graph.graph import NamePool
 from tensorwright._onnx.skeleton import LARGE_BYTES
 from tensorwright._onnx.weights import stream

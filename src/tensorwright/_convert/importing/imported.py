@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import onnx_ir as ir
 
+from tensorwright._base.forks import cached_property
 from tensorwright._graph import Op, Output
 from tensorwright._graph.op import needed_ops
 from tensorwright._ops.control import Body

@@ -9,10 +9,10 @@ that knows control tokens only by aliases, with the template's replaced by their
 import json
 import re
 from collections.abc import Callable, Collection, Mapping
-from functools import cached_property
 from typing import Any, TypeAlias
 
 from tensorwright._base.errors import InputError, listing, with_context
+from tensorwright._base.forks import cached_property
 from tensorwright._base.templates import compile_chat_template
 
 Message: TypeAlias = dict[str, str]

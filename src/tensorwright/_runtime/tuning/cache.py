@@ -17,6 +17,7 @@ from typing import Any, get_args
 
 from tensorwright._base import cache
 from tensorwright._base.files import atomic_write
+from tensorwright._base.forks import cached_property
 from tensorwright._model import Model
 from tensorwright._runtime.programs import Choice, SessionOptions
 from tensorwright._runtime.tolerance import Goal, Metric, Tolerance
@@ -38,7 +39,7 @@ class TuningCache:
         # A folder for each size of model spares an untuned one the cost of hashing its weights.
         self._folder = cache.root() / "tuning" / model._kept("size", lambda: _size_of(model))
 
-    @functools.cached_property
+    @cached_property
     def _key(self) -> str:
         return _hash([self._model._digest, self._options, _machine()])[:32]
 

@@ -1,11 +1,12 @@
 """Llama: a decoder with RMS norms, rotary positions and gated layers (Touvron et al., 2023)."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import TypeAlias
 
 import tensorwright as tw
 from tensorwright._base.errors import ModelError
+from tensorwright._base.forks import cached_property
 from tensorwright._graph import Output
 from tensorwright._sources.architectures import layers
 from tensorwright._sources.architectures.network import FULL, SLIDING, TextNetwork, Tokens

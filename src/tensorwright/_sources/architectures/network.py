@@ -1,9 +1,9 @@
 """What a family of networks provides, and what the tasks may ask of one."""
 
-from functools import cached_property
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from tensorwright._base.errors import ModelError
+from tensorwright._base.forks import cached_property
 from tensorwright._graph import Output
 from tensorwright._sources.architectures.stepping import Step
 from tensorwright._sources.architectures.weights import Weights

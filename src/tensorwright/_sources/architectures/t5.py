@@ -1,11 +1,11 @@
 """T5: an encoder and a decoder, with a learned score for each distance (Raffel et al., 2020)."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
 import tensorwright as tw
+from tensorwright._base.forks import cached_property
 from tensorwright._graph import Output
 from tensorwright._sources.architectures import layers
 from tensorwright._sources.architectures.network import TextNetwork, Tokens

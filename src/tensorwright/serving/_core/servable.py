@@ -4,13 +4,14 @@ import contextlib
 import math
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import Error, ModelError
+from tensorwright._base.forks import cached_property
 from tensorwright._engines.host import counting_cuts
 from tensorwright._onnx.cost import has_steady_cost
 from tensorwright._onnx.host_ops import picture_inputs

@@ -6,11 +6,12 @@ cells that may need a correction, and only those are parsed.
 
 import re
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cache
 from xml.etree import ElementTree
 
 import numpy as np
 
+from tensorwright._base.forks import cached_property
 from tensorwright.batch._reading.workbook.package import Package
 from tensorwright.batch._reading.workbook.survey import (
     MOST_BYTES,
