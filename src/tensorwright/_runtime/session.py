@@ -24,7 +24,6 @@ from tensorwright._tensor.tensor import TYPED_CLASSES
 
 if TYPE_CHECKING:
     from tensorwright._base.cancellation import Cancellation
-    from tensorwright._runtime.batching import Batcher
     from tensorwright._runtime.core import SessionCore
     from tensorwright._runtime.programs import SessionOptions
 
@@ -237,11 +236,6 @@ class Session:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    def _batcher(
-        self, pad: Mapping[str, object] | None = None, batchable: bool | None = None
-    ) -> Batcher:
-        return self._core.batcher(pad, batchable)  # Transitional.
 
     def _call(
         self, inputs: Inputs, outputs: Iterable[str] | None, cancellation: Cancellation | None
