@@ -24,7 +24,8 @@ random = np.random.default_rng(0)
 
 def dense(x: Output[Float32], inputs: int, outputs: int) -> Output[Float32]:
     weights = random.standard_normal((inputs, outputs), np.float32) / inputs**0.5
-    return x @ weights + random.standard_normal(outputs, np.float32) / 10
+    bias = random.standard_normal(outputs, np.float32) / 10
+    return x @ tw.constant(weights, Float32) + tw.constant(bias, Float32)
 
 
 def attention(x: Output[Float32]) -> Output[Float32]:
@@ -105,7 +106,7 @@ def race_trees() -> None:
     frame, _ = customers(20_000)
     with tw.batch.Predictor(trained, threads=THREADS) as predictor:
         runners = {
-            "LightGBM": (lambda: trained.predict_proba(frame)[:, 1], 0.0),
+            "LightGBM": (lambda: np.asarray(trained.predict_proba(frame))[:, 1], 0.0),
             "Tensorwright": (lambda: predictor.predict(frame).iloc[:, -1], 1e-9),
         }
         race("Rows of a frame through 300 trees", len(frame), runners)

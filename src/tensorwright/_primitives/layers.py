@@ -236,7 +236,7 @@ class Pool(_Sliding):
             return result
         count = len(self.window)
         least = [size - sum(self.pads[axis::count]) for axis, size in enumerate(self.window)]
-        is_small = (x.shape(start=2) < x.constant(least, Int64)).any()
+        is_small = (x.shape(start=2) < x.constant(least, Int64)).any([0])
         checked = result.widened(BFloat16).checked(is_small, "a window must fit its padded input")
         return checked.cast(x.dtype)
 
