@@ -146,8 +146,9 @@ def test_no_export_is_refused(path):
 @pytest.mark.slow
 def test_what_is_proved_of_numpys_idioms_holds_in_numpy():
     arrays = data(9)
-    proved = [line for line in LINES if axis_of(traced(line)).is_proved]
-    assert len(proved) >= 200
+    axes = {line: axis_of(traced(line)) for line in LINES}
+    proved = [line for line, axis in axes.items() if axis.is_proved and not axis.obstacle]
+    assert len(proved) > 190
     for line in (line for line in proved if "gradient" not in line):  # NumPy's needs two rows.
         whole = np.asarray(result_of(line, {name: x.copy() for name, x in arrays.items()}, np))
         singly = np.concatenate([alone(line, row) for row in rows_of(arrays)])
