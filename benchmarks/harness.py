@@ -62,27 +62,34 @@ def peak_megabytes(status: str = "") -> float:
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
-def table(rows: list[Row]) -> str:
-    """The rows as a Markdown table."""
-    lines = ["| Case | Peer | Tensorwright | Peer's figure | Advantage |", "|---|---|--:|--:|--:|"]
+def table(rows: list[Row]) -> list[list[str]]:
+    """The cells of a comparison, under their headings."""
+    lines = [["Case", "Peer", "Tensorwright", "Peer's figure", "Advantage"]]
     for row in rows:
-        ours, theirs = (_figure(value, row.unit) for value in (row.ours, row.theirs))
+        ours, theirs = (with_unit(value, row.unit) for value in (row.ours, row.theirs))
         verdict = f"{row.advantage:.2f}x" + (" (a loss)" if row.advantage < 0.995 else "")
-        lines.append(f"| {row.case} | {row.peer} | {ours} | {theirs} | {verdict} |")
-    return "\n".join(lines)
+        lines.append([row.case, row.peer, ours, theirs, verdict])
+    return lines
 
 
 def save(name: str, rows: list[Row]) -> None:
-    """Print the rows, and keep them as `results/NAME.json` and, with the CPU, `results/NAME.md`.
-
-    A page shows the table with the line `--8<-- "benchmarks/results/NAME.md"`.
-    """
-    print(table(rows))
-    RESULTS.mkdir(exist_ok=True)
+    """Keep a comparison with peers as a table, and as `results/NAME.json` for the chart."""
+    save_table(name, table(rows), text_columns=2)
     (RESULTS / f"{name}.json").write_text(
         json.dumps([asdict(row) for row in rows], indent=1) + "\n"
     )
-    (RESULTS / f"{name}.md").write_text(f"{table(rows)}\n\nMeasured on {_processor()}.\n")
+
+
+def save_table(name: str, lines: list[list[str]], text_columns: int = 1) -> None:
+    """Print headings and rows of cells, and keep them with the CPU as `results/NAME.md`.
+
+    A page shows the table with the line `--8<-- "benchmarks/results/NAME.md"`.
+    """
+    headings, *rows = (f"| {' | '.join(cells)} |" for cells in lines)
+    rule = "|---" * text_columns + "|--:" * (len(lines[0]) - text_columns) + "|"
+    print(text := "\n".join([headings, rule, *rows]))
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / f"{name}.md").write_text(f"{text}\n\nMeasured on {_processor()}.\n")
 
 
 def _processor() -> str:
@@ -96,7 +103,8 @@ def _processor() -> str:
     return f"{os.cpu_count()} cores of {name[1] if name else 'a CPU'} ({host.name}){vectors}"
 
 
-def _figure(value: float, unit: str) -> str:
+def with_unit(value: float, unit: str) -> str:
+    """A figure as the tables show it. Seconds are scaled to "ms" or "us"."""
     if unit == "s":
         scale, unit = next(
             (step for step in ((1, "s"), (1e3, "ms")) if value * step[0] >= 1), (1e6, "us")

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-import openvino
 
 from benchmarks.workloads import padded
 from tensorwright._runtime.cpus import default_threads
@@ -27,6 +26,8 @@ def on_onnxruntime(path, threads=THREADS):
 
 
 def on_openvino(path, threads=THREADS, precision="f32"):
+    import openvino
+
     properties = {
         "INFERENCE_NUM_THREADS": threads,
         "INFERENCE_PRECISION_HINT": precision,
@@ -46,16 +47,16 @@ def sorted_batches(rows):
     return batches[::-1]
 
 
-def in_streams(engine, path, rows, batches=None):
+def in_streams(engine, path, rows, batches=None, threads=THREADS):
     """A function that runs all the rows, with one single-threaded stream for each core."""
-    streams, batches = [engine(path, 1) for _ in range(THREADS)], batches or sorted_batches(rows)
+    streams, batches = [engine(path, 1) for _ in range(threads)], batches or sorted_batches(rows)
     streams[0](padded(batches[-1]))  # OpenVINO deadlocks if its first two calls come at once.
 
     def run():
         pending = queue.SimpleQueue()
-        for batch in [*batches, *[None] * THREADS]:
+        for batch in [*batches, *[None] * threads]:
             pending.put(batch)
-        with ThreadPoolExecutor(THREADS) as pool:
+        with ThreadPoolExecutor(threads) as pool:
             list(pool.map(lambda one: [one(padded(x)) for x in iter(pending.get, None)], streams))
 
     return run
