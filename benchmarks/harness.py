@@ -62,32 +62,38 @@ def peak_megabytes(status: str = "") -> float:
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
-def table(rows: list[Row]) -> list[list[str]]:
-    """The cells of a comparison, under their headings."""
+def table(rows: list[Row]) -> str:
+    """The rows as a Markdown table."""
     lines = [["Case", "Peer", "Tensorwright", "Peer's figure", "Advantage"]]
     for row in rows:
         ours, theirs = (with_unit(value, row.unit) for value in (row.ours, row.theirs))
         verdict = f"{row.advantage:.2f}x" + (" (a loss)" if row.advantage < 0.995 else "")
         lines.append([row.case, row.peer, ours, theirs, verdict])
-    return lines
+    return _markdown(lines, text_columns=2)
 
 
 def save(name: str, rows: list[Row]) -> None:
     """Keep a comparison with peers as a table, and as `results/NAME.json` for the chart."""
-    save_table(name, table(rows), text_columns=2)
+    _keep(name, table(rows))
     (RESULTS / f"{name}.json").write_text(
         json.dumps([asdict(row) for row in rows], indent=1) + "\n"
     )
 
 
 def save_table(name: str, lines: list[list[str]], text_columns: int = 1) -> None:
-    """Print headings and rows of cells, and keep them with the CPU as `results/NAME.md`.
+    """Keep measurements that have no peer: a line of headings, and then the rows' cells."""
+    _keep(name, _markdown(lines, text_columns))
 
-    A page shows the table with the line `--8<-- "benchmarks/results/NAME.md"`.
-    """
+
+def _markdown(lines: list[list[str]], text_columns: int) -> str:
     headings, *rows = (f"| {' | '.join(cells)} |" for cells in lines)
     rule = "|---" * text_columns + "|--:" * (len(lines[0]) - text_columns) + "|"
-    print(text := "\n".join([headings, rule, *rows]))
+    return "\n".join([headings, rule, *rows])
+
+
+def _keep(name: str, text: str) -> None:
+    """A page shows the table with the line `--8<-- "benchmarks/results/NAME.md"`."""
+    print(text)
     RESULTS.mkdir(exist_ok=True)
     (RESULTS / f"{name}.md").write_text(f"{text}\n\nMeasured on {_processor()}.\n")
 
