@@ -6,6 +6,7 @@ than a fused loop does.
 
 from __future__ import annotations
 
+import ctypes
 import math
 from typing import Any
 
@@ -19,6 +20,7 @@ _LEAST_BYTES = 1 << 17  # The allocator itself reuses smaller blocks.
 _MOST_IDLE_BYTES = 1 << 28
 _MOST_IDLE_BLOCKS = 8
 _PAGE = 4096
+_OBJECT_HEADER, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
 
 
 class BufferPool:
@@ -72,7 +74,7 @@ class _Lease:
     def __init__(self, pool: BufferPool, block: NDArray[np.uint8], size: int, place: int) -> None:
         self._pool = pool
         self._block = block
-        start = block.ctypes.data
+        start = address_of(block)
         self.__array_interface__ = {
             "version": 3,
             "typestr": "|u1",
@@ -85,8 +87,8 @@ class _Lease:
 
 
 def address_of(array: NDArray[Any]) -> int:
-    address: int = array.ctypes.data
-    return address
+    """The first field of NumPy's C struct. `array.ctypes.data` takes ten times as long."""
+    return _word_at(id(array) + _OBJECT_HEADER).value
 
 
 def aligned_zeros(count: int, dtype: DType) -> NDArray[Any]:
