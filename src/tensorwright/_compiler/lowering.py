@@ -250,7 +250,7 @@ class Lowering:
         )
 
     def _add_matmul(self, product: nodes.MatMul, expression: Expression, target: Layout) -> None:
-        left, right = product.operands
+        left, right, *bounds = product.operands
         if (right, "panels") not in self._copies:
             source = self._layout(right)
             stack = [1 if source.stride(axis) == 0 else right.dim(axis) for axis in right.axes[:-2]]
@@ -259,7 +259,8 @@ class Lowering:
                 panels = in_arena(shape, FLOAT32)
                 self.kernels.append(PanelsKernel(self._processor, _reading(source), panels))
             self._copies[right, "panels"] = panels
-        operands = self._with_adjacent_features(left), self._copies[right, "panels"]
+        lines, limits = self._with_adjacent_features(left), tuple(map(self._layout, bounds))
+        operands = lines, self._copies[right, "panels"], limits
         self.kernels.append(MatMulKernel(self._processor, expression, target, product, *operands))
 
     def _add_dense(self, layer: nodes.Dense, expression: Expression, target: Layout) -> None:

@@ -4,8 +4,8 @@
 2. If its rows are provably independent, it is cut down to one row.
 3. Pictures get their channels last. Norms, activations, attention and dense layers are recognised.
 4. If a mask provably hides padding from some outputs, calls for those may skip it.
-5. Work that no output needs is dropped, parallel dense layers are merged, and attention is given
-   the range of keys that its mask leaves.
+5. Work that no output needs is dropped, and parallel dense layers are merged. Attention is given
+   the range of keys that its mask leaves, and a product the range of columns that are looked up.
 
 A graph with no matrix product or convolution is only arranged into few kernels, so that each of its
 operations rounds just as NumPy's does.
@@ -29,6 +29,7 @@ from tensorwright._compiler.passes.attention import recognize_attention
 from tensorwright._compiler.passes.channels_last import keep_channels_last
 from tensorwright._compiler.passes.convolutions import fold_into_convolutions, prepare_convolutions
 from tensorwright._compiler.passes.dense_layers import recognize_dense_layers
+from tensorwright._compiler.passes.looked_up_columns import bound_looked_up_columns
 from tensorwright._compiler.passes.normalization import expand_softmax, recognize_normalization
 from tensorwright._compiler.passes.padding import roots_that_ignore_padding
 from tensorwright._compiler.passes.parallel_products import merge_parallel_products
@@ -52,7 +53,13 @@ _RECOGNIZERS = (
     recognize_attention,
     recognize_dense_layers,
 )
-_NETWORK_PASSES = (drop_unused_work, merge_parallel_products, expand_softmax, bound_visible_keys)
+_NETWORK_PASSES = (
+    drop_unused_work,
+    merge_parallel_products,
+    expand_softmax,
+    bound_visible_keys,
+    bound_looked_up_columns,
+)
 _ARITHMETIC_PASSES = (expand_softmax, move_views_to_operands, select_short_fields)
 
 

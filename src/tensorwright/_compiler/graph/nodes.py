@@ -207,7 +207,10 @@ class Norm(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MatMul(Node):
-    """The product of stacks of matrices."""
+    """The product of stacks of matrices.
+
+    Two more operands may follow: the first and the last column of each line that anything reads.
+    """
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,13 +12,14 @@ from tensorwright._compiler.graph.building import fixed_shape
 from tensorwright._compiler.graph.nodes import MatMul, Shape, times
 from tensorwright._compiler.kernels.elements import Line
 from tensorwright._compiler.kernels.formats import TILE_ROWS, panel_width
-from tensorwright._compiler.kernels.frame import Frame
+from tensorwright._compiler.kernels.frame import Coordinates, Frame, Row
 from tensorwright._compiler.kernels.kernel import Kernel, Routines, Work
 from tensorwright._compiler.kernels.layouts import Layout, of_constant, pieces
 from tensorwright._compiler.kernels.product import product_routines
 from tensorwright._compiler.kernels.spans import Span, partial_span
+from tensorwright._compiler.llvm.assembly import Register, select
 from tensorwright._compiler.llvm.processor import Processor
-from tensorwright._compiler.llvm.types import FLOAT32
+from tensorwright._compiler.llvm.types import FLOAT32, INT64
 from tensorwright._compiler.runtime.buffers import aligned_zeros
 
 _LINES_IN_A_BLOCK = 16 * TILE_ROWS
@@ -80,6 +82,8 @@ class MatMulKernel(Kernel):
     left: Layout
     """Each of its lines is contiguous."""
     panels: Layout
+    bounds: tuple[Layout, ...]
+    """Those of the product's last two operands, if it has them."""
 
     @property
     def grid(self) -> Shape:
@@ -97,7 +101,7 @@ class MatMulKernel(Kernel):
 
     @property
     def own_layouts(self) -> tuple[Layout, ...]:
-        return self.left, self.panels
+        return self.left, self.panels, *self.bounds
 
     def emit(self, frame: Frame) -> None:
         code, product, width = frame.code, self.product, panel_width(self.processor)
@@ -105,11 +109,15 @@ class MatMulKernel(Kernel):
             stack = {axis + 1: position for axis, position in place.items() if axis < -3}
             block, panel = (place.get(axis, code.constant(0)) for axis in (-3, -2))
             first = block * _LINES_IN_A_BLOCK
-            count = (row.size(product.dim(-2)) - first).at_most(_LINES_IN_A_BLOCK)
+            end = row.size(product.dim(-2)).at_most(first + _LINES_IN_A_BLOCK)
+            if self.bounds:
+                first, end = self._lines_read(row, stack, first, end, panel * width)
+            count = end - first
             lines = row.address(self.left, {**stack, -2: first}), row.stride(self.left, -2), count
             at = {**{axis - 1: position for axis, position in stack.items()}, -3: panel}
             weights = row.address(self.panels, at), row.size(product.operands[0].dim(-1))
-            code.call(frame.routine(0), *lines, *weights, frame.scratch)
+            with code.when(count > 0):
+                code.call(frame.routine(0), *lines, *weights, frame.scratch)
 
             span = partial_span(panel * width, row.size(product.dim(-1)), width)
             with code.loop(0, count) as index:
@@ -117,3 +125,19 @@ class MatMulKernel(Kernel):
                 sums = code.load(frame.scratch + index * (width * 4), FLOAT32, width)
                 line = Line(row, self.expression, self.expression.root, coordinates)
                 span.store(row.address(self.target, coordinates), line.at(span, {product: sums}))
+
+    def _lines_read(
+        self, row: Row, stack: Coordinates, first: Register, end: Register, column: Register
+    ) -> Sequence[Register]:
+        """Where those of some lines begin and end that are read in the panel from `column` on."""
+
+        def widen(line: Register, found: Sequence[Register]) -> list[Register]:
+            places = (row.address(x, {**stack, -2: line}) for x in self.bounds)
+            low, high = (row.code.load(place, INT64) for place in places)
+            is_read = (low < column + panel_width(self.processor)) & (high >= column)
+            return [
+                found[0].at_most(select(is_read, line, end)),
+                select(is_read, line + 1, found[1]),
+            ]
+
+        return row.code.count(first, end, 1, widen, [end, first])
