@@ -18,8 +18,6 @@ AREAS = (
     "pretrained",
     "pictures",
     "training",
-    "throughput",
-    "latency",
     "startup",
     "opening",
     "overhead",

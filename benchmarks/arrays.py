@@ -9,7 +9,7 @@ import onnxruntime
 import tensorwright as tw
 import tensorwright.array_api as xp
 from benchmarks import arrays_peer
-from benchmarks.harness import Row, interleave, save
+from benchmarks.harness import interleave, save_table, with_unit
 from tensorwright import Float32, Int64, Output
 from tests.support.peers import peer
 
@@ -31,8 +31,8 @@ def strict(x: Output[Float32], seconds: Output[Int64]):
 def main():
     with peer("arrays", arrays_peer.__file__) as ndonnx:
         files = {
-            "ours": tw.trace(as_arrays, SHAPES).to_bytes(),
-            "the strict ops": tw.trace(strict, SHAPES).to_bytes(),
+            "`tensorwright.array_api`": tw.trace(as_arrays, SHAPES).to_bytes(),
+            "Strict ops, by hand": tw.trace(strict, SHAPES).to_bytes(),
             "ndonnx": ndonnx("exported_by_ndonnx"),
         }
     rng = np.random.default_rng(0)
@@ -49,15 +49,9 @@ def main():
         np.testing.assert_allclose(way()[0], arrays_peer.features(np, **feeds), atol=1e-3)
     seconds = interleave(ways, 21, 10, pause=0.05)
     nodes = {name: len(onnx.load_from_string(data).graph.node) for name, data in files.items()}
-    return [
-        Row(case, name, figures["ours"], figures[name], unit)
-        for case, figures, unit in (
-            ("Feature code: the graph's size", nodes, "nodes"),
-            ("Feature code: 20,000 rows on plain ONNX Runtime", seconds, "s"),
-        )
-        for name in list(files)[1:]
-    ]
+    lines = [[name, str(nodes[name]), with_unit(seconds[name], "s")] for name in files]
+    return [["Exported through", "Nodes", "20,000 rows on plain ONNX Runtime"], *lines]
 
 
 if __name__ == "__main__":
-    save("arrays", main())
+    save_table("arrays", main())

@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.harness import Row, interleave, save
+from benchmarks.harness import Row, interleave, save, save_table, with_unit
 
 DIGITS = Path(__file__).parents[1] / "examples" / "digits" / "digits.onnx"
 MILLION = 1_000_000
@@ -176,13 +176,11 @@ def ray(folder):
             ]
             for source in ("s3://bucket/small/", "s3://bucket/large/")
         )
-    peer, case = "a million rows", "Ten million rows"
-    return [
-        Row(f"{case}: the driver's CPU time", peer, large[0], small[0]),
-        Row(f"{case}: the driver's traffic", peer, large[1] / 1e3, small[1] / 1e3, "kB"),
-        Row(f"{case}: parts", peer, large[2], small[2], "parts"),
-        Row(f"{case}: the whole job", peer, large[3], small[3]),
+    lines = [
+        [case, with_unit(cpu, "s"), with_unit(sent / 1e3, "kB"), f"{parts:g}", with_unit(job, "s")]
+        for case, (cpu, sent, parts, job) in (("A million", small), ("Ten million", large))
     ]
+    return [["Rows", "The driver's CPU time", "Its traffic", "Parts", "The whole job"], *lines]
 
 
 if __name__ == "__main__":
@@ -190,4 +188,5 @@ if __name__ == "__main__":
     for part in sys.argv[1:] or ["speed", "process", "memory"]:
         with tempfile.TemporaryDirectory() as scratch:
             os.environ["TENSORWRIGHT_CACHE"] = scratch  # No earlier tuning has a say.
-            save("batch" if part == "speed" else f"batch-{part}", parts[part](Path(scratch)))
+            keep = save_table if part == "ray" else save
+            keep("batch" if part == "speed" else f"batch-{part}", parts[part](Path(scratch)))

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.harness import RESULTS, Row, interleave, peak_megabytes, save
+from benchmarks.harness import RESULTS, Row, interleave, peak_megabytes, save, save_table
 
 ROOT = Path(__file__).parents[1]
 PICTURE = (3, 224, 224)
@@ -118,24 +118,26 @@ def labels(count=1000):
     for precision in NETWORKS["resnet50"][2]:
         with tw.Session(exported("resnet50"), precision=precision) as session:
             found[precision] = np.array([np.argmax(row["y"]) for row in session.map(crops(count))])
-    for precision, most in (("int16", count // 1000), ("int8", count // 50)):
-        changed = int((found[precision] != found["float32"]).sum())
-        print(f"At {precision}, {changed} of {count} labels change. The aim is at most {most}.")
+    wanted = found.pop("float32")
+    kept = [f"{np.mean(x == wanted):.1%}" for x in found.values()]
+    line = [f"ResNet-50: labels kept, of {count:,}", *kept]
+    save_table("convolutions-labels", [["Measure", *found], line])
     return []
 
 
 def share():
     """Winograd's method does fewer operations than are counted here, so the share may pass 1."""
     import tensorwright as tw
-    from benchmarks.networks import peak_rate
+    from benchmarks.networks import peak_rate, save_rates
 
-    at_peak, operations = peak_rate()
+    (at_peak, operations), rates = peak_rate(), {}
     for name, work in OPERATIONS.items():
         with tw.Session(exported(name)) as session:
             ways = {"ours": partial(session.run, {"x": sample(name)}), "peak": at_peak}
             ours, peak = interleave(ways, 5, 3).values()
-        case = f"{NETWORKS[name][0]}, its {work / 1e9:.1f} GFLOP by the direct method"
-        yield Row(case, "the CPU's peak", ours, work / operations * peak)
+        rates[f"{NETWORKS[name][0]}, one call"] = work / ours, operations / peak
+    save_rates("convolutions-peak", rates)
+    return []
 
 
 def memory():

@@ -71,23 +71,17 @@ def main(scratch):
         "mosec, batches of 4": peer(mosec, MODEL_FOLDER=folder, BATCH="4"),
         "fastembed behind FastAPI": peer(fastembed, MODEL_FOLDER=folder),
     }
-    with contextlib.ExitStack() as stack:
-        session = stack.enter_context(tw.Session(EMBEDDER))
+    with tw.Session(EMBEDDER) as session:
         expected = session.run({"text": texts[:1]})["embedding"].numpy()[0]
+    with contextlib.ExitStack() as stack:
 
         def over_http(server):
             [entry] = server.request(PATH, bodies[0], JSON)[1]["data"]
             np.testing.assert_allclose(entry["embedding"], expected, atol=1e-4)
             return wrk(scratch, server.http + PATH, bodies, SECONDS)[0]
 
-        def in_process():
-            start = time.perf_counter()
-            count = sum(1 for _ in session.map({"text": text} for text in texts * 2))
-            return count / (time.perf_counter() - start)
-
         running = {name: stack.enter_context(server) for name, server in servers.items()}
         ways = {name: lambda x=server: over_http(x) for name, server in running.items()}
-        ways["our own map, in process"] = in_process
         rates = {name: [] for name in ways}
         for turn in range(ROUNDS):
             for name in [*ways][turn:] + [*ways][:turn]:

@@ -23,7 +23,6 @@ from benchmarks.harness import Row, interleave, save
 from tensorwright import Complex64, Float32, Int64, Output, UInt8, UInt64
 from tensorwright._compiler.llvm import jit
 from tensorwright._runtime.cpus import default_threads
-from tests.support.resnet import resnet
 
 ELEMENTS = 1 << 22
 THREADS = default_threads()
@@ -210,30 +209,14 @@ def reductions():
 
 
 def sizes():
-    """What choosing costs: "auto" beside a session that never fuses."""
-    network = tw.load(resnet())
-
-    def classify(images: Output[UInt8]) -> Output[Float32]:
-        return network((traced_normalise(images),))["logits"].expect(Float32)
-
-    model = vectors(traced_chain, "x", "y")
-    cases = [
-        (
-            f"chain, {n:,} elements",
-            model,
-            {"x": floats(n), "y": floats(n)},
-            20_000_000 // (n + 9000),
-        )
-        for n in (16, 4096, 1 << 16, 1 << 17, 1 << 19)
-    ]
-    wrapped = tw.trace(classify, shapes={"images": ("batch", 224, 224, 3)})
-    image = {"images": random.integers(0, 256, (1, 224, 224, 3), np.uint8)}
-    rows = []
-    for title, model, feeds, calls in [*cases, ("ResNet-50 on one uint8 image", wrapped, image, 8)]:
-        with tw.Session(model) as session, tw.Session(model, "onnxruntime") as plain:
-            ways = {"auto": partial(session.run, feeds), "plain": partial(plain.run, feeds)}
-            seconds = interleave(ways, rounds=15, calls=calls, pause=0.05)
-        rows.append(Row(title, 'engine="onnxruntime"', seconds["auto"], seconds["plain"]))
+    """From calls that "auto" leaves to ONNX Runtime to those that it compiles."""
+    model, rows = vectors(traced_chain, "x", "y"), []
+    for n in (16, 4096, 1 << 16, 1 << 17, 1 << 19):
+        feeds = {"x": floats(n), "y": floats(n)}
+        peer = {"ONNX Runtime": bare_engines(model, feeds)["ONNX Runtime"]}
+        with tw.Session(model) as session:
+            calls = 20_000_000 // (n + 9000)
+            rows += compared(f"chain, {n:,} elements", session, feeds, peer, calls)
     return rows
 
 

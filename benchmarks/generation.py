@@ -20,7 +20,7 @@ import numpy as np
 import tokenizers
 
 import tensorwright as tw
-from benchmarks.harness import Row, interleave, save
+from benchmarks.harness import Row, interleave, save, save_table, with_unit
 from benchmarks.peers import THREADS
 from tensorwright._runtime.session import core_of
 from tests.support.peers import peer
@@ -172,12 +172,13 @@ def memory_share(stack):
                 time.sleep(0.1)
                 speeds.append((step * tokens / seconds, read_speed(pool, parts)))
             own, limit = (np.median(speeds, axis=0) / 1e9).tolist()
-            yield Row(case, "a loop that only reads memory", own, limit, "GB/s")
+            yield [case, with_unit(own, "GB/s"), with_unit(limit, "GB/s"), f"{own / limit:.0%}"]
 
 
 def main(memory_alone):
     with contextlib.ExitStack() as stack:
-        save("generation-memory", [*memory_share(stack)])
+        headings = ["Case", "Its steps read", "A loop that only reads", "Share"]
+        save_table("generation-memory", [headings, *memory_share(stack)])
     if not memory_alone:
         with contextlib.ExitStack() as stack:
             save("generation", [*generation(stack), *transcription(stack)])

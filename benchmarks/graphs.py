@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import Row, interleave, peak_megabytes, save
+from benchmarks.harness import Row, interleave, peak_megabytes, save, save_table, with_unit
 
 SHAPE = ("batch", "tokens")
 
@@ -92,15 +92,9 @@ def chain_rows():
     }
     seconds = interleave(ways, rounds=3)
     short, long = seconds["short"] / 100_000, seconds["long"] / 100_000
-    return [
-        Row(
-            "Build and export 10,000 ops, per op",
-            "spox",
-            short,
-            seconds["spox"] / 10_000,
-        ),
-        Row("Build and export 100,000 ops, per op", "our own 10,000", long, short),
-    ]
+    line = ["Build and export, per op", with_unit(short, "s"), with_unit(long, "s")]
+    save_table("graphs-length", [["Case", "10,000 ops", "100,000 ops"], line])
+    return [Row("Build and export 10,000 ops, per op", "spox", short, seconds["spox"] / 10_000)]
 
 
 def minilm_rows():

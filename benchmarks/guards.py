@@ -5,7 +5,7 @@ import sys
 import numpy as np
 
 import tensorwright as tw
-from benchmarks.harness import Row, interleave, save
+from benchmarks.harness import interleave, save_table, with_unit
 from tests.support import hub
 from tests.support.resnet import resnet
 
@@ -46,14 +46,14 @@ def measure(case):
             np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-3)
         ways = {"guarded": lambda: guarded.run(feeds), "bare": lambda: bare.run(feeds)}
         seconds = interleave(ways, rounds)
-    print(f"{case}: the guards cost {seconds['guarded'] / seconds['bare'] - 1:+.1%}")
-    return Row(case, "OpenVINO with no guards", seconds["guarded"], seconds["bare"])
+    cost = seconds["guarded"] / seconds["bare"] - 1
+    return [case, *(with_unit(x, "s") for x in seconds.values()), f"{cost:+.0%}"]
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:  # Only the cases that start with these words, and nothing is saved.
         for name in CASES:
             if name.startswith(tuple(sys.argv[1:])):
-                measure(name)
+                print(measure(name))
     else:
-        save("guards", [measure(name) for name in CASES])
+        save_table("guards", [["Case", "Guarded", "`exact=False`", "Cost"], *map(measure, CASES)])

@@ -10,7 +10,7 @@ import psutil
 
 import tensorwright as tw
 from benchmarks import peers
-from benchmarks.harness import Row, interleave, peak_megabytes, save
+from benchmarks.harness import Row, interleave, peak_megabytes, save, save_table, with_unit
 from benchmarks.workloads import (
     PAD,
     REAL_MODELS,
@@ -24,7 +24,6 @@ from tensorwright._compiler.kernels.formats import tile_vectors
 from tensorwright._compiler.llvm import jit
 from tensorwright._compiler.llvm.assembly import Assembly, module_text
 from tensorwright._compiler.llvm.types import FLOAT32
-from tests.support import hub
 from tests.support.importing import assert_close, feeds_for, interpreted
 
 ENGINES = {"ONNX Runtime": peers.on_onnxruntime, "OpenVINO": peers.on_openvino}
@@ -68,13 +67,11 @@ def single_requests(ctranslate2):
             yield Row(
                 case, "CTranslate2", *(x / 10 for x in interleave(ways, 7, pause=0.1).values())
             )
-    for name in ("bert", "roberta", "dinov2", "distilgpt2", "resnet"):
+    for name in ("bert", "roberta", "dinov2", "distilgpt2"):
         path = real_model(name)
-        [seconds] = race(path, [request_for(path)], 11, 3, check=name != "resnet")
-        work = {"dinov2": "one picture", "resnet": "one picture", "distilgpt2": "the 41st token"}
+        [seconds] = race(path, [request_for(path)], 11, 3)
+        work = {"dinov2": "one picture", "distilgpt2": "the 41st token"}
         yield against_the_faster(f"{TITLES[name]}, {work.get(name, '40 tokens')}", seconds)
-    [seconds] = race(hub.download(hub.PIPER), [hub.piper_request()], 11, 1, check=False)
-    yield against_the_faster("A Piper voice, 60 phonemes", seconds)
 
 
 def padded_batches(rows):
@@ -131,12 +128,16 @@ def bulk(rows, ctranslate2):
     yield against_the_faster(case, seconds)
     yield Row(case, "CTranslate2", seconds["ours"], seconds["CTranslate2"])
     yield Row(case, "ONNX Runtime on padded batches of 32", seconds["ours"], seconds["usual"])
-    yield Row(
-        case,
-        "its products alone, at the CPU's peak",
-        seconds["ours"],
-        useful / operations * seconds["peak"],
-    )
+    save_rates("networks-peak", {case: (useful / seconds["ours"], operations / seconds["peak"])})
+
+
+def save_rates(name, rates):
+    """Keep each case's operations a second, beside those of the CPU at its peak."""
+    lines = [
+        [case, *(with_unit(x / 1e9, "GFLOP/s") for x in (ours, peak)), f"{ours / peak:.0%}"]
+        for case, (ours, peak) in rates.items()
+    ]
+    save_table(name, [["Case", "Products", "The CPU's peak", "Share"], *lines])
 
 
 def large_request_megabytes(way):

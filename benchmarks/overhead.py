@@ -1,9 +1,6 @@
-"""What the library's own Python costs: one call, many small rows, and the import."""
+"""What the library's own Python costs: one call, and many small rows."""
 
 import collections
-import compileall
-import subprocess
-import sys
 
 import numpy as np
 import onnxruntime
@@ -38,16 +35,5 @@ def small_rows():
     return Row("map, 100,000 rows of the digits model", peer, *seconds.values())
 
 
-def start_up():
-    compileall.compile_dir(tw.__path__[0], quiet=1)  # As an installer does, and did for NumPy.
-
-    def importing(module):
-        return lambda: subprocess.run([sys.executable, "-c", f"import {module}"], check=True)
-
-    ways = {module: importing(module) for module in ("tensorwright", "numpy", "sys")}
-    ours, numpy, interpreter = interleave(ways, rounds=15).values()
-    return Row("import tensorwright", "import numpy", ours - interpreter, numpy - interpreter)
-
-
 if __name__ == "__main__":
-    save("overhead", [one_node(), small_rows(), start_up()])
+    save("overhead", [one_node(), small_rows()])

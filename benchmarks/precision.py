@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 
 import tensorwright as tw
 from benchmarks import peers
-from benchmarks.harness import RESULTS, Row, interleave, save
+from benchmarks.harness import interleave, save_table, with_unit
 from benchmarks.workloads import PAD, padded, paragraphs, real_model, request_for, token_rows
 from tensorwright._compiler.kernels.formats import available, choose_format
 from tensorwright._compiler.llvm import jit
@@ -42,7 +42,7 @@ def pooled(run, calls):
 
 
 def speeds(rows, ctranslate2):
-    """Rows for the table, and each way's speed in bulk and its error, for the chart."""
+    """Each way's seconds in bulk, its seconds for one request, and its error."""
     path, int8 = real_model("minilm"), hub.download(hub.MINILM_QUANTIZED)
     sessions = {f"Tensorwright {x}": tw.Session(path, precision=x) for x in NATIVE}
     others = {
@@ -66,27 +66,15 @@ def speeds(rows, ctranslate2):
         means[name] = ctranslate2(precision, [[row] for row in rows[:40]], wants_means=True)
     bulk, request = interleave(ways, 5, pause=0.1), request_for(path)
     one = interleave({name: partial(run, request) for name, run in single.items()}, 11, 10, 0.1)
-    table = [
-        Row(f"{name}, {work}", BASELINE, seconds[name], seconds[BASELINE])
-        for work, seconds in (("in bulk", bulk), ("40 tokens", one))
-        for name in seconds
-        if name != BASELINE
-    ]
-    return table, {
-        x: (bulk[BASELINE] / bulk[x], worst_angle(means[x], means[BASELINE])) for x in bulk
-    }
+    return bulk, one, {x: worst_angle(means[x], means[BASELINE]) for x in bulk}
 
 
 def decoding():
     path = real_model("distilgpt2")
     request = request_for(path)
-    ways = {x: partial(tw.Session(path, precision=x).run, request) for x in NATIVE}
-    seconds = interleave(
-        {**ways, BASELINE: partial(peers.on_onnxruntime(path), request)}, 11, 3, 0.1
-    )
-    return [
-        Row(f"DistilGPT2, a token at {x}", BASELINE, seconds[x], seconds[BASELINE]) for x in NATIVE
-    ]
+    ways = {f"Tensorwright {x}": tw.Session(path, precision=x).run for x in NATIVE}
+    ways[BASELINE] = peers.on_onnxruntime(path)
+    return interleave({name: partial(run, request) for name, run in ways.items()}, 11, 3, 0.1)
 
 
 def calls_for(name, texts):
@@ -107,7 +95,7 @@ def calls_for(name, texts):
 
 
 def accuracies():
-    """A Markdown table of each format's error, beside that of ONNX Runtime's dynamic int8."""
+    """Keep a table of each format's error, beside that of ONNX Runtime's dynamic int8."""
     texts = [" ".join(text.split()) for text in paragraphs(1200)]
     sentences = [x for text in texts for x in re.findall(r"[A-Z][^.]{30,200}\.", text)]
     sentences = list(dict.fromkeys(sentences))[:1000]
@@ -125,10 +113,7 @@ def accuracies():
         tops = (np.reshape(side, (10, -1)).argsort()[:, -10:] for side in (found, wanted))
         return f"{np.mean([len({*a} & {*b}) for a, b in zip(*tops, strict=True)]) / 10:.0%}"
 
-    lines = [
-        "| Model | Measure | int16 | int8 and int16 | int8 | ONNX Runtime's int8 |",
-        "|---|---|--:|--:|--:|--:|",
-    ]
+    lines = [["Model", "Measure", "int16", "int8 and int16", "int8", "ONNX Runtime's int8"]]
     for name, title, measure, given, compare in [
         ("minilm", "MiniLM", "worst 1 - cos of 40 embeddings", texts[:40], embeddings),
         ("bert", "bert-base", "the same", texts[:40], embeddings),
@@ -155,9 +140,8 @@ def accuracies():
             theirs = peers.on_onnxruntime(f"{folder}/int8.onnx")
         for way in ("int16", "mixed", "int8", None):
             cells.append(compare(list(map(in_format(path, way) if way else theirs, calls)), wanted))
-        lines.append(f"| {title} | {measure} | {' | '.join(cells)} |")
-        print(lines[-1], flush=True)
-    (RESULTS / "precision-accuracy.md").write_text("\n".join(lines) + "\n")
+        lines.append([title, measure, *cells])
+    save_table("precision-accuracy", lines, text_columns=2)
 
 
 def draw(points):
@@ -178,9 +162,18 @@ def draw(points):
 def main():
     accuracies()
     with peers.ctranslate2() as ctranslate2:
-        table, points = speeds(token_rows(paragraphs())[:300], ctranslate2)
-    draw(points)
-    save("precision", table + decoding())
+        bulk, one, errors = speeds(token_rows(paragraphs())[:300], ctranslate2)
+    draw({x: (bulk[BASELINE] / bulk[x], errors[x]) for x in bulk})
+    columns = {
+        "MiniLM, 300 paragraphs": bulk,
+        "MiniLM, 40 tokens": one,
+        "DistilGPT2, a token": decoding(),
+    }
+    lines = [
+        [way, *(with_unit(x[way], "s") if way in x else "" for x in columns.values())]
+        for way in bulk
+    ]
+    save_table("precision", [["Engine and precision", *columns], *lines])
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 import tensorwright as tw
-from benchmarks.harness import RESULTS, Row, interleave, peak_megabytes, save
+from benchmarks.harness import RESULTS, Row, interleave, peak_megabytes, save, save_table, with_unit
 from benchmarks.workloads import paragraphs
 from tests.support import hub
 from tests.support.peers import peer
@@ -168,11 +168,12 @@ def long_text_on(engine):
 
 
 def opening():
-    found = {x.partition("/")[2]: in_own_process("opened", x) for x in (MPNET, MODERNBERT, DECODER)}
-    return [
-        Row(f"Opening {name}: peak memory", "1.3x its float32 weights, and 150 MB", *sizes, "MB")
-        for name, sizes in found.items()
+    lines = [
+        [x.partition("/")[2], *(with_unit(size, "MB") for size in in_own_process("opened", x))]
+        for x in (MPNET, MODERNBERT, DECODER)
     ]
+    save_table("pretrained-memory", [["Model", "Its weights in float32", "Peak memory"], *lines])
+    return []
 
 
 def opened(source):
@@ -180,7 +181,7 @@ def opened(source):
     with tw.Session(model) as session:
         session.run({"text": ["A quiet film."]})
         peak = peak_megabytes()
-    return peak, 1.3 * sum(x.numpy().nbytes for x in model.weights.values()) / 2**20 + 150
+    return sum(x.numpy().nbytes for x in model.weights.values()) / 2**20, peak
 
 
 PARTS = {

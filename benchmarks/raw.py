@@ -10,7 +10,7 @@ from sklearn.datasets import load_sample_images
 
 import tensorwright as tw
 from benchmarks.harness import Row, interleave, save
-from benchmarks.workloads import EMBEDDER, PAD, fastembed_folder, paragraphs, token_rows
+from benchmarks.workloads import EMBEDDER, fastembed_folder, paragraphs
 from tests.support import hub
 from tests.support.peers import peer
 
@@ -19,22 +19,17 @@ ROUNDS = 3
 
 
 def text(torch):
-    texts, model = paragraphs(), tw.load(EMBEDDER)
-    rows = token_rows(texts)
+    texts = paragraphs()
     with (
         tempfile.TemporaryDirectory() as scratch,
         peer("fastembed", PEER) as fastembed,
-        tw.Session(model) as raw,
-        tw.Session(model.extract(["embedding"], list(PAD))) as network,
+        tw.Session(EMBEDDER) as raw,
     ):
         folder = fastembed_folder(Path(scratch))
         ways = {
             "ours": lambda: raw.run({"text": texts})["embedding"].numpy()[:8],
             "fastembed": lambda: fastembed("fastembed", folder, texts),
             "sentence-transformers": lambda: torch("sentence_transformers", texts),
-            "our own speed on token ids": lambda: [
-                row["embedding"].numpy() for row in network.map(rows, PAD)
-            ][:8],
         }
         seconds = interleave(ways, ROUNDS, pause=0.1)
         expected = ways.pop("ours")()

@@ -11,7 +11,7 @@ import openvino
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import tensorwright as tw
-from benchmarks.harness import Row, interleave, save, table
+from benchmarks.harness import interleave, save, table
 from benchmarks.networks import ENGINES, against_the_faster
 from benchmarks.workloads import real_model, request_for
 from tests.support import hub
@@ -38,24 +38,24 @@ def with_foreign_operator(model):
     return model
 
 
-def beside_the_plain_file(case, changed, engines, reference=None, tolerance=1e-4):
-    path = real_model("minilm")
+def beside_the_plain_file(case, changed, parts, reference=None, tolerance=1e-4):
+    """Race the engines on a changed MiniLM, and print our share of the plain file's speed."""
+    path, engines = real_model("minilm"), {x: engine(changed) for x, engine in ENGINES.items()}
     with tw.Session(path) as plain, tw.Session(changed) as session:
-        assert [part.engine for part in session.backend] == engines, session.explain()
+        assert [part.engine for part in session.backend] == parts, session.explain()
         for tokens in LENGTHS:
-            request = request_for(path, tokens)
-            ways = {
-                "ours": checked(session, reference or changed, request, tolerance),
-                "plain": partial(plain.run, request),
-            }
-            seconds = interleave(ways, 21, 10, 0.01).values()
-            yield Row(f"{case}, {tokens} tokens", "the plain float32 file, compiled", *seconds)
+            request, title = request_for(path, tokens), f"{case}, {tokens} tokens"
+            ways = {x: partial(run, request) for x, run in {**engines, "plain": plain.run}.items()}
+            ways["ours"] = checked(session, reference or changed, request, tolerance)
+            seconds = interleave(ways, 11, 10, 0.1)
+            print(f"{title}: {seconds['plain'] / seconds['ours']:.0%} of the plain file's speed")
+            yield against_the_faster(title, seconds)
 
 
 def foreign_operator(folder):
     onnx.save(with_foreign_operator(onnx.load(real_model("minilm"))), path := folder / "odd.onnx")
-    engines = ["fused", "onnxruntime", "fused"]
-    return beside_the_plain_file(f"MiniLM with `{FOREIGN}` in the middle", path, engines)
+    parts = ["fused", "onnxruntime", "fused"]
+    return beside_the_plain_file(f"MiniLM with `{FOREIGN}` in the middle", path, parts)
 
 
 def float16(folder):

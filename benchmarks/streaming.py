@@ -1,4 +1,4 @@
-"""Eight clients that stream chat replies over HTTP, against the same rows in one process."""
+"""Eight clients that stream chat replies over HTTP, beside the same rows in one process."""
 
 import json
 import socket
@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import tensorwright as tw
-from benchmarks.harness import Row, save
+from benchmarks.harness import save_table, with_unit
 from tests.support.serving import serve_command
 
 MODEL = "hf://HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -59,9 +59,9 @@ def main():
             assert list(texts) == replies[in_process]
             for way in rates:
                 rates[way].append(sum(counts) / seconds[way])
-    ours, peer = (statistics.median(samples[1:]) for samples in rates.values())
-    return [Row("8 streaming clients", "our own run, in process", ours, peer, "tokens/s")]
+    medians = (with_unit(statistics.median(x[1:]), "tokens/s") for x in rates.values())
+    return [["Case", "Streamed over HTTP", "One `run`, in process"], ["8 chats", *medians]]
 
 
 if __name__ == "__main__":
-    save("streaming", main())
+    save_table("streaming", main())

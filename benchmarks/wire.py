@@ -76,14 +76,6 @@ def ours(array, format, encoding=None):
     )
 
 
-def plain_copy(array):
-    return checked(
-        array,
-        np.ndarray.tobytes,
-        lambda data: np.frombuffer(data, array.dtype).copy().reshape(array.shape),
-    )
-
-
 def tensorflow(array, typed_field=None):
     """It has no function that writes typed numbers, so those fill its class the quickest way."""
     import tensorflow as tf
@@ -135,13 +127,8 @@ def measure(hydrosphere):
     for batch, calls in ((1, 200), (32, 3)):
         image = rng.random((batch, 3, 224, 224), np.float32)
         case = f"{batch}x3x224x224 float32"
-        raw, typed = ours(image, "tensorflow"), ours(image, "hydrosphere3")
-        # The copy has a rotation of its own: whoever follows a peer pays for the heap it trimmed.
-        copy = {"plain copy": plain_copy(image)}
-        rows += compare(f"{case}, raw", raw, copy, calls, 11)
-        rows += compare(f"{case}, typed", typed, copy, calls, 11)
         peers = {"TensorFlow": tensorflow(image), "onnx": onnx(image)}
-        rows += compare(f"{case}, raw", raw, peers, calls)
+        rows += compare(f"{case}, raw", ours(image, "tensorflow"), peers, calls)
     image = image[:1]
     peers = {
         "TensorFlow": tensorflow(image, "float_val"),
