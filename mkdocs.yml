@@ -32,50 +32,44 @@ plugins:
 nav:
   - index.md
   - Guides:
-      - guides/text.md
-      - guides/generation.md
       - guides/tables.md
+      - guides/text.md
       - guides/photos.md
       - guides/speech.md
-      - guides/wrapping.md
-      - Export NumPy code: numpy.md
-      - Fine-tune a model: training.md
-  - Manual:
-      - tensors.md
-      - sessions.md
+      - guides/generation.md
+      - guides/exporting.md
+  - Running models:
       - pretrained.md
-      - raw-inputs.md
-      - graphs.md
-      - functions.md
-      - engines.md
-      - speed.md
-      - startup.md
-      - compiler.md
-      - convolutions.md
-      - precision.md
-      - wire.md
+      - trees.md
+      - sessions.md
+      - batch.md
+      - input-files.md
       - serving.md
       - deployment.md
-      - trees.md
-      - batch.md
-      - batch-files.md
       - cli.md
+  - Speed:
+      - precision.md
+      - startup.md
+      - compiler.md
+      - engines.md
+  - Tensors and graphs:
+      - tensors.md
+      - graphs.md
+      - functions.md
+      - numpy.md
+      - training.md
+      - wire.md
   - Performance:
       - performance/index.md
-      - performance/compiler.md
-      - performance/quantized.md
-      - performance/raw-inputs.md
-      - performance/generation.md
-      - performance/sessions.md
-      - performance/graphs.md
-      - performance/guards.md
-      - performance/fused.md
-      - performance/wire.md
-      - performance/serving.md
-      - performance/batch.md
+      - Models: performance/models.md
+      - Start-up: performance/startup.md
+      - Servers and batch jobs: performance/serving.md
+      - Graphs and wire formats: performance/graphs.md
   - Reference:
       - api.md
       - limits.md
+      - stored-formats.md
       - architecture.md
       - tensorflow.md
+      - hydrosphere.md
       - scala.md

@@ -21,7 +21,7 @@ check() {
     "$python" -m venv --without-pip "$version"
     "$root/.venv/bin/uv" pip install --quiet --python "$scratch/$version" \
         --constraint "$root/constraints.txt" "$requirement"
-    "$version/bin/python" "$root/tests/interop/installed.py" digits.onnx "$root/docs/guides/wrapping.md"
+    "$version/bin/python" "$root/tests/interop/installed.py" digits.onnx "$root/docs/guides/exporting.md"
     echo "Python $version: $requirement works."
 }
 

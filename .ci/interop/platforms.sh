@@ -15,7 +15,7 @@ for platform in aarch64-manylinux_2_28 x86_64-manylinux_2_28; do
     echo "Every dependency has a wheel for $platform."
 done
 
-# The steps of docs/onnxruntime.md, without CUDA's libraries, and then an extra.
+# The steps that the error for a missing GPU gives, without CUDA's libraries, and then an extra.
 "$uv" build --quiet --wheel --out-dir "$scratch"
 wheel=$(echo "$scratch"/tensorwright-*-py3-none-any.whl)
 .venv/bin/python -m venv --without-pip "$scratch/gpu"

@@ -8,7 +8,7 @@ from tensorwright._onnx.types import T
 ENSEMBLE = "ai.onnx.ml.TreeEnsemble"
 DOMAIN, VERSION = "tensorwright.trees", 1
 CONTRIBUTIONS = f"{DOMAIN}.Contributions"
-"""Our own operator, for TreeSHAP values. `docs/trees.md` specifies it."""
+"""Our own operator, for TreeSHAP values. `docs/stored-formats.md` specifies it."""
 TRAINING = "tensorwright.training"
 """On a trained model's ensemble: as JSON, what its contributions need besides the trees."""
 SHARES = "tensorwright.shares"

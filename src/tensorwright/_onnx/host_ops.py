@@ -1,4 +1,4 @@
-"""Our own operators, for text and pictures. `docs/raw-inputs.md` specifies them."""
+"""Our own operators, for text and pictures. `docs/stored-formats.md` specifies them."""
 
 from collections.abc import Iterable
 from typing import TypeAlias

@@ -1,4 +1,4 @@
-"""Text as token ids, and answers from its windows. `docs/raw-inputs.md` specifies them."""
+"""Text as token ids, and answers from its windows. See `docs/stored-formats.md`."""
 
 from __future__ import annotations
 
