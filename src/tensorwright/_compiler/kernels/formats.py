@@ -12,8 +12,9 @@ from tensorwright._base.precision import Precision, PrecisionOrMixed
 from tensorwright._compiler.graph.block_weights import BlockLayout, BlockWeights
 from tensorwright._compiler.graph.building import array_of, fixed_shape
 from tensorwright._compiler.graph.nodes import Convolution, Dense, NotCompilable
+from tensorwright._compiler.kernels.halves import exact_half
 from tensorwright._compiler.llvm.processor import Processor
-from tensorwright._compiler.llvm.types import BFLOAT16, FLOAT32, INT8, INT16, INT32, DType
+from tensorwright._compiler.llvm.types import BFLOAT16, FLOAT16, FLOAT32, INT8, INT16, INT32, DType
 
 Layer: TypeAlias = Dense | Convolution
 
@@ -25,7 +26,9 @@ DEEPEST_NARROW_LAYER = 32_768
 TILE_ROWS = 6
 BLOCK_RECORD_BYTES = 12
 
-Operands: TypeAlias = Precision | Literal["int7", "int16 by int8"]
+Operands: TypeAlias = (
+    Precision | Literal["int7", "int16 by int8", "float32 by float16", "float32 by bfloat16"]
+)
 """What the product multiplies. Without VNNI, only weights of 7 bits can meet bytes without
 saturating. Any others are widened as they are read, and meet int16 tokens."""
 
@@ -49,6 +52,8 @@ class Format(NamedTuple):
     """Whether both operands are the file's own integers, so that nothing is rounded or scaled."""
     blocks: BlockLayout | None = None
     """For a file's blocks of weights. `precision` is then that of the tokens alone."""
+    half: DType | None = None
+    """The 16-bit type that holds a float32 layer's weights exactly."""
 
     @property
     def description(self) -> str:
@@ -60,15 +65,17 @@ class Format(NamedTuple):
 
     @property
     def operands(self) -> Operands:
+        if self.half:
+            return "float32 by float16" if self.half == FLOAT16 else "float32 by bfloat16"
         return self.method or self.precision
 
     @property
     def dtype(self) -> DType:
-        return _TYPES[self.precision]
+        return self.half or _TYPES[self.precision]
 
     @property
     def token_dtype(self) -> DType:
-        return INT16 if self.method == "int16 by int8" else self.dtype
+        return INT16 if self.method == "int16 by int8" else _TYPES[self.precision]
 
     @property
     def is_integer(self) -> bool:
@@ -166,6 +173,8 @@ def choose_format(wanted: PrecisionOrMixed, processor: Processor, layer: Layer) 
     precision = available(wanted, processor)
     if wanted == "int8" and precision == "int16" and isinstance(layer, Dense):
         return Format("int8", inputs, "int16 by int8")
+    if precision == "float32" and isinstance(layer, Dense):
+        return Format(precision, inputs, half=exact_half(weights, processor))
     return Format(precision, inputs)
 
 

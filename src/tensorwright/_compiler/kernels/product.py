@@ -22,21 +22,39 @@ from tensorwright._compiler.kernels.kernel import Routines
 from tensorwright._compiler.llvm.assembly import Assembly, Register, module_text, select
 from tensorwright._compiler.llvm.conversion import cast
 from tensorwright._compiler.llvm.processor import Processor
-from tensorwright._compiler.llvm.types import CACHE_LINE, FLOAT32, INT8, INT16, INT32, UINT8
+from tensorwright._compiler.llvm.types import (
+    BFLOAT16,
+    CACHE_LINE,
+    FLOAT16,
+    FLOAT32,
+    INT8,
+    INT16,
+    INT32,
+    UINT8,
+)
 from tensorwright._compiler.runtime.driver import ceiling
+from tensorwright._compiler.runtime.requests import SCRATCH_BYTES
 
 BLOCK_BYTES = 24 << 10
 """This much of a panel is used for all the tokens before the next part is, to keep it in cache."""
+_HALVES = {"float32 by float16": FLOAT16, "float32 by bfloat16": BFLOAT16}
+_WIDENED = SCRATCH_BYTES - BLOCK_BYTES
+"""The first tile leaves a block of 16-bit weights this far after the sums, widened for the rest."""
 
 
 @cache
 def product_routines(processor: Processor, operands: Operands) -> Routines:
     """`product(tokens, token bytes, count, panel, words, sums)` writes a panel's sums for each."""
-    tiles = {f"tile{n}": tile(processor, operands, n) for n in range(1, TILE_ROWS + 1)}
+    kinds: dict[str, Operands] = {"tile": operands}
+    if operands in _HALVES:
+        kinds = {"first": operands, "tile": "float32"}
+    sizes = range(1, TILE_ROWS + 1)
+    tiles = {f"{name}{n}": tile(processor, x, n) for name, x in kinds.items() for n in sizes}
     code = Assembly(processor, 6)
     tokens, token_bytes, count, panel, words, sums = code.parameters
     word_bytes = _weight_bytes(operands) * panel_width(processor)
-    block = ceiling(words, ceiling(words, BLOCK_BYTES // word_bytes))
+    most_words = BLOCK_BYTES // (_weight_bytes(kinds["tile"]) * panel_width(processor))
+    block = ceiling(words, ceiling(words, most_words))
     # While one block is used, the next one is fetched, an equal share during each tile.
     pace = ceiling(code.constant(word_bytes), ceiling(count, TILE_ROWS))
     with code.loop(0, words, block) as first, code.loop(0, count, TILE_ROWS) as row:
@@ -44,22 +62,25 @@ def product_routines(processor: Processor, operands: Operands) -> Routines:
         ahead = weights + depth * word_bytes + row / TILE_ROWS * depth * pace
         inputs = tokens + row * token_bytes + first * 4
         target = sums + row * (4 * panel_width(processor))
-        arguments = inputs, token_bytes, weights, depth, target, first, ahead, pace
-        code.call(choose_tile(count - row), *arguments)
+        chosen = choose_tile(count - row)
+        if operands in _HALVES:
+            chosen = select(row.equals(0), choose_tile(count, name="first"), chosen)
+            weights = select(row.equals(0), weights, sums + _WIDENED)
+        code.call(chosen, inputs, token_bytes, weights, depth, target, first, ahead, pace)
     return Routines(module_text({"product": code, **tiles}), ("product",))
 
 
-def choose_tile(left: Register, most: int = TILE_ROWS) -> Register:
+def choose_tile(left: Register, most: int = TILE_ROWS, name: str = "tile") -> Register:
     """The address of the tile for the next of `left` tokens."""
-    chosen = left.code.address_of(f"tile{most}")
+    chosen = left.code.address_of(f"{name}{most}")
     for rows in range(1, most):
-        chosen = select(left.equals(rows), left.code.address_of(f"tile{rows}"), chosen)
+        chosen = select(left.equals(rows), left.code.address_of(f"{name}{rows}"), chosen)
     return chosen
 
 
 def _weight_bytes(operands: Operands) -> int:
     """What the weights take that meet one word of a token."""
-    return 2 if operands == "int16 by int8" else 4
+    return 2 if operands in ("int16 by int8", *_HALVES) else 4
 
 
 def tile(processor: Processor, operands: Operands, rows: int) -> Assembly:
@@ -74,7 +95,8 @@ def tile(processor: Processor, operands: Operands, rows: int) -> Assembly:
 
     zeros = [code.constant(0, total, lanes)] * len(places)
     earlier = code.count(code.constant(0), first.at_most(1), 1, resume, zeros)
-    totals = accumulate(operands, starts, depth, pace, [weights, ahead, *earlier])[2:]
+    widened = sums + _WIDENED if operands in _HALVES and rows == TILE_ROWS else None
+    totals = accumulate(operands, starts, depth, pace, [weights, ahead, *earlier], widened)[2:]
     for place, value in zip(places, totals, strict=True):
         code.store(place, value)
     return code
@@ -86,13 +108,15 @@ def accumulate(
     depth: Register,
     pace: Register,
     state: Sequence[Register],
+    widened: Register | None = None,
 ) -> Sequence[Register]:
     """Emit the loop over `depth` words of the tokens at `starts`, and return the state after it.
 
     The state is the address of the weights, that of those to prefetch, and then the tile of sums.
+    If `widened` is given, the weights are also stored there.
     """
     code, lanes = depth.code, depth.code.processor.lanes
-    word, vectors = FLOAT32 if operands == "float32" else INT32, len(state[2:]) // len(starts)
+    word, vectors = FLOAT32 if "float32" in operands else INT32, len(state[2:]) // len(starts)
     size = lanes * _weight_bytes(operands)
     is_busy = len(starts) == TILE_ROWS
     prefetches = max(min(vectors * size // CACHE_LINE, vectors // 2 if is_busy else 4), 1)
@@ -101,11 +125,14 @@ def accumulate(
     def load(address: Register) -> Register:
         if operands == "int16 by int8":
             return cast(code.load(address, INT8, 2 * lanes), INT16).reinterpreted(INT32)
-        return code.load(address, word, lanes)
+        return cast(code.load(address, _HALVES.get(operands, word), lanes), word)
 
     def step(offset: Register, state: Sequence[Register]) -> list[Register]:
         panel, upcoming, *totals = state
         columns = [load(panel + at * size) for at in range(vectors)]
+        if widened is not None:
+            for at, column in enumerate(columns):
+                code.store(widened + offset * (vectors * lanes) + at * lanes * 4, column)
         for gap in gaps:
             code.prefetch(upcoming + gap, level=2)
         updated = []
@@ -121,7 +148,7 @@ def accumulate(
 def _multiply_add(operands: Operands, total: Register, x: Register, w: Register) -> Register:
     """Add to each lane of `total` the products of the values in that lane's words."""
     code, processor, bits = total.code, total.code.processor, total.lanes * 32
-    if operands == "float32":
+    if x.dtype == FLOAT32:
         return x.intrinsic("fmuladd", w, total)
     if operands == "bfloat16":
         kind = f"<{2 * total.lanes} x bfloat>"
