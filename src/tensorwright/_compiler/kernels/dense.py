@@ -54,7 +54,7 @@ class DenseKernel(Kernel):
 
     @property
     def settings(self) -> tuple[object, ...]:
-        return self.form
+        return self.form, self.tokens.offset
 
     def emit(self, frame: Frame) -> None:
         code, width, form = frame.code, panel_width(self.processor), self.form

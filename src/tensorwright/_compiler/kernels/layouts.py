@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
 
-from tensorwright._compiler.graph.nodes import Shape, View, dim_of, known, plus, times
+from tensorwright._compiler.graph.nodes import SHORT_AXIS, Shape, View, dim_of, known, plus, times
 from tensorwright._compiler.llvm.types import DType
 from tensorwright._primitives import sizes
 from tensorwright._primitives.sizes import Size
@@ -55,12 +55,12 @@ class Layout(NamedTuple):
 
     @property
     def open_terms(self) -> dict[sizes.Monomial, int]:
-        """The terms of a symbolic offset into an input, whose coefficients are a step's arguments.
+        """The terms of the offset, whose coefficients are a step's arguments.
 
-        So the layers of a decoder share their code, though each has its own slot of the cache.
+        So the parts of a `Concat` share their code, as do a decoder's layers, which each have a
+        slot of the cache. The fields of a short axis are read faster at fixed offsets.
         """
-        is_open = self.buffer.space == "input" and not isinstance(self.offset, int)
-        return sizes.terms_of(self.offset) if is_open else {}
+        return {} if self.offset in range(SHORT_AXIS) else sizes.terms_of(self.offset)
 
     def is_contiguous_along(self, axis: int) -> bool:
         return self.dim(axis) == 1 or self.strides[axis] == 1
