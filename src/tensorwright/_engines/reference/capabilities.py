@@ -20,19 +20,19 @@ _EVALUATED = words("""
     BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor BlackmanWindow Cast CastLike
     CausalConvWithState Ceil Celu CenterCropPad Clip Col2Im Compress Concat ConcatFromSequence
     Constant ConstantOfShape Cos Cosh CumProd DFT DeformConv DepthToSpace DequantizeLinear
-    DequantizePacked Det Div Dropout Einsum Elu Equal Erf Exp Expand Expm1 EyeLike Flatten Floor
-    Gather GatherElements GatherND GeGLU Gelu Gemm Greater GreaterOrEqual GridSample
-    GroupedMatMul HammingWindow HannWindow HardSigmoid HardSwish Identity ImageDecoder IsInf
-    IsNaN LeakyRelu Less LessOrEqual LinearAttention Log Log1p LogCumSumExp MatMul Max MaxUnpool
-    Mean MelWeightMatrix Min Mish Mod Mul Neg NegativeLogLikelihoodLoss NonMaxSuppression
-    NonZero Not OneHot Optional OptionalGetElement OptionalHasElement Or PRelu Pack Pow
-    QuantizeLinear RandomNormal RandomNormalLike RandomUniform RandomUniformLike Range
-    Reciprocal RegexFullMatch Relu Reshape ReverseSequence RoiAlign RotaryEmbedding Round STFT
-    ScatterElements ScatterND Selu SequenceAt SequenceConstruct SequenceEmpty SequenceErase
-    SequenceInsert SequenceLength Shape Shrink Sigmoid Sign Sin Sinh Size Slice
-    SoftmaxCrossEntropyLoss Softplus Softsign SpaceToDepth SplitToSequence Sqrt Squeeze
-    StringConcat StringNormalizer StringSplit Sub Sum SwiGLU Swish Tan Tanh TensorScatter
-    TfIdfVectorizer ThresholdedRelu Tile TopK Transpose Trilu Unique Unpack Unsqueeze Where Xor""")
+    DequantizePacked Det Dropout Einsum Elu Equal Exp Expand Expm1 EyeLike Flatten Floor Gather
+    GatherND GeGLU Gelu Gemm Greater GreaterOrEqual GridSample GroupedMatMul HammingWindow
+    HannWindow HardSigmoid HardSwish Identity ImageDecoder IsInf IsNaN LeakyRelu Less
+    LessOrEqual LinearAttention Log Log1p LogCumSumExp MatMul Max MaxUnpool Mean MelWeightMatrix
+    Min Mish Mul Neg NegativeLogLikelihoodLoss NonMaxSuppression NonZero Not OneHot Optional
+    OptionalGetElement OptionalHasElement Or PRelu Pack Pow QuantizeLinear RandomNormal
+    RandomNormalLike RandomUniform RandomUniformLike Range Reciprocal RegexFullMatch Relu
+    Reshape ReverseSequence RoiAlign RotaryEmbedding Round STFT ScatterElements ScatterND Selu
+    SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength Shape
+    Shrink Sigmoid Sign Sin Sinh Size Slice SoftmaxCrossEntropyLoss Softsign SpaceToDepth
+    SplitToSequence Sqrt Squeeze StringConcat StringNormalizer StringSplit Sub Sum SwiGLU Swish
+    Tan Tanh TensorScatter TfIdfVectorizer ThresholdedRelu Tile TopK Transpose Trilu Unique
+    Unpack Unsqueeze Where Xor""")
 _EVALUATED |= {
     f"ai.onnx.ml.{name}"
     for name in words("""ArrayFeatureExtractor Binarizer DictVectorizer FeatureVectorizer Imputer

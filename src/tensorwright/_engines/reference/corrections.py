@@ -1,75 +1,22 @@
 """Operators that the reference evaluator gets wrong. It finds each by its class's name."""
 
-import math
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 from onnx.helper import np_dtype_to_tensor_dtype
 from onnx.reference.op_run import OpRun
-from onnx.reference.ops import op_div, op_mod, op_quantize_linear
-
-
-def _check_divisor(dividend: Any, divisor: Any) -> None:
-    if divisor.dtype.kind in "iu" and dividend.size and not divisor.all():
-        raise ZeroDivisionError("integer division by zero")
-
-
-class Div(op_div.Div):
-    op_domain = ""
-
-    def _run(self, a: Any, b: Any) -> Any:
-        _check_divisor(a, b)
-        return super()._run(a, b)  # type: ignore[no-untyped-call]
-
-
-class Mod(op_mod.Mod):
-    op_domain = ""
-
-    def _run(self, a: Any, b: Any, fmod: Any = None) -> Any:
-        _check_divisor(a, b)
-        return super()._run(a, b, fmod)  # type: ignore[no-untyped-call]
+from onnx.reference.ops import op_quantize_linear
 
 
 class QuantizeLinear(op_quantize_linear.QuantizeLinear_25):
     """The original converts to int32 before it saturates, which loses an infinity's sign."""
-
-    op_domain = ""
 
     def _run(self, x: Any, scale: Any, zero: Any = None, **settings: Any) -> Any:  # type: ignore[override]
         kind = settings["output_dtype"] if zero is None else np_dtype_to_tensor_dtype(zero.dtype)
         if "FLOAT" not in TensorProto.DataType.Name(kind or TensorProto.UINT8):
             x = np.where(np.isinf(x), np.sign(x) * np.abs(scale).max() * 2.0**17, x).astype(x.dtype)
         return super()._run(x, scale, zero, **settings)
-
-
-class GatherElements(OpRun):
-    """The original wraps an index that is out of range."""
-
-    op_domain = ""
-
-    def _run(self, data: Any, indices: Any, axis: Any = None) -> Any:
-        window = [slice(size) for size in indices.shape]
-        window[axis] = slice(None)
-        return (np.take_along_axis(data[tuple(window)], indices, axis),)
-
-
-class Erf(OpRun):
-    """The original computes float64 in float32."""
-
-    op_domain = ""
-
-    def _run(self, x: Any) -> Any:
-        return (np.vectorize(math.erf, [np.float64])(x).astype(x.dtype),)
-
-
-class Softplus(OpRun):
-    """The original overflows."""
-
-    op_domain = ""
-
-    def _run(self, x: Any) -> Any:
-        return (np.logaddexp(x, np.zeros_like(x)),)
 
 
 def _position(given: Any, count: int, last: int) -> int:
@@ -82,8 +29,6 @@ def _position(given: Any, count: int, last: int) -> int:
 class SequenceInsert(OpRun):
     """The original wraps the position, so that the end becomes the start."""
 
-    op_domain = ""
-
     def _run(self, tensors: Any, tensor: Any, position: Any = None) -> Any:
         at = _position(position, len(tensors), len(tensors))
         return ([*tensors[:at], tensor, *tensors[at:]],)
@@ -91,8 +36,6 @@ class SequenceInsert(OpRun):
 
 class SequenceErase(OpRun):
     """The original wraps a position that is out of range."""
-
-    op_domain = ""
 
     def _run(self, tensors: Any, position: Any = None) -> Any:
         at = _position(position, len(tensors), len(tensors) - 1)
@@ -102,16 +45,12 @@ class SequenceErase(OpRun):
 class ConcatFromSequence(OpRun):
     """The original misplaces a new axis that is counted from the end."""
 
-    op_domain = ""
-
     def _run(self, tensors: Any, axis: Any = None, new_axis: Any = None) -> Any:
         return (np.stack(tensors, axis) if new_axis else np.concatenate(tensors, axis),)
 
 
 class StringNormalizer(OpRun):
     """The original drops empty strings, strips accents, and removes stop words inside a string."""
-
-    op_domain = ""
 
     def _run(self, x: Any, **settings: Any) -> Any:
         key = str if settings["is_case_sensitive"] else _lower
@@ -133,12 +72,7 @@ def _upper(text: str) -> str:
 
 
 CORRECTIONS: list[Any] = [
-    Div,
-    Mod,
     QuantizeLinear,
-    GatherElements,
-    Erf,
-    Softplus,
     SequenceInsert,
     SequenceErase,
     ConcatFromSequence,

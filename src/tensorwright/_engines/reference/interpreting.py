@@ -13,6 +13,7 @@ from tensorwright._base.errors import RunError
 from tensorwright._onnx.extraction import alone
 from tensorwright._onnx.nodes import is_constant, subgraphs
 from tensorwright._onnx.types import T, tensor_type
+from tensorwright._tensor.incoming import decode_strings
 
 if TYPE_CHECKING:
     from tensorwright._convert.importing import ImportedGraph
@@ -88,8 +89,4 @@ def _as_bytes(array: Any) -> Any:
 
 
 def _as_text(array: Any) -> Any:
-    return (
-        np.asarray(np.frompyfunc(bytes.decode, 1, 1)(array), object)
-        if array.dtype.hasobject
-        else array
-    )
+    return decode_strings(array) if array.dtype.hasobject else array
