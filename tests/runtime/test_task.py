@@ -6,7 +6,7 @@ import time
 import pytest
 
 import tensorwright as tw
-from tensorwright._runtime import thread_pools
+from tensorwright._runtime.thread_pools import thread_pool
 from tests.support.engines import NATIVE_ENGINES
 from tests.support.models import NEGATE, parse
 
@@ -103,7 +103,7 @@ def test_a_timeout_releases_the_caller_before_the_work_ends(how):
 
 def test_a_timeout_includes_queueing():
     release, task = threading.Event(), tw.Session(parse(NEGATE)).task(([1],))
-    pool = thread_pools.awaited_calls()
+    pool = thread_pool("await")
     for _ in range(pool._max_workers):
         pool.submit(release.wait)
     try:

@@ -17,12 +17,12 @@ from tensorwright._engines.host.tokenizing import Tokenize
 from tensorwright._engines.host.windows import TokenizeWindows
 from tensorwright._model import Model
 from tensorwright._planning.part import Part
-from tensorwright._runtime import thread_pools
 from tensorwright._runtime.batching import Batcher, Streams, find_row_axis
 from tensorwright._runtime.batching.raw import RawBatcher
 from tensorwright._runtime.programs import Compiled, SessionOptions, SessionPrograms
 from tensorwright._runtime.runner import Arrays
 from tensorwright._runtime.scope import Scope
+from tensorwright._runtime.thread_pools import thread_pool
 from tensorwright._tensor.incoming import Array
 from tensorwright._tensor.lists import join_lists
 
@@ -310,7 +310,7 @@ class PrefixedModel:
 
         caller = contextvars.copy_context()  # It holds the caller's count of cuts.
         tasks = list(_tasks(cells_of([strings[name] for name in step.operands])))
-        run = thread_pools.prefixes(self.threads).map if min(len(tasks), self.threads) > 1 else map
+        run = thread_pool("prefix", self.threads).map if min(len(tasks), self.threads) > 1 else map
         return itertools.chain.from_iterable(run(in_context, tasks))
 
     def _strings(self, given: Arrays, cancellation: Cancellation | None) -> Arrays:

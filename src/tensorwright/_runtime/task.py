@@ -16,7 +16,7 @@ from tensorwright._base.errors import (
     RunError,
     TimeoutError,
 )
-from tensorwright._runtime import thread_pools
+from tensorwright._runtime.thread_pools import thread_pool
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -25,6 +25,8 @@ R_co = TypeVar("R_co", covariant=True)
 S = TypeVar("S")
 
 _PERMANENT_ERRORS = (*CALLER_ERRORS, ClosedError, ModelError)
+# A timed call has a caller blocked on it, so callers bound their number; this is a backstop.
+_MOST_TIMED_CALLS = 1024
 
 
 class Task(Generic[R_co]):
@@ -74,11 +76,11 @@ class Task(Generic[R_co]):
         def blocking(outer: Cancellation | None) -> R_co:
             from concurrent.futures import wait
 
-            inner = Cancellation(outer)
+            inner, pool = Cancellation(outer), thread_pool("timed", _MOST_TIMED_CALLS)
             with (outer or Cancellation()).stopping(lambda: inner.cancel(_cancelled())):
                 if not seconds:  # Once started, an update could beat its cancellation.
                     raise expired()
-                future = thread_pools.timed_calls().submit(_unless_cancelled, self._blocking, inner)
+                future = pool.submit(_unless_cancelled, self._blocking, inner)
                 try:
                     if wait([future], min(seconds, threading.TIMEOUT_MAX)).done:
                         return future.result()
@@ -138,7 +140,7 @@ async def in_worker(call: Callable[[Cancellation | None], S], pool: Executor | N
     loop = asyncio.get_running_loop()
     try:
         return await loop.run_in_executor(
-            pool or thread_pools.awaited_calls(), _unless_cancelled, call, cancellation
+            pool or thread_pool("await"), _unless_cancelled, call, cancellation
         )
     except asyncio.CancelledError:
         cancellation.cancel(_cancelled())

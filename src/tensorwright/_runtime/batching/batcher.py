@@ -13,12 +13,12 @@ import numpy as np
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import CALLER_ERRORS, Error, RunError, with_context
 from tensorwright._base.forks import ForkSafeLock
-from tensorwright._runtime import thread_pools
 from tensorwright._runtime.agreement import first_disagreement
 from tensorwright._runtime.batching.axis import RowAxis
 from tensorwright._runtime.batching.packing import BlockSlice, MiscountedRows, Packer
 from tensorwright._runtime.batching.work import WorkModel, string_bytes
 from tensorwright._runtime.runner import Arrays, Run
+from tensorwright._runtime.thread_pools import thread_pool
 from tensorwright._tensor import Signature
 from tensorwright._tensor.incoming import Array
 from tensorwright._tensor.lists import join_lists
@@ -190,7 +190,7 @@ class Batcher:
             else streams.alone
         )
         if 1 < streams.count <= len(batches) and streams.together:
-            pool = thread_pools.streams(streams.count)
+            pool = thread_pool("stream", streams.count)
             futures = [pool.submit(submission.run, run, batch) for batch in batches]
             done = (future.result() for future in futures)
         else:
