@@ -1,7 +1,6 @@
 """Tuning's choices on disk, keyed by the model's content, the CPU and the software's versions.
 
 A choice is one JSON file, replaced atomically, so any number of processes may write at once.
-When the cache outgrows its bound, the files that were written longest ago go.
 """
 
 import functools
@@ -11,7 +10,6 @@ import logging
 import os
 import platform
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
@@ -24,9 +22,6 @@ from tensorwright._runtime.tolerance import Goal, Metric, Tolerance
 
 FORMAT = 3
 _VERSIONED = ("tensorwright", "llvmlite", "onnxruntime", "onnxruntime-gpu", "openvino")
-_MOST_BYTES = 2 << 30
-_LEAST_FILE_BYTES = 1 << 16
-"""What a small file counts as, which bounds their number too."""
 _CPU_FACTS = frozenset({"model name", "cpu family", "model", "flags", "Features", "CPU part"})
 _log = logging.getLogger("tensorwright")
 
@@ -77,7 +72,6 @@ class TuningCache:
             self._folder.mkdir(parents=True, exist_ok=True)
             with atomic_write(path) as file:
                 file.write(json.dumps(record).encode())
-            _evict(self._folder.parent, keep=path)
         except OSError as failure:
             _log.warning("The tuned choice applies to this session only: %s", failure)
 
@@ -86,18 +80,6 @@ def _size_of(model: Model) -> str:
     graph = model._ir.graph
     weights = (value.const_value for value in graph.initializers.values())
     return f"{len(graph)}-{sum(weight.size for weight in weights if weight is not None)}"
-
-
-def _evict(root: Path, keep: Path) -> None:
-    found = []
-    for path in root.glob("*/*"):
-        with suppress(FileNotFoundError):  # Another process may be evicting too.
-            found.append((path.stat(), path))
-    total = 0
-    for status, path in sorted(found, key=lambda entry: -entry[0].st_mtime):
-        total += max(status.st_size, _LEAST_FILE_BYTES)
-        if total > _MOST_BYTES and path != keep:
-            path.unlink(missing_ok=True)
 
 
 def _hash(content: Mapping[str, Any] | list[Any]) -> str:
