@@ -18,6 +18,7 @@ from tensorwright._engines.host.windows import TokenizeWindows
 from tensorwright._model import Model
 from tensorwright._planning.part import Part
 from tensorwright._runtime.batching import Batcher, Streams, find_row_axis
+from tensorwright._runtime.batching.packing import rows_in
 from tensorwright._runtime.batching.raw import RawBatcher
 from tensorwright._runtime.programs import Compiled, SessionOptions, SessionPrograms
 from tensorwright._runtime.runner import Arrays
@@ -136,7 +137,7 @@ class PrefixedModel:
         self, arrays: Arrays, outputs: Sequence[str], cancellation: Cancellation | None
     ) -> list[Array]:
         """Run checked arrays. A pretrained model's rows and windows are batched as in `map`."""
-        if self._model._task and len(next(iter(arrays.values()))) > (0 if self._suffix else 1):
+        if self._model._task and rows_in(arrays) > (0 if self._suffix else 1):
             batcher = self._for_calls
             result = batcher.join(batcher.start([arrays], outputs, cancellation)(), outputs)
             if isinstance(result, Error):

@@ -15,7 +15,7 @@ from tensorwright._base.precision import Precision, PrecisionOrMixed
 from tensorwright._engines.protocol import Settings
 from tensorwright._model import Model
 from tensorwright._model.prepared import PreparedModel
-from tensorwright._runtime.batching import Batcher, RowAxis, Streams, WorkModel, find_row_axis
+from tensorwright._runtime.batching import Batcher, Streams, WorkModel, find_row_axis
 from tensorwright._runtime.failures import explained
 from tensorwright._runtime.runner import Arrays, Run, runner
 from tensorwright._runtime.scope import Scope
@@ -167,11 +167,6 @@ class SessionPrograms:
         finally:
             self._scope._release()
 
-    def row_axis(self, batchable: bool | None) -> RowAxis:
-        """Where the model's rows are."""
-        analysis = self.model._analysis
-        return find_row_axis(analysis.without_false_outputs(), batchable, analysis)
-
     def batcher(self, pad: Mapping[str, object] | None, batchable: bool | None) -> Batcher:
         """The batcher for these options. It is kept, with what its spot checks have found."""
         if not isinstance(pad, Mapping | None):
@@ -187,14 +182,15 @@ class SessionPrograms:
     def _new_batcher(self, pad: Mapping[str, object] | None, batchable: bool | None) -> Batcher:
         choice = self._tuned.get("throughput") or self.default("throughput")
         together: Run = functools.partial(self._run_on, self._compiled_for_batches)
-        model = self.model
+        model, analysis = self.model, self.model._analysis
+        signature = analysis.without_false_outputs()
         width = model._kept("widest product", functools.partial(_widest_product, model))
         return Batcher(
-            model._analysis.without_false_outputs(),
-            self.row_axis(batchable),
+            signature,
+            find_row_axis(signature, batchable, analysis),
             Streams(self.run_single, choice.streams, together),
             pad,
-            WorkModel(width, choice.batch_scale, model._analysis.footprint),
+            WorkModel(width, choice.batch_scale, analysis.footprint),
             max(map(_batch_error, (self.single.choice, choice))),
         )
 

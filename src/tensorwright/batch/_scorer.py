@@ -57,7 +57,7 @@ class Scorer:
             self._batcher = core_of(target).batcher(scoring.pad, scoring.batchable)
         else:
             self._batcher = _function_batcher(target, scoring)
-        self._batcher.refuse_mixing(self._outputs)
+        self._batcher.axis.refuse_mixing(self._outputs)
         model = core_of(self.session).step if self.session else None
         self.feeder = Feeder(self._batcher.packer.row_fields, model)
         self.results = Results(self.signature, self._batcher.axis, self._outputs, model)

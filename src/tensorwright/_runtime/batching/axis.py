@@ -52,8 +52,7 @@ def find_row_axis(
     A Python function has no graph, and so no `analysis`.
     """
     required = [field for field in signature.inputs.values() if not field.optional]
-    outputs = list(signature.outputs.values())
-    axis = _declared(required, outputs) if batchable else _found(signature, analysis)
+    axis = _declared(signature, required) if batchable else _found(signature, required, analysis)
     if batchable is False:
         return replace(axis, obstacle="the caller asked for that")
     if analysis is None or not axis.inputs or axis.size == 1:
@@ -75,16 +74,11 @@ def find_row_axis(
     )
 
 
-def _found(signature: Signature, analysis: Analysis | None) -> RowAxis:
-    required = [field for field in signature.inputs.values() if not field.optional]
+def _found(signature: Signature, required: list[Field], analysis: Analysis | None) -> RowAxis:
     outputs = list(signature.outputs.values())
     fixed = {_first_dim(field) for field in (*required, *outputs)}
     size = dim if len(fixed) == 1 and isinstance(dim := fixed.pop(), int) and dim else None
-    rowed = [
-        field
-        for field in required
-        if _has_axes(field) and (size or _first_dim(field) == 1 or not _is_fixed(field))
-    ]
+    rowed = [x for x in required if _has_axes(x) and (size or not _fixes_several_rows(x))]
     dims = {_first_dim(field) for field in rowed}
     size = size or (1 if 1 in dims else None)
     names = {field.name for field in rowed}
@@ -97,15 +91,15 @@ def _found(signature: Signature, analysis: Analysis | None) -> RowAxis:
     return RowAxis(frozenset(names | optional), frozenset(following), size, obstacle)
 
 
-def _declared(inputs: list[Field], outputs: list[Field]) -> RowAxis:
-    for field in (*inputs, *outputs):
+def _declared(signature: Signature, inputs: list[Field]) -> RowAxis:
+    for field in (*inputs, *signature.outputs.values()):
         if not _has_axes(field):
             raise ShapeError(f"Rows cannot share a batch, because {field} has no axis for them.")
     sizes = {dim for field in inputs if isinstance(dim := _first_dim(field), int)}
     if len(sizes) > 1:
         raise ShapeError(f"Rows cannot share a batch: the inputs fix axis 0 at {sorted(sizes)}.")
-    names = (frozenset(field.name for field in side) for side in (inputs, outputs))
-    return RowAxis(next(names), next(names), next(iter(sizes), None), None)
+    names = frozenset(field.name for field in inputs)
+    return RowAxis(names, frozenset(signature.outputs), next(iter(sizes), None), None)
 
 
 def _obstacle(
@@ -129,8 +123,8 @@ def _has_axes(field: Field) -> bool:
     return field.shape.rank != 0
 
 
-def _is_fixed(field: Field) -> bool:
-    return isinstance(_first_dim(field), int)
+def _fixes_several_rows(field: Field) -> bool:
+    return isinstance(dim := _first_dim(field), int) and dim != 1
 
 
 def _first_dim(field: Field) -> Dim:

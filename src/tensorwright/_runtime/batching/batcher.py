@@ -15,7 +15,7 @@ from tensorwright._base.errors import CALLER_ERRORS, Error, RunError, with_conte
 from tensorwright._base.forks import ForkSafeLock
 from tensorwright._runtime.agreement import first_disagreement
 from tensorwright._runtime.batching.axis import RowAxis
-from tensorwright._runtime.batching.packing import BlockSlice, MiscountedRows, Packer
+from tensorwright._runtime.batching.packing import BlockSlice, MiscountedRows, Packer, rows_in
 from tensorwright._runtime.batching.work import WorkModel, string_bytes
 from tensorwright._runtime.runner import Arrays, Run
 from tensorwright._runtime.thread_pools import thread_pool
@@ -86,10 +86,6 @@ class Batcher:
         size = f"of {self.axis.size} rows" if self.axis.size else "sized by their work"
         return f"Rows share batches {size}. Batches that run at once: {self.streams.count}."
 
-    def refuse_mixing(self, outputs: Iterable[str]) -> None:
-        """Raise a `ModelError` if one of `outputs` would depend on how rows are grouped."""
-        self.axis.refuse_mixing(outputs)
-
     def start(
         self,
         blocks: Sequence[Arrays],
@@ -101,9 +97,15 @@ class Batcher:
         Each array of a block has a leading axis of rows, followed by the shape of its field in
         `packer.row_fields`. The outcomes cover every row once, ordered by block and by row.
         """
-        self.refuse_mixing(outputs)
-        batches = self.packer.plan(_whole(blocks))
-        return self._start(batches, _Submission(self, outputs, cancellation))
+        self.axis.refuse_mixing(outputs)
+        batches, streams = self.packer.plan(blocks), self.streams
+        shared = streams.together if len(batches) >= streams.count else None
+        run = partial(_Submission(self, outputs, cancellation).run, shared or streams.alone)
+        done: Iterable[list[Outcome]] = map(run, batches)
+        if shared and streams.count > 1:
+            futures = [thread_pool("stream", streams.count).submit(run, x) for x in batches]
+            done = (future.result() for future in futures)
+        return lambda: sorted((one for outcomes in done for one in outcomes), key=lambda o: o[:2])
 
     def run_requests(
         self,
@@ -115,7 +117,7 @@ class Batcher:
 
         Small calls share batches, and a large one is divided between several.
         """
-        self.refuse_mixing(outputs)
+        self.axis.refuse_mixing(outputs)
         results: dict[int, list[Array] | Error] = {}
         shared = [index for index, arrays in enumerate(requests) if self._can_share(arrays)]
         if len(shared) > 1 or (shared and self.is_large(requests[shared[0]])):
@@ -132,7 +134,7 @@ class Batcher:
 
     def is_large(self, request: Arrays) -> bool:
         """Whether a call has rows enough for a batch on each stream, and is faster divided."""
-        if not self._can_share(request) or (rows := len(next(iter(request.values())))) == 1:
+        if not self._can_share(request) or (rows := rows_in(request)) == 1:
             return False
         if self.axis.quantizes:  # Not for speed: each row needs a scale of its own.
             return True
@@ -179,23 +181,6 @@ class Batcher:
             return False
         counts = {array.shape[:1] for array in request.values()}
         return len(counts) == 1 and counts.isdisjoint([(), (0,)])
-
-    def _start(
-        self, batches: list[list[BlockSlice]], submission: _Submission
-    ) -> Callable[[], list[Outcome]]:
-        streams = self.streams
-        run = (
-            streams.together
-            if streams.together and len(batches) >= streams.count
-            else streams.alone
-        )
-        if 1 < streams.count <= len(batches) and streams.together:
-            pool = thread_pool("stream", streams.count)
-            futures = [pool.submit(submission.run, run, batch) for batch in batches]
-            done = (future.result() for future in futures)
-        else:
-            done = (submission.run(run, batch) for batch in batches)
-        return lambda: sorted((one for outcomes in done for one in outcomes), key=lambda o: o[:2])
 
     def _spot_check(self, padded: bool, check: Callable[[], str | None]) -> None:
         """Run `check` if one is due. Other batches wait here, so none escapes a failing check."""
@@ -286,10 +271,3 @@ def _attempt(
         if cancellation:
             cancellation.check()
         return error
-
-
-def _whole(blocks: Sequence[Arrays]) -> list[BlockSlice]:
-    return [
-        BlockSlice(position, 0, len(next(iter(arrays.values()))), arrays)
-        for position, arrays in enumerate(blocks)
-    ]

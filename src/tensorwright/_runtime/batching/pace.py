@@ -19,6 +19,6 @@ class Pace:
     def learn(self, rows: int, size: int) -> None:
         """Note that the results of `rows` rows took `size` bytes."""
         if rows:
-            # One stretch of small results does not undo what larger ones have shown.
+            # Lower the estimate slowly, since large results may come again.
             self._row_bytes = max(size / rows, self._row_bytes / 2)
         self._trusted = max(self._trusted, _GROWTH * rows)

@@ -28,6 +28,10 @@ from tensorwright._tensor.incoming import Array
 _PADDING_ALLOWANCE = 1 / 16
 
 
+def rows_in(block: Arrays) -> int:
+    return len(next(iter(block.values())))
+
+
 class BlockSlice(NamedTuple):
     """Rows `start` to `stop` of the block at position `block`."""
 
@@ -85,8 +89,9 @@ class Packer:
         call = {name: (1,) * (name in self._axis.inputs) + shape for name, shape in shapes.items()}
         return max(self._work.of_row(self._inputs, shapes), self._work.of_memory(call))
 
-    def plan(self, blocks: Sequence[BlockSlice]) -> list[list[BlockSlice]]:
+    def plan(self, given: Sequence[Arrays]) -> list[list[BlockSlice]]:
         """Group rows of similar size into batches of about equal work, the longest rows first."""
+        blocks = [BlockSlice(at, 0, rows_in(block), block) for at, block in enumerate(given)]
         if len(blocks) == 1 and blocks[0].rows == 1:
             return [[blocks[0]]]
         kinds = defaultdict(list)

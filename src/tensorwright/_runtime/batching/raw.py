@@ -13,6 +13,7 @@ from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import Error, InputError, RunError
 from tensorwright._runtime.batching.axis import RowAxis
 from tensorwright._runtime.batching.batcher import Batcher, Outcome, Streams
+from tensorwright._runtime.batching.packing import rows_in
 from tensorwright._runtime.runner import Arrays, Run
 from tensorwright._tensor import Signature
 from tensorwright._tensor.incoming import Array
@@ -68,7 +69,7 @@ class RawBatcher(Batcher):
         outputs: Sequence[str],
         cancellation: Cancellation | None = None,
     ) -> Callable[[], list[Outcome]]:
-        self.refuse_mixing(outputs)
+        self.axis.refuse_mixing(outputs)
         outcomes: list[Outcome] = []
         running: Callable[[], list[Outcome]] = list
         for rows in self._rounds(blocks, outcomes, cancellation):
@@ -84,7 +85,7 @@ class RawBatcher(Batcher):
         ready: dict[_Place, Arrays] = {}
         size, step = 0, self._prefix.threads
         for position, block in enumerate(blocks):
-            start, count = 0, len(next(iter(block.values())))
+            start, count = 0, rows_in(block)
             while start < count:
                 piece = {name: array[start : start + step] for name, array in block.items()}
                 rows, before = self._rows(piece, cancellation), size
@@ -103,7 +104,7 @@ class RawBatcher(Batcher):
         yield ready
 
     def _rows(self, piece: Arrays, cancellation: Cancellation | None) -> list[Arrays | Error]:
-        count = len(next(iter(piece.values())))
+        count = rows_in(piece)
         try:
             return self._prefix.rows(piece, cancellation)
         except (InputError, RunError) as error:  # An op before the host's failed, on some row.

@@ -30,7 +30,7 @@ def map_rows(
     batcher: Batcher, rows: Iterable[Inputs], outputs: Sequence[str]
 ) -> Iterator[dict[str, Tensor[Any]]]:
     """Each row's results, in order. A model that mixes rows is refused before any is read."""
-    batcher.refuse_mixing(outputs)
+    batcher.axis.refuse_mixing(outputs)
     return _stream(batcher, rows, outputs)
 
 
@@ -95,6 +95,5 @@ def _results(
     good = min(failures, default=size)
     yield from results[:good]
     if failures:
-        raise with_context(f"Row {window.first + good}", failures[good]) from failures[
-            good
-        ].__cause__
+        error = failures[good]
+        raise with_context(f"Row {window.first + good}", error) from error.__cause__

@@ -22,6 +22,7 @@ from tensorwright._model import Model
 from tensorwright._planning.part import Part
 from tensorwright._runtime.arguments import InputChecker
 from tensorwright._runtime.batching import Batcher, Outcome, RowAxis, Streams
+from tensorwright._runtime.batching.packing import rows_in
 from tensorwright._runtime.core import SessionCore
 from tensorwright._runtime.generation.networks import Networks
 from tensorwright._runtime.generation.node import DecodingNode
@@ -88,7 +89,7 @@ class GeneratingCore(SessionCore):
     ) -> list[Array]:
         if not arrays:
             raise InputError(f"Give one of the inputs {', '.join(self.model.signature.inputs)}.")
-        if not len(next(iter(arrays.values()))):
+        if not rows_in(arrays):
             fields = map(self.model.signature.outputs.__getitem__, outputs)
             return [np.zeros([0] * len(field.shape), field.dtype.numpy) for field in fields]
         own, futures, results = Cancellation(), list[Future[Arrays]](), list[Arrays]()
@@ -178,7 +179,7 @@ class _RowBatcher(Batcher):
 
     def rows(self, block: Arrays) -> Iterator[Arrays]:
         """Each row of a block, with the defaults of the inputs that it leaves out."""
-        for at in range(len(next(iter(block.values())))):
+        for at in range(rows_in(block)):
             yield self._defaults | {name: array[at, ...] for name, array in block.items()}
 
     def _started(self, row: Arrays, cancellation: Cancellation) -> Future[Arrays]:

@@ -9,6 +9,7 @@ import numpy as np
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import Error
 from tensorwright._runtime.batching import Batcher, Outcome
+from tensorwright._runtime.batching.packing import rows_in
 from tensorwright._runtime.batching.work import string_bytes
 from tensorwright._runtime.runner import Arrays
 from tensorwright._tensor.incoming import Array
@@ -49,11 +50,11 @@ class Divider:
         """Whether the blocks hold more work than one part."""
         room = self._part_work
         for block in blocks:
-            size = string_bytes(block) // _count(block)
+            size = string_bytes(block) // rows_in(block)
             row = self._batcher.packer.work_of(block) + self._batcher.work_of_bytes(size)
-            room -= _count(block) * row
+            room -= rows_in(block) * row
             if room < 0:
-                return len(blocks) > 1 or _count(block) > 1
+                return len(blocks) > 1 or rows_in(block) > 1
         return False
 
     def divide(self, blocks: Sequence[Arrays]) -> Iterator[Part]:
@@ -101,7 +102,7 @@ class Divider:
         if self._is_text:
             sizes = _text_bytes(block)
             return np.argsort(-sizes, kind="stable"), sizes
-        return range(_count(block)), np.full(_count(block), string_bytes(block) // _count(block))
+        return range(rows_in(block)), np.full(rows_in(block), string_bytes(block) // rows_in(block))
 
 
 def _taken(block: Arrays, positions: range | Array) -> Arrays:
@@ -120,12 +121,8 @@ def _placed(outcome: Outcome, rows: Rows) -> Iterator[Outcome]:
 
 
 def _text_bytes(block: Arrays) -> Array:
-    sizes = np.zeros(_count(block), np.int64)
+    sizes = np.zeros(rows_in(block), np.int64)
     for array in block.values():
         if array.dtype.hasobject and array.ndim == 1:
             sizes += np.fromiter(map(len, array), np.int64, len(array))
     return sizes
-
-
-def _count(block: Arrays) -> int:
-    return len(next(iter(block.values())))

@@ -128,7 +128,7 @@ def _decode(context: RequestContext, handler: Handler[M, R], message: M) -> _Dec
         return request, request.model.seeded(_check_inputs(context, request)), outputs
     if isinstance(request, RowPrediction):
         try:
-            request.model.row_batcher.refuse_mixing(request.model.outputs)
+            request.model.row_batcher.axis.refuse_mixing(request.model.outputs)
         except ModelError as error:  # The model is sound, and other routes can run it.
             raise InputError(f"{error} The routes for tensors run each request whole.") from None
         return request, [*map(request.model.seeded, request.blocks)], tuple(request.model.outputs)

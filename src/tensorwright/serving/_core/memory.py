@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._runtime.batching import Batcher
+from tensorwright._runtime.batching.packing import rows_in
 from tensorwright._runtime.core import SessionCore
 from tensorwright._runtime.runner import Arrays
 
@@ -76,7 +77,7 @@ class Estimator:
         """For blocks of rows, which run a batch at a time."""
         peak, rest = 0, 0
         for block in blocks:
-            rows = len(next(iter(block.values())))
+            rows = rows_in(block)
             shapes = self._shapes(block)
             is_rowed = batcher.axis.inputs.issuperset(block)
             need = self._footprint.of({n: (1,) * is_rowed + s[1:] for n, s in shapes.items()})

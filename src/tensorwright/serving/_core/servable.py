@@ -18,6 +18,7 @@ from tensorwright._onnx.host_ops import picture_inputs
 from tensorwright._onnx.recordings import audio_inputs
 from tensorwright._runtime.arguments import InputChecker
 from tensorwright._runtime.batching import Batcher, Outcome, Streams, find_row_axis
+from tensorwright._runtime.batching.packing import rows_in
 from tensorwright._runtime.function import Function, call_function
 from tensorwright._runtime.generation.scheduler import MOST_SEQUENCES
 from tensorwright._runtime.runner import Arrays, Run
@@ -86,7 +87,7 @@ class Servable:
         self.batcher = self.row_batcher if batches else None
         if self.batcher:
             try:
-                self.batcher.refuse_mixing(self.outputs)
+                self.batcher.axis.refuse_mixing(self.outputs)
             except ModelError as error:
                 raise ModelError(f"{error} Without --batch, each request runs whole.") from None
         threads = session.threads if session else 1
@@ -135,7 +136,7 @@ class Servable:
         """Checked inputs, with seeds drawn for rows that sample and were given none."""
         if not (self.generator and arrays and "seed" in self.inputs) or "seed" in arrays:
             return arrays
-        rows = len(next(iter(arrays.values())))
+        rows = rows_in(arrays)
         return arrays | {"seed": np.random.default_rng().integers(SEEDS, size=rows)}
 
     def warm_up(self, inputs: Inputs, cancellation: Cancellation) -> None:
