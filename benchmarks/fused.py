@@ -232,9 +232,9 @@ def compiling():
     data, core = model.to_bytes(), openvino.Core()
 
     def from_nothing():
-        jit.shared_code.cache_clear()
+        jit.compilation.cache_clear()
         tw.Session(data, "fused").close()
-        assert jit.shared_code.cache_info().misses == 1
+        assert jit.compilation.cache_info().misses == 1
 
     with patch.dict(os.environ, TENSORWRIGHT_CACHE_GB="0"):
         seconds = interleave({"": from_nothing, "OpenVINO": partial(openvino_compile, core, data)})

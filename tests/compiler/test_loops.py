@@ -44,12 +44,12 @@ def test_new_sizes_compile_nothing():
         a = Cast<to = 1>(x)  b = Sub(a, mean)  y = Transpose<perm = [0, 3, 1, 2]>(b) }"""
     random = np.random.default_rng(0)
     with session(graph) as fused:
-        compiled = jit.shared_code.cache_info().misses
+        compiled = jit.compilation.cache_info().misses
         for _ in range(100):
             x = random.integers(0, 256, (*random.integers([1, 3, 3], [6, 50, 50]), 3), np.uint8)
             expected = (x - np.float32([1, 2, 3])).transpose(0, 3, 1, 2)
             assert_same(fused.run({"x": x})["y"].numpy(), expected)
-        assert jit.shared_code.cache_info().misses == compiled
+        assert jit.compilation.cache_info().misses == compiled
 
 
 def test_shapes_may_be_computed_from_shapes_and_from_values():
@@ -316,7 +316,7 @@ def test_kernels_for_arm_are_vectorised_and_call_no_library(triple):
         for function in (tw.exp, tw.log, tw.tanh, tw.nn.sigmoid, tw.sqrt, tw.round, tw.floor):
             y = function(y)
         network = network_of(tw.Model.from_outputs({"y": tw.nn.softmax(y, axis=-1)}))
-        module = binding.parse_assembly(Binary(network, arm, None).text())
+        module = binding.parse_assembly(*Binary(network, arm, None).modules())
         module.triple = triple
         text = jit.target_machine(arm).emit_assembly(module)
         assert ".4s" in text or ".2d" in text

@@ -103,7 +103,7 @@ def test_every_processor_compiles_to_its_own_instruction(processor, precision, i
     machine = jit.target_machine(target)
     listings = [
         machine.emit_assembly(binding.parse_assembly(text))
-        for text in (binary.text(), *(x.text for x in binary.routines))
+        for text in (*binary.modules(), *(x.text for x in binary.routines))
     ]
     assert any(instruction in listing for listing in listings[1:])
 

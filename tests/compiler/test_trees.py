@@ -61,7 +61,8 @@ def test_the_kernels_compile_for_arm():
     binding.initialize_all_asmprinters()
     for kernel in (walk_kernel, sweep_kernel, explaining_kernel):
         text = module_text({"kernel": kernel(PROCESSORS["neon"], FLOAT64, "add")})
-        assert jit.object_code(text, PROCESSORS["neon"])[18] == 183  # ELF's number for AArch64.
+        code = jit.compilation(text, PROCESSORS["neon"]).object_file()
+        assert code[18] == 183  # ELF's number for AArch64.
 
 
 STUMP = {

@@ -13,6 +13,7 @@ from typing import Annotated, Any
 import typer
 from rich.markup import escape
 
+from tensorwright._base import progress
 from tensorwright._base.errors import Error
 from tensorwright._cli import commands
 from tensorwright._cli.terminal import PrintableFormatter, report_error
@@ -56,6 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # JSON is UTF-8, whatever the locale.
         encoding = None if sys.stdout.isatty() else "utf-8"
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+    progress.is_default = sys.stderr.isatty()
     if logging.lastResort:
         logging.lastResort.setFormatter(PrintableFormatter())
     try:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from numpy.typing import NDArray
 
+from tensorwright._base import progress
 from tensorwright._compiler.graph.nodes import times
 from tensorwright._compiler.image import Functions, Image, Interface, KernelCall
 from tensorwright._compiler.kernels.dense import DenseKernel
@@ -18,19 +18,21 @@ from tensorwright._compiler.kernels.kernel import Kernel, Routines
 from tensorwright._compiler.kernels.layouts import Buffer, factored
 from tensorwright._compiler.kernels.windows import SlidingKernel
 from tensorwright._compiler.llvm import jit
-from tensorwright._compiler.llvm.assembly import module_text
+from tensorwright._compiler.llvm.assembly import Assembly, module_text
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.lowering import Lowering
 from tensorwright._compiler.network import Network
 from tensorwright._compiler.passes.memory import Need, plan_memory
 from tensorwright._compiler.placements import Placement
-from tensorwright._compiler.runtime.background import in_background
 from tensorwright._compiler.runtime.requests import WORD
 from tensorwright._primitives.sizes import Size, symbols
 
+_LINES_IN_A_MODULE = 1000
+"""About 50 ms of LLVM's time. Each module costs 3 ms more, and threads compile one each."""
+
 
 class Binary:
-    """An input is contiguous, unless it has one of the `placements`."""
+    """An input is contiguous, unless it has one of the `placements`. `threads` compile it."""
 
     def __init__(
         self,
@@ -38,9 +40,10 @@ class Binary:
         processor: Processor,
         format_of: Callable[[Layer], Format],
         placements: Mapping[str, Placement] | None = None,
+        threads: int = 1,
     ) -> None:
         self.network, self.processor, self.format_of = network, processor, format_of
-        self.placements = placements or {}
+        self.placements, self._threads = placements or {}, threads
         lowering = Lowering(network, processor, format_of, self.placements)
         self.kernels, self._weights = lowering.kernels, lowering.weights
         self._checks = {n: lowering.checks[network.roots[n]] for n in network.failures}
@@ -83,15 +86,31 @@ class Binary:
     def routines(self) -> list[Routines]:
         return list(dict.fromkeys(x.routines for x in self.kernels if x.routines))
 
-    def text(self) -> str:
-        """The assembly of the model's own kernels."""
-        kernels = enumerate(self._distinct.values())
-        return module_text({f"kernel{at}": kernel.assembly(self.tables) for at, kernel in kernels})
+    def modules(self) -> Iterator[str]:
+        """The assembly of the model's own kernels, a few at a time."""
+        functions: dict[str, Assembly] = {}
+        for at, kernel in enumerate(
+            progress.counted("Writing kernels", [*self._distinct.values()])
+        ):
+            functions[f"kernel{at}"] = kernel.assembly(self.tables)
+            if sum(x.line_count for x in functions.values()) >= _LINES_IN_A_MODULE:
+                yield module_text(functions)
+                functions = {}
+        if functions:
+            yield module_text(functions)
 
     def load(self) -> None:
         """Compile the kernels, and meanwhile pack the weights. The result is `image`."""
-        with in_background(partial(jit.shared_code, text := self.text(), self.processor)):
-            self._weights.pack()
+
+        def started(text: str) -> jit.Compilation:
+            (compilation := jit.compilation(text, self.processor)).start(self._threads)
+            return compilation
+
+        shared = {routines: started(routines.text) for routines in self.routines}
+        own = list(map(started, self.modules()))
+        self._weights.pack(self._threads)
+        code = tuple(x.object_file() for x in progress.counted("Compiling kernels", own))
+        routines = {x: Functions((found.object_file(),), x.names) for x, found in shared.items()}
         names = tuple(f"kernel{at}" for at in range(len(self._distinct)))
         functions = {signature: at for at, signature in enumerate(self._distinct)}
         numbers: dict[object, int] = {array: at for at, array in enumerate(self.arrays)}
@@ -102,8 +121,11 @@ class Binary:
 
         self.image = Image(
             _interface(self.network),
-            Functions(jit.shared_code(text, self.processor), names),
-            tuple(self._call(x, functions[self._signatures[x]], number) for x in self.kernels),
+            Functions(code, names),
+            tuple(
+                self._call(x, functions[signature], x.routines and routines[x.routines], number)
+                for x, signature in self._signatures.items()
+            ),
             self.tables,
             tuple(self.arrays),
             {name: _length_after(x) for name, x in self.placements.items()},
@@ -113,14 +135,20 @@ class Binary:
             tuple(self.operations),
         )
 
-    def _call(self, kernel: Kernel, function: int, number: Callable[[Buffer], int]) -> KernelCall:
+    def _call(
+        self,
+        kernel: Kernel,
+        function: int,
+        routines: Functions | None,
+        number: Callable[[Buffer], int],
+    ) -> KernelCall:
         units, *division = kernel.work
         count, extent = factored(units)
         coefficients = (number for x in kernel.layouts for number in x.open_terms.values())
         return KernelCall(
             function,
             (self.tables.total_column(extent) * WORD, count, *division),
-            kernel.routines and compiled(kernel.routines, self.processor),
+            routines,
             next((check for check, x in self._checks.items() if x is kernel), 0),
             (*map(self._argument, kernel.buffers), *coefficients),
             number(kernel.target.buffer),
@@ -134,11 +162,6 @@ class Binary:
         if buffer.space == "arena":
             return self._offsets[buffer]
         return self.tables.first_array + self.arrays.index((buffer.space, buffer.name))
-
-
-def compiled(routines: Routines, processor: Processor) -> Functions:
-    """The routines' machine code."""
-    return Functions(jit.shared_code(routines.text, processor), routines.names)
 
 
 def _interface(network: Network) -> Interface:

@@ -59,9 +59,9 @@ class Interface:
 
 
 class Functions(NamedTuple):
-    """Some functions of an object file."""
+    """Some functions of some object files."""
 
-    code: bytes
+    code: tuple[bytes, ...]
     names: tuple[str, ...]
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from tensorwright._base.errors import DTypeError, InputError, ModelError
 from tensorwright._base.forks import ForkSafeLock, cached_property
+from tensorwright._base.starting import import_onnx_ir
 from tensorwright._model.notebook import signature_table
 from tensorwright._model.variables import frozen, without_variables
 from tensorwright._onnx import marks
@@ -135,6 +136,7 @@ class Model:
         opset: int | None,
         updates: Mapping[Any, Any] | None = None,
     ) -> Model:
+        import_onnx_ir()
         from tensorwright._convert.exporting.export import export
         from tensorwright._onnx.signature import signature_of
 

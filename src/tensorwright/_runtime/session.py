@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Self, get_args
 
 from tensorwright._base.errors import InputError, RunError
 from tensorwright._base.precision import Precision
+from tensorwright._base.progress import shown
+from tensorwright._base.starting import fewer_collections
 from tensorwright._model import Model
 from tensorwright._planning.part import Part
 from tensorwright._runtime.arguments import choose_outputs
@@ -46,6 +48,7 @@ class Session:
         metric: How that error is measured, as for `tune`.
         precision: `"float32"`, `"int16"`, `"bfloat16"` or `"int8"`, for the products with constant
             weights. Where the CPU lacks one, a more precise one stands in, as `explain` says.
+        progress: If opening takes over a second, say what it is doing on standard error.
     """
 
     def __init__(
@@ -59,6 +62,7 @@ class Session:
         tolerance: float | None = None,
         metric: Metric = "max",
         precision: Precision | None = None,
+        progress: bool = False,
     ) -> None:
         from tensorwright._runtime.programs import SessionOptions
 
@@ -83,7 +87,8 @@ class Session:
         )
         # An explicit precision overrides a tuned one.
         allowed = Tolerance(tolerance, metric) if tolerance and not precision else None
-        self._core = _open_core(model, options, allowed, self._scope)
+        with shown("Reading the graph", is_wanted=progress), fewer_collections("session"):
+            self._core = _open_core(model, options, allowed, self._scope)
 
     @property
     def signature(self) -> Signature:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
+from tensorwright._base import progress
 from tensorwright._compiler.graph import building
 from tensorwright._compiler.graph.block_weights import BlockWeights
 from tensorwright._compiler.graph.nodes import Dense
@@ -14,8 +15,11 @@ from tensorwright._compiler.kernels import packing
 from tensorwright._compiler.kernels.blocks import pack_blocks
 from tensorwright._compiler.kernels.formats import Format
 from tensorwright._compiler.llvm.types import FLOAT32, INT32, UINT8
+from tensorwright._compiler.runtime.background import share_out
 from tensorwright._compiler.runtime.buffers import aligned_zeros
 
+_LEAST_SHARED_BYTES = 1 << 22
+_MOST_THREADS = 4
 _IN_USE: WeakValueDictionary[Hashable, packing.Packed] = WeakValueDictionary()
 """The branches of a merged decoder, and the sessions of one model, pack each matrix once."""
 
@@ -57,11 +61,18 @@ class Weights:
     def __getitem__(self, matrix: Matrix) -> packing.Packed:
         return self._packed[matrix.key]
 
-    def pack(self) -> None:
-        while self._unfilled:
-            key, read, _, form, panel = self._unfilled.pop()
-            if form.blocks:
-                pack_blocks(read(), form.blocks, panel, self._packed[key].panels)
-            else:
-                packing.pack(read, form, panel, self._packed[key])
-            _IN_USE[key] = self._packed[key]
+    def pack(self, threads: int) -> None:
+        """Each thread may hold a matrix in two forms, so only a few are used."""
+        matrices, self._unfilled = self._unfilled, []
+        is_large = sum(self[x].panels.nbytes for x in matrices) >= _LEAST_SHARED_BYTES
+        matrices.sort(key=lambda x: -self[x].panels.nbytes)
+        pending = progress.counted("Packing weights", matrices)
+        share_out(self._fill, pending, min(threads, _MOST_THREADS) if is_large else 1)
+
+    def _fill(self, matrix: Matrix) -> None:
+        key, read, _, form, panel = matrix
+        if form.blocks:
+            pack_blocks(read(), form.blocks, panel, self._packed[key].panels)
+        else:
+            packing.pack(read, form, panel, self._packed[key])
+        _IN_USE[key] = self._packed[key]

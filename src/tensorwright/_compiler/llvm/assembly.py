@@ -231,6 +231,10 @@ class Assembly:
         self._block = "entry"
         self._names = 0
 
+    @property
+    def line_count(self) -> int:
+        return len(self._lines)
+
     def definition(self, name: str) -> str:
         """The finished text. Without the attribute, LLVM would halve 512-bit vectors."""
         parameters = ", ".join(map(str, self.parameters))

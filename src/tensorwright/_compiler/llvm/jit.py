@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
-import os
-import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cache, lru_cache, partial
 from types import ModuleType
@@ -15,21 +13,16 @@ from typing import Any, TypeAlias
 
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
-from tensorwright._base.cache import kept
+from tensorwright._base.cache import keep, recall
 from tensorwright._base.errors import ModelError
+from tensorwright._compiler.llvm import jobs
 from tensorwright._compiler.llvm.processor import Processor
 
 NativeFunction: TypeAlias = Callable[..., None]
 """Takes integers and ctypes arrays, and releases the GIL while it runs."""
 
-# Held around every use of LLVM, and across a fork, so that no child finds it half way through.
-_llvm_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_llvm_lock.acquire,
-        after_in_parent=_llvm_lock.release,
-        after_in_child=_llvm_lock.release,
-    )
+_MOST_HELPERS = 7
+"""One thread writes assembly about as fast as this many compile it."""
 
 
 @cache
@@ -45,7 +38,7 @@ def _llvm() -> ModuleType:
 @cache
 def host() -> Processor:
     """This machine's processor. Raises `ModelError` if it may not run compiled code."""
-    with _llvm_lock:
+    with jobs.lock:
         try:
             llvm = _llvm()
             llvm.check_jit_execution()
@@ -68,38 +61,82 @@ def target_machine(processor: Processor) -> Any:
     )
 
 
-_shared_machine = cache(target_machine)
+class Compilation:
+    """A module on its way to an object file, which the start-up cache keeps.
 
+    The text is already vectorised and hoisted, so no optimisation pass runs.
+    """
 
-def object_code(text: str, processor: Processor) -> bytes:
-    """An object file. The text is already vectorised and hoisted, so no optimisation pass runs."""
-    with _llvm_lock:
-        llvm = _llvm()
-        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+    def __init__(self, text: str, processor: Processor) -> None:
+        self._key = "code", hashlib.sha256(text.encode()).hexdigest(), processor
+        self._code: bytes | None = recall(self._key)
+        if self._code is not None:
+            return
+        with jobs.lock, ExitStack() as resources:
+            llvm = _llvm()
+            context = resources.enter_context(llvm.create_context())
+            module = resources.enter_context(llvm.parse_assembly(text, context))
             module.triple = processor.triple
             module.verify()
-            return bytes(_shared_machine(processor).emit_object(module))
+            machine = resources.enter_context(target_machine(processor))
+            self._error = resources.enter_context(llvm.ffi.OutputString())
+            # llvmlite makes all calls under one lock. LLVM needs none where a context and a target
+            # machine serve one thread, so this is `machine.emit_object` without it.
+            emit = llvm.ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
+            self._job: jobs.Job[Any] = jobs.Job(partial(emit, machine, module, 1, self._error))
+            self._free = weakref.finalize(self._job, _free, resources.pop_all())
+            self._free.atexit = False
+
+    def start(self, threads: int) -> None:
+        """Go ahead on another thread, as one of `threads` that include the caller's."""
+        if self._code is None:
+            self._job.start(helpers=min(max(threads - 1, 1), _MOST_HELPERS))
+
+    def object_file(self) -> bytes:
+        """Wait for the code, or generate it now."""
+        if self._code is not None:
+            return self._code
+        buffer = self._job.result()
+        with jobs.lock:
+            if self._code is not None:  # Another thread waited too.
+                return self._code
+            if not buffer:
+                raise RuntimeError(str(self._error))
+            native = _llvm().ffi.lib
+            start, size = native.LLVMPY_GetBufferStart(buffer), native.LLVMPY_GetBufferSize(buffer)
+            self._code = ctypes.string_at(start, size)
+            native.LLVMPY_DisposeMemoryBuffer(buffer)
+            self._free()
+        keep(self._key, self._code)
+        return self._code
+
+
+compilation = lru_cache(maxsize=256)(Compilation)
+"""The process's one compilation of a text, since similar models need the same kernels."""
 
 
 class MachineCode:
-    """A module, given as assembly or as an object file. It is freed with this object."""
+    """A module's assembly, or some object files, ready to call. It is freed with this object."""
 
-    def __init__(self, module: str | bytes, processor: Processor) -> None:
-        code = shared_code(module, processor) if isinstance(module, str) else module
+    def __init__(self, source: str | Sequence[bytes], processor: Processor) -> None:
+        files = (
+            [compilation(source, processor).object_file()] if isinstance(source, str) else source
+        )
         resources = ExitStack()
         weakref.finalize(self, _free, resources).atexit = False
-        with _llvm_lock:
+        with jobs.lock:
             llvm = _llvm()
             # An engine that compiled would keep a megabyte of tables, so this one only loads.
             empty = llvm.parse_assembly("", resources.enter_context(llvm.create_context()))
             loader = llvm.create_mcjit_compiler(empty, target_machine(processor))
             self._loader = resources.enter_context(loader)
-            loader.add_object_file(llvm.ObjectFileRef.from_data(code))
+            for code in files:
+                loader.add_object_file(llvm.ObjectFileRef.from_data(code))
             loader.finalize_object()
 
     def address(self, name: str) -> int:
         """Where a function starts, for other machine code to call while this object lives."""
-        with _llvm_lock:
+        with jobs.lock:
             return int(self._loader.get_function_address(name))
 
     def function(self, name: str, parameters: int) -> NativeFunction:
@@ -109,13 +146,6 @@ class MachineCode:
         return function  # type: ignore[no-any-return]
 
 
-@lru_cache(maxsize=256)
-def shared_code(text: str, processor: Processor) -> bytes:
-    """The object file. It is kept, also on disk, since similar models need the same kernels."""
-    key = "code", hashlib.sha256(text.encode()).hexdigest(), processor
-    return kept(key, partial(object_code, text, processor))
-
-
 def _free(resources: ExitStack) -> None:
-    with _llvm_lock:
+    with jobs.lock:
         resources.close()

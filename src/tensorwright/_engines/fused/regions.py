@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 
+from tensorwright._base import progress
 from tensorwright._base.errors import ModelError
 from tensorwright._base.precision import PrecisionOrMixed
-from tensorwright._compiler.binary import Binary, compiled
+from tensorwright._compiler.binary import Binary
 from tensorwright._compiler.graph.nodes import NotCompilable
 from tensorwright._compiler.graph.translation import Translation
 from tensorwright._compiler.kernels.formats import available, choose_format
@@ -17,7 +18,8 @@ from tensorwright._compiler.launching import Launcher
 from tensorwright._compiler.llvm import jit
 from tensorwright._compiler.network import Network, optimize
 from tensorwright._compiler.placements import Placement
-from tensorwright._compiler.runtime.team import Team, loaded_driver
+from tensorwright._compiler.runtime.driver import driver_text
+from tensorwright._compiler.runtime.team import Team
 from tensorwright._compiler.tables import with_narrow_tables
 from tensorwright._convert.importing import ImportedGraph
 from tensorwright._engines.fused.executable import RegionExecutable
@@ -26,12 +28,12 @@ from tensorwright._model.prepared import PreparedModel
 
 
 def compile_routines(precision: PrecisionOrMixed) -> None:
-    """Compile what nearly every network needs, which can be done while its graph is imported."""
+    """Start compiling what nearly every network needs, to go on while its graph is imported."""
     processor = jit.host()
     wanted = available("int8" if precision == "mixed" else precision, processor)
-    for routines in (attention_routines(processor), product_routines(processor, wanted)):
-        compiled(routines, processor)
-    loaded_driver()
+    routines = attention_routines(processor), product_routines(processor, wanted)
+    for text in (driver_text(processor), *(x.text for x in routines)):
+        jit.compilation(text, processor).start(threads=2)
 
 
 def compile_region(
@@ -57,12 +59,13 @@ def launcher_for(
     """The loaded code. `place` says where the inputs lie that are not contiguous."""
 
     def build() -> Launcher:
+        progress.report("Optimizing the graph")
         processor, translation = jit.host(), Translation(graph)
         for refusal in translation.refusals.values():
             raise refusal
         network = with_narrow_tables(optimize(translation), precision, processor)
         formats = partial(choose_format, precision, processor)
-        binary = Binary(network, processor, formats, place(network))
+        binary = Binary(network, processor, formats, place(network), threads)
         binary.load()
         return Launcher(binary, model.shared_while_used(("team", threads), partial(Team, threads)))
 

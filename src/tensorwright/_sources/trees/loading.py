@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tensorwright._base.errors import DecodeError, Error, ModelError
+from tensorwright._base.starting import import_onnx_ir
 from tensorwright._model.model import Model
 
 if TYPE_CHECKING:
@@ -59,6 +60,7 @@ def is_tree_file(path: Path) -> bool:
 
 def from_object(estimator: Any) -> Model:
     """Read a trained object, and check the result against its own `predict`."""
+    import_onnx_ir()
     from tensorwright._sources.trees.checking import check
     from tensorwright._sources.trees.pipelines import read_object
 
