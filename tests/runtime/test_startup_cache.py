@@ -16,6 +16,7 @@ import tensorwright as tw
 from tensorwright._base import cache, software
 from tensorwright._compiler.binary import Binary
 from tensorwright._compiler.llvm import jit
+from tensorwright._engines.fused import storing
 from tensorwright._onnx.digest import digest
 from tests.support.importing import TINY, assert_close, feeds_for, interpreted
 from tests.support.models import parse, with_weights
@@ -282,4 +283,5 @@ def test_a_first_start_lets_go_of_the_weights_that_it_packed(path, monkeypatch):
     binaries, load = [], Binary.load
     monkeypatch.setattr(Binary, "load", lambda x: load(x) or binaries.append(weakref.ref(x.image)))
     with tw.Session(path):
+        storing.finish()
         assert [image() for image in binaries] == [None]

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import io
 import logging
 import math
 import os
@@ -140,13 +141,13 @@ def keep_bytes(key: Key, chunks: Iterable[Bytes], size: int) -> bool:
             _evict(path.parent, bound - size)
             if shutil.disk_usage(path.parent).free < 2 * size:
                 return False
-        with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".tmp") as file:
-            checksum = zlib.crc32(path.name.encode())
-            for piece in _pieces(chunks):
-                file.write(piece)
-                checksum = zlib.crc32(piece, checksum)
-            file.write(_TRAILER.pack(file.tell(), checksum))
-            file.flush()
+        with tempfile.NamedTemporaryFile(buffering=0, dir=path.parent, suffix=".tmp") as file:
+            summed = _Summed(file.fileno(), zlib.crc32(path.name.encode()))
+            # Few large writes, since a thread waits milliseconds for the GIL after each.
+            with io.BufferedWriter(summed, min(size + 1, _PIECE_BYTES)) as buffered:
+                buffered.writelines(_pieces(chunks))
+                buffered.flush()
+                buffered.write(_TRAILER.pack(file.tell(), summed.checksum))
             os.link(file.name, path)
     except FileExistsError:
         return path.is_file()
@@ -157,6 +158,21 @@ def keep_bytes(key: Key, chunks: Iterable[Bytes], size: int) -> bool:
         with suppress(OSError):  # Its checksum need not be computed a second time.
             keep(_checked(path.stat()), True)
     return True
+
+
+class _Summed(io.RawIOBase):
+    """A file, and the checksum of what has been written to it."""
+
+    def __init__(self, descriptor: int, checksum: int) -> None:
+        self._descriptor, self.checksum = descriptor, checksum
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        count = os.write(self._descriptor, data)
+        self.checksum = zlib.crc32(data[:count], self.checksum)
+        return count
 
 
 def forget(key: Key) -> None:

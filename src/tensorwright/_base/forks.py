@@ -34,6 +34,10 @@ class ForkSafeLock:
     def after_fork(self) -> None:
         self._lock = threading.RLock()
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy is free too."""
+        return ForkSafeLock, ()
+
     def acquire(self, timeout: float = -1) -> bool:
         return self._lock.acquire(timeout=timeout)
 

@@ -46,6 +46,8 @@ class Read(NamedTuple):
     fingerprint: Fingerprint
     is_settled: bool
     content: bytes | memoryview
+    may_change: bool
+    """Whether `content` follows the file, and a user may rewrite that."""
 
 
 _recordings: dict[int, list[Read]] = {}
@@ -65,17 +67,21 @@ def recording_reads() -> Iterator[list[Read]]:
         del _recordings[id(reads)]
 
 
-def _recorded(file: BinaryIO, read: Callable[[BinaryIO], Content]) -> Content:
+def _recorded(
+    file: BinaryIO, read: Callable[[BinaryIO], Content], may_change: bool = False
+) -> Content:
     fingerprint = Fingerprint.of(os.fstat(file.fileno()))
     is_settled, content = fingerprint.is_settled, read(file)
     for reads in list(_recordings.values()):
-        reads.append(Read(str(Path(file.name).absolute()), fingerprint, is_settled, content))
+        path = str(Path(file.name).absolute())
+        reads.append(Read(path, fingerprint, is_settled, content, may_change))
     return content
 
 
 @functools.cache
 def _libc() -> ctypes.CDLL:
-    libc, pointer, size = ctypes.CDLL(None, use_errno=True), ctypes.c_void_p, ctypes.c_size_t
+    """Its calls keep the GIL, which a background thread would wait milliseconds to get back."""
+    libc, pointer, size = ctypes.PyDLL(None, use_errno=True), ctypes.c_void_p, ctypes.c_size_t
     libc.mmap.restype = ctypes.c_ssize_t
     libc.mmap.argtypes = [pointer, size, *[ctypes.c_int] * 3, ctypes.c_int64]
     libc.munmap.argtypes = [pointer, size]
@@ -99,9 +105,9 @@ class _Mapping:
         }
 
 
-def mapped(file: BinaryIO, *, is_source: bool = True) -> memoryview:
+def mapped(file: BinaryIO, *, is_source: bool = True, may_change: bool = False) -> memoryview:
     """An open file's bytes. They outlive its closing and deletion, but follow any rewriting."""
-    return _recorded(file, _mapped) if is_source else _mapped(file)
+    return _recorded(file, _mapped, may_change) if is_source else _mapped(file)
 
 
 def _mapped(file: BinaryIO) -> memoryview:
@@ -113,10 +119,10 @@ def _mapped(file: BinaryIO) -> memoryview:
     return np.asarray(_Mapping(file.fileno(), size)).data
 
 
-def snapshot(path: Path) -> bytes | memoryview:
+def snapshot(path: Path, *, in_memory: bool = False) -> bytes | memoryview:
     """The bytes that a file holds now. A large one is mapped from a private, nameless copy."""
     with path.open("rb") as file:
-        return _recorded(file, _copied)
+        return _recorded(file, lambda file: file.read() if in_memory else _copied(file))
 
 
 def _copied(file: BinaryIO) -> bytes | memoryview:

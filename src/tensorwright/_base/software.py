@@ -9,7 +9,16 @@ from importlib.util import find_spec
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parents[1]
-_DEPENDENCIES = ("llvmlite", "ml_dtypes", "numpy", "onnx", "onnx_ir", "PIL", "tokenizers")
+_DEPENDENCIES = (
+    "llvmlite",
+    "ml_dtypes",
+    "numpy",
+    "onnx",
+    "onnx_ir",
+    "onnxruntime",
+    "PIL",
+    "tokenizers",
+)
 _IMPORTED_AT = time.time_ns()
 
 
@@ -33,6 +42,6 @@ def _installed() -> list[str]:
     """Such as `numpy-2.4.6.dist-info`. `importlib.metadata` would take ten times as long."""
     specs = (find_spec(name) for name in _DEPENDENCIES)
     folders = {Path(spec.origin).parents[1] for spec in specs if spec and spec.origin}
-    prefixes = tuple(f"{name.lower().replace('pil', 'pillow')}-" for name in _DEPENDENCIES)
+    prefixes = tuple(name.lower() for name in _DEPENDENCIES)
     names = (name for folder in folders for name in os.listdir(folder))  # noqa: PTH208
     return sorted(name for name in names if name.lower().startswith(prefixes))

@@ -7,7 +7,7 @@ dict, and an empty optional is `None`.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from tensorwright._base.cancellation import Cancellation
     from tensorwright._base.precision import PrecisionOrMixed
+    from tensorwright._model.prepared import PreparedModel
 
 Feeds: TypeAlias = dict[str, Any]
 
@@ -62,6 +63,13 @@ class Executable(Protocol):
 
     def close(self) -> None:
         """Free the native resources. No call is in flight, and none follows."""
+
+
+Recipe: TypeAlias = Callable[["PreparedModel", Settings], Executable]
+"""Makes an executable again, in any process and without ONNX. It can be pickled.
+
+An executable that the start-up cache can keep has a method `recipe`, which gives one or `None`.
+"""
 
 
 class Engine(Protocol):

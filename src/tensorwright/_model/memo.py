@@ -1,7 +1,7 @@
 """`Memo`: what has been worked out about a model from files, kept for later processes.
 
 Working anything out needs the model's graph, and so the slow import of onnx-ir. A memo answers
-without it. Nothing is written until a session has a compiled program to keep, since only then can a
+without it. Nothing is written until a session compiles the model, since only then can a
 later process do without the graph.
 """
 
@@ -23,10 +23,16 @@ class Origin:
     Args:
         store: Writes the model itself to the cache. It gives the model's identity, or `None`.
         identity: A hash of the files, if the model is in the cache already.
+        is_unchanged: Checks the files that weights are read from, if a user could rewrite any.
     """
 
-    def __init__(self, store: Callable[[], str | None] | None, identity: str | None = None) -> None:
-        self._store, self.identity = store, identity
+    def __init__(
+        self,
+        store: Callable[[], str | None] | None,
+        identity: str | None = None,
+        is_unchanged: Callable[[], bool] | None = None,
+    ) -> None:
+        self._store, self.identity, self.is_unchanged = store, identity, is_unchanged
         self._lock = ForkSafeLock()
         self.values: dict[Key, Any] = {}
 
@@ -52,6 +58,15 @@ class Memo:
         """Whether the cache has the model."""
         return self._origin.identity is not None
 
+    @property
+    def may_change(self) -> bool:
+        """Whether weights are read from a user's file, which no other thread may then read."""
+        return self._origin.is_unchanged is not None
+
+    def commit(self) -> None:
+        """Store the model, which `keep` would otherwise have to do first."""
+        self._origin.commit()
+
     def of_part(self, name: str) -> Memo:
         return Memo(self._origin, (*self._part, name))
 
@@ -73,5 +88,11 @@ class Memo:
 
     def keep(self, key: Key, value: object) -> bool:
         """Store a large value, and the model with it. Returns whether the cache has it now."""
-        identity = self._origin.commit()
-        return identity is not None and cache.keep((identity, self._part, *key), value)
+        identity, is_unchanged = self._origin.commit(), self._origin.is_unchanged
+        if identity is None or (is_unchanged and not is_unchanged()):
+            return False
+        return cache.keep((identity, self._part, *key), value)
+
+    def forget(self, key: Key) -> None:
+        """Make room for another large value."""
+        cache.forget((self._origin.identity, self._part, *key))

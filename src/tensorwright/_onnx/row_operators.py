@@ -4,7 +4,7 @@ They encode categories in front of an ensemble, and apply its link behind it. Ea
 same bits alone and in a batch, which the engines' vectorised `exp` and sums do not.
 
 `MEANINGS[op_type](**attributes)` is a function of the operands. It raises `TypeError`, `KeyError`
-or `ValueError` for attributes that it does not cover.
+or `ValueError` for attributes that it does not cover. The function can be pickled.
 """
 
 from __future__ import annotations
@@ -13,19 +13,21 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-import onnx_ir as ir
 
 from tensorwright._base.repeats import map_distinct
 from tensorwright._onnx.nodes import operator
-from tensorwright._onnx.types import T
 from tensorwright._tensor.incoming import Array
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 Function: TypeAlias = Callable[..., Any]
 
-_CASTS = {T.FLOAT: np.float32, T.DOUBLE: np.float64, T.INT64: np.int64}
+_CASTS = {1: np.float32, 7: np.int64, 11: np.float64}
+"""By the standard's numbers for types."""
 _FEW_ROWS = 32
 _LARGEST_LISTED_KEY = 1 << 16
 
@@ -103,31 +105,30 @@ class _LabelEncoder:
         return codes.reshape(x.shape)
 
 
-def _gather(axis: int = 0) -> Function:
-    def gather(x: Array, indices: Array) -> Array:
-        if indices.ndim:
-            return x.take(indices, axis)
-        key: Any = (*[slice(None)] * range(x.ndim)[axis], int(indices), ...)
-        return np.asarray(x[key])  # A view, where `take` would copy a column.
-
-    return gather
+def _gather(axis: int, x: Array, indices: Array) -> Array:
+    if indices.ndim:
+        return x.take(indices, axis)
+    key: Any = (*[slice(None)] * range(x.ndim)[axis], int(indices), ...)
+    return np.asarray(x[key])  # A view, where `take` would copy a column.
 
 
-def _gather_elements(axis: int = 0) -> Function:
-    def gather(x: Array, indices: Array) -> Array:
-        sizes = [slice(size) for size in indices.shape]
-        sizes[axis] = slice(None)
-        return np.take_along_axis(x[tuple(sizes)], indices, axis)
-
-    return gather
+def _gather_elements(axis: int, x: Array, indices: Array) -> Array:
+    sizes = [slice(size) for size in indices.shape]
+    sizes[axis] = slice(None)
+    return np.take_along_axis(x[tuple(sizes)], indices, axis)
 
 
-def _reduce_sum(keepdims: int = 1) -> Function:
-    def total(x: Array, axes: Array) -> Array:
-        sums = ordered_sum(x, axes.item())
-        return np.expand_dims(sums, axes.item()) if keepdims else sums
+def _reduce_sum(keepdims: int, x: Array, axes: Array) -> Array:
+    sums = ordered_sum(x, axes.item())
+    return np.expand_dims(sums, axes.item()) if keepdims else sums
 
-    return total
+
+def _concat(axis: int, *parts: Array) -> Array:
+    return np.concatenate(parts, axis)
+
+
+def _unsqueeze(x: Array, axes: Array) -> Array:
+    return np.expand_dims(x, axes.tolist())
 
 
 def _plain(function: Function) -> Callable[[], Function]:
@@ -135,7 +136,7 @@ def _plain(function: Function) -> Callable[[], Function]:
 
 
 def _cast(to: int) -> Function:
-    return partial(np.asarray, dtype=_CASTS[T(to)])
+    return partial(np.asarray, dtype=_CASTS[to])
 
 
 MEANINGS: dict[str, Callable[..., Function]] = {
@@ -144,13 +145,13 @@ MEANINGS: dict[str, Callable[..., Function]] = {
     "ArgMax": lambda axis=0, keepdims=1: partial(np.argmax, axis=axis, keepdims=bool(keepdims)),
     "Cast": _cast,
     "Ceil": _plain(np.ceil),
-    "Concat": lambda axis: lambda *parts: np.concatenate(parts, axis),
+    "Concat": lambda axis: partial(_concat, axis),
     "Div": _plain(np.divide),
     "Equal": _plain(np.equal),
     "Exp": _plain(np.exp),
     "Floor": _plain(np.floor),
-    "Gather": _gather,
-    "GatherElements": _gather_elements,
+    "Gather": lambda axis=0: partial(_gather, axis),
+    "GatherElements": lambda axis=0: partial(_gather_elements, axis),
     "Greater": _plain(np.greater),
     "Identity": _plain(np.asarray),
     "IsNaN": _plain(np.isnan),
@@ -159,12 +160,12 @@ MEANINGS: dict[str, Callable[..., Function]] = {
     "Max": _plain(np.maximum),
     "Min": _plain(np.minimum),
     "Mul": _plain(np.multiply),
-    "ReduceSum": _reduce_sum,
+    "ReduceSum": lambda keepdims=1: partial(_reduce_sum, keepdims),
     "Reshape": _plain(np.reshape),
     "Sigmoid": _plain(sigmoid),
     "Softmax": lambda axis=-1: partial(softmax, axis=axis),
     "Sub": _plain(np.subtract),
-    "Unsqueeze": _plain(lambda x, axes: np.expand_dims(x, axes.tolist())),
+    "Unsqueeze": _plain(_unsqueeze),
     "Where": _plain(np.where),
     "ai.onnx.ml.LabelEncoder": _LabelEncoder,
 }

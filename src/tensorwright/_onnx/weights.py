@@ -40,7 +40,7 @@ class _DataFile:
     def __init__(self, path: Path) -> None:
         self._path = path.resolve()
         with path.open("rb") as file:
-            self._first, self._content = os.fstat(file.fileno()), mapped(file)
+            self._first, self._content = os.fstat(file.fileno()), mapped(file, may_change=True)
         self.size = len(self._content)
 
     def _was_rewritten(self) -> bool:

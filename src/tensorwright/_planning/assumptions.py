@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
-import onnx_ir as ir
 
-from tensorwright._engines.protocol import Feeds
 from tensorwright._model.prepared import PreparedModel
 from tensorwright._onnx.nodes import reads, walk
 from tensorwright._onnx.operators import SHAPE_READERS, SIZING_OPERANDS
-from tensorwright._onnx.types import T
 from tensorwright._primitives import sizes
 from tensorwright._primitives.spec import Dims
 
 if TYPE_CHECKING:
+    import onnx_ir as ir
+
     from tensorwright._convert.importing import ImportedGraph
 
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
-_Content: TypeAlias = tuple[np.dtype[Any], tuple[int, ...], bytes]
-_MOST_FIXED_ELEMENTS = 64
+Content: TypeAlias = tuple[np.dtype[Any], tuple[int, ...], bytes]
 _FIXED_OPERANDS = {**SIZING_OPERANDS, "CumSum": slice(1, None)}
 
 
@@ -30,7 +28,7 @@ class Assumptions(NamedTuple):
     """What holds of some calls, beyond what the model declares."""
 
     dims: tuple[tuple[str, Dims], ...] = ()
-    contents: tuple[tuple[str, _Content], ...] = ()
+    contents: tuple[tuple[str, Content], ...] = ()
     is_exact: bool = False
     """Whether `dims` has every size, so that nothing need be guessed."""
 
@@ -43,19 +41,10 @@ class Assumptions(NamedTuple):
         }
 
 
-def contents_of(inputs: Iterable[ir.Value], feeds: Feeds) -> tuple[tuple[str, _Content], ...]:
-    """The content of each of `inputs` in a call, as `Assumptions` holds it."""
-    found = []
-    for value in inputs:
-        name, default = value.name or "", value.const_value
-        array = feeds.get(name, None if default is None else default.numpy())
-        if array is not None and array.size <= _MOST_FIXED_ELEMENTS:
-            found.append((name, (array.dtype, array.shape, array.tobytes())))
-    return tuple(found)
-
-
 def sizing_inputs(graph: ir.Graph) -> list[ir.Value]:
     """The inputs whose elements give some result its shape, as the axes of a sum do."""
+    from tensorwright._onnx.types import T
+
     pending = [
         value
         for node in walk(graph)

@@ -11,8 +11,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
-import onnx_ir as ir
-
 from tensorwright._engines.protocol import Settings
 from tensorwright._onnx.nodes import attribute, is_constant, is_heavy, reads, walk
 from tensorwright._onnx.operators import EPILOGUES, RESHAPES, SHAPE_READERS, words
@@ -20,6 +18,8 @@ from tensorwright._primitives import sizes
 from tensorwright._primitives.sizes import Size
 
 if TYPE_CHECKING:
+    import onnx_ir as ir
+
     from tensorwright._convert.importing import ImportedGraph
 
 CUT_COST: float = 800_000
@@ -103,13 +103,15 @@ def _has_quantized_filters(node: ir.Node) -> bool:
 
 def _weights(node: ir.Node) -> list[tuple[int, ...]]:
     """The shapes of a layer's stored matrices or filters."""
+    from onnx_ir.convenience import get_const_tensor
+
     if node.op_type == "MatMulNBits":
         return [(attribute(node, "K", 0), attribute(node, "N", 0))]
     shapes = []
     for value in filter(None, node.inputs):
         while (source := value.producer()) and source.op_type in _CARRIERS and source.inputs[0]:
             value = source.inputs[0]
-        if is_constant(value) and (tensor := ir.convenience.get_const_tensor(value)):
+        if is_constant(value) and (tensor := get_const_tensor(value)):
             shape = tuple(tensor.shape.numpy())
             if len(shape) == 2 or (len(shape) > 2 and node.op_type != "MatMul"):
                 shapes.append(shape)
@@ -148,7 +150,7 @@ class Saving:
     """What compiling some element-wise nodes saves, for inputs of any shape."""
 
     def __init__(self, graph: ImportedGraph, nodes: Collection[ir.Node]) -> None:
-        self._graph = graph
+        self._sizes = graph.input_sizes
         self._passes: dict[Size, float] = defaultdict(float)
         for node in nodes:
             is_reduction = node.op_type.startswith("Reduce")
@@ -158,7 +160,7 @@ class Saving:
 
     def at(self, shapes: Mapping[str, tuple[int, ...]]) -> float:
         """The saving in one call. The region itself makes one pass over its largest tensor."""
-        bindings = defaultdict(lambda: 1, self._graph.bind(shapes.items()) or {})
+        bindings = defaultdict(lambda: 1, self._sizes.bind(shapes.items()) or {})
         try:
             counts = [(sizes.evaluate(x, bindings), n) for x, n in self._passes.items()]
         except ZeroDivisionError:

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 from tensorwright._base.errors import InputError, no_such
 from tensorwright._engines.host.engine import Host
-from tensorwright._engines.onnxruntime import OnnxRuntime
+from tensorwright._engines.onnxruntime.engine import OnnxRuntime
 from tensorwright._engines.openvino import OpenVino
 from tensorwright._engines.protocol import CheckedEngine
 from tensorwright._engines.reference import Reference

@@ -9,8 +9,8 @@ limits held. A call that passes one gets another plan, in which the engines refu
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
 import onnx_ir as ir
 
@@ -20,11 +20,9 @@ from tensorwright._onnx.operators import SUMS, words
 from tensorwright._onnx.resizing import RESIZES, known_scales, scales_operand
 from tensorwright._onnx.types import T
 from tensorwright._onnx.windows import CONVOLUTIONS, POOLS, has_same_padding, windows
+from tensorwright._planning.routing import Marks, SizeLimits
 from tensorwright._primitives import sizes
 from tensorwright._primitives.sizes import Dim, Size
-
-if TYPE_CHECKING:
-    from tensorwright._convert.importing import ImportedGraph
 
 _SHORT_AXIS = "it miscounts a window that does not fit"
 _SAME_SIZE = "it ignores a scale that leaves the size as it is"
@@ -35,8 +33,6 @@ _MOST_TERMS, _MOST_TERMS_IN_LAYERS = 1 << 16, 1 << 20
 _LAYERS = words("""MatMul Gemm Softmax LogSoftmax LayerNormalization RMSNormalization
     InstanceNormalization GroupNormalization LpNormalization""")
 
-Marks: TypeAlias = frozenset[tuple[str, str]]
-"""The names of the nodes to refuse, each with the reason."""
 _Dims: TypeAlias = Sequence[Dim] | None
 
 
@@ -98,64 +94,32 @@ def _is_common(node: ir.Node, reason: str) -> bool:
     return operator(node) in SUMS | RESIZES
 
 
-class SizeLimits:
-    """The limits of one prepared model."""
+def size_limits(model: ir.Model) -> SizeLimits:
+    """The limits of a prepared model."""
+    nodes, input_sizes = {node.name or "": node for node in walk(model.graph)}, None
 
-    def __init__(self, model: ir.Model) -> None:
-        self._graph: ImportedGraph | None = None
-        self._nodes = {node.name or "": node for node in walk(model.graph)}
-        inferred = list(self._limits(dims))
-        settled = {limit.node for limit in inferred} - {x.node for x in inferred if x.slack is None}
-        limits = [limit for limit in inferred if limit.node in settled]
-        if len(limits) < len(inferred):
-            from tensorwright._convert.importing import import_model
-
-            self._graph = import_model(model)
-            limits += (x for x in self._limits(self._graph.dims_of) if x.node not in settled)
-        self.always = self._passed(limits)
-        self._open: dict[Size, set[tuple[str, str]]] = {}
-        for node, reason, slack in limits:
-            if slack is not None and not sizes.is_nonnegative(slack) and not isinstance(slack, int):
-                self._open.setdefault(slack, set()).add((node, reason))
-
-    @property
-    def depends_on_call(self) -> bool:
-        return bool(self._open)
-
-    def _limits(self, dims_of: Callable[[ir.Value | None], _Dims]) -> Iterator[Limit]:
-        for name, node in self._nodes.items():
+    def limits_by(dims_of: Callable[[ir.Value | None], _Dims]) -> Iterator[Limit]:
+        for name, node in nodes.items():
             for reason, slack in _slacks(node, lambda at: dims_of(operand(node, at))):  # noqa: B023
                 yield Limit(name, reason, slack)
 
-    def _passed(self, limits: Sequence[Limit]) -> Marks:
-        return frozenset(
-            (node, reason)
-            for node, reason, slack in limits
-            if (isinstance(slack, int) and slack < 0)
-            or (slack is None and _is_common(self._nodes[node], reason))
-        )
+    inferred = list(limits_by(dims))
+    settled = {limit.node for limit in inferred} - {x.node for x in inferred if x.slack is None}
+    limits = [limit for limit in inferred if limit.node in settled]
+    if len(limits) < len(inferred):
+        from tensorwright._convert.importing import import_model
 
-    def passed_by(self, shapes: Mapping[str, tuple[int, ...]]) -> Marks:
-        """The nodes whose limits a call of these shapes passes."""
-        if self._graph is None:
-            return self.always
-        bindings = self._graph.bind(shapes.items()) or {}
-        passed = set(self.always)
-        for slack, nodes in self._open.items():
-            # Sizes that were taken to be equal may broadcast, so the largest of them counts too.
-            readings = [bindings, self._graph.input_sizes.largest_equals(bindings)]
-            if sizes.symbols(slack) <= bindings.keys() and any(
-                _is_negative(slack, x) for x in readings
-            ):
-                passed |= nodes
-        return frozenset(passed)
-
-
-def _is_negative(size: Size, bindings: Mapping[str, int]) -> bool:
-    try:
-        return sizes.evaluate(size, bindings) < 0
-    except ZeroDivisionError:
-        return False
+        graph = import_model(model)
+        limits += (x for x in limits_by(graph.dims_of) if x.node not in settled)
+        input_sizes = graph.input_sizes
+    always, by_call = set(), dict[Size, set[tuple[str, str]]]()
+    for node, reason, slack in limits:
+        if slack is None or isinstance(slack, int):
+            if _is_common(nodes[node], reason) if slack is None else slack < 0:
+                always.add((node, reason))
+        elif not sizes.is_nonnegative(slack):
+            by_call.setdefault(slack, set()).add((node, reason))
+    return SizeLimits(frozenset(always), by_call, input_sizes)
 
 
 def marked(model: ir.Model, passed: Marks) -> ir.Model:

@@ -26,7 +26,7 @@ def forest_claims(model: PreparedModel) -> tuple[Claim, ...]:
 
 def _claim(model: ir.Model, forest: ForestRegion) -> Claim:
     def build(outputs: Sequence[str], settings: Settings) -> tuple[Executable, Notes]:
-        return forest.compile(model, settings), {"compiled": [forest.reason]}
+        return forest.compile(settings), {"compiled": [forest.reason]}
 
     nodes = forest.nodes
     made = {value for node in nodes for value in node.outputs}

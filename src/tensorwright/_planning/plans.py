@@ -22,18 +22,18 @@ from tensorwright._engines.variants import Variants
 from tensorwright._model.prepared import PreparedModel
 from tensorwright._onnx.ensembles import ensembles_in
 from tensorwright._planning.adaptation import adapted
-from tensorwright._planning.assumptions import Shapes, contents_of
 from tensorwright._planning.carving import carve
 from tensorwright._planning.engines import COMPILER
 from tensorwright._planning.explanation import refusal_by_name
-from tensorwright._planning.extreme_sizes import Marks, SizeLimits, marked
+from tensorwright._planning.extreme_sizes import marked, size_limits
 from tensorwright._planning.part import Part
 from tensorwright._planning.planner import Planner
 from tensorwright._planning.program import Claim, CompiledPart, Pipeline
+from tensorwright._planning.routing import Marks, Rule, SizeLimits, shapes_of
 from tensorwright._planning.selection import Selection, Selector
+from tensorwright._planning.stored_plans import StoredPlans
 
 _MOST_PLANS = 64
-_MOST_SHAPES_KEPT = 4096
 _log = logging.getLogger("tensorwright")
 
 
@@ -61,17 +61,16 @@ class Plans(Variants[_Case, Pipeline]):
         self._model, self._engines, self._settings = model, engines, settings
         self._selector, self._is_named_engine = selector, len(engines) == 1
         self._outputs = {value.name or "" for value in model.original.graph.outputs}
-        self._cases: dict[tuple[object, ...], _Case] = {}
         self._unusual: set[_Case] = set()
         self._failure = ""
         selection = selector.first() if selector else Selection()
         limits = self._limits(selection)
-        first = _Case(selection, limits.always if limits else frozenset())
-        varies = bool((selector and selector.varies) or (limits and limits.depends_on_call))
-        self._fixed = selector.fixed if selector else ()
+        first = _Case(selection, limits.always)
+        varies = bool((selector and selector.varies) or limits.by_call)
+        rule = selector.rule if selector else Rule({})
         super().__init__(
             self._plan,
-            self._case_of if varies else None,
+            rule.remembering(self._new_case) if varies else None,
             first=first,
             retry=self._case_of_unusual,
             most=_MOST_PLANS,
@@ -81,23 +80,11 @@ class Plans(Variants[_Case, Pipeline]):
         if self._has_lost_precision:
             model.shared("warned of precision", lambda: _log.warning(self._note()))
 
-    def _case_of(self, feeds: Feeds) -> _Case:
-        key: tuple[object, ...] = contents_of(self._fixed, feeds) if self._fixed else ()
-        for name, value in feeds.items():
-            key += (name, getattr(value, "shape", None))
-        if (case := self._cases.get(key)) is None:
-            if len(self._cases) >= _MOST_SHAPES_KEPT:
-                self._cases = {}
-            case = self._cases[key] = self._new_case(feeds, is_unusual=False)
-        return case
-
-    def _new_case(self, feeds: Feeds, *, is_unusual: bool) -> _Case:
-        shapes, selection = _shapes(feeds), Selection()
+    def _new_case(self, feeds: Feeds, *, is_unusual: bool = False) -> _Case:
+        shapes, selection = shapes_of(feeds), Selection()
         if self._selector:
             selection = self._selector.for_call(feeds, shapes, is_unusual=is_unusual)
-        limits = self._limits(selection)
-        passed = limits.passed_by(shapes) if limits else frozenset()
-        return _Case(selection, passed)
+        return _Case(selection, self._limits(selection).passed_by(shapes))
 
     def _case_of_unusual(self, error: RunError, feeds: Feeds) -> _Case:
         """A call that a region does not cover is an error only if the model fails on it too."""
@@ -107,7 +94,7 @@ class Plans(Variants[_Case, Pipeline]):
 
         if not isinstance(error, Unfit):
             raise error
-        shapes = _shapes(feeds)
+        shapes = shapes_of(feeds)
         given = ", ".join(f"{name!r} {list(shape)}" for name, shape in shapes.items())
         # Reject invalid shapes before loading the weights a second time.
         if not (self._unusual and self._engines):
@@ -131,12 +118,12 @@ class Plans(Variants[_Case, Pipeline]):
         fed = (claim for claim in claims if inputs.issuperset(claim.inputs))
         return next((claim for claim in fed if claim.offers >= self._outputs), None)
 
-    def _limits(self, selection: Selection) -> SizeLimits | None:
+    def _limits(self, selection: Selection) -> SizeLimits:
         """The compiler and the reference engine are right at any size."""
         if self._whole(selection.claims) or all(x.name == Reference.name for x in self._engines):
-            return None
+            return SizeLimits()
         model = selection.model or self._model
-        return model.shared("size limits", lambda: SizeLimits(model.prepared))
+        return model.shared("size limits", lambda: size_limits(model.prepared))
 
     def _plan(self, case: _Case) -> Pipeline:
         """Compiling is only for speed, so a region that fails to compile goes to the engines."""
@@ -150,8 +137,7 @@ class Plans(Variants[_Case, Pipeline]):
         self._failure = f"The compiler failed on part of the model: {reason}."
         self._model.shared(self._failure, lambda: _log.warning(self._failure))
         fewer = selection._replace(claims=tuple(x for x in selection.claims if x is not claim))
-        limits = self._limits(fewer)
-        return self._plan(_Case(fewer, marks | limits.always if limits else marks))
+        return self._plan(_Case(fewer, marks | self._limits(fewer).always))
 
     def _pipeline(self, selection: Selection, marks: Marks) -> Pipeline:
         source, claims = selection.model or self._model, selection.claims
@@ -183,13 +169,31 @@ class Plans(Variants[_Case, Pipeline]):
         return pipeline
 
     @property
-    def sole_region(self) -> object:
-        """The executable of the one compiled graph that every usual call runs, if there is one."""
-        [case, *_] = self.built
-        claim = self._whole(case.selection.claims)
-        is_plain = claim and not (claim.stored or self._key_of_call or self._note())
-        native = self.first.parts[0].native if is_plain else None
-        return native if hasattr(native, "image") else None
+    def progress(self) -> tuple[int, int]:
+        """It changes whenever `stored` would."""
+        return len(self.built), self._selector.asked if self._selector else 0
+
+    def stored(self) -> StoredPlans | None:
+        """The plans so far, if the compiler has a part in them and the cache can keep them all."""
+        selector, built = self._selector, self.built
+        if not (selector and next(iter(built)).selection.claims):
+            return None
+        savings = selector.savings()
+        if savings is None or self._unusual or self._failure or self._has_lost_precision:
+            return None
+        recipes = {}
+        for (selection, marks), plan in built.items():
+            if (recipe := plan.recipe()) is None:
+                return None
+            recipes[selection.choice, marks] = recipe
+        return StoredPlans(
+            recipes,
+            selector.rule if self._key_of_call else None,
+            savings,
+            {case.selection.choice: self._limits(case.selection) for case in built},
+            self.explain(),
+            is_complete=not selector.varies,
+        )
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -206,7 +210,7 @@ class Plans(Variants[_Case, Pipeline]):
         return "\n".join(filter(None, [*lines, self._note()]))
 
     def _calls_of(self, case: _Case, first: _Case) -> str:
-        assumptions = case.selection.assumptions
+        assumptions = case.selection.choice.assumptions
         if case in self._unusual or assumptions.is_exact:
             return "Calls of unusual shapes"
         if flags := _flags(case):
@@ -242,10 +246,6 @@ def _compiled(claim: Claim, outputs: Sequence[str], settings: Settings) -> Compi
     return CompiledPart(COMPILER, "cpu", executable, claim.inputs, (*outputs,), claim.nodes, notes)
 
 
-def _shapes(feeds: Feeds) -> Shapes:
-    return {name: x.shape for name, x in feeds.items() if hasattr(x, "shape")}
-
-
 def _flags(case: _Case) -> str:
-    arrays = case.selection.assumptions.arrays
+    arrays = case.selection.choice.assumptions.arrays
     return " and ".join(f"{name}={array.squeeze().tolist()}" for name, array in arrays.items())

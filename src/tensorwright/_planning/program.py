@@ -1,18 +1,23 @@
 """A model compiled on its engines."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from textwrap import indent
-from typing import Any, Protocol, TypeAlias
-
-import onnx_ir as ir
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, cast
 
 from tensorwright._base.cancellation import Cancellation
-from tensorwright._engines.protocol import Executable, Feeds, Settings
+from tensorwright._engines.protocol import Executable, Feeds, Recipe, Settings
 from tensorwright._engines.values import detached
+from tensorwright._engines.variants import Variants
+from tensorwright._model.prepared import PreparedModel
 from tensorwright._onnx.nodes import operator
 from tensorwright._planning.part import Part
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 _MOST_LINES = 8
 _MOST_SCHEDULES = 256
@@ -101,7 +106,7 @@ class Pipeline:
     def __init__(
         self, parts: Sequence[CompiledPart], stored: Mapping[str, Any], *, whole: bool = False
     ) -> None:
-        self._parts, self._stored = tuple(parts), stored
+        self._parts, self._stored, self._is_whole = tuple(parts), stored, whole
         self._schedules: dict[tuple[str, ...], _Schedule] = {}
         if whole:  # The one part has the model's own inputs and outputs.
             self.run = parts[0].executable.run  # type: ignore[method-assign]
@@ -142,6 +147,18 @@ class Pipeline:
             for name in outputs
         ]
 
+    def recipe(self) -> PipelineRecipe | None:
+        """What the start-up cache keeps, if every part has a recipe."""
+        parts, is_guarded = [], False
+        for part in self._parts:
+            executable: Any = part.executable
+            if isinstance(executable, Variants):  # The others are for calls that trip a guard.
+                executable, is_guarded = executable.first, True
+            if not (recipe := hasattr(executable, "recipe") and executable.recipe()):
+                return None
+            parts.append((replace(part, executable=cast(Executable, None)), recipe))
+        return PipelineRecipe(parts, self._stored, self._is_whole, is_guarded)
+
     def close(self) -> None:
         for part in self._parts:
             part.executable.close()
@@ -157,3 +174,17 @@ class Pipeline:
             if len(self._schedules) < _MOST_SCHEDULES:
                 self._schedules[outputs] = schedule
         return schedule
+
+
+class PipelineRecipe(NamedTuple):
+    """A pipeline, with a recipe in the place of each executable."""
+
+    parts: Sequence[tuple[CompiledPart, Recipe]]
+    stored: Mapping[str, Any]
+    whole: bool
+    is_guarded: bool
+    """Whether it may raise on a call that another plan would answer."""
+
+    def open(self, model: PreparedModel, settings: Settings) -> Pipeline:
+        parts = [replace(part, executable=make(model, settings)) for part, make in self.parts]
+        return Pipeline(parts, self.stored, whole=self.whole)

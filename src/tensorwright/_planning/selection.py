@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 from abc import ABC, abstractmethod
 from contextlib import nullcontext
 from functools import partial
@@ -23,13 +22,13 @@ from tensorwright._planning import costs
 from tensorwright._planning.assumptions import (
     Assumptions,
     Shapes,
-    contents_of,
     imported,
     sizing_inputs,
 )
 from tensorwright._planning.branches import flags_of, with_branches_taken
 from tensorwright._planning.explanation import refusal_by_name
 from tensorwright._planning.program import Claim
+from tensorwright._planning.routing import Choice, Rule, Savings
 
 if TYPE_CHECKING:
     from tensorwright._planning.claims import Claims
@@ -45,7 +44,7 @@ class Selection(NamedTuple):
     """The regions that some calls compile."""
 
     claims: tuple[Claim, ...] = ()
-    assumptions: Assumptions = Assumptions()
+    choice: Choice = Choice()
     model: PreparedModel | None = None
     """What the claims are on, if that is one branch of the session's model."""
 
@@ -63,15 +62,15 @@ class Selector(ABC):
         self._why_no_network = costs.why_no_network(self._graph, (), settings)
         self._flags = flags_of(self._graph) if self.takes_all or not self._why_no_network else []
         tensors = [x for x in self._graph.inputs if isinstance(x.type, ir.TensorType)]
-        self._unranked = [x.name or "" for x in tensors if x.shape is None]
+        self.rule = Rule(_defaults(self._flags), [x.name or "" for x in tensors if x.shape is None])
         self._is_dynamic = any(x.shape is None or None in (dims(x) or ()) for x in tensors)
         self._forests = Selection(self._forest_claims())
         outputs = {x.name for x in self._graph.outputs}
         self._is_forest = any(claim.offers >= outputs for claim in self._forests.claims)
-        self.fixed: list[ir.Value] = self._flags
-        """The inputs whose content decides the selection."""
         self.varies = False
         """Whether the selection depends on the call. `first` finds that out."""
+        self.asked = 0
+        """How often the compiler has been asked for claims."""
         self.has_network = False
         self.note = ""
         """What the compiler leaves of a network, and why, as a sentence."""
@@ -84,22 +83,23 @@ class Selector(ABC):
     def for_call(self, feeds: Feeds, shapes: Shapes, *, is_unusual: bool = False) -> Selection:
         """The selection for a call. An unusual one has shapes that its usual selection refused."""
 
-    def _assumptions(self, feeds: Feeds | None = None, shapes: Shapes | None = None) -> Assumptions:
-        if feeds is None or shapes is None:
-            off = {x.name or "": np.zeros([1] * len(x.shape or ()), bool) for x in self._flags}
-            return Assumptions(contents=contents_of(self._flags, off))
-        # An axis of 1 may broadcast, which takes other code.
-        ranks = tuple(
-            (name, tuple(1 if size == 1 else None for size in shapes[name]))
-            for name in self._unranked
-            if name in shapes
-        )
-        return Assumptions(ranks, contents_of(self.fixed, feeds))
+    def savings(self) -> dict[Assumptions, Savings] | None:
+        """All that `rule` has been told of the claims, or `None` if more than it decides."""
+        kept = self._kept.copy()
+        if self.takes_all and any(claims.refusal for claims in kept.values()):
+            return None
+        return {given: [x.saving for x in claims.found] for given, claims in kept.items()}
 
-    def _selection(self, claims: list[Claim], assumptions: Assumptions) -> Selection:
-        if not claims:
+    def _first_assumptions(self) -> Assumptions:
+        off = {x.name or "": np.zeros([1] * len(x.shape or ()), bool) for x in self._flags}
+        return Assumptions(contents=self.rule.contents(off))
+
+    def _selection(self, choice: Choice) -> Selection:
+        if not choice.positions:
             return self._forests
-        return Selection((*self._forests.claims, *claims), assumptions, self._branch(assumptions))
+        found = self._claims(choice.assumptions).found
+        claims = *self._forests.claims, *(found[at] for at in choice.positions)
+        return Selection(claims, choice, self._branch(choice.assumptions))
 
     def _claims(self, assumptions: Assumptions) -> Claims:
         if (claims := self._kept.get(assumptions)) is None:
@@ -108,17 +108,21 @@ class Selector(ABC):
             if len(self._kept) >= _MOST_IMPORTS_KEPT:
                 self._kept = {}
             self._kept[assumptions] = claims
+            self.asked += 1
             self.has_network |= not claims.why_no_network
         return claims
 
     def _new_claims(self, assumptions: Assumptions) -> Claims:
         from tensorwright._compiler.runtime.background import in_background
+        from tensorwright._engines.fused import storing
         from tensorwright._engines.fused.regions import compile_routines
         from tensorwright._planning.claims import Claims
 
         settings, forests = self._settings, self._forests.claims
         is_likely = not (self._why_no_network or _why_no_jit())
         routines = partial(compile_routines, settings.precision)
+        if is_likely:
+            storing.begin(self._model)
         with in_background(routines) if is_likely else nullcontext():
             graph = imported(self._branch(assumptions) or self._model, assumptions)
             return Claims(self._model, graph, settings, forests, takes_all=self.takes_all)
@@ -158,34 +162,34 @@ class ByCost(Selector):
             if (shape := dims(x)) is not None
         }
         if not self._is_light:  # One plan serves all calls, so that the weights are held once.
-            self._unranked = []
+            self.rule = self.rule._replace(unranked=(), judged=self._smallest)
+        if self._is_forest or self._why_no_network:
+            self.rule = self.rule._replace(most_passes=_MOST_BROADCAST * self._light_nodes)
         if self._why_no_network and (settings.precision != "float32" or not self._is_light):
             self.note = f"The compiler does not take the model: {self._why_no_network}."
 
     def first(self) -> Selection:
-        assumptions = self._assumptions()
+        assumptions = self._first_assumptions()
         selection = self._paying(assumptions, self._smallest)
         claims = self._kept.get(assumptions)
         may_grow = any(x.saving for x in claims.found) if claims else self._light_nodes > 1
         is_open = self._is_light and self._is_dynamic and may_grow
-        self.varies = is_open or bool(self._flags or (self._unranked and claims))
+        self.varies = is_open or bool(self._flags or (self.rule.unranked and claims))
         return selection
 
     def for_call(self, feeds: Feeds, shapes: Shapes, *, is_unusual: bool = False) -> Selection:
         if is_unusual:
             return self._forests
-        judged = shapes if self._is_light else self._smallest
-        return self._paying(self._assumptions(feeds, shapes), judged)
+        return self._paying(self.rule.assumptions(feeds, shapes), shapes)
 
     def _paying(self, assumptions: Assumptions, shapes: Shapes) -> Selection:
-        most_saved = sum(map(math.prod, shapes.values())) * _MOST_BROADCAST * self._light_nodes
-        if self._is_forest or (self._why_no_network and most_saved < costs.CUT_COST):
-            return self._forests
+        return self._selection(self.rule.choice(assumptions, shapes, self._savings_under))
+
+    def _savings_under(self, assumptions: Assumptions) -> Savings:
         claims = self._claims(assumptions)
         if not self._why_no_network:
             self.note = claims.note
-        paying = [x for x in claims.found if not x.saving or x.saving(shapes) >= costs.CUT_COST]
-        return self._selection(paying, assumptions)
+        return [claim.saving for claim in claims.found]
 
 
 class Everything(Selector):
@@ -196,23 +200,27 @@ class Everything(Selector):
     def first(self) -> Selection:
         if self._is_forest:
             return self._forests
-        assumptions = self._assumptions()
+        assumptions = self._first_assumptions()
         claims = self._claims(assumptions)
         self.varies = bool(claims.refusal or self._flags)
         if not claims.refusal:
-            return self._selection(claims.found, assumptions)
+            return self._selection(Choice(assumptions, (*range(len(claims.found)),)))
         if not ((sizing := sizing_inputs(self._graph)) or claims.is_undecided):
             raise refusal_by_name(claims.refusal)
-        self.fixed = [*self._flags, *sizing]
+        self.rule = self.rule._replace(fixed=_defaults([*self._flags, *sizing]))
         return Selection()
 
     def for_call(self, feeds: Feeds, shapes: Shapes, *, is_unusual: bool = False) -> Selection:
-        usual = self._assumptions(feeds, shapes)
+        usual = self.rule.assumptions(feeds, shapes)
         exact = usual._replace(dims=tuple(sorted(shapes.items())), is_exact=True)
         for assumptions in [exact] if is_unusual else [usual, exact]:
             if not (claims := self._claims(assumptions)).refusal:
-                return self._selection(claims.found, assumptions)
+                return self._selection(Choice(assumptions, (*range(len(claims.found)),)))
         raise refusal_by_name(claims.refusal)
+
+
+def _defaults(inputs: list[ir.Value]) -> dict[str, object]:
+    return {x.name or "": None if x.const_value is None else x.const_value.numpy() for x in inputs}
 
 
 def _why_no_jit() -> str | None:

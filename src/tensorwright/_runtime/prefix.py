@@ -101,7 +101,7 @@ def _read_host(prefix: Model) -> _Host:
 def _suffix(model: Model) -> Suffix:
     from tensorwright._runtime.suffix import Suffix
 
-    return Suffix(model)
+    return model._kept("suffix", partial(Suffix, model))
 
 
 class PrefixedModel:

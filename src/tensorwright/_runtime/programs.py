@@ -19,7 +19,6 @@ from tensorwright._runtime.batching import Batcher, Streams, WorkModel, find_row
 from tensorwright._runtime.failures import explained
 from tensorwright._runtime.runner import Arrays, Run, runner
 from tensorwright._runtime.scope import Scope
-from tensorwright._runtime.stored import through_the_cache
 from tensorwright._runtime.tolerance import Goal
 from tensorwright._tensor.incoming import Array
 
@@ -114,8 +113,13 @@ class SessionPrograms:
                 prepared, options.engine, settings, exact=options.exact, uses_compiler=uses_compiler
             )
 
-        is_kept = is_final and uses_compiler and (options.exact or options.engine == "fused")
-        program = through_the_cache(prepared, options.engine, settings, plan) if is_kept else plan()
+        compiles = options.engine == "fused" or (options.engine == "auto" and options.exact)
+        if is_final and prepared.memo and compiles and uses_compiler and options.device == "cpu":
+            from tensorwright._runtime.stored import CachedProgram
+
+            program: Program = CachedProgram(prepared, options.engine, settings, plan)
+        else:
+            program = plan()
         return Compiled(choice, program, runner(self.model, program))
 
     def _compile_for(self, goal: Goal) -> Compiled:

@@ -1,87 +1,96 @@
-"""A session's program, from the start-up cache where that has it."""
+"""A session's program, from the start-up cache while that has the plans that calls need."""
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, cast
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, cast
 
-from tensorwright._base.errors import RunError
-from tensorwright._engines.protocol import Executable, Feeds, Settings
-from tensorwright._engines.variants import Variants
+from tensorwright._base.cancellation import Cancellation
+from tensorwright._base.errors import ModelError, RunError
+from tensorwright._base.forks import ForkSafeLock
+from tensorwright._engines.fused import storing
+from tensorwright._engines.protocol import Feeds, Settings
 from tensorwright._model.prepared import PreparedModel
 from tensorwright._planning.part import Part
+from tensorwright._planning.stored_plans import StoredPlans, StoredProgram
 
 if TYPE_CHECKING:
-    from tensorwright._engines.fused.storing import Stored
+    from tensorwright._planning.plans import Plans
     from tensorwright._planning.program import Program
 
 
-class _Details(NamedTuple):
-    defaults: Feeds
-    nodes: tuple[str, ...]
-    explanation: str
+class CachedProgram:
+    """It runs stored plans until a call needs another. Then it plans, and stores what is new.
 
+    A program that is replaced is freed when the last call that uses it lets go of it.
+    """
 
-def through_the_cache(
-    model: PreparedModel, engine: str, settings: Settings, plan: Callable[[], Program]
-) -> Program:
-    """The program that `plan` makes. If that is one compiled region, the cache keeps it."""
-    if model.memo is None or engine not in ("auto", "fused") or settings.device != "cpu":
-        return plan()
-    if model.memo.is_stored:
-        from tensorwright._engines.fused import storing
+    def __init__(
+        self, model: PreparedModel, engine: str, settings: Settings, plan: Callable[[], Program]
+    ) -> None:
+        self._model, self._settings, self._plan = model, settings, cast("Callable[[], Plans]", plan)
+        self._entry, self._lock = storing.Entry(model, settings, engine), ForkSafeLock()
+        self._progress: object = None
+        self._is_closed = False
+        self._current: Plans | StoredProgram
+        if not ((found := self._entry.recall()) and self._adopt(found)):
+            self._current = plans = self._plan()
+            self._keep(plans, is_first=True)
 
-        if found := storing.recalled(model, settings, engine):
-            return _StoredProgram(found, settings, plan)
-    program = plan()
-    if (found := _store(model, engine, settings, program)) is None:
-        return program
-    program.close()
-    del program
-    gc.collect()  # Cycles hold the packed weights, which are now mapped from the cache instead.
-    return _StoredProgram(found, settings, plan)
+    def _adopt(self, found: StoredPlans) -> bool:
+        with suppress(ModelError):  # An engine may have gone.
+            if not self._is_closed:
+                self._current = StoredProgram(found, self._model, self._settings)
+                return True
+        return False
 
+    def _keep(self, plans: Plans, *, is_first: bool = False) -> None:
+        self._progress = plans.progress
+        if (stored := plans.stored()) is None:
+            return
+        # Mapped weights are shared with other processes. But if more plans are likely to be
+        # needed, they would have to compile this one again.
+        adopt = self._adopt if is_first and stored.is_complete else None
+        self._entry.keep(stored, adopt, StoredPlans.covers)
 
-def _store(
-    model: PreparedModel, engine: str, settings: Settings, program: Program
-) -> Stored | None:
-    if (region := getattr(program, "sole_region", None)) is None:
-        return None
-    from tensorwright._engines.fused import storing
+    def run(
+        self, feeds: Feeds, outputs: Sequence[str], cancellation: Cancellation | None
+    ) -> list[Any]:
+        current = self._current
+        if type(current) is StoredProgram:
+            try:
+                return current.run(feeds, outputs, cancellation)
+            except RunError as error:
+                if current.is_final(error) or (cancellation and cancellation.reason):
+                    raise
+        plans = self._planned() if type(current) is StoredProgram else cast("Plans", current)
+        results = plans.run(feeds, outputs, cancellation)
+        if plans.progress != self._progress:
+            self._keep(plans)
+        return results
 
-    details = _Details(region.defaults, program.parts[0].nodes, program.explain())
-    return storing.stored(model, settings, engine, region.image, details)
-
-
-class _StoredProgram(Variants[bool, Executable]):
-    """The model is planned only for a call that the stored code does not cover."""
-
-    def __init__(self, found: Stored, settings: Settings, plan: Callable[[], Program]) -> None:
-        from tensorwright._engines.fused.executable import RegionExecutable
-
-        self._found = found
-        region = RegionExecutable(found.launcher, found.details.defaults, settings)
-        super().__init__(
-            lambda is_unusual: plan() if is_unusual else region, first=False, retry=_if_unfit
-        )
+    def _planned(self) -> Plans:
+        with self._lock:
+            if isinstance(current := self._current, StoredProgram):
+                try:
+                    self._current = current = self._plan()
+                except ModelError as error:
+                    raise RunError(f"The model cannot run on these inputs. {error}") from error
+            return current
 
     @property
-    def _planned(self) -> Program | None:
-        return cast("Program | None", self.built.get(True))
+    def native(self) -> object:
+        return self._current.native
 
     @property
     def parts(self) -> tuple[Part, ...]:
-        own = Part("fused", self.first, self._found.details.nodes)
-        return self._planned.parts if self._planned else (own,)
+        return self._current.parts
 
     def explain(self) -> str:
-        return self._planned.explain() if self._planned else str(self._found.details.explanation)
+        return self._current.explain()
 
-
-def _if_unfit(error: RunError, feeds: Feeds) -> bool:
-    from tensorwright._compiler.geometry import Unfit
-
-    if not isinstance(error, Unfit):
-        raise error
-    return True
+    def close(self) -> None:
+        self._is_closed = True
+        storing.finish()
+        self._current.close()

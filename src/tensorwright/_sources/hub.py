@@ -8,6 +8,7 @@ from typing import Any
 
 from tensorwright._base.errors import ModelError
 from tensorwright._base.extras import require
+from tensorwright._sources.hub_cache import Snapshot, downloaded_files, snapshot_of
 
 _SCHEME = "hf://"
 _EXPECTED = (
@@ -22,7 +23,7 @@ def is_address(source: object) -> bool:
 
 def is_repository(address: str) -> bool:
     """Whether an address names a whole repository, and not a file in one."""
-    return not _parse(address.rstrip("/")).path_in_repo
+    return not (snapshot_of(address) or _parse(address.rstrip("/"))).path_in_repo
 
 
 def parts_of(address: str) -> tuple[str, str | None, str]:
@@ -36,9 +37,9 @@ def download(address: str) -> tuple[Path, Callable[[str], Path]]:
 
     Returns its path, and a function that fetches a data file from beside it.
     """
-    uri = _parse(address)
-    folder, file = posixpath.split(uri.path_in_repo)
-    fetch = _fetcher(uri, folder, uri.revision)
+    snapshot = snapshot_of(address)
+    folder, file = posixpath.split((snapshot or _parse(address)).path_in_repo)
+    fetch = _fetcher(address, folder, snapshot)
     return fetch(file), fetch
 
 
@@ -47,6 +48,15 @@ def open_folder(address: str) -> tuple[set[str], Callable[[str], Path]]:
 
     All come from one commit. Offline, the hub's cache has the list, or else at least the files.
     """
+    snapshot = snapshot_of(address)
+    if not (snapshot and (paths := snapshot.listing())):
+        snapshot, paths = _listed(address)
+    prefix = posixpath.join(snapshot.path_in_repo, "")
+    names = {path.removeprefix(prefix) for path in paths if path.startswith(prefix)}
+    return names, _fetcher(address.rstrip("/"), snapshot.path_in_repo, snapshot)
+
+
+def _listed(address: str) -> tuple[Snapshot, list[str]]:
     client, uri = _client(), _parse(address.rstrip("/"))
     try:
         with client.utils.disable_progress_bars():  # Nothing is fetched yet but the list.
@@ -60,11 +70,9 @@ def open_folder(address: str) -> tuple[set[str], Callable[[str], Path]]:
     try:
         tree = client.get_cached_repo_tree(uri.id, repo_type=uri.type, revision=snapshot.name)
         paths = [file.path for file in tree]
-    except client.errors.CachedRepoTreeNotFoundError:  # transformers fetches files one by one.
-        paths = [x.relative_to(snapshot).as_posix() for x in snapshot.rglob("*") if x.is_file()]
-    prefix = posixpath.join(uri.path_in_repo, "")
-    names = {path.removeprefix(prefix) for path in paths if path.startswith(prefix)}
-    return names, _fetcher(uri, uri.path_in_repo, snapshot.name)
+    except client.errors.CachedRepoTreeNotFoundError:
+        paths = downloaded_files(snapshot)
+    return Snapshot(snapshot, uri.path_in_repo), paths
 
 
 def _client() -> Any:
@@ -83,9 +91,14 @@ def _parse(address: str) -> Any:
     return uri
 
 
-def _fetcher(uri: Any, folder: str, revision: str | None) -> Callable[[str], Path]:
+def _fetcher(address: str, folder: str, snapshot: Snapshot | None) -> Callable[[str], Path]:
     def fetch(location: str) -> Path:
         name = posixpath.normpath(posixpath.join(folder, location))
+        is_inside = not name.startswith(("/", ".."))
+        if snapshot and is_inside and os.path.isfile(snapshot.folder / name):  # noqa: PTH113
+            return snapshot.folder / name
+        uri = _parse(address)
+        revision = snapshot.folder.name if snapshot else uri.revision
         try:
             path = _client().hf_hub_download(uri.id, name, repo_type=uri.type, revision=revision)
         except Exception as error:

@@ -6,6 +6,7 @@ import copyreg
 import os
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -51,9 +52,9 @@ def load(source: Source) -> Model:
             return remembered((str(path),), lambda: _model(_read_blob(path), path, fetch))
         if isinstance(source, str | os.PathLike):
             path = Path(source).absolute()
-            if trees.is_tree_file(path):  # It is parsed whole, so a mapped copy would only cost.
-                return _model(_read_file(path, Path.read_bytes), path)
-            return remembered((str(path),), lambda: _model(_read_file(path, snapshot), path))
+            # A file of trees is parsed whole, so a mapped copy would only cost.
+            read = partial(snapshot, in_memory=trees.is_tree_file(path))
+            return remembered((str(path),), lambda: _model(_read_file(path, read), path))
         if trees.is_trained(source):
             return trees.from_object(source)
         return _model(_serialized(source), None)

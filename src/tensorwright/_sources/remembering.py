@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -38,7 +38,9 @@ def remembered(source: Key, build: Callable[[], Model]) -> Model:
     with recording_reads() as reads:
         model = build()
     # The memo must not hold the model, or only the cycle collector would free its weights.
-    model._memo = Memo(Origin(partial(_store, source, reads, model._without_memo())))
+    store = partial(_store, source, reads, model._without_memo())
+    open_files = {read.path: read.fingerprint for read in reads if read.may_change}
+    model._memo = Memo(Origin(store, None, partial(_are_as, open_files) if open_files else None))
     return model
 
 
@@ -64,13 +66,19 @@ def _store(source: Key, reads: Sequence[Read], model: Model) -> str | None:
 
     digests = {read.path: _digest(read.content) for read in reads}
     # Weights that are read on demand may have come from a file that has been rewritten since.
-    if not reads or not all(map(_is_unchanged, reads)):
+    if not reads or not _are_as(files := {read.path: read.fingerprint for read in reads}):
         return None
     for read in reads:
         if read.is_settled:
             cache.keep(("digest", read.fingerprint), digests[read.path])
     identity, whole = _identity(source, digests), Serialization(model._ir)
-    if not cache.keep_bytes((identity, "model"), whole.chunks(), whole.size):
+
+    def chunks() -> Iterator[bytes | memoryview]:
+        yield from whole.chunks()
+        if not _are_as(files):
+            raise OSError("The model's files have changed.")
+
+    if not cache.keep_bytes((identity, "model"), chunks(), whole.size):
         return None
     cache.keep((identity, "header"), model._header)
     if cache.recall(("files", source)) != [*digests]:
@@ -79,9 +87,9 @@ def _store(source: Key, reads: Sequence[Read], model: Model) -> str | None:
     return identity
 
 
-def _is_unchanged(read: Read) -> bool:
+def _are_as(files: Mapping[str, Fingerprint]) -> bool:
     try:
-        return Fingerprint.of(Path(read.path).stat()) == read.fingerprint
+        return all(Fingerprint.of(Path(path).stat()) == was for path, was in files.items())
     except OSError:
         return False
 

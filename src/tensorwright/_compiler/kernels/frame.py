@@ -6,7 +6,6 @@ import functools
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from tensorwright._compiler.graph.nodes import Shape, times
@@ -16,43 +15,12 @@ from tensorwright._compiler.llvm.assembly import Assembly, Register
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.runtime.driver import ceiling, word
 from tensorwright._compiler.runtime.requests import WORD, Chunk, Request, Step
+from tensorwright._compiler.runtime.requests import Tables as Tables
 from tensorwright._primitives import sizes
 from tensorwright._primitives.sizes import Size
 
 Coordinates: TypeAlias = Mapping[int, Register]
 """A position along each of some axes."""
-
-
-@dataclass(frozen=True)
-class Tables:
-    """The order of a network's own words.
-
-    A row's record holds its symbols, and then for each extent the total of all earlier rows. The
-    request ends with the padded symbols, each region's start, each region's capacity, the
-    address of the rows' values for each `placed` symbol, and those of the caller's arrays.
-    """
-
-    symbols: tuple[str, ...]
-    extents: tuple[Size, ...]
-    placed: tuple[str, ...]
-    """The symbols of the inputs' placements."""
-
-    def total_column(self, extent: Size) -> int:
-        return len(self.symbols) + self.extents.index(extent)
-
-    def region_start(self, extent: Size) -> int:
-        return Request.TABLES + self.total_column(extent)
-
-    def region_capacity(self, extent: Size) -> int:
-        return self.region_start(extent) + len(self.extents)
-
-    @property
-    def first_placed(self) -> int:
-        return Request.TABLES + len(self.symbols) + 2 * len(self.extents)
-
-    @property
-    def first_array(self) -> int:
-        return self.first_placed + len(self.placed)
 
 
 class Frame:

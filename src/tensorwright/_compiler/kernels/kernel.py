@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensorwright._compiler.kernels.elements import Expression
-from tensorwright._compiler.kernels.frame import Frame, Tables
+from tensorwright._compiler.kernels.frame import Frame
 from tensorwright._compiler.kernels.layouts import Buffer, Layout
 from tensorwright._compiler.llvm.assembly import Assembly
 from tensorwright._compiler.llvm.processor import Processor
-from tensorwright._compiler.runtime.requests import SCRATCH_BYTES
+from tensorwright._compiler.runtime.requests import SCRATCH_BYTES, Tables
 from tensorwright._primitives.sizes import Size
 
 

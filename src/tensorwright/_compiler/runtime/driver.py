@@ -8,10 +8,8 @@ waits for a thread that has not arrived, only for a task that has begun.
 
 from __future__ import annotations
 
-import ctypes
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache
 
 from tensorwright._compiler.llvm.assembly import Assembly, Register, module_text, select
 from tensorwright._compiler.llvm.processor import Processor
@@ -21,6 +19,7 @@ from tensorwright._compiler.runtime.requests import WORD, Chunk, Request, Step
 _SPINS_BEFORE_YIELDING = 512
 _SPINS_BEFORE_SLEEPING = 1024
 """Some hundreds of microseconds, which bridges the Python between two requests."""
+_YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 _BUSY = 1
 """Set in a mailbox, beside the request's address, while its helper works."""
 
@@ -31,15 +30,6 @@ def word(record: Register, index: int | Register) -> Register:
 
 def ceiling(dividend: Register, divisor: Register | int) -> Register:
     return (dividend + divisor - 1) / divisor
-
-
-@cache
-def _yield_address() -> int:
-    if sys.platform == "win32":
-        function = ctypes.windll.kernel32.SwitchToThread
-    else:
-        function = ctypes.CDLL(None).sched_yield
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def driver_text(processor: Processor) -> str:
@@ -57,7 +47,9 @@ def _relax(spins: Register) -> None:
     code = spins.code
     code.pause()
     with code.when(spins >= _SPINS_BEFORE_YIELDING):
-        code.call(code.constant(_yield_address()))
+        # By name, since an address would make the text, and so its key in the cache, differ.
+        code.declarations.add(f"declare i32 @{_YIELD}()")
+        code.emit(f"call i32 @{_YIELD}()")
 
 
 def _wait_while(code: Assembly, condition: Callable[[], Register]) -> None:

@@ -6,6 +6,9 @@ of a chunk is cut into *tasks*, which threads claim.
 """
 
 from enum import IntEnum
+from typing import NamedTuple
+
+from tensorwright._primitives.sizes import Size
 
 WORD = 8
 WORDS_IN_A_LINE = 8
@@ -66,3 +69,34 @@ class Chunk(IntEnum):
     TASKS_DONE = WORDS_IN_A_LINE
     CLAIMS = 2 * WORDS_IN_A_LINE
     """From here on, a cache line for each thread's share of the tasks."""
+
+
+class Tables(NamedTuple):
+    """The order of a network's own words.
+
+    A row's record holds its symbols, and then for each extent the total of all earlier rows. The
+    request ends with the padded symbols, each region's start, each region's capacity, the
+    address of the rows' values for each `placed` symbol, and those of the caller's arrays.
+    """
+
+    symbols: tuple[str, ...]
+    extents: tuple[Size, ...]
+    placed: tuple[str, ...]
+    """The symbols of the inputs' placements."""
+
+    def total_column(self, extent: Size) -> int:
+        return len(self.symbols) + self.extents.index(extent)
+
+    def region_start(self, extent: Size) -> int:
+        return Request.TABLES + self.total_column(extent)
+
+    def region_capacity(self, extent: Size) -> int:
+        return self.region_start(extent) + len(self.extents)
+
+    @property
+    def first_placed(self) -> int:
+        return Request.TABLES + len(self.symbols) + 2 * len(self.extents)
+
+    @property
+    def first_array(self) -> int:
+        return self.first_placed + len(self.placed)

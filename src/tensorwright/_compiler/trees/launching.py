@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from tensorwright._base.cache import kept
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._compiler.llvm import jit
 from tensorwright._compiler.llvm.assembly import Assembly, module_text
@@ -42,8 +43,12 @@ def row_count(x: Rows) -> int:
 def _kernel(
     emit: _Emitter, processor: Processor, dtype: DType, aggregate: Aggregate
 ) -> jit.NativeFunction:
-    text = module_text({"kernel": emit(processor, dtype, aggregate)})
-    return jit.MachineCode(text, processor).function("kernel", PARAMETERS)
+    def compiled() -> bytes:
+        text = module_text({"kernel": emit(processor, dtype, aggregate)})
+        return jit.object_code(text, processor)
+
+    code = kept((emit.__name__, processor, dtype, aggregate), compiled)
+    return jit.MachineCode(code, processor).function("kernel", PARAMETERS)
 
 
 class Method:
@@ -58,6 +63,7 @@ class Method:
         bases: Array,
         scratch: tuple[int, int],
     ) -> None:
+        self._arguments = emit, processor, aggregate, words, bases, scratch
         self._kernel, self._bases = _kernel(emit, processor, bases.dtype, aggregate), bases
         self._words: Words = {**words, Model.BASES: bases, Model.TARGET_COUNT: len(bases)}
         given: Words = dict.fromkeys(Model, 0)
@@ -65,6 +71,10 @@ class Method:
         numbers = [x if isinstance(x, int) else address_of(x) for x in given.values()]
         self._record = (ctypes.c_int64 * len(Model))(*numbers)
         self.row_bytes, self._other_bytes = scratch[0] + bases.nbytes, scratch[1]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Addresses hold in one process only."""
+        return Method, self._arguments
 
     def run(self, x: Rows, block: int, workers: Workers) -> Array:
         """Each row's sums. `x` must have every feature that the trees read."""

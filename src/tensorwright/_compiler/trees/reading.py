@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
-import onnx_ir as ir
 from numpy.typing import NDArray
 
 from tensorwright._base.errors import ModelError
 from tensorwright._onnx.nodes import attribute
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 Array: TypeAlias = NDArray[Any]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from tensorwright._base.errors import ModelError
 from tensorwright._base.forks import ForkSafeLock
@@ -11,7 +12,12 @@ from tensorwright._compiler.trees import sweeps, walks
 from tensorwright._compiler.trees.forest import Aggregate, Forest
 from tensorwright._compiler.trees.launching import Method, Rows, Workers, row_count
 from tensorwright._compiler.trees.reading import Array
-from tensorwright._compiler.trees.sweep_tables import BLOCK_ROWS, small_trees, sweep_words
+from tensorwright._compiler.trees.sweep_tables import (
+    BLOCK_ROWS,
+    SmallTrees,
+    small_trees,
+    sweep_words,
+)
 
 _LEAST_SWEPT_ROWS = 16
 _BYTES_IN_A_WALKED_BLOCK = 256 << 10
@@ -34,15 +40,13 @@ class Scorer:
         words, scratch = walks.walk_words(forest)
         self._walks = Method(walks.walk_kernel, processor, aggregate, words, bases, scratch)
         self.has_small_trees = small is not None
-
-        def make_sweeps() -> Method:
-            assert small is not None
-            words, scratch = sweep_words(forest, small, processor)
-            return Method(sweeps.sweep_kernel, processor, aggregate, words, bases, scratch)
-
         # A server of single rows never needs their tables, which are most of the time to open.
-        self._sweeps: Method | Callable[[], Method] | None = small and make_sweeps
+        self._sweeps: Method | Callable[[], Method] | None
+        self._sweeps = small and partial(_sweeping, forest, small, bases, aggregate, processor)
         self._lock = ForkSafeLock()
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_idle": []}
 
     def sums(self, x: Rows, workers: Workers) -> Array:
         """`x` has at least `least_features` columns."""
@@ -67,3 +71,10 @@ class Scorer:
             most = max(min(_BYTES_IN_A_WALKED_BLOCK // self._walks.row_bytes, share), 1)
             block = -(-most // walks.WALKS) * walks.WALKS
         return self._walks.run(x, block, workers)
+
+
+def _sweeping(
+    forest: Forest, small: SmallTrees, bases: Array, aggregate: Aggregate, processor: Processor
+) -> Method:
+    words, scratch = sweep_words(forest, small, processor)
+    return Method(sweeps.sweep_kernel, processor, aggregate, words, bases, scratch)

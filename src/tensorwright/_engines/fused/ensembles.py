@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import numpy as np
-import onnx_ir as ir
 
 from tensorwright._base.errors import ModelError, RunError
 from tensorwright._compiler.llvm import jit
@@ -18,8 +18,10 @@ from tensorwright._compiler.trees.forest import NEUTRAL, Aggregate, plant, with_
 from tensorwright._compiler.trees.launching import Rows, Workers
 from tensorwright._compiler.trees.reading import Array, Ensemble
 from tensorwright._compiler.trees.scoring import Scorer
-from tensorwright._onnx import ensembles
 from tensorwright._onnx.nodes import attribute, describe, dims
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 _AGGREGATES: dict[str, Aggregate] = {"AVERAGE": "add", "SUM": "add", "MIN": "min", "MAX": "max"}
 """In the order of TreeEnsemble's numbers."""
@@ -156,6 +158,8 @@ class CompiledContributions:
     summary = "machine code computes each feature's exact TreeSHAP value"
 
     def __init__(self, node: ir.Node, same: Sequence[int]) -> None:
+        from tensorwright._onnx import ensembles
+
         self.name = describe(node)
         assert node.graph is not None
         if (version := node.graph.opset_imports.get(node.domain, 1)) > ensembles.VERSION:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._compiler.geometry import RowShapes
+from tensorwright._compiler.image import Image
 from tensorwright._compiler.launching import Launcher
-from tensorwright._engines.protocol import Feeds, PaddedFeeds, Settings
+from tensorwright._compiler.runtime.team import Team
+from tensorwright._engines.protocol import Feeds, PaddedFeeds, Recipe, Settings
+from tensorwright._model.prepared import PreparedModel
 
 
 class RegionExecutable:
@@ -36,6 +40,9 @@ class RegionExecutable:
         complete = self.defaults | feeds if self.defaults else feeds
         return self._launcher.run(complete, outputs, self._threads, cancellation, rows)
 
+    def recipe(self) -> Recipe:
+        return partial(_from_image, self.image, self.defaults)
+
     def _rows(self, feeds: PaddedFeeds) -> RowShapes | None:
         names = self._network.input_shapes.keys()
         if not self.divides_rows or any(not names <= shapes.keys() for _, shapes in feeds.rows):
@@ -54,3 +61,14 @@ class RegionExecutable:
 
         binary = self._launcher.binary
         return notes_of(binary, self._precision) if binary else {}
+
+
+def team_of(model: PreparedModel, settings: Settings) -> Team:
+    """The threads that all of a session's regions share."""
+    return model.shared_while_used(("team", settings.threads), partial(Team, settings.threads))
+
+
+def _from_image(
+    image: Image, defaults: Feeds, model: PreparedModel, settings: Settings
+) -> RegionExecutable:
+    return RegionExecutable(Launcher(image, team_of(model, settings)), defaults, settings)

@@ -7,7 +7,7 @@ to the kernels as they were fed, without being copied into a matrix.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -16,10 +16,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from tensorwright._base.cancellation import Cancellation
-from tensorwright._base.errors import Error, RunError
-from tensorwright._compiler.runtime.thread_pool import ThreadPool
-from tensorwright._compiler.trees.launching import Workers
 from tensorwright._compiler.trees.reading import Array
 from tensorwright._convert.importing.constants import array_of
 from tensorwright._engines.fused.ensembles import (
@@ -27,7 +23,8 @@ from tensorwright._engines.fused.ensembles import (
     CompiledEnsemble,
     UnclearEnsemble,
 )
-from tensorwright._engines.protocol import Feeds, Settings
+from tensorwright._engines.fused.forest_calls import Call, Calls, ForestExecutable, side_by_side
+from tensorwright._engines.protocol import Settings
 from tensorwright._onnx import ensembles
 from tensorwright._onnx.nodes import attribute, constant, describe, device, is_constant, operator
 from tensorwright._onnx.row_operators import MEANINGS, meaning_of
@@ -37,7 +34,6 @@ from tensorwright._tensor.incoming import decode_strings
 _FEATURE_TYPES = (T.FLOAT, T.DOUBLE, T.FLOAT16, T.INT32, T.INT64)
 _PLAIN_TYPES = (T.DOUBLE, T.FLOAT, T.INT64, T.BOOL, T.STRING)
 _OLDEST_OPSET = 13
-_MOST_SCHEDULES = 64
 _WORKERS = ir.Value(name="")
 """The operand by which a kernel learns who runs the call."""
 
@@ -138,7 +134,7 @@ class ForestRegion:
             return False
         [result] = node.outputs
         if self._stays_in_columns(result):
-            function, operands = _side_by_side, _columns_of(result)
+            function, operands = side_by_side, _columns_of(result)
         self.members.add(node)
         self.calls[result] = _Call(node, function, operands)
         return True
@@ -169,8 +165,17 @@ class ForestRegion:
             if is_own and node not in self.members and _is_columnwise(node):
                 self.take(node)
 
-    def compile(self, model: ir.Model, settings: Settings) -> ForestExecutable:
-        return ForestExecutable(self.calls, settings)
+    def compile(self, settings: Settings) -> ForestExecutable:
+        operands = (x for call in self.calls.values() for x in call.operands)
+        numbers = {x: at for at, x in enumerate(dict.fromkeys([_WORKERS, *self.calls, *operands]))}
+
+        def source(value: ir.Value) -> Call | Array | str | None:
+            if (call := self.calls.get(value)) is None:
+                return _stored(value) if is_constant(value) else value.name
+            return Call(describe(call.node), call.function, [numbers[x] for x in call.operands])
+
+        outputs = {value.name: numbers[value] for value in self.calls if value.name}
+        return ForestExecutable(Calls([*map(source, numbers)], outputs), settings)
 
 
 def _is_columnwise(node: ir.Node) -> bool:
@@ -190,13 +195,6 @@ def _columns_of(matrix: ir.Value) -> list[ir.Value]:
             return []
         columns.append(vector)
     return columns
-
-
-def _side_by_side(*columns: Array) -> list[Array]:
-    shapes = {column.shape for column in columns}
-    if len(shapes) > 1 or columns[0].ndim != 1:
-        raise ValueError(f"its columns have the shapes {sorted(shapes)}")
-    return list(columns)
 
 
 def _meaning(node: ir.Node, operands: Sequence[ir.Value]) -> Callable[..., Any] | None:
@@ -221,84 +219,9 @@ def _meaning(node: ir.Node, operands: Sequence[ir.Value]) -> Callable[..., Any] 
         return None
 
 
-class _Schedule(NamedTuple):
-    """The calls that some outputs need, on values that are numbered."""
-
-    start: list[Any]
-    """Each value before the run: a constant, or `None`. The first is for the workers."""
-    feeds: list[tuple[int, str]]
-    calls: list[tuple[int, Callable[..., Any], list[int], list[int], _Call]]
-    """The result, the function, its operands, and the values that nothing later reads."""
-    outputs: list[int]
-
-
-class ForestExecutable:
-    def __init__(self, calls: Mapping[ir.Value, _Call], settings: Settings) -> None:
-        self._calls, self._pool = calls, ThreadPool(settings.threads, settings.streams)
-        self._workers = Workers(self._pool, max(settings.threads // settings.streams, 1), None)
-        self._schedules: dict[tuple[str, ...], _Schedule] = {}
-
-    @property
-    def native(self) -> ForestExecutable:
-        """There is no other library's object behind this one."""
-        return self
-
-    @np.errstate(all="ignore")
-    def run(
-        self, feeds: Feeds, outputs: Sequence[str], cancellation: Cancellation | None
-    ) -> list[Any]:
-        schedule = self._schedules.get(tuple(outputs)) or self._schedule(tuple(outputs))
-        values = schedule.start.copy()
-        workers = self._workers
-        values[0] = workers if cancellation is None else Workers(*workers[:2], cancellation)
-        for place, name in schedule.feeds:
-            values[place] = feeds[name]
-        value_at = values.__getitem__
-        for result, function, operands, spent, call in schedule.calls:
-            try:
-                values[result] = function(*map(value_at, operands))
-            except Error:
-                raise
-            except (IndexError, ValueError, TypeError, MemoryError) as error:
-                raise RunError(f"{describe(call.node)} failed: {error}") from None
-            for place in spent:
-                values[place] = None
-        if cancellation is not None:
-            cancellation.check()
-        return [*map(np.asarray, map(value_at, schedule.outputs))]
-
-    def _schedule(self, outputs: tuple[str, ...]) -> _Schedule:
-        by_name = {value.name: value for value in self._calls}
-        places, schedule = {_WORKERS: 0}, _Schedule([None], [], [], [])
-        pending = [by_name[name] for name in reversed(outputs)]
-        while pending:
-            call = self._calls.get(value := pending[-1])
-            if call and (waiting := [x for x in call.operands if x not in places]):
-                pending += reversed(waiting)
-            elif pending.pop() not in places:
-                places[value] = len(places)
-                schedule.start.append(None if call else _stored(value))
-                if call:
-                    operands = [places[operand] for operand in call.operands]
-                    schedule.calls.append((places[value], call.function, operands, [], call))
-                elif not is_constant(value):
-                    schedule.feeds.append((places[value], value.name or ""))
-        schedule.outputs.extend(places[by_name[name]] for name in outputs)
-        needed = set(schedule.outputs)
-        for _, _, operands, spent, _ in reversed(schedule.calls):
-            spent += [x for x in {*operands} - needed if schedule.start[x] is None]
-            needed.update(operands)
-        if len(self._schedules) < _MOST_SCHEDULES:
-            self._schedules[outputs] = schedule
-        return schedule
-
-    def close(self) -> None:
-        self._pool.close()
-
-
 def _stored(value: ir.Value) -> Array | None:
     """A constant as engines hold it, with strings as text."""
-    if not is_constant(value) or (tensor := ir.convenience.get_const_tensor(value)) is None:
+    if (tensor := ir.convenience.get_const_tensor(value)) is None:
         return None
     array = array_of(tensor)
     return decode_strings(array) if tensor.dtype == T.STRING else array

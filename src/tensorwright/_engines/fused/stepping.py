@@ -8,7 +8,7 @@ writes `new` after the positions that a sequence's own array already holds.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -17,11 +17,12 @@ from numpy.typing import NDArray
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import RunError
+from tensorwright._compiler.image import Image
 from tensorwright._compiler.launching import Launcher
 from tensorwright._compiler.llvm.types import FLOAT32
 from tensorwright._compiler.runtime.buffers import address_of, aligned_zeros
 from tensorwright._engines.fused import storing
-from tensorwright._engines.fused.executable import RegionExecutable
+from tensorwright._engines.fused.executable import RegionExecutable, team_of
 from tensorwright._engines.protocol import Settings
 from tensorwright._model.prepared import PreparedModel
 
@@ -81,7 +82,14 @@ class DecoderStep:
         self._launcher, self._outputs, self._notes = launcher, outputs, notes
         self._network, self._caches = launcher.image.interface, launcher.image.placed
         self._threads = max(settings.threads // settings.streams, 1)
-        self.close = launcher.close
+
+    def adopt(self, launcher: Launcher) -> None:
+        """Go on with another copy of the same code and weights."""
+        self._launcher = launcher
+
+    def close(self) -> None:
+        storing.finish()
+        self._launcher.close()
 
     def notes(self) -> Notes:
         """What was compiled, for `explain()`."""
@@ -137,16 +145,28 @@ def _shape(value: Any) -> tuple[int, ...]:
     return slots, heads, value.length, width
 
 
+@dataclass(eq=False)
+class _StoredStep:
+    image: Image
+    notes: Notes
+
+
 def compile_step(
     model: PreparedModel, settings: Settings, caches: Sequence[str], outputs: Sequence[str]
 ) -> DecoderStep:
     """Compile all that `outputs` need, or raise `ModelError`."""
     name = repr(("step", (*caches,), (*outputs,)))
-    if found := storing.recalled(model, settings, name):
-        return DecoderStep(found.launcher, outputs, settings, found.details)
+    entry = storing.Entry(model, settings, name)
+
+    def launcher_of(found: _StoredStep) -> Launcher:
+        return Launcher(found.image, team_of(model, settings))
+
+    if found := entry.recall():
+        return DecoderStep(launcher_of(found), outputs, settings, found.notes)
     from tensorwright._compiler import placements
     from tensorwright._engines.fused.regions import launcher_for
 
+    storing.begin(model)
     graph = model.analysis.imported
     graph = replace(graph, outputs={x: graph.outputs[x] for x in outputs})
     launcher = launcher_for(
@@ -157,5 +177,6 @@ def compile_step(
         lambda network: {x: placements.cache(network, x) for x in caches},
     )
     notes = RegionExecutable(launcher, {}, settings).notes()
-    found = storing.stored(model, settings, name, launcher.image, notes)
-    return DecoderStep(found.launcher if found else launcher, outputs, settings, notes)
+    step = DecoderStep(launcher, outputs, settings, notes)
+    entry.keep(_StoredStep(launcher.image, notes), lambda found: step.adopt(launcher_of(found)))
+    return step

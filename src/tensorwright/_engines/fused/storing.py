@@ -1,55 +1,108 @@
-"""Compiled regions in the start-up cache."""
+"""Compiled code in the start-up cache, and the thread that writes it while the session answers.
+
+Writing is finished before a session closes, and before the process forks or ends.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+import gc
+import os
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from tensorwright._base.errors import ModelError
-from tensorwright._compiler.image import Image
-from tensorwright._compiler.launching import Launcher
 from tensorwright._compiler.llvm import jit
-from tensorwright._compiler.runtime.team import Team
 from tensorwright._engines.protocol import Settings
 from tensorwright._model.prepared import PreparedModel
 
+T = TypeVar("T")
 
-@dataclass(frozen=True, eq=False)
-class Stored:
-    """Code whose weights are mapped from the cache, and so shared with other processes."""
-
-    launcher: Launcher
-    details: Any
-    """What was stored with it."""
+_writers: list[threading.Thread] = []
+"""Each waits for those before it."""
 
 
 class _Missing(Exception):
     """The cache does not have it."""
 
 
-def recalled(model: PreparedModel, settings: Settings, name: str) -> Stored | None:
-    """What `stored` kept under this name, for this precision and this processor."""
+class Entry:
+    """The place of one value, for this precision and this processor."""
 
-    def load() -> Stored:
-        if not (model.memo and (found := model.memo.recall(_key(settings, name)))):
-            raise _Missing
-        team = model.shared_while_used(("team", settings.threads), partial(Team, settings.threads))
-        return Stored(Launcher(found[0], team), found[1])
+    def __init__(self, model: PreparedModel, settings: Settings, name: object) -> None:
+        self._model, self._name = model, (name, settings.precision)
 
+    def recall(self) -> Any:
+        """The value, or `None`. Its arrays are mapped, and so shared with other processes."""
+
+        def load() -> object:
+            if not (memo and memo.is_stored and (found := memo.recall((*self._name, jit.host())))):
+                raise _Missing
+            return found
+
+        memo = self._model.memo
+        try:
+            return self._model.shared_while_used(("stored", self._name), load)
+        except (_Missing, ModelError):  # The system may forbid executable memory.
+            return None
+
+    def keep(
+        self,
+        value: T,
+        adopt: Callable[[T], object] | None,
+        is_as_good: Callable[[T, T], bool] = lambda found, value: True,
+    ) -> None:
+        """Store a value soon, unless one that is as good is there. `adopt` then gets that."""
+        if (memo := self._model.memo) is None:
+            return
+
+        def write() -> None:
+            key = *self._name, jit.host()
+            if (found := self.recall()) and not is_as_good(found, held[0]):
+                memo.forget(key)
+                found = None
+            if found or memo.keep(key, held[0]):
+                held.clear()
+                if adopt and threading.main_thread().is_alive() and (found := self.recall()):
+                    adopt(found)
+                    gc.collect()  # Cycles hold the packed weights that the mapped ones replace.
+
+        held = [value]
+        if memo.may_change:
+            memo.commit()
+        _later(write)
+
+
+def begin(model: PreparedModel) -> None:
+    """Start to store a model that is about to be compiled, so that the two overlap."""
+    if (memo := model.memo) and not (memo.is_stored or memo.may_change):
+        _later(memo.commit)
+
+
+def finish() -> None:
+    """Wait until all that was to be stored so far has been."""
+    for writer in _writers.copy():
+        if writer is threading.current_thread():
+            return
+        if writer.ident:
+            writer.join()
+
+
+def _later(task: Callable[[], object]) -> None:
+    def write() -> None:
+        try:
+            finish()
+            task()
+        finally:
+            _writers.remove(writer)
+
+    _writers.append(writer := threading.Thread(None, write, "tensorwright-cache", daemon=False))
     try:
-        return model.shared_while_used(("stored", name, settings.precision, settings.threads), load)
-    except (_Missing, ModelError):  # The system may forbid executable memory.
-        return None
+        writer.start()
+    except RuntimeError:  # No thread can start.
+        write()
 
 
-def stored(
-    model: PreparedModel, settings: Settings, name: str, image: Image, details: object
-) -> Stored | None:
-    """Keep an image, if the model came from files and the cache has room. Returns it as kept."""
-    is_kept = model.memo and model.memo.keep(_key(settings, name), (image, details))
-    return recalled(model, settings, name) if is_kept else None
-
-
-def _key(settings: Settings, name: str) -> tuple[object, ...]:
-    return "image", name, settings.precision, jit.host()
+if hasattr(os, "register_at_fork"):
+    # This runs before `jit` takes its lock for the fork, since that was registered earlier.
+    os.register_at_fork(before=finish, after_in_child=_writers.clear)

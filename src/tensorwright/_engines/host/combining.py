@@ -1,19 +1,21 @@
 """The operators that make one answer for a row from a network's results for its windows."""
 
-from collections.abc import Sequence
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
-import onnx_ir as ir
 
 from tensorwright._base.errors import ModelError, ShapeError, no_such
 from tensorwright._engines.host.operators import Row
 from tensorwright._engines.host.tokenizing import decoded
 from tensorwright._engines.host.windows import CONTINUES, END, NUMBER, START, WORD
-from tensorwright._onnx.host_ops import result_layouts
 from tensorwright._onnx.nodes import attribute
 from tensorwright._tensor.incoming import Array, object_array
 from tensorwright._tensor.lists import join_lists
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 # transformers lets this many of a window's best spans vote for their words.
 _CANDIDATES = 12
@@ -23,7 +25,12 @@ class Combiner:
     """It takes each row's text, the row of each window, and then values for each window."""
 
     def __init__(self, node: ir.Node) -> None:
-        self._layouts = result_layouts(node)
+        from tensorwright._onnx.host_ops import result_layouts
+
+        self._empty = [
+            np.zeros([dim if isinstance(dim, int) else 0 for dim in dims], dtype.numpy())
+            for dtype, dims in result_layouts(node)
+        ]
 
     def combine(self, text: bytes, *values: Array) -> Row:
         """One row's results, from the values of its own windows."""
@@ -35,7 +42,7 @@ class Combiner:
         if len(counts) != len(texts) or not counts.all() or {*map(len, values)} != {len(owners)}:
             raise ShapeError("Expected values for each window, and a window for each text.")
         if not len(texts):
-            return [self._empty(dtype, dims) for dtype, dims in self._layouts]
+            return [array.copy() for array in self._empty]
         ends = np.cumsum(counts)
         rows = [
             self.combine(x.encode() if isinstance(x, str) else x, *(v[a:b] for v in values))
@@ -43,10 +50,6 @@ class Combiner:
         ]
         columns = ([result[None] for result in column] for column in zip(*rows, strict=True))
         return [join_lists(x) if x[0].ndim > 1 else np.concatenate(x) for x in columns]
-
-    @staticmethod
-    def _empty(dtype: ir.DataType, dims: Sequence[Any]) -> Array:
-        return np.zeros([dim if isinstance(dim, int) else 0 for dim in dims], dtype.numpy())
 
 
 class CombineWindows(Combiner):

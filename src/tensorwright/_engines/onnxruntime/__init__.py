@@ -7,9 +7,5 @@ optimisers are off, but for those that tests have shown to be right (`optimizers
 For example, take `MatMul(Transpose(x), v)`. Both nodes have sound kernels, so neither is refused.
 One optimiser would fold the transpose into the product, which is wrong when `v` is a vector. So
 `engine` compiles this model with that optimiser off, for the device that `providers` finds, and
-`executable` runs it.
+`session` runs it.
 """
-
-from tensorwright._engines.onnxruntime.engine import OnnxRuntime
-
-__all__ = ["OnnxRuntime"]

@@ -1,85 +1,27 @@
-"""Running an ONNX Runtime session, including on the types that its Python API garbles."""
+"""Running an ONNX Runtime session on the types that its Python API garbles."""
 
 import ctypes
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from tensorwright._base.cancellation import Cancellation
-from tensorwright._base.errors import Error, RunError
-from tensorwright._base.forks import abandon, watch_forks
-from tensorwright._engines.error_text import engine_message
-from tensorwright._engines.protocol import Executable, Feeds
+from tensorwright._engines.onnxruntime.session import Plain
+from tensorwright._engines.protocol import Executable, Feeds, Recipe
 from tensorwright._engines.raw_bytes import numpy_lacks, pack, unpack
 
 
-class _Plain:
-    """A session whose inputs and outputs all have NumPy's own types."""
-
-    native: Any
-    _call: Callable[..., list[Any]]
-
-    def __init__(self, ort: Any, open_session: Callable[[], Any]) -> None:
-        self._ort, self._open_session = ort, open_session
-        self._start()
-        watch_forks(self)
-
-    def _start(self) -> None:
-        self.native = self._open_session()
-        # The Python wrapper only repeats checks that the signature has made.
-        self._call = self.native._sess.run
-
-    def after_fork(self) -> None:
-        """Its threads are gone and its locks may be held, so the child's first call starts anew."""
-        if self.native is None:
-            return
-        abandon(self.native)
-        lock = threading.Lock()
-
-        def restart(*arguments: Any) -> Any:
-            with lock:
-                if self._call is restart:
-                    self._start()
-            return self._call(*arguments)
-
-        self._call = restart
-
-    def run(
-        self, feeds: Feeds, outputs: Sequence[str], cancellation: Cancellation | None
-    ) -> list[Any]:
-        results: list[Any]
-        try:
-            if cancellation is None:
-                results = self._call(outputs, feeds, None)
-            else:
-                options = self._ort.RunOptions()
-                with cancellation.stopping(lambda: setattr(options, "terminate", True)):
-                    results = self._call(outputs, feeds, options)
-        except Error:
-            raise
-        except Exception as error:
-            raise RunError(f"ONNX Runtime failed: {engine_message(error)}") from error
-        return results
-
-    def close(self) -> None:
-        self.native = None
-        vars(self).pop("_call", None)  # It holds the session too.
-
-
-class _RawBytes(_Plain):
+class _RawBytes(Plain):
     """A session with bfloat16 or storage types at its edge, which cross as raw bytes."""
 
     def __init__(
         self,
-        ort: Any,
         open_session: Callable[[], Any],
         model: ir.Model,
         widened: Mapping[str, ir.DataType],
     ) -> None:
-        super().__init__(ort, open_session)
+        super().__init__(open_session)
         self._raw_inputs = _raw_types(model.graph.inputs)
         self._raw_outputs = _raw_types(model.graph.outputs)
         self._widened = widened
@@ -115,12 +57,15 @@ class _RawBytes(_Plain):
 
 
 def executable_for(
-    ort: Any, open_session: Callable[[], Any], model: ir.Model, widened: Mapping[str, ir.DataType]
+    open_session: Callable[[], Any],
+    recipe: Callable[[], Recipe | None],
+    model: ir.Model,
+    widened: Mapping[str, ir.DataType],
 ) -> Executable:
     """Wrap a session in the leanest executable that can feed and fetch its values."""
     if widened or _raw_types([*model.graph.inputs, *model.graph.outputs]):
-        return _RawBytes(ort, open_session, model, widened)
-    return _Plain(ort, open_session)
+        return _RawBytes(open_session, model, widened)
+    return Plain(open_session, recipe)
 
 
 def widen_unfetchable_outputs(model: ir.Model) -> tuple[ir.Model, dict[str, ir.DataType]]:

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from tensorwright._base.extras import import_engine
-from tensorwright._engines.onnxruntime.providers import CPU
+from tensorwright._engines.onnxruntime.session import CPU
 
 _OPEN_ENDED = 2**31 - 1
 

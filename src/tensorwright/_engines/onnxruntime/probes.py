@@ -8,7 +8,7 @@ import onnx.parser
 import onnx_ir as ir
 
 from tensorwright._base.extras import import_engine
-from tensorwright._engines.onnxruntime.providers import CPU
+from tensorwright._engines.onnxruntime.session import CPU
 from tensorwright._onnx.nodes import attribute
 
 _UNICODE_LOCALES = ("C.UTF-8", "en_US.UTF-8", "en-US")

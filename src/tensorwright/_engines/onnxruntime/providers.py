@@ -11,13 +11,13 @@ import onnx_ir as ir
 from tensorwright._base.errors import ModelError, listing
 from tensorwright._base.extras import import_engine
 from tensorwright._engines.device_names import parse_device
+from tensorwright._engines.onnxruntime.session import CPU
 from tensorwright._onnx.nodes import walk
 from tensorwright._onnx.types import INTEGERS, T
 
 Provider: TypeAlias = tuple[str, dict[str, object]]
 """A provider's name and options."""
 
-CPU = "CPUExecutionProvider"
 _CUDA = "CUDAExecutionProvider"
 _GPU_PROVIDERS = (_CUDA, "MIGraphXExecutionProvider")
 _log = logging.getLogger("tensorwright")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -50,7 +49,6 @@ class Networks:
             try:
                 prepared = scope.own(PreparedModel(step))
                 self._step = scope.own(compile_step(prepared, settings, caches, ["logits"]))
-                gc.collect()  # Cycles hold the packed weights, if the cache now maps them instead.
                 return
             except ModelError as error:
                 if options.engine == "fused":
