@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from tensorwright._base import cache
 from tensorwright._base.cache import Key
 from tensorwright._base.forks import ForkSafeLock
+from tensorwright._base.starting import import_onnx_ir
 
 T = TypeVar("T")
 
@@ -73,9 +74,14 @@ class Memo:
     def kept(self, key: Key, make: Callable[[], T]) -> T:
         """The value of `make`, which must be picklable and follow from the model and `key`."""
         origin, key = self._origin, (self._part, *key)
+
+        def made() -> T:
+            import_onnx_ir()
+            return make()
+
         if key not in origin.values:
             identity = origin.identity
-            origin.values[key] = cache.kept((identity, *key), make) if identity else make()
+            origin.values[key] = cache.kept((identity, *key), made) if identity else make()
             if origin.identity != identity:  # It was committed meanwhile.
                 cache.keep((origin.identity, *key), (origin.values[key],))
         value: T = origin.values[key]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import ModelError, RunError
 from tensorwright._base.forks import ForkSafeLock
+from tensorwright._base.starting import import_onnx_ir
 from tensorwright._engines.fused import storing
 from tensorwright._engines.protocol import Feeds, Settings
 from tensorwright._model.prepared import PreparedModel
@@ -29,7 +30,7 @@ class CachedProgram:
     def __init__(
         self, model: PreparedModel, engine: str, settings: Settings, plan: Callable[[], Program]
     ) -> None:
-        self._model, self._settings, self._plan = model, settings, cast("Callable[[], Plans]", plan)
+        self._model, self._settings, self._compile = model, settings, plan
         self._entry, self._lock = storing.Entry(model, settings, engine), ForkSafeLock()
         self._progress: object = None
         self._is_closed = False
@@ -37,6 +38,10 @@ class CachedProgram:
         if not ((found := self._entry.recall()) and self._adopt(found)):
             self._current = plans = self._plan()
             self._keep(plans, is_first=True)
+
+    def _plan(self) -> Plans:
+        import_onnx_ir()
+        return cast("Plans", self._compile())
 
     def _adopt(self, found: StoredPlans) -> bool:
         with suppress(ModelError):  # An engine may have gone.

@@ -22,6 +22,7 @@ from tensorwright._base.mapping import (
     recording_reads,
     release,
 )
+from tensorwright._base.starting import import_onnx_ir
 from tensorwright._model import Model
 from tensorwright._model.memo import Memo, Origin
 
@@ -56,6 +57,7 @@ def _recalled(source: Key, paths: Sequence[str]) -> Model | None:
 
 
 def _read(content: memoryview) -> ir.Model:
+    import_onnx_ir()
     from tensorwright._onnx.reading import read
 
     return read(content, None)
