@@ -45,10 +45,10 @@ def _kernel(
 ) -> jit.NativeFunction:
     def compiled() -> bytes:
         text = module_text({"kernel": emit(processor, dtype, aggregate)})
-        return jit.object_code(text, processor)
+        return jit.Compilation(text, processor).object_file()
 
     code = kept((emit.__name__, processor, dtype, aggregate), compiled)
-    return jit.MachineCode(code, processor).function("kernel", PARAMETERS)
+    return jit.MachineCode([code], processor).function("kernel", PARAMETERS)
 
 
 class Method:
