@@ -102,11 +102,14 @@ class Intake:
                 work = self._packer.work_of({name: array[None] for name, array in arrays.items()})
                 groups[key] = Group(arrays, work)
             group = groups[key]
+            is_batch = group.work >= self._batcher.work.budget
+            if is_batch:  # Stacking such rows would only copy them once more.
+                groups[frozenset([size])] = groups.pop(key)
             before = len(group.positions)
             group.add(arrays)
             group.positions.append(size)
             room -= self._batcher.work_of_bytes(string_bytes(arrays))
-            more = max(min(most - size, int(room / group.work)) - 1, 0)
+            more = 0 if is_batch else max(min(most - size, int(room / group.work)) - 1, 0)
             waiting = group.add_matching(itertools.islice(self._rows, more), size + 1)
             size += len(group.positions) - before
             room -= (len(group.positions) - before) * group.work
