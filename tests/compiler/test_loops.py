@@ -321,3 +321,33 @@ def test_kernels_for_arm_are_vectorised_and_call_no_library(triple):
         text = jit.target_machine(arm).emit_assembly(module)
         assert ".4s" in text or ".2d" in text
         assert not {"bl", "blr"} & set(text.split())
+
+
+@pytest.mark.usefixtures("every_processor")
+@pytest.mark.parametrize(
+    ("function", "count"),
+    [
+        (lambda xp, x: [x / (z := xp.sqrt(x * x + 1)), z > 9, z * 2], 1),
+        (lambda xp, x: [z := x + 1, z * x], 1),
+        (lambda xp, x: [z := x + 1, z * z[::-1]], 2),
+        (lambda xp, x: [z := x + 1, z * 2, xp.sum(z, axis=0)], 2),
+        (lambda xp, x: [xp.concat([x[:, at : at + 1] * at for at in range(40)], axis=1)], 3),
+        (lambda xp, x: [xp.concat([x[:, at : at + 2] + x[:, :2] for at in (9, 5, 7)], axis=1)], 1),
+    ],
+)
+def test_results_of_one_shape_share_a_pass(function, count):
+    results = function(tw, tw.placeholder(tw.Float32, ["n", 40], "x"))
+    model = tw.Model.from_outputs({f"y{at}": y for at, y in enumerate(results)})
+    with tw.Session(model, "fused") as fused:
+        for length in (1, 37, 5000):
+            x = np.random.default_rng(0).integers(1, 99, (length, 40)).astype(np.float32)
+            for name, wanted in zip(model.signature.outputs, function(np, x), strict=True):
+                np.testing.assert_array_equal(fused.run({"x": x})[name], wanted)
+                np.testing.assert_array_equal(fused.run({"x": x}, outputs=[name])[name], wanted)
+        assert steps(fused) == [count]
+
+
+def test_the_parts_of_a_wide_concat_share_their_code():
+    parts = [tw.placeholder(tw.Float32, ["n", 1], f"x{at}") for at in range(96)]
+    model = tw.Model.from_outputs({"y": tw.concat(parts, axis=1)})
+    assert "".join(Binary(network_of(model), jit.host(), None).modules()).count("define ") <= 2

@@ -151,7 +151,7 @@ class Binary:
             routines,
             next((check for check, x in self._checks.items() if x is kernel), 0),
             (*map(self._argument, kernel.buffers), *coefficients),
-            number(kernel.target.buffer),
+            frozenset(number(x.buffer) for x in kernel.targets),
             frozenset(map(number, kernel.buffers)),
         )
 

@@ -75,7 +75,7 @@ class KernelCall(NamedTuple):
     check: int
     arguments: tuple[int | NDArray[Any], ...]
     """An array stands for its address."""
-    target: int
+    targets: frozenset[int]
     buffers: frozenset[int]
     """Those that it reads or writes. The first numbers are positions in the image's `arrays`."""
 
@@ -148,7 +148,7 @@ class _Linked:
         needed, chosen = {at for at, name in results.items() if name in outputs}, []
         for position, call in reversed(list(enumerate(self._calls))):
             is_checked = call.check and not self._failures[call.check].outputs.isdisjoint(outputs)
-            if call.target in needed or is_checked:
+            if call.targets & needed or is_checked:
                 chosen.append(position)
                 needed |= call.buffers
         written = {name for at, name in results.items() if at in needed}

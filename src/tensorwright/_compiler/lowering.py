@@ -16,6 +16,7 @@ from tensorwright._compiler.kernels import depthwise, filters
 from tensorwright._compiler.kernels.arranging import lines_kernel
 from tensorwright._compiler.kernels.attention import AttentionKernel
 from tensorwright._compiler.kernels.blocks import BlockNarrowingKernel
+from tensorwright._compiler.kernels.bundling import bundled
 from tensorwright._compiler.kernels.convolution import ConvolutionKernel
 from tensorwright._compiler.kernels.dense import DenseKernel
 from tensorwright._compiler.kernels.depthwise import DepthwiseKernel
@@ -108,6 +109,8 @@ class Lowering:
         for node, target in targets:
             if (layout := self._layout(node)).buffer is not target.buffer:
                 self._copy(layout, target)
+        if not network.has_products:  # A network's tensors stay in the cache between kernels.
+            self.kernels = bundled(self.kernels)
 
     def _matrices_of(self, node: Node) -> list[Matrix]:
         if isinstance(node, nodes.Dense):

@@ -57,6 +57,11 @@ class Kernel:
         return SCRATCH_BYTES
 
     @property
+    def targets(self) -> tuple[Layout, ...]:
+        """All that it writes."""
+        return (self.target,)
+
+    @property
     def own_layouts(self) -> tuple[Layout, ...]:
         """What it reads besides the expression's operands."""
         return ()
