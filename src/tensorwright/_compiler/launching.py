@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,7 @@ _MOST_IDLE_BYTES = 1 << 28
 _MOST_STRIDED_ELEMENTS_COPIED = 1 << 14
 """Copying a small strided input costs less than compiling for it."""
 _MOST_LAYOUTS = 16
+_STEPS_OFFSET = Request.STEPS * WORD
 
 
 class Launcher:
@@ -41,6 +43,9 @@ class Launcher:
         self._network, self._team, self._pool = self.image.interface, team, pool or BufferPool()
         types = self._network.input_types
         self._types = {x: types[x] for space, x in self.image.arrays if space == "input"}
+        count = len(self.image.tables.placed) + len(self.image.arrays)
+        self._write_addresses = struct.Struct(f"{count}Q").pack_into
+        self._addresses_offset = self.image.tables.first_placed * WORD
         self._idle: list[tuple[NDArray[np.int64], int]] = []
         placed = partial(_placed, self.binary, team, self._pool)
         self._for_strides = lru_cache(_MOST_LAYOUTS)(placed)
@@ -81,12 +86,12 @@ class Launcher:
         results = {name: self._new_result(name, geometry, source) for name in steps.outputs}
         request, start = workspace = self._workspace(geometry.workspace_bytes)
         request[: len(geometry.header)] = geometry.header
-        request[Request.STEPS : Request.CHUNKS] = steps.words
-        addresses, first = list(map(address_of, symbols)), self.image.tables.first_placed
+        struct.pack_into("3q", request, _STEPS_OFFSET, *steps.words)  # NumPy takes a microsecond.
+        addresses = [*map(address_of, symbols)]
         for space, name in self.image.arrays:
             array = (arrays if space == "input" else results).get(name)
             addresses.append(0 if array is None else address_of(array))
-        request[first : first + len(addresses)] = addresses
+        self._write_addresses(request, self._addresses_offset, *addresses)
         self._team.run(request, start, geometry.threads, cancellation)
         failed = request.item(Request.STOP)
         if request.nbytes <= _MOST_IDLE_BYTES:
