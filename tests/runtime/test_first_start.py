@@ -2,6 +2,7 @@
 
 import gc
 import os
+import subprocess
 import sys
 import threading
 
@@ -20,6 +21,32 @@ BERT = TINY / "bert.onnx"
 @pytest.fixture(autouse=True)
 def no_cache(monkeypatch):
     monkeypatch.setenv("TENSORWRIGHT_CACHE_GB", "0")
+
+
+WITHOUT_SYMPY = """
+import builtins, sys, tensorwright as tw
+usual = builtins.__import__
+{}
+assert "onnx_ir" in sys.modules and "sympy" not in sys.modules and builtins.__import__ is usual
+"""
+ARITHMETIC_ON_SIZES = """
+import onnx_ir, sympy
+assert type(sympy) is type(sys)
+assert (onnx_ir.SymbolicDim("max(n, 2)") + 1).evaluate({"n": 5}) == 6
+assert onnx_ir.SymbolicDim(sympy.Symbol("n") * 2).value == "2*n"
+"""
+
+
+@pytest.mark.parametrize(
+    ("start", "afterwards"),
+    [
+        (f"tw.Session({str(BERT)!r})", ARITHMETIC_ON_SIZES),
+        ("tw.evaluate(-(x := tw.placeholder(tw.Float32, [], 'x')), {x: 1})", ""),
+    ],
+    ids=["file", "graph"],
+)
+def test_sympy_is_imported_only_when_the_program_uses_it(start, afterwards):
+    subprocess.run([sys.executable, "-c", WITHOUT_SYMPY.format(start) + afterwards], check=True)
 
 
 def test_collections_are_put_off_once_and_as_the_program_allows(request):

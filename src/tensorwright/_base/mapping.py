@@ -5,6 +5,7 @@ import functools
 import mmap
 import os
 import shutil
+import sys
 import tempfile
 import time
 import weakref
@@ -119,21 +120,43 @@ def _mapped(file: BinaryIO) -> memoryview:
     return np.asarray(_Mapping(file.fileno(), size)).data
 
 
-def snapshot(path: Path, *, in_memory: bool = False) -> bytes | memoryview:
-    """The bytes that a file holds now. A large one is mapped from a private, nameless copy."""
+def snapshot(
+    path: Path, *, in_memory: bool = False, meanwhile: Callable[[], object] = lambda: None
+) -> bytes | memoryview:
+    """The bytes that a file holds now. A large one is mapped from a private, nameless copy.
+
+    `meanwhile` is work to get on with while that copy is made.
+    """
     with path.open("rb") as file:
-        return _recorded(file, lambda file: file.read() if in_memory else _copied(file))
+        return _recorded(file, lambda file: file.read() if in_memory else _copied(file, meanwhile))
 
 
-def _copied(file: BinaryIO) -> bytes | memoryview:
+def _copied(file: BinaryIO, meanwhile: Callable[[], object]) -> bytes | memoryview:
     if os.fstat(file.fileno()).st_size >= LEAST_MAPPED_BYTES:
-        # A container may have no writable folder, or too little room in it.
-        with suppress(OSError), tempfile.TemporaryFile(prefix="tensorwright-") as copy:
-            shutil.copyfileobj(file, copy, 1 << 20)
-            copy.flush()
+        from concurrent.futures import ThreadPoolExecutor
+
+        # A container may have no writable folder, too little room in it, or no thread to spare.
+        with (
+            suppress(OSError, RuntimeError),
+            tempfile.TemporaryFile(prefix="tensorwright-") as copy,
+            ThreadPoolExecutor(1, "tensorwright-copy") as thread,
+        ):
+            copying = thread.submit(_copy, file, copy)
+            meanwhile()
+            copying.result()
             return _mapped(copy)
         file.seek(0)
     return file.read()
+
+
+def _copy(source: BinaryIO, target: BinaryIO) -> None:
+    """Long calls, because a thread waits for the GIL after each while another is busy."""
+    if sys.platform == "linux":
+        while os.sendfile(target.fileno(), source.fileno(), None, 1 << 30):
+            pass
+    else:
+        shutil.copyfileobj(source, target, 1 << 24)
+        target.flush()
 
 
 def release(view: Any) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from abc import ABC, abstractmethod
-from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -113,19 +112,16 @@ class Selector(ABC):
         return claims
 
     def _new_claims(self, assumptions: Assumptions) -> Claims:
-        from tensorwright._compiler.runtime.background import in_background
         from tensorwright._engines.fused import storing
         from tensorwright._engines.fused.regions import compile_routines
         from tensorwright._planning.claims import Claims
 
         settings, forests = self._settings, self._forests.claims
-        is_likely = not (self._why_no_network or _why_no_jit())
-        routines = partial(compile_routines, settings.precision)
-        if is_likely:
+        if not (self._why_no_network or _why_no_jit()):
             storing.begin(self._model)
-        with in_background(routines) if is_likely else nullcontext():
-            graph = imported(self._branch(assumptions) or self._model, assumptions)
-            return Claims(self._model, graph, settings, forests, takes_all=self.takes_all)
+            compile_routines(settings.precision)
+        graph = imported(self._branch(assumptions) or self._model, assumptions)
+        return Claims(self._model, graph, settings, forests, takes_all=self.takes_all)
 
     def _branch(self, assumptions: Assumptions) -> PreparedModel | None:
         if not self._flags:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from tensorwright._base.errors import ModelError, with_context
 from tensorwright._base.mapping import mapped, snapshot
+from tensorwright._base.starting import fewer_collections, import_onnx_ir
 from tensorwright._model.model import Model
 from tensorwright._sources import hub, trees
 from tensorwright._sources.pretrained import pretrained
@@ -53,7 +54,7 @@ def load(source: Source) -> Model:
         if isinstance(source, str | os.PathLike):
             path = Path(source).absolute()
             # A file of trees is parsed whole, so a mapped copy would only cost.
-            read = partial(snapshot, in_memory=trees.is_tree_file(path))
+            read = partial(snapshot, in_memory=trees.is_tree_file(path), meanwhile=import_onnx_ir)
             return remembered((str(path),), lambda: _model(_read_file(path, read), path))
         if trees.is_trained(source):
             return trees.from_object(source)
@@ -85,9 +86,11 @@ def hub_advice(source: object) -> str:
     return f" For a model on the hub, write hf://{found[1]}." if found and is_remote else ""
 
 
+@fewer_collections("load")
 def _model(
     data: bytes | memoryview, path: Path | None, fetch: Callable[[str], Path] | None = None
 ) -> Model:
+    import_onnx_ir()
     from tensorwright._onnx.reading import read
 
     return trees.from_file(data) or Model(read(data, path, fetch))

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -33,21 +33,3 @@ def share_out(work: Callable[[T], None], items: Iterator[T], threads: int) -> No
         helper.join()
     if errors:
         raise errors[0]
-
-
-@contextmanager
-def in_background(warm: Callable[[], object]) -> Iterator[None]:
-    """Fill a cache on another thread during the block. If that fails, its next user finds out."""
-
-    def attempt() -> None:
-        with suppress(Exception):
-            warm()
-
-    thread = threading.Thread(target=attempt, name="tensorwright-compile")
-    with suppress(RuntimeError):  # No thread can start.
-        thread.start()
-    try:
-        yield
-    finally:
-        if thread.ident:
-            thread.join()

@@ -19,10 +19,9 @@ from tensorwright._compiler.llvm import jit
 from tensorwright._compiler.network import Network, optimize
 from tensorwright._compiler.placements import Placement
 from tensorwright._compiler.runtime.driver import driver_text
-from tensorwright._compiler.runtime.team import Team
 from tensorwright._compiler.tables import with_narrow_tables
 from tensorwright._convert.importing import ImportedGraph
-from tensorwright._engines.fused.executable import RegionExecutable
+from tensorwright._engines.fused.executable import RegionExecutable, team_of
 from tensorwright._engines.protocol import Settings
 from tensorwright._model.prepared import PreparedModel
 
@@ -67,7 +66,7 @@ def launcher_for(
         formats = partial(choose_format, precision, processor)
         binary = Binary(network, processor, formats, place(network), threads)
         binary.load()
-        return Launcher(binary, model.shared_while_used(("team", threads), partial(Team, threads)))
+        return Launcher(binary, team_of(model, settings))
 
     precision, threads = settings.precision, settings.threads
     try:
