@@ -21,16 +21,19 @@ from tensorwright._compiler.graph import nodes
 from tensorwright._compiler.graph.nodes import Node, Shape
 from tensorwright._compiler.graph.operation import shape_of
 from tensorwright._compiler.graph.translation import Translation, check_type
-from tensorwright._compiler.graph.traversal import Outputs, ordered, users_of
+from tensorwright._compiler.graph.traversal import Outputs, ordered, rewrite, users_of
 from tensorwright._compiler.image import Failure, Padding
 from tensorwright._compiler.llvm.types import HALVES
-from tensorwright._compiler.passes.activations import recognize_activations
-from tensorwright._compiler.passes.attention import recognize_attention
+from tensorwright._compiler.passes.activations import as_activation
+from tensorwright._compiler.passes.attention import as_attention
 from tensorwright._compiler.passes.channels_last import keep_channels_last
-from tensorwright._compiler.passes.convolutions import fold_into_convolutions, prepare_convolutions
+from tensorwright._compiler.passes.convolutions import (
+    fold_into_convolutions,
+    prepare_convolutions,
+)
 from tensorwright._compiler.passes.dense_layers import recognize_dense_layers
 from tensorwright._compiler.passes.looked_up_columns import bound_looked_up_columns
-from tensorwright._compiler.passes.normalization import expand_softmax, recognize_normalization
+from tensorwright._compiler.passes.normalization import as_norm, expand_softmax
 from tensorwright._compiler.passes.padding import roots_that_ignore_padding
 from tensorwright._compiler.passes.parallel_products import merge_parallel_products
 from tensorwright._compiler.passes.rows import independent_rows, one_row
@@ -44,15 +47,6 @@ from tensorwright._primitives.sizes import Size
 from tensorwright.dtypes import Variant
 
 _PRODUCTS = (nodes.MatMul, nodes.Convolution)
-_RECOGNIZERS = (
-    keep_channels_last,
-    fold_into_convolutions,
-    prepare_convolutions,
-    recognize_normalization,
-    recognize_activations,
-    recognize_attention,
-    recognize_dense_layers,
-)
 _NETWORK_PASSES = (
     drop_unused_work,
     merge_parallel_products,
@@ -100,8 +94,9 @@ def optimize(translation: Translation) -> Network:
     roots = simplify(widen(roots) if is_half else roots)
     if batch := independent_rows(roots, results) if products else None:
         roots = one_row(roots, batch)
-    for recognize in _RECOGNIZERS if products else ():
-        roots = recognize(roots)
+    if products:
+        roots = prepare_convolutions(fold_into_convolutions(keep_channels_last(roots)))
+        roots = recognize_dense_layers(rewrite(roots, _as_layer))
     padding = _padding(roots, inputs, failures, batch, is_half) if batch else None
     for rewrite_graph in _NETWORK_PASSES if products else _ARITHMETIC_PASSES:
         roots = rewrite_graph(roots)
@@ -109,6 +104,10 @@ def optimize(translation: Translation) -> Network:
     return Network(
         graph, roots, inputs, results, failures, requirements, bool(products), batch, padding
     )
+
+
+def _as_layer(node: Node) -> Node | None:
+    return as_norm(node) or as_activation(node) or as_attention(node)
 
 
 def _roots(translation: Translation) -> tuple[Outputs, dict[int, Failure]]:

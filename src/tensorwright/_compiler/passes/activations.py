@@ -10,7 +10,6 @@ from collections import defaultdict
 from typing import TypeAlias
 
 from tensorwright._compiler.graph.nodes import Map, Node, Number
-from tensorwright._compiler.graph.traversal import Outputs, rewrite
 from tensorwright._compiler.llvm.types import FLOAT32
 
 _Curve: TypeAlias = tuple[str, tuple[tuple[int, float], ...]] | None
@@ -29,11 +28,7 @@ _ACTIVATIONS: dict[str, _Terms] = {
 }
 
 
-def recognize_activations(outputs: Outputs) -> Outputs:
-    return rewrite(outputs, _as_activation)
-
-
-def _as_activation(node: Node) -> Node | None:
+def as_activation(node: Node) -> Node | None:
     if not (isinstance(node, Map) and node.function == "Multiply" and node.dtype == FLOAT32):
         return None
     for x in _factors(node):

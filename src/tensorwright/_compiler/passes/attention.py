@@ -21,17 +21,13 @@ from tensorwright._compiler.graph.nodes import (
     View,
     Zeroes,
 )
-from tensorwright._compiler.graph.traversal import Outputs, rewrite, with_operands
+from tensorwright._compiler.graph.traversal import with_operands
 
 WIDEST_HEAD = 256
 _DEEPEST = 8
 
 
-def recognize_attention(outputs: Outputs) -> Outputs:
-    return rewrite(outputs, _as_attention)
-
-
-def _as_attention(node: Node) -> Node | None:
+def as_attention(node: Node) -> Node | None:
     if not isinstance(node, MatMul) or not _is_head_width(node.dim(-1)):
         return None
     (weights, zeroes), values = _without_guard(node.operands[0]), node.operands[1]

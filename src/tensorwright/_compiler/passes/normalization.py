@@ -6,16 +6,12 @@ from tensorwright._compiler.graph.traversal import Outputs, rewrite
 from tensorwright._compiler.llvm.types import FLOAT32
 
 
-def recognize_normalization(outputs: Outputs) -> Outputs:
-    return rewrite(outputs, _as_norm)
-
-
 def expand_softmax(outputs: Outputs) -> Outputs:
     """Write out each softmax that was not recognised as part of attention."""
     return rewrite(outputs, lambda x: softmax(x.operands[0], -1) if type(x) is Softmax else None)
 
 
-def _as_norm(node: Node) -> Node | None:
+def as_norm(node: Node) -> Node | None:
     if node.dtype != FLOAT32 or not isinstance(node.dim(-1), int):
         return None
     for x, shifted in _over_a_root(node):
