@@ -55,7 +55,7 @@ def _slot_appended_to(node: Node, name: str) -> int | None:
     if not (isinstance(node, nodes.Concat) and node.axis == -2):
         return None
     past = node.operands[0]
-    whole = past.operands[0] if isinstance(past, nodes.View) else past
+    whole = nodes.base_of(past)
     if not (isinstance(whole, nodes.Input) and whole.name == name):
         return None
     slot = past.sources[-4].start if isinstance(past, nodes.View) and whole.dim(-4) != 1 else 0

@@ -15,6 +15,7 @@ import onnx_ir as ir
 
 from tensorwright._base.errors import ModelError
 from tensorwright._compiler.graph.nodes import Undecided
+from tensorwright._compiler.graph.operation import is_known
 from tensorwright._compiler.graph.translation import Translation
 from tensorwright._convert.importing import ImportedGraph
 from tensorwright._engines.protocol import Executable, Settings
@@ -85,7 +86,7 @@ class Claims:
             self.found = [replace(whole, stored=_constant_outputs(graph))]
             return
         # Masks and sizes are computed wherever they are read. Without a network, only sizes are.
-        roots = [x._op for x in graph.inputs.values() if not cutting.is_known(x)]
+        roots = [x._op for x in graph.inputs.values() if not is_known(x)]
         taken = cutting.fed_by(graph, self._ops, roots + self._ops_of(left)) - left
         if has_network and not takes_all:
             products = set(filter(costs.is_product, taken))

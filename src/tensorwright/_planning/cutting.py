@@ -15,17 +15,12 @@ from typing import Any
 
 import onnx_ir as ir
 
+from tensorwright._compiler.graph.operation import is_known
 from tensorwright._convert.importing import ImportedGraph
 from tensorwright._graph import Op, Output
 from tensorwright._graph.op import needed_ops
 from tensorwright._onnx.nodes import reads
 from tensorwright._primitives import sizes
-
-
-def is_known(output: Output[Any]) -> bool:
-    """Whether a value is a small constant, or follows from shapes alone."""
-    spec = output._spec
-    return spec.value is not None or (spec.symbols is not None and None not in spec.symbols.flat)
 
 
 def fed_by(graph: ImportedGraph, ops: Sequence[Op], sources: Collection[Op]) -> set[ir.Node]:

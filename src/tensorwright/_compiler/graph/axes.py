@@ -56,3 +56,13 @@ def _through_view(node: nodes.View, axis: int) -> OperandAxes | None:
         if node.sources[at].axis == axis:
             return [at] if node.sources[at] == Source(axis) else None
     return [None]
+
+
+def counted(node: Node) -> Source | None:
+    """If the node only counts upwards by one, the axis along which it does, and from where."""
+    match node:
+        case nodes.Iota():
+            return Source(-1)
+        case nodes.View(operands=[nodes.Iota()], sources=[Source(step=1) as source]):
+            return source
+    return None

@@ -80,6 +80,13 @@ class Node:
         return dim_of(self.shape, axis)
 
     @property
+    def width(self) -> int:
+        """The size of the last axis, where it must be fixed."""
+        if not isinstance(size := self.dim(-1), int):
+            raise NotCompilable("it needs a fixed size where only a call knows one")
+        return size
+
+    @property
     def axes(self) -> range:
         return range(-len(self.shape), 0)
 
@@ -153,6 +160,17 @@ class View(Node):
 
     sources: tuple[Source, ...]
     """One for each axis of the operand."""
+
+    @property
+    def picked_axes(self) -> list[int]:
+        """The operand's axes of which it reads a single position."""
+        [x] = self.operands
+        return [axis for axis in x.axes if self.sources[axis].axis is None and x.dim(axis) != 1]
+
+
+def base_of(node: Node) -> Node:
+    """The node that a view reads, or any other node itself."""
+    return node.operands[0] if isinstance(node, View) else node
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -249,9 +267,7 @@ class Sliding(Node):
 
     @property
     def channels(self) -> int:
-        count = self.dim(-1)
-        assert isinstance(count, int)
-        return count
+        return self.width
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -268,9 +284,7 @@ class Convolution(Sliding):
     @property
     def inputs(self) -> int:
         """How many channels each group reads."""
-        count = self.operands[0].dim(-1)
-        assert isinstance(count, int)
-        return count // self.groups
+        return self.operands[0].width // self.groups
 
     @property
     def has_few_inputs(self) -> bool:

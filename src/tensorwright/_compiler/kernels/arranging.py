@@ -94,10 +94,8 @@ def _fields(
     fields: dict[Node, list[Node]],
     load: Callable[[Layout, int], Node],
 ) -> list[Node]:
-    width = node.dim(-1)
-    assert isinstance(width, int)
     if node in expression.loads:
-        return [load(expression.loads[node], at) for at in range(width)]
+        return [load(expression.loads[node], at) for at in range(node.width)]
     if isinstance(node, nodes.Reduce):
         function, dtype, _ = Reduction.of(node)
         terms = [converted(x, dtype) for x in fields[node.operands[0]]]
@@ -107,7 +105,7 @@ def _fields(
     operands = [fields[x] for x in node.operands]
     return [
         replace(node, operands=tuple(x[at % len(x)] for x in operands), shape=node.shape[:-1])
-        for at in range(width)
+        for at in range(node.width)
     ]
 
 

@@ -15,7 +15,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tensorwright._compiler.graph import building, nodes
-from tensorwright._compiler.graph.axes import operand_axes
+from tensorwright._compiler.graph.axes import counted, operand_axes
 from tensorwright._compiler.graph.nodes import Map, Node, View
 from tensorwright._compiler.graph.traversal import Outputs, ordered
 from tensorwright._compiler.llvm.types import BOOL, FLOAT64, FLOATS, HALVES
@@ -115,7 +115,7 @@ class _Proof:
             return -self._largest_score, self._largest_score
         if isinstance(node, nodes.Constant | nodes.Gather) and node.dtype in FLOATS:
             return _learned_range(node)
-        are_alike = all(_is_position(x, axes) for x in node.operands)
+        are_alike = all(counted(x) in [*map(nodes.Source, axes)] for x in node.operands)
         if isinstance(node, Map) and node.function in _OF_A_DIFFERENCE and are_alike:
             return _mapped(node, [(0, 0), (0, 0)])
         if depth and isinstance(node, Map | View | nodes.Reshape):
@@ -126,13 +126,6 @@ class _Proof:
             ]
             return _mapped(node, ranges) if isinstance(node, Map) else ranges[0]
         return (0, 1) if node.dtype == BOOL else _ANYTHING
-
-
-def _is_position(node: Node, axes: _Axes) -> bool:
-    """Whether the node counts from 0 along one of the axes."""
-    if isinstance(node, View) and isinstance(node.operands[0], nodes.Iota):
-        return node.sources[-1] in map(nodes.Source, axes)
-    return isinstance(node, nodes.Iota) and -1 in axes
 
 
 def _learned_range(node: Node) -> _Interval:

@@ -48,7 +48,7 @@ def _has_float_weights(node: Node) -> bool:
 
 
 def _merged(x: Node, layers: list[Node]) -> Node:
-    widths = building.fixed_shape([layer.dim(-1) for layer in layers])
+    widths = tuple(layer.width for layer in layers)
 
     def joined(position: int) -> Node:
         parts = [layer.operands[position] for layer in layers]

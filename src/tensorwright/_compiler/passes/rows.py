@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tensorwright._compiler.graph import nodes
-from tensorwright._compiler.graph.axes import operand_axes
+from tensorwright._compiler.graph.axes import counted, operand_axes
 from tensorwright._compiler.graph.building import split_operands
 from tensorwright._compiler.graph.nodes import Node, Shape, Source, View, known, times
 from tensorwright._compiler.graph.traversal import Outputs, ordered, rebuild
@@ -132,9 +132,5 @@ def _is_row_start(index: Node, axis: int, batch: str, stride: Size) -> bool:
 
 def _count(node: Node, axis: int | None) -> sizes.Dim:
     """How far a node counts from 0, if that is all it does, along `axis` or any one axis."""
-    match node:
-        case nodes.Iota() if axis in (None, -1):
-            return node.dim(-1)
-        case View(operands=[nodes.Iota()], sources=[Source(int() as along, 0, 1)]):
-            return node.dim(along) if axis in (None, along) else None
-    return None
+    along, start, _ = counted(node) or Source(None)
+    return node.dim(along) if along and start == 0 and axis in (None, along) else None

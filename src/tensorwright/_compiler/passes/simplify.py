@@ -1,6 +1,7 @@
 """Identities that leave every value as it is, so that later passes meet fewer spellings."""
 
 from tensorwright._compiler.graph import building, nodes
+from tensorwright._compiler.graph.axes import counted
 from tensorwright._compiler.graph.building import apply, broadcast, number, split_operands
 from tensorwright._compiler.graph.nodes import Map, Node, Number, Source, View, plus, times
 from tensorwright._compiler.graph.traversal import Outputs, rewrite
@@ -84,11 +85,4 @@ def _as_view(gather: nodes.Gather) -> Node | None:
 
 
 def _counted(index: Node) -> Source | None:
-    match index:
-        case Number():
-            return Source(None, int(index.value))
-        case nodes.Iota():
-            return Source(-1)
-        case View(operands=[nodes.Iota()], sources=[Source(step=1) as source]):
-            return source
-    return None
+    return Source(None, int(index.value)) if isinstance(index, Number) else counted(index)

@@ -26,8 +26,8 @@ def drop_unused_work(outputs: Outputs) -> Outputs:
         if (demand := demands[node]) and (axes := _same_axes(node, demand[0])):
             narrowed[node] = (*demand, axes)
             needs = [None if axis is None else (axis, demand[1]) for axis in axes]
-        if isinstance(node, View) and needs == [None]:
-            needs = [_picked(node)]
+        if isinstance(node, View) and needs == [None] and (picked := node.picked_axes):
+            needs = [(picked[0], node.sources[picked[0]].start)]
         for operand, need in zip(node.operands, needs, strict=True):
             demands[operand] = need if demands.get(operand, need) == need else None
 
@@ -46,9 +46,3 @@ def _same_axes(node: Node, axis: int) -> OperandAxes | None:
     axes = operand_axes(node, axis)
     pairs = zip(node.operands, axes or (), strict=False)
     return axes if all(at is None or x.dim(at) == node.dim(axis) for x, at in pairs) else None
-
-
-def _picked(view: View) -> _Demand:
-    [x] = view.operands
-    picks = (axis for axis in x.axes if view.sources[axis].axis is None and x.dim(axis) != 1)
-    return next(((axis, view.sources[axis].start) for axis in picks), None)

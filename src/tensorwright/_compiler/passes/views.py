@@ -16,7 +16,7 @@ from tensorwright._compiler.graph.building import (
     unbroadcast,
     view,
 )
-from tensorwright._compiler.graph.nodes import SHORT_AXIS, Concat, Map, Node, Source, View
+from tensorwright._compiler.graph.nodes import SHORT_AXIS, Concat, Map, Node, Source, View, base_of
 from tensorwright._compiler.graph.traversal import Outputs, ordered, rewrite, with_operands
 
 
@@ -26,7 +26,7 @@ def move_views_to_operands(outputs: Outputs) -> Outputs:
     """For each node, the views through which it is read. `None` is the node itself."""
 
     def note(read: Node) -> None:
-        ways[_base(read)][_way(read)] = unbroadcast(read)
+        ways[base_of(read)][_way(read)] = unbroadcast(read)
 
     for root in outputs.values():
         note(root)
@@ -41,10 +41,10 @@ def move_views_to_operands(outputs: Outputs) -> Outputs:
     new: dict[tuple[Node, Hashable], Node] = {}
 
     def rebuilt(read: Node) -> Node:
-        if (found := new.get((_base(read), _way(read)))) is not None:
+        if (found := new.get((base_of(read), _way(read)))) is not None:
             return broadcast(found, read.shape)
         assert isinstance(read, View)
-        return view(new[_base(read), None], read.shape, read.sources)
+        return view(new[base_of(read), None], read.shape, read.sources)
 
     for node in everything:
         if len(moved[node]) < len(ways[node]):
@@ -58,10 +58,6 @@ def move_views_to_operands(outputs: Outputs) -> Outputs:
     return {name: rebuilt(root) for name, root in outputs.items()}
 
 
-def _base(read: Node) -> Node:
-    return read.operands[0] if isinstance(read, View) else read
-
-
 def _way(read: Node) -> Hashable:
     core = unbroadcast(read)
     return (core.shape, core.sources) if isinstance(core, View) else None
@@ -73,16 +69,11 @@ def _moved(node: Node, ways: dict[Hashable, Node]) -> dict[Hashable, list[Node]]
     if isinstance(node, Concat):
         return {way: [part] for way, x in views.items() if (part := _picked_part(node, x))}
     # Views that overlap, as in a stencil, would compute elements twice.
-    are_apart = len(ways) == 1 or (len(ways) <= SHORT_AXIS and all(map(_picks, views.values())))
-    if not (isinstance(node, Map) and len(views) == len(ways) and are_apart):
+    are_fields = len(ways) <= SHORT_AXIS and all(x.picked_axes for x in views.values())
+    if not (isinstance(node, Map) and len(views) == len(ways) and (len(ways) == 1 or are_fields)):
         return {}
     whole = [broadcast(operand, node.shape) for operand in node.operands]
     return {way: [view(y, x.shape, x.sources) for y in whole] for way, x in views.items()}
-
-
-def _picks(read: View) -> bool:
-    [x] = read.operands
-    return any(read.sources[axis].axis is None and x.dim(axis) != 1 for axis in x.axes)
 
 
 def _picked_part(joined: Concat, read: View) -> Node | None:

@@ -9,14 +9,7 @@ spread. So keys are skipped only if the layer's values are finite and its scores
 
 from dataclasses import replace
 
-from tensorwright._compiler.graph.building import (
-    apply,
-    fixed_shape,
-    number,
-    reduced,
-    size_value,
-    sliced,
-)
+from tensorwright._compiler.graph.building import apply, number, reduced, size_value, sliced
 from tensorwright._compiler.graph.nodes import (
     Attention,
     Iota,
@@ -108,5 +101,5 @@ def _is_moderate(queries: Node, keys: Node, values: Node, slope: float) -> Node:
         keys, values = (sliced(x, -2, 0, count) for x in (keys, values))
     bound = apply("Multiply", peak(queries), peak(keys))
     bound = apply("Add", bound, apply("Multiply", peak(values), number(0)))  # NaN, if not finite.
-    [width] = fixed_shape([queries.dim(-1)])
-    return apply("Less", bound, number(_LARGEST_SCORE / (width * max(slope, 1e-6))), dtype=BOOL)
+    limit = _LARGEST_SCORE / (queries.width * max(slope, 1e-6))
+    return apply("Less", bound, number(limit), dtype=BOOL)
