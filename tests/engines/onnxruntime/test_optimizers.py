@@ -80,7 +80,9 @@ def test_every_installed_optimizer_is_known():
     known = {
         *optimizers.TRUSTED,
         *optimizers.UNTRUSTED,
-        *optimizers.REQUIRED,
+        # These run whatever is asked, since the kernels need them.
+        *("EnsureUniqueDQForNodeUnit", "RemoveDuplicateCastTransformer"),
+        *("CastFloat16Transformer", "MemcpyTransformer"),
         *optimizers.RULE_SETS,
     }
     assert optimizers.installed() <= known

@@ -25,10 +25,6 @@ KNOWN_RELEASE = (1, 32)
 RULE_SETS = words("Level1_RuleBasedTransformer Level2_RuleBasedTransformer")
 """Each runs many small rules, which ONNX Runtime does not list."""
 
-REQUIRED = words("""EnsureUniqueDQForNodeUnit RemoveDuplicateCastTransformer CastFloat16Transformer
-    MemcpyTransformer""")
-"""These run whatever is asked, since the kernels need them."""
-
 UNTRUSTED = words("""
     AttentionFusion Avx2WeightS8ToU8Transformer BiasDropoutFusion BiasSkipLayerNormFusion
     BiasSoftmaxFusion CastChainElimination ClipQuantRewrite DQMatMulNBitsFusion DivMulFusion

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import nullcontext
-from typing import NoReturn, Protocol
+from typing import NoReturn, TypeAlias
 
 import numpy as np
 
@@ -35,15 +35,8 @@ from tensorwright._runtime.scope import Scope
 from tensorwright._tensor.incoming import Array
 from tensorwright._tensor.lists import join_lists
 
-
-class DecodingTask(Protocol):
-    """What an operator does with each row, by submitting sequences to a scheduler."""
-
-    def start(self, row: Mapping[str, Array], cancellation: Cancellation | None) -> Future[Arrays]:
-        """The outputs for one row. Neither has an axis of rows."""
-
-    def close(self) -> None: ...
-
+DecodingTask: TypeAlias = TextGenerator | Transcriber
+"""What an operator does with each row, by submitting sequences to a scheduler."""
 
 _TASKS: dict[str, Callable[[DecodingNode, Scheduler], DecodingTask]] = {
     "Generate": TextGenerator,

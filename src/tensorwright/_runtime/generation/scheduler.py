@@ -85,11 +85,6 @@ class Scheduler:
         self._running: list[_Sequence] = []
         self._thread: threading.Thread | None = None
 
-    @property
-    def waiting(self) -> int:
-        """The number of sequences that wait for their turn."""
-        return len(self._waiting)
-
     def room(self, encoder_inputs: Arrays | None = None) -> int:
         """The most tokens that one sequence can have within the budget."""
         free = self.budget - (self._networks.encoded_bytes(encoder_inputs) if encoder_inputs else 0)
