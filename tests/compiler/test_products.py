@@ -27,7 +27,7 @@ def nodes_of(model, kind):
 
 def half_of(weights, processor="avx2"):
     [layer] = nodes_of(dense(weights), nodes.Dense)
-    return choose_format("float32", PROCESSORS[processor], layer).half
+    return choose_format("float32", PROCESSORS[processor], layer).held
 
 
 @pytest.mark.parametrize("processor", [None, *OLDER])

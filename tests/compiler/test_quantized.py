@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 
 import tensorwright as tw
 from tensorwright._compiler.binary import Binary
+from tensorwright._compiler.kernels.convolution import ConvolutionKernel
 from tensorwright._compiler.kernels.dense import DenseKernel
 from tensorwright._compiler.kernels.formats import choose_format
 from tensorwright._compiler.llvm import jit
@@ -59,7 +60,7 @@ def assert_narrow(model, count, precision="float32", *, most):
         for x in k.buffers
         if x.array is not None
     }
-    assert any(isinstance(kernel, DenseKernel) for kernel in binary.kernels)
+    assert any(isinstance(kernel, DenseKernel | ConvolutionKernel) for kernel in binary.kernels)
     assert sum(held.values()) / count < most
 
 
@@ -188,6 +189,37 @@ def test_a_table_of_blocks(dtype, has_zeros):
     expected = on_bare_onnxruntime(model, feeds)
     assert_close(interpreted(model, feeds), expected)
     assert_close(compiled(model)(feeds), expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scales", "attributes"),
+    [
+        ("i1", (), {}),
+        ("u1", (4000,), {"axis": 0}),
+        ("i1", (63,), {"axis": 1}),
+        (INT4, (4000, 2), {"axis": 1, "block_size": 32}),
+        (UINT4, (125, 63), {"axis": 0, "block_size": 32}),
+        (INT4, (4000, 1), None),
+    ],
+)
+def test_a_table_of_integers_stays_narrow(dtype, scales, attributes):
+    random, width = np.random.default_rng(0), 64 if attributes is None else 63
+    stored = {
+        "q": integers(random, dtype, 4000, width),
+        "s": np.float32(random.random(scales)),
+        "z": integers(random, dtype, *scales),
+        "w": np.eye(width, 2, dtype=np.float32),
+    }
+    nodes = [node("GatherBlockQuantized", "q ids s z", **MICROSOFT, block_size=64)]
+    if attributes is not None:
+        nodes = [node("DequantizeLinear", "q s z", "e", **attributes), node("Gather", "e ids")]
+    feeds = {"ids": np.array([[0, 33, 3999, -1, -3968]])}
+    model = model_of([*nodes, node("MatMul", "y w", "p")], feeds, stored)
+    model.graph.output.append(helper.make_tensor_value_info("p", 1, None))
+    np.testing.assert_array_equal(compiled(model)(feeds)["y"], interpreted(model, feeds)["y"])
+    assert_narrow(model, 4000 * width, most=0.75 if dtype in (INT4, UINT4) else 1.15)
+    with pytest.raises(tw.Error, match="out of"):
+        compiled(model)({"ids": np.array([[4000]])})
 
 
 @pytest.mark.parametrize("operator", ["DynamicQuantizeMatMul", "QAttention"])

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tensorwright._base.mapping import release
 from tensorwright._compiler.graph import building, nodes
 from tensorwright._compiler.graph.nodes import Node, NotCompilable, plus, times
+from tensorwright._compiler.graph.quantized import folded
 from tensorwright._compiler.graph.traversal import ordered, users_of
 from tensorwright._compiler.kernels import depthwise, filters
 from tensorwright._compiler.kernels.arranging import lines_kernel
@@ -71,6 +72,7 @@ class Lowering:
         self._inlined = inlined_nodes(network.roots)
         self._layouts: dict[Node, Layout] = {}
         self._copies: dict[tuple[Node, object], Layout] = {}
+        self._multiplied: dict[tuple[Node, object], Node] = {}
         everything = ordered(network.roots.values())
         self._users, self._computed = users_of(everything), set[Node]()
         self._matrices = {
@@ -271,7 +273,7 @@ class Lowering:
         form, packed = matrix.form, self.weights[matrix]
         biases = _kept(np.broadcast_to(building.array_of(bias), matrix.outputs).astype(layer.dtype))
         if form.is_exact:
-            tokens = self._integer_tokens(x, form)
+            tokens = self._tokens(self._as_multiplied(x, form))
         elif form.precision == "float32":
             tokens = self._tokens(x)
         else:
@@ -286,40 +288,51 @@ class Lowering:
     ) -> None:
         x, (plan, matrices) = layer.operands[0], self._filters[layer]
         packed, *spares = map(self.weights.__getitem__, matrices)
-        arrays = [_kept(filters.biases(layer, plan)), packed.panels, packed.scales, packed.totals]
+        bias, *zeros = map(_kept, filters.column_constants(layer, plan, self._processor))
+        arrays = [bias, packed.panels, packed.scales, packed.totals, *zeros]
         arrays += (spare.panels for spare in spares)
-        if plan.form.is_integer and not plan.is_winograd:
-            pixels = self._narrowed(x, plan.form)
-        elif layer.has_few_inputs and self._layout(x).stride(-2) != layer.inputs:
+        padding = of_constant(aligned_zeros(filters.padding_bytes(layer, plan), UINT8))
+        if plan.form.is_exact:
+            x, fill = (self._as_multiplied(y, plan.form) for y in (x, layer.operands[-1]))
+            padding = self._filled(fill, layer.groups * plan.form.depth)
+        is_scattered = layer.has_few_inputs and self._layout(x).stride(-2) != layer.inputs
+        # Bytes are read in whole words, and only the arena has room to spare at its end.
+        if is_scattered or (plan.form.is_exact and self._layout(x).buffer.space != "arena"):
             pixels = self._contiguous(x)
+        elif plan.form.is_integer and not (plan.is_winograd or plan.form.is_exact):
+            pixels = self._narrowed(x, plan.form)
         else:
             pixels = self._with_adjacent_features(x)
-        padding = of_constant(aligned_zeros(filters.padding_bytes(layer, plan), UINT8))
         kind = WinogradKernel if plan.is_winograd else ConvolutionKernel
         operands = pixels, padding, tuple(map(of_constant, arrays))
         self.kernels.append(kind(self._processor, expression, target, layer, *operands, plan))
 
     def _add_depthwise(self, layer: nodes.Sliding, expression: Expression, target: Layout) -> None:
         pixels = self._with_adjacent_features(layer.operands[0])
-        padding = of_constant(_kept(np.full(layer.channels, depthwise.neutral(layer), FLOAT32)))
-        constants: tuple[Layout, ...] = ()
+        fill: Node = building.number(depthwise.neutral(layer), layer.dtype)
+        arrays = []
         if isinstance(layer, nodes.Convolution):
-            weights = filters.depthwise_weights(layer, self._processor.lanes)
-            constants = (of_constant(_kept(weights)),)
-        operands = layer, pixels, padding, constants
+            arrays = filters.depthwise_constants(layer, self._processor.lanes)
+            fill = layer.operands[-1] if layer.has_byte_weights else fill
+        constants = tuple(of_constant(_kept(array)) for array in arrays)
+        operands = layer, pixels, self._filled(fill, layer.channels), constants
         self.kernels.append(DepthwiseKernel(self._processor, expression, target, *operands))
 
     def _tokens(self, x: Node) -> Layout:
         return _evenly_spaced(self._layout(x)) or _evenly_spaced(self._contiguous(x)) or _never()
 
-    def _integer_tokens(self, x: Node, form: Format) -> Layout:
+    def _as_multiplied(self, x: Node, form: Format) -> Node:
         """A file's own bytes, as the processor multiplies them."""
-        if (x, form) not in self._copies:
-            ready = x if form.token_dtype == INT8 else building.converted(x, form.token_dtype)
-            if self._processor.is_arm:
-                ready = building.apply("Xor", x, building.number(128, UINT8))
-            self._copies[x, form] = self._tokens(ready)
-        return self._copies[x, form]
+        if self._processor.is_arm:
+            ready = folded("Xor", x, building.number(128, UINT8))
+        else:
+            ready = x if form.token_dtype == INT8 else folded("Cast", x, dtype=form.token_dtype)
+        return self._multiplied.setdefault((x, form.token_dtype), ready)
+
+    def _filled(self, value: Node, count: int) -> Layout:
+        if isinstance(value, nodes.Number):
+            return of_constant(_kept(np.full(count, value.value, value.dtype)))
+        return self._contiguous(building.broadcast(value, (count,)))
 
     def _narrowed(self, x: Node, form: Format) -> Layout:
         if (x, form) not in self._copies:

@@ -36,6 +36,7 @@ from tensorwright._compiler.passes.looked_up_columns import bound_looked_up_colu
 from tensorwright._compiler.passes.normalization import as_norm, expand_softmax
 from tensorwright._compiler.passes.padding import roots_that_ignore_padding
 from tensorwright._compiler.passes.parallel_products import merge_parallel_products
+from tensorwright._compiler.passes.quantization import arrange_quantization
 from tensorwright._compiler.passes.rows import independent_rows, one_row
 from tensorwright._compiler.passes.simplify import simplify
 from tensorwright._compiler.passes.unused_work import drop_unused_work
@@ -53,6 +54,7 @@ _NETWORK_PASSES = (
     expand_softmax,
     bound_visible_keys,
     bound_looked_up_columns,
+    arrange_quantization,
 )
 _ARITHMETIC_PASSES = (expand_softmax, move_views_to_operands, select_short_fields)
 

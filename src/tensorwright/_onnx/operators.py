@@ -8,8 +8,12 @@ def words(text: str) -> frozenset[str]:
 
 MATRIX_PRODUCTS = words("MatMul Gemm MatMulInteger QLinearMatMul")
 
-HEAVY = MATRIX_PRODUCTS | words(
-    "Conv ConvTranspose ConvInteger QLinearConv Einsum Attention LSTM GRU RNN"
+INTEGER_CONVOLUTIONS = words("ConvInteger QLinearConv")
+
+HEAVY = (
+    MATRIX_PRODUCTS
+    | INTEGER_CONVOLUTIONS
+    | words("Conv ConvTranspose Einsum Attention LSTM GRU RNN")
 )
 """Operators that do many operations for each element that they read."""
 

@@ -13,7 +13,14 @@ from typing import TYPE_CHECKING
 
 from tensorwright._engines.protocol import Settings
 from tensorwright._onnx.nodes import attribute, is_constant, is_heavy, reads, walk
-from tensorwright._onnx.operators import EPILOGUES, RESHAPES, SHAPE_READERS, words
+from tensorwright._onnx.operators import (
+    EPILOGUES,
+    INTEGER_CONVOLUTIONS,
+    RESHAPES,
+    SHAPE_READERS,
+    words,
+)
+from tensorwright._onnx.quantization import dequantizer_of
 from tensorwright._primitives import sizes
 from tensorwright._primitives.sizes import Size
 
@@ -35,7 +42,7 @@ _SHORT_AXIS = 16
 _POOLS = words("MaxPool AveragePool")
 """Outside a network they would each change the layout twice."""
 _INTEGER_PRODUCTS = words("MatMulInteger QLinearMatMul MatMulIntegerToFloat")
-_CARRIERS = RESHAPES | words("Transpose Cast DequantizeLinear")
+_CARRIERS = RESHAPES | words("Transpose Cast QuantizeLinear DequantizeLinear")
 
 # The passes over memory that compiling a node saves, where benchmarks/fused.py shows it is not one.
 _PASSES = {
@@ -52,7 +59,7 @@ _PASSES = {
 def is_product(node: ir.Node) -> bool:
     """Whether the node is, or holds, a product, a convolution or attention, in any domain."""
     return is_heavy(node) or any(
-        "MatMul" in inner.op_type or inner.op_type.endswith("Attention") for inner in walk([node])
+        "MatMul" in x.op_type or x.op_type.endswith(("Attention", "QGemm")) for x in walk([node])
     )
 
 
@@ -63,7 +70,7 @@ def why_no_network(
     ours, theirs = list(walk(taken)), list(walk(left))
     if settings.is_training:
         return "a training step changes its weights"
-    if any(map(_is_quantized_product, theirs)) or any(map(_has_quantized_filters, ours)):
+    if any(map(_is_quantized_product, theirs)) or any(map(_has_quantized_filters, theirs)):
         return "some of its quantised layers do not compile"
     layers = [_weights(node) for node in ours if _is_layer(node)]
     shapes = [shape for layer in layers for shape in layer]
@@ -96,9 +103,8 @@ def _is_quantized_product(node: ir.Node) -> bool:
 
 
 def _has_quantized_filters(node: ir.Node) -> bool:
-    filters = node.inputs[1] if node.op_type in ("Conv", "ConvTranspose") else None
-    source = filters.producer() if filters else None
-    return source is not None and source.op_type == "DequantizeLinear"
+    is_dequantized = node.op_type in ("Conv", "ConvTranspose") and dequantizer_of(node, 1)
+    return bool(is_dequantized) or node.op_type in INTEGER_CONVOLUTIONS
 
 
 def _weights(node: ir.Node) -> list[tuple[int, ...]]:

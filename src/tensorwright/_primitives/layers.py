@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,7 +28,7 @@ from tensorwright._primitives.spec import (
     broadcast,
 )
 from tensorwright._tensor.incoming import Array
-from tensorwright.dtypes import BFloat16, Float32, Float64, Int64, UInt32, UInt64
+from tensorwright.dtypes import BFloat16, Float32, Float64, Int32, Int64, UInt32, UInt64
 
 
 def _kernel(op_type: str, x: Value, *others: Value, **attributes: Any) -> Value:
@@ -157,7 +159,7 @@ class Conv(_Sliding):
     groups: int
 
     def infer(self, x: Spec, weights: Spec, *bias: Spec) -> Spec:
-        dtype = SHORT_FLOATS.check(x, weights, *bias)
+        dtype = (NUMBERS if x.dtype is Int32 else SHORT_FLOATS).check(x, weights, *bias)
         agree([len(x.known_dims), len(weights.known_dims)], "the ranks of x and the weights")
         batch, channels, *space = x.known_dims
         filters, each, *window = weights.known_dims
@@ -181,12 +183,34 @@ class Conv(_Sliding):
         return result + bias[0].reshape(-1, *[1] * (x.ndim - 2)) if bias else result
 
     def lower(self, *operands: Value) -> Value:
+        if operands[0].dtype is Int32:
+            return self._as_product(*operands)
         layout: dict[str, Any] = {
             "strides": self.strides,
             "pads": self.pads,
             "dilations": self.dilations,
         }
         return _kernel("Conv", *operands, group=self.groups, **layout)
+
+    def _as_product(self, x: Value, weights: Value, *bias: Value) -> Value:
+        """No kernel convolves int32, so the weights multiply the slices that the taps read."""
+        count, groups = len(self.strides), self.groups
+        sizes: Any = weights.dims
+        padded = x.op("Pad", [0, 0, *self.pads[:count], 0, 0, *self.pads[count:]])
+        taps = [range(0, n * gap, gap) for n, gap in zip(sizes[2:], self.dilations, strict=True)]
+        slices = []
+        for tap in itertools.product(*taps):
+            ends = [at - along[-1] or sys.maxsize for at, along in zip(tap, taps, strict=True)]
+            slices.append(padded.op("Slice", tap, ends, [*range(2, 2 + count)], self.strides))
+        first, *rest = (part.op("Unsqueeze", [2]) for part in slices)
+        rows, positions = x.shape(end=1), slices[0].shape(start=2)
+        filters, depth = weights.shape(end=1), weights.shape(start=1).op("ReduceProd")
+        stack = x.constant([groups], Int64)
+        grid = rows.op("Concat", stack, depth, positions.op("ReduceProd"), axis=0)
+        matrices = weights.reshape(stack.op("Concat", filters / groups, depth, axis=0))
+        sums = matrices.op("MatMul", first.op("Concat", *rest, axis=2).reshape(grid))
+        result = sums.reshape(rows.op("Concat", filters, positions, axis=0))
+        return result + bias[0].op("Unsqueeze", [*range(1, 1 + count)]) if bias else result
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,18 @@ def _float_test(test: Callable[[Register], Register]) -> Callable[[Register], Re
     return lambda x: test(x) if x.dtype.kind == "f" else x < x
 
 
+def _count_steps(x: Register, step: Register, inverse: Register) -> Register:
+    """`x / step` where that is near the range of bytes. Below it, the result may be NaN.
+
+    One correction makes the product exact: Brisebarre, Muller and Raina, "Accelerating correctly
+    rounded floating-point division when the divisor is known in advance".
+    """
+    if not (x.code.processor.has("fma") or x.code.processor.is_arm):
+        return x / step
+    guess = (x * inverse).at_most(1024)
+    return (-guess).intrinsic("fma", step, x).intrinsic("fma", inverse, guess)
+
+
 _is_nan = _float_test(Register.is_nan)
 _is_inf = _float_test(lambda x: absolute(x).equals(math.inf))
 
@@ -78,6 +90,8 @@ FUNCTIONS: dict[str, Callable[..., Register]] = {
     "Gelu": activations.gelu,
     "GeluTanh": activations.gelu_tanh,
     "Silu": activations.silu,
+    "CountSteps": _count_steps,
+    "Saturate": lambda x, low, high: select(x > low, x, low).at_most(high),  # NaN gives `low`.
 }
 _ON_BITS = ("Where", "Cast", "Bitcast", "Signbit", "StopGradient")
 

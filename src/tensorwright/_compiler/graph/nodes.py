@@ -277,9 +277,21 @@ class Pool(Sliding):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Convolution(Sliding):
-    """Its other operands are constants: weights `[outputs, inputs, *taps]`, and a bias."""
+    """Its other operands are constants: weights `[outputs, inputs, *taps]`, and a bias.
+
+    Two more follow if the weights are a file's int8: the zero points that are taken from them, and
+    the value of padding, which a call may compute. Pixels of uint8 then give sums of int32.
+    """
 
     groups: int
+
+    @property
+    def has_byte_weights(self) -> bool:
+        return len(self.operands) > 3
+
+    @property
+    def has_zero_points(self) -> bool:
+        return self.has_byte_weights and getattr(self.operands[3], "value", None) != 0
 
     @property
     def inputs(self) -> int:

@@ -23,11 +23,12 @@ from tensorwright._compiler.graph import building, nodes
 from tensorwright._compiler.graph.block_weights import BlockLayout, Blocks, block_weights, unpacked
 from tensorwright._compiler.graph.building import apply, converted, number
 from tensorwright._compiler.graph.nodes import Map, Node
-from tensorwright._compiler.llvm.types import FLOAT32, HALVES, INT8, INT32, UINT8
+from tensorwright._compiler.llvm.types import FLOAT32, HALVES, INT8, INT32, UINT8, DType
 from tensorwright._onnx.nodes import attribute, constant, is_constant, operand, operator
 
 _LONGEST_BLOCK = 128
-_DEEPEST_EXACT_SUM = 32_768
+UNREADABLE = "its integer weights are not stored in a form that is compiled"
+DEEPEST_EXACT_SUM = 32_768
 """With no more terms, a sum of products of bytes fits int32 whatever the zero points."""
 _BITS = {ir.DataType.INT8: 8, ir.DataType.UINT8: 8, ir.DataType.INT4: 4, ir.DataType.UINT4: 4}
 _INTEGER_PRODUCTS = {
@@ -36,6 +37,7 @@ _INTEGER_PRODUCTS = {
     "com.microsoft.DynamicQuantizeMatMul": (1, 3),
     "com.microsoft.MatMulIntegerToFloat": (1, 5),
     "com.microsoft.QAttention": (1, 7),
+    "com.microsoft.QGemm": (3, 5),
 }
 """The positions of the weights and of their zero point among each operator's operands."""
 _QUANTIZE_DYNAMICALLY = ("DynamicQuantizeLinear", "com.microsoft.DynamicQuantizeMatMul")
@@ -52,7 +54,7 @@ def is_quantized(source: ir.Node) -> bool:
 def quantized_product(source: ir.Node, x: Node, shape: nodes.Shape) -> Node:
     """`x` times the weights of a node that `is_quantized`, or `NotCompilable`."""
     if (product := _product(source, x, shape)) is None:
-        raise nodes.NotCompilable("its integer weights are not stored in a form that is compiled")
+        raise nodes.NotCompilable(UNREADABLE)
     return product
 
 
@@ -68,13 +70,52 @@ def range_end(source: ir.Node, kind: str, x: Node) -> Node | None:
     return apply("Bitcast", building.reduced("Max", bits, x.axes), dtype=FLOAT32)
 
 
+def as_dequantized(x: Node) -> tuple[Node, Node] | None:
+    """The int32 steps and their scale, if that is how the float32 `x` was made."""
+    match x:
+        case Map(function="Multiply", operands=[Map(function="Cast", operands=[steps]), scale]):
+            is_plain = (x.dtype, steps.dtype, steps.shape) == (FLOAT32, INT32, x.shape)
+            return (steps, scale) if is_plain else None
+    return None
+
+
+def as_unsigned(steps: Node) -> tuple[Node, Node] | None:
+    """uint8 values, as the processor multiplies them, and the zero point that gives `steps`."""
+    match steps:
+        case Map(function="Subtract", operands=[Map(function="Cast", operands=[values]), zero]):
+            pass
+        case Map(function="Cast", operands=[values]):
+            zero = number(0, INT32)
+        case _:
+            return None
+    if values.shape != steps.shape or values.dtype not in (INT8, UINT8):
+        return None
+    if values.dtype == UINT8:
+        return values, zero
+    flipped = apply("Xor", apply("Bitcast", values, dtype=UINT8), number(128, UINT8))
+    return flipped, folded("Add", zero, number(128, INT32))
+
+
+def folded(function: str, *operands: Node, dtype: DType | None = None) -> Node:
+    """An element-wise function, which is computed ahead of time if its operands are constants."""
+    node = apply(function, *operands, dtype=dtype)
+    if not all(isinstance(x, nodes.Constant | nodes.Number) for x in operands):
+        return node
+
+    def read() -> Any:
+        return building.evaluate(function, node.dtype, [*map(building.array_of, operands)])
+
+    key = building.content_key(function, *operands)
+    return building.constant(node.shape, node.dtype, read, key)
+
+
 def _product(source: ir.Node, x: Node, shape: nodes.Shape) -> Node | None:
     name = operator(source)
     if name == "com.microsoft.MatMulNBits":
         weights = _stored_blocks(source)
     elif name in _INTEGER_PRODUCTS:
         values, zero = (operand(source, at) for at in _INTEGER_PRODUCTS[name])
-        return _integer_product(x, values, zero, shape, is_transposed=False)
+        return _integer_product(x, values, zero, shape, bool(attribute(source, "transB")))
     elif found := _dequantizer(source):
         if product := _product_of_dequantized(x, *found, shape):
             return product
@@ -93,20 +134,10 @@ def _integer_product(
     if stored is None or zeros is None or _BITS.get(stored.dtype) != 8 or len(stored.shape) != 2:
         return None
     inputs, outputs = stored.shape.numpy()[:: -1 if is_transposed else 1]
-    match x:
-        case Map(function="Subtract", operands=[Map(function="Cast", operands=[tokens]), x_zero]):
-            pass
-        case Map(function="Cast", operands=[tokens]):
-            x_zero = number(0, INT32)
-        case _:
-            return None
-    fits = tokens.shape == x.shape and x.dim(-1) == inputs > 1 == x_zero.dim(-1)
-    if not (fits and tokens.dtype in (INT8, UINT8) and zeros.shape in ((), (1,), (outputs,))):
+    tokens, x_zero = as_unsigned(x) or (None, None)
+    fits = x.dim(-1) == inputs > 1 and zeros.shape in ((), (1,), (outputs,))
+    if not (tokens and x_zero and fits and x_zero.dim(-1) == 1):
         return None
-    # The processor multiplies unsigned tokens by signed weights.
-    if tokens.dtype == INT8:
-        tokens = apply("Xor", apply("Bitcast", tokens, dtype=UINT8), number(128, UINT8))
-        x_zero = apply("Add", x_zero, number(128, INT32))
     is_unsigned = stored.dtype == ir.DataType.UINT8
     offsets = zeros.astype(INT32).reshape(-1) - 128 * is_unsigned
 
@@ -118,17 +149,17 @@ def _integer_product(
         return array.T if is_transposed else array
 
     @cache
-    def column_sums() -> NDArray[Any]:
+    def negated_sums() -> NDArray[Any]:
         totals = (array := read()).sum(axis=0, dtype=INT32)
         release(array)
-        return np.asarray(totals - inputs * offsets)
+        return np.asarray(inputs * offsets - totals)
 
     key = building.content_key("signed bytes", stored, is_transposed)
     weights = building.constant((inputs, outputs), INT8, read, key)
     sums_key = building.content_key(key, offsets.tobytes())
-    sums = building.constant((outputs,), INT32, column_sums, sums_key)
+    sums = building.constant((outputs,), INT32, negated_sums, sums_key)
     product: Node = nodes.MatMul((tokens, weights), shape, INT32)
-    product = apply("Subtract", product, apply("Multiply", x_zero, sums))
+    product = apply("Add", product, folded("Multiply", x_zero, sums))
     if offsets.any():
         totals = building.reduced("Sum", converted(tokens, INT32), [-1])
         excess = apply("Multiply", totals, building.array_constant(offsets))
@@ -167,14 +198,9 @@ def _product_of_dequantized(
     x: Node, dequantizer: ir.Node, is_transposed: bool, shape: nodes.Shape
 ) -> Node | None:
     """As static quantisation writes it. Both scales can wait until after the product."""
-    match x:
-        case Map(function="Multiply", operands=[Map(function="Cast", operands=[steps]), scale]):
-            pass
-        case _:
-            return None
-    is_exact = isinstance(depth := x.dim(-1), int) and depth <= _DEEPEST_EXACT_SUM
-    is_plain = x.dtype == FLOAT32 and steps.dtype == INT32 and steps.shape == x.shape
-    if not (is_exact and is_plain and scale.dim(-1) == 1):
+    steps, scale = as_dequantized(x) or (None, None)
+    is_exact = isinstance(depth := x.dim(-1), int) and depth <= DEEPEST_EXACT_SUM
+    if not (steps and scale and is_exact and scale.dim(-1) == 1):
         return None
     if not _is_by_column(dequantizer, is_transposed):
         return None
@@ -182,7 +208,7 @@ def _product_of_dequantized(
     if (sums := _integer_product(steps, values, zero, shape, is_transposed)) is None:
         return None
     scales = building.array_constant(_stored(dequantizer.inputs[1]).numpy().astype(FLOAT32).ravel())
-    return apply("Multiply", converted(sums, FLOAT32), apply("Multiply", scale, scales))
+    return apply("Multiply", converted(sums, FLOAT32), folded("Multiply", scale, scales))
 
 
 def _dequantized_blocks(dequantizer: ir.Node, is_transposed: bool) -> Node | None:

@@ -12,6 +12,8 @@ import onnx_ir as ir
 
 from tensorwright._base.errors import Error
 from tensorwright._compiler.graph import building, nodes
+from tensorwright._compiler.graph.byte_filters import byte_convolution
+from tensorwright._compiler.graph.integer_tables import integer_lookup
 from tensorwright._compiler.graph.nodes import Node, NotCompilable, Undecided
 from tensorwright._compiler.graph.operation import Operation, is_known, shape_of, sizes_of
 from tensorwright._compiler.graph.quantized import is_quantized, quantized_product, range_end
@@ -21,13 +23,14 @@ from tensorwright._convert.importing import ImportedGraph
 from tensorwright._graph import Op, Output
 from tensorwright._graph.op import needed_ops
 from tensorwright._onnx.nodes import describe
-from tensorwright._primitives import layers, movement, reductions
+from tensorwright._primitives import indexing, layers, movement, reductions
 from tensorwright._primitives.opaque import ManyResults, Opaque
 from tensorwright._primitives.primitive import Weight
 from tensorwright._primitives.sizes import Size
 
 _TYPES = (BOOL, *FLOATS, *INTEGERS)
 _MOST_ELEMENTS_KEPT = 1 << 16
+_ON_INTEGERS = {layers.Conv: byte_convolution, indexing.Index: integer_lookup}
 
 
 class Translation:
@@ -110,6 +113,8 @@ class Translation:
         node = translate(call)
         if source and isinstance(primitive, reductions.Reduce):
             node = range_end(source, primitive._kind, operands[0]) or node
+        elif source and (keep_integers := _ON_INTEGERS.get(type(primitive))):
+            node = keep_integers(call, source, node, lambda x: self.node(self.graph.everywhere[x]))
         if id(result) in self._sized_by_data:
             raise Undecided("its shape depends on the values of an input")
         self.requirements.update(call.requirements)

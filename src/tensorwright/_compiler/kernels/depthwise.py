@@ -12,14 +12,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from tensorwright._compiler.graph.nodes import Convolution, Pool, Shape, resized, times
+import numpy as np
+
+from tensorwright._compiler.graph.nodes import Convolution, Pool, Shape, Sliding, resized, times
 from tensorwright._compiler.kernels.frame import Frame
 from tensorwright._compiler.kernels.kernel import Work
 from tensorwright._compiler.kernels.layouts import pieces
+from tensorwright._compiler.kernels.product import multiply_add
 from tensorwright._compiler.kernels.spans import Span, across
 from tensorwright._compiler.kernels.windows import SlidingKernel, table_bytes
 from tensorwright._compiler.llvm.arithmetic import maximum
 from tensorwright._compiler.llvm.assembly import Register
+from tensorwright._compiler.llvm.conversion import cast
 from tensorwright._compiler.llvm.types import FLOAT32
 from tensorwright._compiler.runtime.driver import word
 from tensorwright._compiler.runtime.requests import WORD
@@ -29,14 +33,25 @@ _LONGEST_SHARED_WINDOW = 32
 """The loops over a longer window's taps are not unrolled."""
 
 
-def neutral(layer: object) -> float:
-    """The value of padding."""
-    return -math.inf if isinstance(layer, Pool) and layer.kind == "Max" else 0
+def neutral(layer: Sliding) -> float:
+    """The value of a pool's padding."""
+    if not (isinstance(layer, Pool) and layer.kind == "Max"):
+        return 0
+    return -math.inf if layer.dtype == FLOAT32 else np.iinfo(layer.dtype).min
+
+
+def _add_product(total: Register, x: Register, weight: Register) -> Register:
+    if total.dtype == FLOAT32:
+        return x.intrinsic("fmuladd", weight, total)
+    if total.code.processor.is_arm:
+        return total + x * weight
+    # The upper half of `x` is 0, so this product of pairs of int16 is the one that is wanted.
+    return multiply_add("int16", total, x, weight)
 
 
 @dataclass(frozen=True, eq=False)
 class DepthwiseKernel(SlidingKernel):
-    """A convolution's one constant is from `filters.depthwise_weights`."""
+    """A convolution's constants are from `filters.depthwise_constants`."""
 
     @property
     def _strip(self) -> int:
@@ -72,7 +87,7 @@ class DepthwiseKernel(SlidingKernel):
     def emit(self, frame: Frame) -> None:
         code, lanes, strip = frame.code, self.processor.lanes, self._strip
         table = frame.scratch + strip * self._pixel_bytes
-        channels = code.constant(self.layer.channels)
+        channels, dtype = code.constant(self.layer.channels), self.layer.dtype
 
         def compute(span: Span, _: Sequence[Register]) -> None:
             for at, total in enumerate(self._totals(frame, table, span)):
@@ -91,7 +106,7 @@ class DepthwiseKernel(SlidingKernel):
                     across(
                         channels,
                         lanes,
-                        lambda span, _: write(span, Span(span.start, lanes).load(sums, FLOAT32)),
+                        lambda span, _: write(span, code.load(sums + span.start * 4, dtype, lanes)),
                     )
 
     def _totals(self, frame: Frame, table: Register, span: Span) -> Sequence[Register]:
@@ -101,18 +116,23 @@ class DepthwiseKernel(SlidingKernel):
         columns, taps = self._offsets[-1], range(0, last.reach, last.dilation)
         if last.taps > _LONGEST_SHARED_WINDOW:
             columns = taps = range(1)
-        start = code.constant(neutral(layer), FLOAT32, lanes)
+        start, dtype = code.constant(neutral(layer), layer.dtype, lanes), layer.dtype
         if self.constants:
-            weights = frame.bases[self.constants[0].buffer]
-            weights = weights + span.start * (4 + 4 * layer.taps * inputs)
-            start = code.load(weights, FLOAT32, lanes)
+            weights, *vectors = (frame.bases[x.buffer] for x in self.constants)
+            start, *zeros = (Span(span.start, lanes).load(x, dtype) for x in vectors)
+
+        def weight(index: Register) -> Register:
+            place = Span(span.start * (layer.taps * inputs) + index * lanes, lanes)
+            value = cast(place.load(weights, self.constants[0].buffer.dtype), dtype)
+            return value - zeros[0] if zeros else value
 
         def add_line(line: Register, state: Sequence[Register]) -> list[Register]:
             addresses, totals = table + line * (len(columns) * WORD), list(state)
 
             @cache
             def pixel(column: int) -> Register:
-                return span.load(word(addresses, columns.index(column)), FLOAT32)
+                address = word(addresses, columns.index(column))
+                return cast(span.load(address, self.pixels.buffer.dtype), dtype)
 
             @cache
             def member(column: int, place: int) -> Register:
@@ -122,16 +142,11 @@ class DepthwiseKernel(SlidingKernel):
             for place, (number, tap) in itertools.product(range(inputs), enumerate(taps)):
                 values = (member(at * last.stride + tap, place) for at in range(len(totals)))
                 if self.constants:
-                    index = line * (len(taps) * inputs) + (1 + number * inputs + place)
-                    weight = code.load(weights + index * (lanes * 4), FLOAT32, lanes)
-                    totals = [
-                        x.intrinsic("fmuladd", weight, y)
-                        for x, y in zip(values, totals, strict=True)
-                    ]
+                    factor = weight(line * (len(taps) * inputs) + (number * inputs + place))
+                    totals = list(map(_add_product, totals, values, itertools.repeat(factor)))
                 else:
-                    totals = list(
-                        map(maximum if neutral(layer) else Register.__add__, totals, values)
-                    )
+                    is_max = isinstance(layer, Pool) and layer.kind == "Max"
+                    totals = list(map(maximum if is_max else Register.__add__, totals, values))
             return totals
 
         lines = code.constant(layer.taps // len(taps))

@@ -21,7 +21,7 @@ from tensorwright._compiler.kernels import transforms
 from tensorwright._compiler.kernels.formats import Format, available, tile_vectors
 from tensorwright._compiler.kernels.weights import Matrix
 from tensorwright._compiler.llvm.processor import Processor
-from tensorwright._compiler.llvm.types import CACHE_LINE, FLOAT32
+from tensorwright._compiler.llvm.types import CACHE_LINE, FLOAT32, INT8, INT32
 from tensorwright._primitives.sizes import evaluate
 
 _USUAL_SIZE = 224
@@ -42,11 +42,12 @@ class Plan(NamedTuple):
     taps: int
     """How many dense layers there are."""
     is_winograd: bool = False
+    has_zero_points: bool = False
 
     @property
     def tap_bytes(self) -> int:
         """The size of one tap's weights in one panel."""
-        return self.form.words * self.width * 4
+        return self.form.column_bytes * self.width
 
     def panels(self, layer: Convolution) -> int:
         """How many there are in each group."""
@@ -73,7 +74,7 @@ def arranged(layer: Convolution, form: Format, processor: Processor) -> tuple[Pl
 def _cheapest_plan(layer: Convolution, form: Format, processor: Processor) -> Plan:
     direct = _direct_plan(layer, form, processor)
     is_usual = [window[:3] for window in layer.windows] == [(3, 1, 1)] * 2
-    if not is_usual or layer.groups > 1 or layer.has_few_inputs:
+    if not is_usual or layer.groups > 1 or layer.has_few_inputs or layer.has_byte_weights:
         return direct
     # The transforms magnify rounding errors too much for int8.
     precision = available("int16", processor) if direct.form.is_integer else "float32"
@@ -85,8 +86,11 @@ def _direct_plan(layer: Convolution, form: Format, processor: Processor) -> Plan
     vectors, most = -(-layer.channels // layer.groups // processor.lanes), tile_vectors(processor)
     widths = range(most, 1, -1) if vectors > 1 else [1]
     width = min(widths, key=lambda width: -vectors % width) * processor.lanes
+    run = layer.windows[-1].taps if layer.has_few_inputs else 1
+    if layer.has_byte_weights:
+        form = form._replace(inputs=layer.inputs * run)
+        return Plan(form, width, layer.taps // run, has_zero_points=layer.has_zero_points)
     if layer.has_few_inputs:
-        run = layer.windows[-1].taps
         return Plan(Format("float32", layer.inputs * run), width, layer.taps // run)
     precision = form.precision
     if precision == "bfloat16" or (precision == "int8" and not _bears_int8(layer)):
@@ -142,20 +146,30 @@ def padding_bytes(layer: Convolution, plan: Plan) -> int:
     return max(pixel, plan.width * 4)
 
 
-def biases(layer: Convolution, plan: Plan) -> NDArray[Any]:
-    """One for each column of each panel."""
-    values = np.broadcast_to(building.array_of(layer.operands[2]), layer.channels)
-    grouped = values.reshape(layer.groups, -1)
-    missing = plan.panels(layer) * plan.width - grouped.shape[1]
-    return np.pad(grouped.astype(FLOAT32), [(0, 0), (0, missing)]).ravel()
+def column_constants(layer: Convolution, plan: Plan, processor: Processor) -> list[NDArray[Any]]:
+    """The bias, and then any zero points, for each column of each panel."""
+    bias, *zeros = _of_channels(layer)
+    if plan.form.is_exact and processor.is_arm:  # Its pixels were made signed.
+        steps = _by_tap(layer).astype(INT32) - (zeros[0][:, None, None] if zeros else 0)
+        bias = bias + 128 * steps.sum(axis=(1, 2), dtype=INT32)
+    missing = plan.panels(layer) * plan.width - layer.channels // layer.groups
+    grouped = (x.reshape(layer.groups, -1) for x in (bias, *zeros))
+    return [np.pad(x, [(0, 0), (0, missing)]).ravel() for x in grouped]
 
 
-def depthwise_weights(layer: Convolution, lanes: int) -> NDArray[Any]:
-    """`[vector][the bias, and then each tap's inputs][lane]`."""
-    bias = np.broadcast_to(building.array_of(layer.operands[2]), layer.channels)
-    values = np.column_stack([bias, _by_tap(layer).reshape(layer.channels, -1)]).astype(FLOAT32)
-    values = np.pad(values, [(0, -layer.channels % lanes), (0, 0)])
-    return values.reshape(-1, lanes, values.shape[1]).transpose(0, 2, 1).ravel()
+def depthwise_constants(layer: Convolution, lanes: int) -> list[NDArray[Any]]:
+    """The weights as `[vector][each tap's inputs][lane]`, the bias, and then any zero points."""
+    missing = -layer.channels % lanes
+    weights = _by_tap(layer).reshape(layer.channels, -1)
+    vectors = np.pad(weights, [(0, missing), (0, 0)]).reshape(-1, lanes, weights.shape[1])
+    ordered = vectors.transpose(0, 2, 1).astype(INT8 if layer.has_byte_weights else FLOAT32)
+    return [ordered.ravel(), *(np.pad(x, (0, missing)) for x in _of_channels(layer))]
+
+
+def _of_channels(layer: Convolution) -> list[NDArray[Any]]:
+    """The bias and any zero points, in the type of the sums."""
+    arrays = map(building.array_of, layer.operands[2 : 3 + layer.has_zero_points])
+    return [np.broadcast_to(x, layer.channels).astype(layer.dtype) for x in arrays]
 
 
 def _by_tap(layer: Convolution) -> NDArray[Any]:

@@ -52,8 +52,8 @@ class Format(NamedTuple):
     """Whether both operands are the file's own integers, so that nothing is rounded or scaled."""
     blocks: BlockLayout | None = None
     """For a file's blocks of weights. `precision` is then that of the tokens alone."""
-    half: DType | None = None
-    """The 16-bit type that holds a float32 layer's weights exactly."""
+    held: DType | None = None
+    """The narrower type that holds a float32 layer's weights exactly."""
 
     @property
     def description(self) -> str:
@@ -61,17 +61,19 @@ class Format(NamedTuple):
             return f"the file's {self.blocks.bits}-bit blocks with {self.precision} tokens"
         if self.is_exact:
             return "the file's int8"
+        if self.held and self.held == INT8:
+            return "the file's int8 with float32 pixels"
         return "int8 with int16 tokens" if self.method else self.precision
 
     @property
     def operands(self) -> Operands:
-        if self.half:
-            return "float32 by float16" if self.half == FLOAT16 else "float32 by bfloat16"
+        if self.held and self.held != INT8:
+            return "float32 by float16" if self.held == FLOAT16 else "float32 by bfloat16"
         return self.method or self.precision
 
     @property
     def dtype(self) -> DType:
-        return self.half or _TYPES[self.precision]
+        return self.held or _TYPES[self.precision]
 
     @property
     def token_dtype(self) -> DType:
@@ -161,6 +163,8 @@ def choose_format(wanted: PrecisionOrMixed, processor: Processor, layer: Layer) 
     inputs, outputs = fixed_shape([layer.operands[0].dim(-1), layer.dim(-1)])
     if layer.dtype == INT32:
         return _exact_format(processor, layer, inputs)
+    if isinstance(layer, Convolution) and layer.has_byte_weights:
+        return Format("float32", inputs, held=INT8)
     if isinstance(weights := layer.operands[1], BlockWeights):
         is_allowed = weights.allows_int8 or wanted in ("int8", "mixed")
         is_fast = has_vnni(processor) or (processor.has("avx2") and weights.layout.bits == 4)
@@ -174,7 +178,7 @@ def choose_format(wanted: PrecisionOrMixed, processor: Processor, layer: Layer) 
     if wanted == "int8" and precision == "int16" and isinstance(layer, Dense):
         return Format("int8", inputs, "int16 by int8")
     if precision == "float32" and isinstance(layer, Dense):
-        return Format(precision, inputs, half=exact_half(weights, processor))
+        return Format(precision, inputs, held=exact_half(weights, processor))
     return Format(precision, inputs)
 
 

@@ -139,13 +139,13 @@ def accumulate(
         for row, start in enumerate(starts):
             value = code.load(start + offset, word).repeated(lanes)
             for at, column in enumerate(columns):
-                updated.append(_multiply_add(operands, totals[row * vectors + at], value, column))
+                updated.append(multiply_add(operands, totals[row * vectors + at], value, column))
         return [panel + vectors * size, upcoming + pace, *updated]
 
     return code.count(code.constant(0), depth * 4, 4, step, state)
 
 
-def _multiply_add(operands: Operands, total: Register, x: Register, w: Register) -> Register:
+def multiply_add(operands: Operands, total: Register, x: Register, w: Register) -> Register:
     """Add to each lane of `total` the products of the values in that lane's words."""
     code, processor, bits = total.code, total.code.processor, total.lanes * 32
     if x.dtype == FLOAT32:

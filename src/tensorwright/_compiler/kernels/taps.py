@@ -1,7 +1,8 @@
 """The product of a convolution: a tile of sums that runs on through several taps.
 
 It has the inner loop of a dense layer, and reads the address of each token from a table. In an
-integer format each pixel has a scale of its own, so the sums are converted after each tap.
+integer format each pixel has a scale of its own, so the sums are converted after each tap. A file's
+own bytes have one scale, and their sums stay integers.
 """
 
 from __future__ import annotations
@@ -11,9 +12,8 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from tensorwright._base.precision import Precision
 from tensorwright._compiler.kernels.filters import Plan
-from tensorwright._compiler.kernels.formats import TILE_ROWS, int8_offset
+from tensorwright._compiler.kernels.formats import TILE_ROWS, Operands, int8_offset
 from tensorwright._compiler.kernels.frame import Frame
 from tensorwright._compiler.kernels.kernel import Routines
 from tensorwright._compiler.kernels.layouts import Layout
@@ -44,24 +44,29 @@ def multiply(
     bias: Register,
     sums: Register,
     finish: Callable[[Register, Register], None] | None = None,
+    widen: Callable[[Register, Register], Register] | None = None,
 ) -> None:
     """Write each token's sums for one panel, whose weights start at a tap of all those `packed`.
 
     Winograd's method takes one tap at a time. `finish(token, address)` sees each token's sums while
-    they are fresh, and they are not kept.
+    they are fresh, and they are not kept. `widen(block, lines)` gives the address of a block's
+    weights as floats, if they are stored as bytes.
     """
     code, words, line = frame.code, plan.form.words, plan.width * 4
     weights, scales, totals = (frame.bases[layout.buffer] for layout in packed)
     taps = 1 if plan.is_winograd else plan.taps
     # A block of weights is several short taps or a piece of a long one, and serves all the tokens.
-    together = max(BLOCK_BYTES // plan.tap_bytes, 1)
-    piece = words if plan.form.is_integer else -(-words // -(-plan.tap_bytes // BLOCK_BYTES))
+    word_bytes, is_scaled = plan.tap_bytes // words, plan.form.is_integer and not plan.form.is_exact
+    tap_bytes = words * line if widen else plan.tap_bytes
+    together = max(BLOCK_BYTES // tap_bytes, 1)
+    piece = words if is_scaled else -(-words // -(-tap_bytes // BLOCK_BYTES))
     is_one_block = together >= taps and piece == words
-    pace = ceiling(code.constant(line), ceiling(tokens.number, TILE_ROWS))
+    pace = ceiling(code.constant(word_bytes), ceiling(tokens.number, TILE_ROWS))
     with code.loop(0, taps, together) as tap, code.loop(0, words, piece) as first:
         count = (tap.like(taps) - tap).at_most(together)
         depth = (first.like(words) - first).at_most(piece)
-        block = weights + ((first_tap + tap) * words + first) * line
+        block = weights + ((first_tap + tap) * words + first) * word_bytes
+        ready = widen(block, count * depth) if widen else block
         columns = (first_tap + tap) * line
         scaling = scales + columns, totals + columns, plan.form.scale_offset
         is_first = (tap | first).equals(0)
@@ -69,13 +74,13 @@ def multiply(
         with code.loop(0, tokens.number, TILE_ROWS) as row:
             rows = (tokens.number - row).at_most(TILE_ROWS)
             own = sums if finish and is_one_block else sums + row * line
-            ahead = block + count * depth * (row / TILE_ROWS * pace + line)
+            ahead = block + count * depth * (row / TILE_ROWS * pace + word_bytes)
             earlier = select(is_first, bias, own), select(is_first, 0, code.constant(line))
             code.call(
                 frame.routine(rows - 1),
                 *(tokens.tables + row * tokens.stride + tap * WORD, tokens.stride, count),
-                *(tokens.offset + first * 4, block, depth, ahead, pace, *earlier, own),
-                *(scaling if plan.form.is_integer else ()),
+                *(tokens.offset + first * 4, ready, depth, ahead, pace, *earlier, own),
+                *(scaling if is_scaled else ()),
             )
             if finish:
                 with code.when(is_last), code.loop(0, rows) as at:
@@ -83,22 +88,30 @@ def multiply(
 
 
 @cache
-def tile_routines(processor: Processor, precision: Precision, width: int) -> Routines:
-    functions = tiles(processor, precision, width)
+def tile_routines(processor: Processor, operands: Operands, width: int, is_exact: bool) -> Routines:
+    functions = tiles(processor, operands, width, is_exact)
     return Routines(module_text(functions), tuple(functions))
 
 
-def tiles(processor: Processor, precision: Precision, width: int) -> dict[str, Assembly]:
+def tiles(
+    processor: Processor, operands: Operands, width: int, is_exact: bool = False
+) -> dict[str, Assembly]:
     """A function for each number of tokens, which `multiply` expects first among the routines."""
-    return {f"tile{n}": _tile(processor, precision, width, n) for n in range(1, TILE_ROWS + 1)}
+    sizes = range(1, TILE_ROWS + 1)
+    return {f"tile{n}": _tile(processor, operands, width, n, is_exact) for n in sizes}
 
 
-def _tile(processor: Processor, precision: Precision, width: int, rows: int) -> Assembly:
+def _tile(
+    processor: Processor, operands: Operands, width: int, rows: int, is_exact: bool
+) -> Assembly:
     """Write to `sums` the `earlier` ones, plus the products of `depth` words of each of `taps`.
 
     With an `earlier_stride` of 0, every token starts from the same line, which is the bias.
     """
-    code, lanes = Assembly(processor, 11 if precision == "float32" else 14), processor.lanes
+    code, lanes = (
+        Assembly(processor, 11 if is_exact or operands == "float32" else 14),
+        processor.lanes,
+    )
     tables, stride, taps, offset, weights, depth, ahead, pace, *rest = code.parameters
     earlier, earlier_stride, sums, *scaling = rest
     line, zero = width * 4, code.constant(0)
@@ -108,18 +121,18 @@ def _tile(processor: Processor, precision: Precision, width: int, rows: int) -> 
     def tokens(tap: Register) -> list[Register]:
         return [word(tables + stride * row, tap) + offset for row in range(rows)]
 
-    def add_floats(tap: Register, state: Sequence[Register]) -> Sequence[Register]:
-        return accumulate(precision, tokens(tap), depth, pace, state)
+    def add_tap(tap: Register, state: Sequence[Register]) -> Sequence[Register]:
+        return accumulate(operands, tokens(tap), depth, pace, state)
 
-    def add_integers(tap: Register, state: Sequence[Register]) -> Sequence[Register]:
+    def add_scaled_tap(tap: Register, state: Sequence[Register]) -> Sequence[Register]:
         (scales, totals, scale_offset), starts = scaling, tokens(tap)
         panel, upcoming, source, source_stride = state
         start = [code.constant(0, INT32, lanes)] * len(columns)
-        if precision == "int8":
+        if operands == "int8":
             found = (code.load(totals + tap * line + at, INT32, lanes) for at in columns)
             start = [total * -int8_offset(processor) for total in found]
         panel, upcoming, *products = accumulate(
-            precision, starts, depth, pace, [panel, upcoming, *start * rows]
+            operands, starts, depth, pace, [panel, upcoming, *start * rows]
         )
         of_token = [code.load(x + scale_offset, FLOAT32).repeated(lanes) for x in starts]
         of_column = {at: code.load(scales + tap * line + at, FLOAT32, lanes) for at in columns}
@@ -130,10 +143,11 @@ def _tile(processor: Processor, precision: Precision, width: int, rows: int) -> 
         return [panel, upcoming, sums, code.constant(line)]
 
     if scaling:
-        code.count(zero, taps, 1, add_integers, [weights, ahead, earlier, earlier_stride])
+        code.count(zero, taps, 1, add_scaled_tap, [weights, ahead, earlier, earlier_stride])
         return code
-    start = [code.load(earlier + earlier_stride * row + at, FLOAT32, lanes) for row, at in places]
-    totals = code.count(zero, taps, 1, add_floats, [weights, ahead, *start])[2:]
+    dtype = INT32 if is_exact else FLOAT32
+    start = [code.load(earlier + earlier_stride * row + at, dtype, lanes) for row, at in places]
+    totals = code.count(zero, taps, 1, add_tap, [weights, ahead, *start])[2:]
     for (row, at), total in zip(places, totals, strict=True):
         code.store(sums + (row * line + at), total)
     return code

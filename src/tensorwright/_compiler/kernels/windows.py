@@ -58,7 +58,7 @@ class SlidingKernel(Kernel):
         grid = np.resize(grid, (-(-len(grid) // lanes), lanes, len(axes)))
         sizes = [row.size(layout.dim(axis)).repeated(lanes) for axis in axes]
         strides = [row.stride(layout, axis).repeated(lanes) for axis in axes]
-        padding = row.frame.bases[self.padding.buffer].repeated(lanes)
+        padding = row.address(self.padding, {}).repeated(lanes)
 
         def vector(values: Sequence[int]) -> Register:
             return code.numbers(values, INT64) if lanes > 1 else code.constant(values[0])
@@ -90,14 +90,14 @@ class SlidingKernel(Kernel):
         # The processor does not foresee these by itself, since a panel takes a part of each pixel.
         streams = (x for x in (self.target, *self.expression.loads.values()) if x.stride(-1) == 1)
         ahead = [
-            row.address(x, coordinates) + row.stride(x, -2) * _PIXELS_AHEAD
+            (row.address(x, coordinates) + row.stride(x, -2) * _PIXELS_AHEAD, x.buffer.dtype)
             for x in streams
             if x.stride(-2) != 0
         ]
 
         def write(span: Span, sums: Register) -> None:
-            for address in ahead:
-                row.code.prefetch(address + span.start * 4)
+            for address, dtype in ahead:
+                row.code.prefetch(address + span.start * dtype.itemsize)
             span.store(target, line.at(span, {self.layer: sums}), stride)
 
         return write

@@ -35,7 +35,9 @@ def fold_into_convolutions(outputs: Outputs) -> Outputs:
             layer, other, old = operands[at], operands[1 - at], original.operands[at]
             is_own = len(users[old]) == 1 and old not in outputs.values()
             is_fixed = isinstance(other, nodes.Constant | nodes.Number) and not other.shape[:-1]
-            if isinstance(layer, Convolution) and is_own and is_fixed and layer.shape == node.shape:
+            if not isinstance(layer, Convolution) or layer.has_byte_weights:
+                continue
+            if is_own and is_fixed and layer.shape == node.shape:
                 return _folded(layer, node.function, other) or node
         return node
 
@@ -71,10 +73,11 @@ def prepare_convolutions(outputs: Outputs) -> Outputs:
 
 
 def _prepared(layer: Convolution) -> Node | None:
-    (x, weights, bias), last = layer.operands, layer.windows[-1]
+    (x, weights, bias, *others), last = layer.operands, layer.windows[-1]
     is_one_pixel = all(node.dim(axis) == 1 for node in (x, layer) for axis in layer.window_axes)
     if (
         is_one_pixel
+        and not layer.has_byte_weights
         and layer.taps == layer.groups == 1
         and not any(w.before for w in layer.windows)
     ):
@@ -90,9 +93,10 @@ def _prepared(layer: Convolution) -> Node | None:
     if not (layer.has_few_inputs and (last.before or last.after)):
         return None
     # With the padding of its lines written out, each line of a window is one run of memory.
-    before, after = (broadcast(number(0), resized(x.shape, -2, n)) for n in last[-2:])
+    padding = others[-1] if others else number(0)
+    before, after = (broadcast(padding, resized(x.shape, -2, n)) for n in last[-2:])
     return replace(
         layer,
-        operands=(building.joined([before, x, after], -2), weights, bias),
+        operands=(building.joined([before, x, after], -2), weights, bias, *others),
         windows=(*layer.windows[:-1], last._replace(before=0, after=0)),
     )

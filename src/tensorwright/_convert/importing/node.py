@@ -1,5 +1,6 @@
 """What an import rule sees of a node, and the table of rules."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -57,6 +58,12 @@ class Node:
             return default
         value = onnx.helper.get_attribute_value(declared.default_value)
         return value.decode() if isinstance(value, bytes) else value
+
+    def as_standard(self, op_type: str, opset: int) -> "Node":
+        """The node as an operator of the standard that has the same attributes and defaults."""
+        plain = copy.copy(self)
+        plain.op_type, plain.opset, plain.schema = op_type, opset, find_schema("", op_type, opset)
+        return plain
 
     def ignore(self, *names: str) -> None:
         """Accept attributes that make no difference to the result."""

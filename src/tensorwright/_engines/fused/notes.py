@@ -35,7 +35,7 @@ def notes_of(binary: Binary, precision: PrecisionOrMixed) -> dict[str, list[str]
     forms = [x.form for x in binary.kernels if isinstance(x, DenseKernel)]
     filters = [x.plan.form for x in binary.kernels if isinstance(x, ConvolutionKernel)]
     if (forms or filters) and (
-        precision != "float32" or any(x.is_exact or x.blocks for x in forms)
+        precision != "float32" or any(x.description != "float32" for x in forms + filters)
     ):
         notes["precision"] = _precision_notes(forms, filters, precision, binary.processor)
     return notes

@@ -31,7 +31,7 @@ def _spread(node: Node, parameter: Value, x: Value) -> Value:
     return on_axis(parameter, axis, rank(x))
 
 
-def _rounded(x: Value, zero: Value, dtype: Value) -> Value:
+def rounded(x: Value, zero: Value, dtype: Value) -> Value:
     return unary.clip(unary.round(x) + zero, int(dtype.min), int(dtype.max)).cast(dtype)
 
 
@@ -43,7 +43,7 @@ def quantize(node: Node, x: Value, scale: Value, zero: Value = None) -> Value:
     if not dtype.is_integer or node["precision"] or x.dtype is not scale.dtype:
         raise Unsupported(f"it divides {x.dtype} by {scale.dtype} to give {dtype}")
     offset = 0 if zero is None else _spread(node, zero, x).cast(Float32)
-    return _rounded(widened(x / _spread(node, scale, x)), offset, dtype)
+    return rounded(widened(x / _spread(node, scale, x)), offset, dtype)
 
 
 @rule("DequantizeLinear")
@@ -59,8 +59,8 @@ def quantize_dynamically(node: Node, x: Value) -> Value:
     low = minimum(reduce("Min", x, None, keepdims=False), 0)
     high = maximum(reduce("Max", x, None, keepdims=False), 0)
     scale = where(high == low, 1, (high - low) / 255)
-    zero = _rounded(-low / scale, 0, UInt8)
-    return _rounded(x / scale, zero.cast(Float32), UInt8), scale, zero
+    zero = rounded(-low / scale, 0, UInt8)
+    return rounded(x / scale, zero.cast(Float32), UInt8), scale, zero
 
 
 @rule("MatMulInteger")
@@ -170,6 +170,8 @@ def integer_convolution(
         x = x - scalar(x_zero).cast(Int32)
     if zero is not None:
         weights = weights - _by_filter(zero, 0, weights).cast(Int32)
+    if window := node["kernel_shape"]:
+        weights._refine_shape([None, None, *window])
     return convolution(node, x, weights, *bias)
 
 
@@ -187,4 +189,4 @@ def quantized_product(node: Node, *operands: Value) -> Value:
         sums = integer_product(node, a, b, a_zero, b_zero)
         a_scale = a_scale[:, None] if a_scale.rank == 1 < rank(a) else a_scale
     factor = a_scale.cast(Float32) * b_scale.cast(Float32) / scale.cast(Float32)
-    return _rounded(sums.cast(Float32) * factor, zero.cast(Float32), zero.dtype)
+    return rounded(sums.cast(Float32) * factor, zero.cast(Float32), zero.dtype)

@@ -29,8 +29,9 @@ from tensorwright._ops.manipulation import along, broadcast_to, concat, pad, res
 from tensorwright._ops.selection import where
 from tensorwright._primitives.constraints import assume
 from tensorwright._primitives.layers import Conv, Pool
-from tensorwright.dtypes import Float32, Float64, Int64
+from tensorwright.dtypes import Float32, Float64, Int8, Int64, UInt8
 
+_BYTES = (Int8, UInt8)
 _ONLY_PADDING = "a window must hold more than padding"
 
 
@@ -115,7 +116,7 @@ def _padded(x: Value, windows: Sequence[_Window]) -> Value:
 
 
 def _correlated(x: Value, weights: Value, windows: Sequence[_Window], groups: int) -> Value:
-    """A convolution of any type, as one product with the slices that its taps read."""
+    """A convolution as one product with the slices that its taps read."""
     counts = [window.room // window.stride + 1 for window in windows]
     padded, slices = _padded(x, windows), []
     for tap in itertools.product(*(range(0, w.reach, w.dilation) for w in windows)):
@@ -132,7 +133,7 @@ def _correlated(x: Value, weights: Value, windows: Sequence[_Window], groups: in
 def _convolved(
     x: Value, weights: Value, bias: Sequence[Value], windows: Sequence[_Window], groups: int
 ) -> Value:
-    if x.dtype.is_integer or x.dtype is Float64:
+    if x.dtype is Float64:
         result = _correlated(x, weights, windows, groups)
         return result + on_axis(bias[0], 1, rank(x)) if bias else result
     if (pads := _fixed_pads(windows)) is None:
@@ -285,7 +286,8 @@ def _plain_pool(node: Node, x: Value, average: bool) -> Pool | None:
     """The primitive, where it means what the node does."""
     windows = _windows(node, x, node["kernel_shape"])
     pads = _fixed_pads(windows)
-    if pads is None or widened(x).dtype is not Float32 or (node["count_include_pad"] and any(pads)):
+    is_taken = x.dtype in _BYTES or widened(x).dtype is Float32
+    if pads is None or not is_taken or (node["count_include_pad"] and any(pads)):
         return None
     for window in windows:
         overhangs = node["ceil_mode"] and dim_of(window.room % window.stride) != 0
@@ -300,7 +302,7 @@ def _plain_pool(node: Node, x: Value, average: bool) -> Pool | None:
 def max_pool(node: Node, x: Value) -> Value:
     node.ignore("storage_order", "ceil_mode")
     if not node.wants(1) and (plain := _plain_pool(node, x, average=False)):
-        return apply(plain, x)
+        return apply(plain, x.cast(Float32)).cast(x.dtype) if x.dtype in _BYTES else apply(plain, x)
     lowest = x.dtype.min if x.dtype.is_integer else -math.inf
     places = _places(x, node["storage_order"]) if node.wants(1) else None
     # From the last axis back, so that the first of equal elements wins.

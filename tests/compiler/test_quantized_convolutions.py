@@ -1,0 +1,260 @@
+"""Convolutions whose filters are integers already, and what stands around them."""
+
+import logging
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+import onnx.reference
+import onnx_ir as ir
+import pytest
+
+import tensorwright as tw
+from tensorwright._compiler.binary import Binary
+from tensorwright._compiler.kernels.formats import choose_format
+from tensorwright._compiler.llvm import jit
+from tensorwright._planning.decomposition import decomposed
+from tests.compiler.support import RUNNABLE, compiled, network_of
+from tests.compiler.test_quantized import MICROSOFT, assert_narrow, integers, node
+from tests.compiler.test_quantized import model_of as open_model_of
+from tests.support.importing import assert_close, interpreted, on_bare_onnxruntime
+from tests.support.models import loaded
+
+# The input's shape, the filters' shape, and the attributes.
+LAYERS = {
+    "direct": ((2, 67, 5, 6), (72, 67, 3, 3), {"pads": [1, 2, 0, 1], "dilations": [1, 2]}),
+    "stem": ((1, 3, 9, 11), (20, 3, 5, 3), {"pads": [2, 1, 2, 1], "strides": [2, 2]}),
+    "depthwise": ((2, 21, 6, 9), (21, 1, 3, 3), {"pads": [1] * 4, "group": 21}),
+    "small groups": ((1, 24, 4, 9), (24, 2, 3, 3), {"pads": [1] * 4, "group": 12}),
+    "groups": ((1, 54, 4, 3), (210, 18, 3, 1), {"pads": [1, 0, 1, 0], "group": 3}),
+    "sound": ((2, 16, 30), (8, 16, 4), {"pads": [3, 0], "strides": [3]}),
+    "one pixel": ((3, 1100, 1, 1), (70, 1100, 1, 1), {}),
+}
+QUICK = ("direct", "stem", "depthwise")
+
+
+def each_layer(*others):
+    """The first few layers on this processor, and in the slow tests all of them on any."""
+    slow = [(x, None) for x in LAYERS if x not in QUICK]
+    slow += [(x, processor) for processor in RUNNABLE if processor in others for x in LAYERS]
+    cases = [(x, None) for x in QUICK] + [pytest.param(*x, marks=pytest.mark.slow) for x in slow]
+    return pytest.mark.parametrize(("layer", "processor"), cases)
+
+
+def model_of(nodes, feeds, stored, result=np.float32):
+    """Only the number of rows is open."""
+    model = open_model_of(nodes, feeds, stored, result)
+    for declared, x in zip(model.graph.input, feeds.values(), strict=True):
+        declared.type.tensor_type.shape.dim[1].dim_value = x.shape[1]
+    return model
+
+
+def exact(x, w, **attributes):
+    """In float64, which holds these sums, by ONNX's own evaluator."""
+    model = model_of([node("Conv", "x w", **attributes)], {"x": x}, {"w": w}, np.float64)
+    return onnx.reference.ReferenceEvaluator(model).run(None, {"x": x})[0]
+
+
+def by_filter(values, w):
+    return values.astype(float).reshape(-1, *[1] * (w.ndim - 1))
+
+
+@each_layer("avx2", "neon")
+def test_sums_are_exact_at_the_extremes(layer, processor):
+    random, (shape, filters, attributes) = np.random.default_rng(0), LAYERS[layer]
+    pixels, weights = ("u1", "i1") if len(layer) % 2 else ("i1", "u1")
+    x = integers(random, pixels, *shape, extreme=True)
+    w = integers(random, weights, *filters, extreme=True)
+    x[0, :, :2], w[0], w[1] = x.max(), w.max(), w.min()
+    stored = {"w": w, "a": x.dtype.type(101), "b": integers(random, weights, len(w))}
+    model = model_of([node("ConvInteger", "x w a b", **attributes)], {"x": x}, stored, np.int32)
+    expected = exact(x - 101.0, w - by_filter(stored["b"], w), **attributes)
+    np.testing.assert_array_equal(compiled(model, processor)({"x": x})["y"], expected)
+    if processor is None:
+        np.testing.assert_array_equal(interpreted(model, {"x": x})["y"], expected)
+
+
+@pytest.mark.parametrize("layer", ["direct", "groups", "sound"])
+def test_an_engine_that_lacks_the_operator_gets_a_product(layer):
+    random, (shape, filters, attributes) = np.random.default_rng(0), LAYERS[layer]
+    x, w = integers(random, "i1", *shape), integers(random, "u1", *filters)
+    model = model_of([node("ConvInteger", "x w", **attributes)], {"x": x}, {"w": w}, np.int32)
+    [source] = loaded(model)._ir.graph
+    source.version = 21
+    parts = decomposed(source)
+    feeds = {value.name: x if value.dtype.is_signed() else w for value in parts.graph.inputs}
+    [found] = on_bare_onnxruntime(ir.to_proto(parts), feeds).values()
+    np.testing.assert_array_equal(found, exact(x * 1.0, w * 1.0, **attributes))
+
+
+@each_layer()
+def test_padding_takes_a_zero_point_that_the_call_computes(layer, processor):
+    random, (shape, filters, attributes) = np.random.default_rng(0), LAYERS[layer]
+    feeds = {"x": random.standard_normal(shape, np.float32)}
+    nodes = [
+        node("DynamicQuantizeLinear", "x", "q s z"),
+        node("ConvInteger", "q w z", **attributes),
+    ]
+    model = model_of(nodes, feeds, {"w": integers(random, "i1", *filters) // 2}, np.int32)
+    found = compiled(model, processor)(feeds)["y"]
+    np.testing.assert_array_equal(found, interpreted(model, feeds)["y"])
+
+
+@each_layer()
+def test_float_pixels_meet_filters_that_stay_bytes(layer, processor):
+    random, (shape, filters, attributes) = np.random.default_rng(0), LAYERS[layer]
+    x, w = random.standard_normal(shape, np.float32), integers(random, "u1", *filters)
+    stored = {"q": w, "s": random.random(len(w), np.float32), "z": integers(random, "u1", len(w))}
+    nodes = [node("DequantizeLinear", "q s z", "w", axis=0), node("Conv", "x w", **attributes)]
+    model = model_of(nodes, {"x": x}, stored)
+    floats = (w - by_filter(stored["z"], w)) * by_filter(stored["s"], w)
+    expected = exact(x.astype(float), floats, **attributes).astype(np.float32)
+    assert_close(compiled(model, processor)({"x": x}), {"y": expected})
+    if layer == "direct":
+        assert_narrow(model, w.size, most=1.6)
+
+
+@pytest.mark.parametrize(("dtype", "zero"), [("u1", 3), ("i1", -128), ("i1", 126)])
+@pytest.mark.parametrize("scale", [0.1, 3e-7, 2.0**-70])
+def test_a_network_rounds_as_the_standard_does(dtype, zero, scale):
+    """Every tie, its neighbours and the infinities, though no division is made."""
+    ties = (np.arange(-300, 300) + 0.5).astype(np.float32) * np.float32(scale)
+    far = [np.inf, -np.inf, 3e38, -3e38, 0, 1e-45, *(np.float32(scale) * 2.0 ** np.arange(20, 34))]
+    values = [ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), far]
+    x = np.concatenate(values, dtype=np.float32).reshape(1, 2, -1)
+    stored = {
+        "s": np.float32(scale),
+        "z": np.array(zero, dtype),
+        "w": np.eye(2, dtype="i1")[..., None],
+    }
+    nodes = [node("QuantizeLinear", "x s z", "q"), node("ConvInteger", "q w")]
+    with np.errstate(over="ignore"):
+        expected = np.clip(
+            np.rint(x / stored["s"]) + zero, np.iinfo(dtype).min, np.iinfo(dtype).max
+        )
+    found = compiled(model_of(nodes, {"x": x}, stored, np.int32))({"x": x})["y"]
+    np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("operator", "operands", "attributes"),
+    [
+        ("QLinearAdd", "x s z k t z t z", {}),
+        ("QLinearMul", "x s z k s z t", {}),
+        ("QLinearSigmoid", "x s z u z", {}),
+        ("QLinearLeakyRelu", "x s z t z", {}),
+        ("QLinearSoftmax", "x s z u z", {"axis": 1, "opset": 13}),
+        ("QLinearSoftmax", "x s z u z", {"axis": 2, "opset": 11}),
+        ("QLinearAveragePool", "x s z t z", {"kernel_shape": [3, 2], "pads": [1, 0, 1, 1]}),
+        ("QLinearGlobalAveragePool", "x s z s z", {"channels_last": 0}),
+        ("QLinearConcat", "t z x s z x t z", {"axis": 1}),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["u1", "i1"])
+def test_onnxruntimes_operators_on_bytes(operator, operands, attributes, dtype):
+    random = np.random.default_rng(0)
+    feeds = {"x": integers(random, dtype, 2, 3, 5, 5)}
+    scales = {"s": np.float32(0.0213), "t": np.float32(0.0371), "u": np.float32(1 / 256)}
+    stored = {**scales, "z": np.array(7, dtype), "k": integers(random, dtype, 3, 1, 1)}
+    model = model_of([node(operator, operands, **MICROSOFT, **attributes)], feeds, stored, dtype)
+    found, expected = interpreted(model, feeds)["y"], on_bare_onnxruntime(model, feeds)["y"]
+    assert abs(found.astype(int) - expected).max() <= 1
+    assert (found == expected).mean() > 0.97
+
+
+def float_network():
+    """A stem, a pool, two blocks with residuals, a gate, a join and a classifier."""
+    random, nodes, stored = np.random.default_rng(0), [], {}
+
+    def convolution(x, y, *shape, **attributes):
+        scale = np.float32(np.prod(shape[1:]) ** -0.5)
+        stored[f"w{y}"] = random.standard_normal(shape, np.float32) * scale
+        stored[f"b{y}"] = random.standard_normal(shape[0], np.float32) / 4
+        nodes.append(node("Conv", f"{x} w{y} b{y}", y, pads=[shape[-1] // 2] * 4, **attributes))
+
+    convolution("x", "a", 64, 3, 3, 3)
+    pool = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}
+    nodes += [node("Relu", "a", "b"), node("MaxPool", "b", "c", **pool)]
+    convolution("c", "d", 64, 64, 3, 3)
+    nodes.append(node("Add", "d c", "e"))
+    convolution("e", "f", 64, 1, 3, 3, group=64)
+    nodes += [node("HardSwish", "f", "g"), node("GlobalAveragePool", "g", "h")]
+    convolution("h", "i", 64, 64, 1, 1)
+    nodes += [
+        node("Sigmoid", "i", "j"),
+        node("Mul", "g j", "k"),
+        node("Concat", "k e", "l", axis=1),
+    ]
+    convolution("l", "m", 128, 128, 3, 3)
+    nodes += [node("GlobalAveragePool", "m", "n"), node("Flatten", "n", "o")]
+    stored |= {"w": random.standard_normal((64, 128), np.float32), "bias": np.ones(64, np.float32)}
+    nodes.append(node("Gemm", "o w bias", transB=1))
+    feeds = {"x": random.standard_normal((3, 3, 12, 12), np.float32)}
+    return model_of(nodes, feeds, stored), feeds, sum(x.size for x in stored.values())
+
+
+@pytest.mark.parametrize(
+    ("form", "kind"),
+    [
+        ("QDQ", "QInt8"),
+        pytest.param("QOperator", "QUInt8", marks=pytest.mark.slow),
+        pytest.param("QOperator", "QInt8", marks=pytest.mark.slow),
+        pytest.param("dynamic", "QUInt8", marks=pytest.mark.slow),
+    ],
+)
+def test_networks_that_the_quantisers_wrote(form, kind, tmp_path, monkeypatch):
+    from onnxruntime import quantization as tools
+
+    monkeypatch.setattr(logging.root, "handlers", logging.root.handlers[:])
+    (model, feeds, weights), path = float_network(), tmp_path / "quantized.onnx"
+    onnx.save(model, source := tmp_path / "float.onnx")
+    if form == "dynamic":
+        tools.quantize_dynamic(source, path, weight_type=tools.QuantType[kind])
+    else:
+        calls = SimpleNamespace(get_next=partial(next, iter([feeds]), None))
+        options = {"per_channel": True, "activation_type": tools.QuantType[kind]}
+        tools.quantize_static(source, path, calls, tools.QuantFormat[form], **options)
+    with tw.Session(path) as session:
+        assert [part.engine for part in session.backend] == ["fused"]
+        assert "the file's int8 in 4 convolutions" in str(session.explain())
+        found = {"y": session.run(feeds)["y"].numpy()}
+        rows = [row["y"].numpy() for row in session.map({"x": x} for x in feeds["x"])]
+        alone = [session.run({"x": x[None]})["y"].numpy()[0] for x in feeds["x"]]
+    np.testing.assert_array_equal(rows, alone)
+    assert np.array_equal(found["y"], alone) == (form != "dynamic")
+    # A value that is quantised again may land on the next step.
+    assert_close(found, interpreted(path, feeds), 1e-2)
+    with tw.Session(path, "onnxruntime") as session:
+        assert_close(found, {"y": session.run(feeds)["y"].numpy()}, 2e-2)
+    assert_narrow(path, weights, most=1.15)
+
+
+def test_layers_that_differ_only_in_their_scales_share_code():
+    def kernels(layers):
+        random, nodes, stored = np.random.default_rng(0), [], {}
+        for at in range(layers + 1):
+            stored |= {f"s{at}": np.float32(0.1 + at), f"z{at}": np.int8(at - 2)}
+            stored[f"w{at}"] = integers(random, "i1", 32, 32)
+            nodes += [
+                node("QuantizeLinear", f"x{at} s{at} z{at}", f"q{at}"),
+                node("DequantizeLinear", f"q{at} s{at} z{at}", f"d{at}"),
+                node("DequantizeLinear", f"w{at} s0", f"v{at}"),
+                node("MatMul", f"d{at} v{at}", f"x{at + 1}" if at < layers else "y"),
+            ]
+        model, host = model_of(nodes, {"x0": np.zeros((1, 32), "f")}, stored), jit.host()
+        binary = Binary(network_of(model), host, partial(choose_format, "float32", host))
+        return len({kernel.signature() for kernel in binary.kernels})
+
+    assert kernels(5) == kernels(1)
+
+
+@pytest.mark.slow
+def test_filters_that_cannot_stay_narrow_are_left_to_an_engine():
+    random = np.random.default_rng(0)
+    feeds = {"x": random.standard_normal((1, 64, 5, 5), np.float32)}
+    stored = {"q": integers(random, "i1", 64, 64, 3, 3), "s": random.random(64, np.float32)}
+    nodes = [node("DequantizeLinear", "q s", "w", axis=1), node("Conv", "x w")]
+    with tw.Session(model := model_of(nodes, feeds, stored)) as session:
+        assert [part.engine for part in session.backend] == ["onnxruntime"]
+        assert_close({"y": session.run(feeds)["y"].numpy()}, interpreted(model, feeds))
