@@ -92,8 +92,10 @@ def forward(source, task, rows):
     return [(x.last_hidden_state if task == "embedding" else x.logits)[0].numpy() for x in results]
 
 
-def entities(source, texts):
-    pipeline = transformers.pipeline("ner", source, device="cpu", aggregation_strategy="first")
+def entities(source, texts, stride):
+    pipeline = transformers.pipeline(
+        "ner", source, device="cpu", aggregation_strategy="first", stride=stride
+    )
     keys = ("start", "end", "entity_group", "score")
     return [[tuple(entity[key] for key in keys) for entity in pipeline(text)] for text in texts]
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import itertools
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from tensorwright._tensor.incoming import Array, object_array
 from tensorwright._tensor.lists import join_lists
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
+
     import onnx_ir as ir
 
 # transformers lets this many of a window's best spans vote for their words.
@@ -73,6 +76,14 @@ class Nonzeros(Combiner):
         return indices, largest[indices], np.array(len(indices), np.int64)
 
 
+class _Entity(NamedTuple):
+    start: int
+    end: int
+    label: bytes
+    score: float
+    last_token: int
+
+
 class Entities(Combiner):
     """A word has the label of its first token, and joins the word before it unless that is `B-`."""
 
@@ -84,26 +95,31 @@ class Entities(Combiner):
         self._names = object_array([label.split("-", 1)[-1].encode() for label in labels])
 
     def combine(self, text: bytes, *values: Array) -> Row:
-        spans, logits = _each_token_once(*values)
-        begins_word = spans[:, CONTINUES] == 0
-        begins_word[:1] = True
-        words = np.flatnonzero(begins_word)
+        found = [x for window in zip(*values, strict=True) for x in self._in_window(*window)]
+        if len(values[0]) > 1:
+            found = _without_overlaps(found)
+        return (
+            np.array([x.start for x in found], np.int64),
+            _word_ends(values[0], [x.last_token for x in found]),
+            object_array([x.label for x in found]),
+            np.array([x.score for x in found], np.float32),
+            np.array(len(found), np.int64),
+        )
+
+    def _in_window(self, spans: Array, logits: Array) -> Iterator[_Entity]:
+        tokens = np.flatnonzero(spans[:, NUMBER])
+        spans, logits = spans[tokens], logits[tokens]
+        words = np.flatnonzero(_begins_word(spans))
         probabilities = _softmax(logits[words])
         labels, scores = probabilities.argmax(axis=1), probabilities.max(axis=1)
         begins = self._begins[labels]
         begins[:1] = True
         begins[1:] |= self._tags[labels[1:]] != self._tags[labels[:-1]]
-        bounds = np.append(np.flatnonzero(begins), len(words))
-        kept = self._names[labels[bounds[:-1]]] != b"O"
-        first, after = bounds[:-1][kept], bounds[1:][kept]
-        means = [scores[a:b].mean() for a, b in zip(first, after, strict=True)]
-        return (
-            spans[words[first], START],
-            spans[np.append(words, len(spans))[after] - 1, END],
-            self._names[labels[first]],
-            np.array(means, np.float32),
-            np.array(len(first), np.int64),
-        )
+        last_tokens = spans[np.append(words, len(spans))[1:] - 1]
+        for first, after in itertools.pairwise([*np.flatnonzero(begins), len(words)]):
+            if (name := self._names[labels[first]]) != b"O":
+                last, score = last_tokens[after - 1], scores[first:after].mean()
+                yield _Entity(spans[words[first], START], last[END], name, score, last[NUMBER])
 
 
 class Answer(Combiner):
@@ -149,15 +165,32 @@ class Answer(Combiner):
         return found
 
 
-def _each_token_once(spans: Array, logits: Array) -> tuple[Array, Array]:
-    """The text's tokens in order. Two windows hand over in the middle of what they share."""
-    numbers = spans[..., NUMBER]
-    lasts = numbers.max(axis=1, initial=0)
-    firsts = lasts - np.count_nonzero(numbers, axis=1)
-    middles = (lasts[:-1] + firsts[1:]) // 2
-    after, until = np.append(0, middles), np.append(middles, lasts[-1])
-    owned = (numbers > after[:, None]) & (numbers <= until[:, None])
-    return spans[owned], logits[owned.nonzero()]
+def _begins_word(spans: Array) -> Array:
+    begins: Array = (spans[:, CONTINUES] == 0) | (spans[:, NUMBER] == 1)
+    return begins
+
+
+def _without_overlaps(entities: list[_Entity]) -> list[_Entity]:
+    """Where windows disagree, the longer entity wins and then the likelier, as in transformers.
+
+    A fixed hand-over would trust a network at late positions, which many were never trained on.
+    """
+    kept: list[_Entity] = []
+    for entity in sorted(entities, key=lambda x: x.start):
+        if kept and entity.start < kept[-1].end:
+            kept[-1] = max(kept[-1], entity, key=lambda x: (x.end - x.start, x.score))
+        else:
+            kept.append(entity)
+    return kept
+
+
+def _word_ends(spans: Array, numbers: Sequence[int]) -> Array:
+    """Where the words of these tokens end, which may be past the end of a token's own window."""
+    spans = spans[spans[..., NUMBER] > 0]
+    tokens = spans[np.unique(spans[:, NUMBER], return_index=True)[1]]
+    bounds = np.append(np.flatnonzero(_begins_word(tokens)), len(tokens))
+    ends: Array = tokens[bounds[np.searchsorted(bounds, numbers)] - 1, END]
+    return ends
 
 
 def _softmax(logits: Array) -> Array:
