@@ -37,6 +37,16 @@ def test_a_stored_error_and_graph_load():
     assert isinstance(stored["empty graph"], tw.Graph)
 
 
+def test_a_stored_predictor_and_the_later_members_of_a_field_load():
+    predictor, fields = pickle.loads((pickles.FIXTURES / "pickles-2.pickle").read_bytes())
+    with predictor:
+        assert predictor.predict([{"id": "a", "n": 1}]) == [{"id": "a", "y": 2}]
+    assert fields == [
+        tw.Field("prompt_name", tw.String, ["n"], categories=["query"], broadcasts=True),
+        tw.Field("start", tw.Int64, ["n", "longest"], count="count"),
+    ]
+
+
 def modules_named(data):
     words = {word for _, word, _ in pickletools.genops(data) if isinstance(word, str)}
     return {word for word in words if word.startswith("tensorwright")}

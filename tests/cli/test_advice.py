@@ -1,11 +1,16 @@
 """The mistakes that new users make most, and the advice that each gets."""
 
+import io
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+from PIL import Image
 
 import tensorwright as tw
 from tests.support.cli import tensorwright
+from tests.support.models import DIGITS
 
 
 @pytest.mark.parametrize("source", ["owner/Mini-0.5B", "https://hub.example/owner/Mini-0.5B/"])
@@ -28,7 +33,9 @@ def test_a_mistyped_path_does_not(source, tmp_path, monkeypatch):
     [
         (float("nan"), 'missing text is ""'),
         (None, 'missing text is ""'),
-        ({"role": "user"}, "json.dumps"),
+        (Image.new("RGB", (2, 2)), "its file's bytes"),
+        (io.BytesIO(), r"file\.read"),
+        (iter(x for x in "a"), r"list\(value\)"),
         (Path("photo.jpg"), "read_bytes"),
     ],
 )
@@ -36,3 +43,29 @@ def test_what_is_not_text_gets_the_way_to_give_it(value, words):
     signature = tw.Signature([tw.Field("text", tw.String, ["n"])], [])
     with pytest.raises(tw.DTypeError, match=words):
         signature.check({"text": ["a", value]})
+
+
+def test_a_files_bytes_may_be_in_any_buffer_but_not_decoded():
+    signature = tw.Signature([tw.Field("image", tw.String, ["n"])], [])
+    files = signature.check({"image": [bytearray(b"a\0"), memoryview(b"bc"), b"d"]})
+    assert files["image"].data.tolist() == [b"a\0", b"bc", b"d"]
+    for decoded in (Image.new("RGB", (2, 2)), [np.zeros(9, np.float32)]):
+        with pytest.raises(tw.DTypeError, match=r"file's bytes|bytes of its file"):
+            signature.check({"image": decoded})
+
+
+def test_each_way_to_score_points_to_the_one_that_takes_what_it_got():
+    frame = pd.DataFrame({"pixels": [[0.0] * 64]})
+    with tw.Session(DIGITS) as session, tw.batch.Predictor(session) as predictor:
+        for call, words in (
+            (lambda: session.run(frame), "Predictor"),
+            (lambda: tw.batch.run(session, frame, "out.csv"), "Predictor"),
+            (lambda: predictor.predict("in.csv"), r"batch\.run"),
+            (lambda: predictor.predict(frame.pixels), "to_frame"),
+            (lambda: session.run({"pixels": None}), "None leaves one out"),
+            (lambda: tw.batch.Predictor(DIGITS, contribution=True), "mean 'contributions'"),
+        ):
+            with pytest.raises(tw.InputError, match=words):
+                call()
+        assert len(predictor.predict(frame.pixels.to_frame())) == 1
+        assert len(predictor.predict([dict(frame.iloc[0])])) == 1

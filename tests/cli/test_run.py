@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 
+import tensorwright as tw
 from tests.support.cli import tensorwright
 from tests.support.engines import NATIVE_ENGINES
 from tests.support.models import DIGITS, parse
@@ -151,3 +152,31 @@ def test_of_many_classes_the_likeliest_are_shown():
     onnx.save(parse(graph, imports=', "ai.onnx.ml": 1'), "classes.onnx")
     printed = tensorwright("run", "classes.onnx", f"x={[list(range(30))]}").out
     assert printed.splitlines()[1] == "c29 29; c28 28; c27 27; c26 26; c25 25"
+
+
+def test_one_row_is_read_as_a_tables_cells_are(folder, caplog):
+    plan, age = tw.placeholder(tw.String, ["n"], "plan"), tw.placeholder(tw.Float64, ["n"], "age")
+    model = tw.Model.from_outputs({"same": plan, "next": age + 1})
+    notes = {"format": 1, "values": {"plan": {"categories": ["basic"]}}}
+    proto = onnx.load_from_string(model.to_bytes())
+    onnx.helper.set_model_props(proto, {"tensorwright": json.dumps(notes)})
+    onnx.save(proto, "row.onnx")
+    (folder / "record.json").write_text('{"plan": null, "age": true}')
+    (folder / "story.txt").write_text("é, at length", "utf-8-sig")
+
+    def row(*inputs):
+        return [
+            x for [x] in json.loads(tensorwright("run", "row.onnx", *inputs, "--json").out).values()
+        ]
+
+    assert row("plan=Basic ", "age=true") == ["basic", 2]
+    assert row("plan=", "age=") == ["", "NaN"]
+    assert row("record.json") == ["", 2]
+    assert row('plan="Hi," she said', "age=null") == ['"Hi," she said', "NaN"]
+    assert row("plan=story.txt", "age=1") == ["é, at length", 2]
+    assert (
+        "does not know" in tensorwright("run", "row.onnx", "plan=gold", "age=1").err + caplog.text
+    )
+    assert "mean 'plan'" in tensorwright("run", "row.onnx", "plans=a b").err
+    assert """'["m.onnx"]'""" in tensorwright("run", "row.onnx", "plan=m.onnx").err
+    assert row('plan=["m.onnx"]', "age=1") == ["m.onnx", 2]

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tensorwright as tw
+from tensorwright._cli.call_files import read_inputs
 from tensorwright._runtime.session import core_of
 from tests.serving.reciter import reciter
 from tests.support.models import DIGITS
@@ -184,3 +185,29 @@ def test_records_and_the_examples_of_the_description(server):
     for path in (CHAT, TEXT):
         examples = paths[path]["post"]["requestBody"]["content"]["application/json"]["examples"]
         assert [server.request(path, x["value"])[0] for x in examples.values()] == [200]
+
+
+def test_a_conversation_may_be_a_list_of_messages_by_every_way_in(session, server, tmp_path):
+    rows = [{"messages": asking(letter)["messages"]} for letter in "xw"]
+    chats, wanted = [row["messages"] for row in rows], ["yz", "xyz"]
+    assert session.run({"messages": chats})["text"].tolist() == wanted
+    assert "".join(session.stream(rows[0])) == wanted[0]
+    assert [x["text"] for x in server.request("/models/m/predict", rows)[1]] == wanted
+    with tw.batch.Predictor(session) as predictor:
+        assert predictor.predict({"messages": chats})["text"].tolist() == wanted
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    tw.batch.run(session, tmp_path / "in.jsonl", out := tmp_path / "out.jsonl")
+    assert [json.loads(line)["text"] for line in out.read_text().splitlines()] == wanted
+    given = read_inputs([f"messages={json.dumps(chats[0])}"], session.signature)
+    assert session.run(given)["text"].tolist() == wanted[:1]
+
+
+def test_openais_client_is_told_of_a_missing_v1(server):
+    status, reply = server.request("/chat/completions", asking("a"), {"x-stainless-lang": "python"})
+    assert (status, reply["error"]["code"]) == (404, "unknown_url")
+    assert f"mean {CHAT!r}" in reply["error"]["message"]
+
+
+def test_a_default_seed_is_refused_since_the_server_draws_its_own():
+    with pytest.raises(tw.InputError, match="draws a seed"):
+        tw.serving.serve(DIGITS, defaults={"seed": 1})

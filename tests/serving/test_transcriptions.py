@@ -97,9 +97,10 @@ def test_whisper_gives_one_text_by_every_way_in(tmp_path, caplog):
         replies = [
             server.request("/v1/audio/transcriptions", form, {"content-type": kind}),
             server.request("/models/m/predict", recording),
+            server.request("/models/m/predict", form, {"content-type": kind}),
             server.request("/models/m/predict", {"audio": base64.b64encode(recording).decode()}),
         ]
-        assert text and [reply["text"] for _, reply in replies] == [text] * 3
+        assert text and [reply["text"] for _, reply in replies] == [text] * 4
         assert client.run({"audio": [recording] * 3})["text"].tolist() == [text] * 3
         assert server.request("/models/m/predict", recording[:30])[0] == 400
     assert "not_warmed" not in caplog.text

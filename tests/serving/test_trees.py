@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import xgboost
+from catboost import CatBoostClassifier
 from lightgbm import LGBMClassifier
 
 from tests.support.cli import tensorwright
@@ -92,3 +93,19 @@ def test_the_other_commands_take_contributions(folder):
     shown = tensorwright("inspect", folder / "xgb.ubj", "--contributions").out
     assert "'bias'" in shown and "'New York'" in shown
     assert tensorwright("inspect", folder / "add.onnx", "--contributions").status == 1
+
+
+def test_a_tensor_of_another_type_gets_advice_for_the_wire(server):
+    inputs = [{"name": next(iter(FRAME)), "datatype": "BOOL", "shape": [1], "data": [True]}]
+    status, reply = server.request("/v2/models/xgb/infer", {"inputs": inputs})
+    assert status == 400 and reply["error"].endswith("float64, with 1 for true and 0 for false.")
+
+
+@pytest.mark.parametrize("format", ["cbm", "json"])
+def test_catboosts_files_are_served(tmp_path, format):
+    numbers, path = FRAME.select_dtypes("number"), tmp_path / f"model.{format}"
+    trained = CatBoostClassifier(5, verbose=0, thread_count=1, allow_writing_files=False)
+    trained.fit(numbers, classes_of(TARGET, 2)).save_model(str(path), format)
+    with serving(path) as server:
+        found = [x["probabilities"] for x in server.request("/models/m/predict", RECORDS)[1]]
+    np.testing.assert_allclose(found, trained.predict_proba(numbers[:40]), atol=1e-12)

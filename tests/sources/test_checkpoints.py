@@ -65,6 +65,16 @@ def test_a_setting_that_is_not_implemented_is_named_with_the_way_on(tmp_path, fa
         tw.pretrained(tmp_path, pooling="mean")
 
 
+def test_dynamic_positions_are_read_only_as_far_as_they_do_not_stretch(tmp_path):
+    file = checkpoint(tmp_path, "llama") / "config.json"
+    update_json(file, rope_parameters={"rope_type": "default"}, max_position_embeddings=40)
+    plain = means(tmp_path, "onnxruntime")
+    update_json(file, rope_parameters={"rope_type": "dynamic", "factor": 2})
+    np.testing.assert_array_equal(means(tmp_path, "onnxruntime"), plain)
+    with pytest.raises(tw.ModelError, match="Give max_length=40"):
+        tw.pretrained(tmp_path, pooling="mean", max_length=41)
+
+
 @pytest.mark.slow
 def test_safetensors_win_over_an_onnx_file_unless_that_is_named(tmp_path):
     shutil.copy(EXPORTS / "bert.onnx", checkpoint(tmp_path, "bert") / "model.onnx")

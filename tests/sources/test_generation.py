@@ -230,3 +230,21 @@ def test_the_kept_sample_generates(session):
     row = {"prompt": "a quiet film", "seed": 3, "max_tokens": 9}
     with tw.Session(FIXTURES / "host-ops-2-generation.onnx", "onnxruntime") as sample:
         assert texts(sample, [row]) == texts(session, [row])
+
+
+def test_the_kept_sample_with_an_encoder_and_a_template_generates():
+    with tw.Session(FIXTURES / "host-ops-2-encoder-chat.onnx", "onnxruntime") as sample:
+        assert texts(sample, [{"prompt": "a quiet film"}]) == [
+            "loud a quiet! loud a quiet!"
+        ]  # From transformers.
+
+
+def test_defaults_replace_the_repositorys(tmp_path, session):
+    folder, row = decoder(tmp_path), {"prompt": "a film"}
+    model = tw.pretrained(folder, defaults={"max_tokens": "4", "temperature": 2, "seed": 3})
+    with tw.Session(model, "onnxruntime") as chosen:
+        wanted = texts(session, [row | {"max_tokens": n, "seed": 3} for n in (4, 6)])
+        assert texts(chosen, [row]) + texts(chosen, [row | {"max_tokens": 6}]) == wanted
+    for defaults, words in (({"max_tokens": "few"}, "Expected int64"), ({"top_k": 1}, "'top_p'")):
+        with pytest.raises(tw.InputError, match=words):
+            tw.pretrained(folder, defaults=defaults)

@@ -9,6 +9,7 @@ import tensorwright as tw
 from tensorwright._engines.host import counting_cuts
 from tensorwright._sources.long_text import with_long_text
 from tests.sources.checkpoints import lookup_repository
+from tests.support.cli import tensorwright
 from tests.support.raw_inputs import update_json, write_json
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -67,6 +68,39 @@ def test_windows_find_each_entity_once_wherever_it_lies(tagger):
     assert run(tw.pretrained(tagger, long_text="cut"), text=texts[:1])["start"] == [starts[0][:3]]
     with pytest.raises(tw.InputError, match="longer than the 16 tokens"):
         run(with_long_text(tw.load(tagger), "refuse"), text=texts)
+
+
+def test_where_windows_disagree_the_longer_entity_wins_and_then_the_likelier(tagger):
+    """The network fails at a window's last positions, as one trained on shorter texts does."""
+    ids, mask = (tw.placeholder(tw.Int64, ["n", "t"], x) for x in ("input_ids", "attention_mask"))
+    tokens = {"input_ids": ids, "attention_mask": mask}
+    logits = tw.load(tagger / "model.onnx")(tokens)["logits"].expect(tw.Float32)
+    is_late = (tw.cumulative_sum(mask, axis=1) > 11)[..., None]
+    doubt = tw.where(logits[..., :1] > 0, logits, tw.constant([0.0, 1, 0]))
+    tw.Model.from_outputs({"logits": tw.where(is_late, doubt, logits)}).save(tagger / "model.onnx")
+    texts = ["a " * 10 + name + " a" * 9 for name in ("quiet film", "quiet")]
+    result = run(tw.load(tagger), text=texts)
+    assert (result["start"], result["end"]) == ([[20], [20]], [[30], [25]])
+    assert np.min(result["score"]) > 0.99
+
+
+def test_a_default_prompt_goes_to_the_rows_that_name_none(embedder, tmp_path):
+    options = {"prompts": {"calm": "a ", "shout": "loud "}}
+    model = tw.pretrained(embedder, **options, defaults={"prompt_name": "shout"})
+    wanted = run(tw.pretrained(embedder, **options), text=["a"] * 2, prompt_name=["shout", "calm"])
+    assert run(model, text=["a"])["embedding"] == wanted["embedding"][:1]
+    assert run(model, text=["a"] * 2, prompt_name=["", "calm"]) == wanted
+    with pytest.raises(tw.InputError, match="mean 'shout'"):
+        tw.pretrained(embedder, **options, defaults={"prompt_name": "shoot"})
+
+    (table := tmp_path / "in.csv").write_text("text\na\n")
+    command = ["batch", embedder, table, "--prompt=shout=loud ", "-o", tmp_path / "out.jsonl"]
+    assert "--default prompt_name=" in tensorwright(*command, "--input=prompt_name=shout").err
+    assert "add --default prompt_name=shout." in tensorwright(*command).out
+    assert (
+        "--default" not in tensorwright(*command, "--overwrite", "--default=prompt_name=shout").out
+    )
+    assert json.loads(command[-1].read_text())["embedding"] == pytest.approx(wanted["embedding"][0])
 
 
 def test_a_model_with_windows_can_be_called_in_a_graph(tagger):
@@ -184,6 +218,8 @@ def test_a_head_is_never_used_for_another_task(tagger):
         {"prompts": "a"},
         {"modality": "image"},
         {"long_text": "split"},
+        {"defaults": {"language": "fr"}},
+        {"defaults": "fr"},
     ],
 )
 def test_an_option_that_does_not_apply_is_refused(classifier, options):
@@ -199,6 +235,10 @@ def test_the_kept_samples_of_version_2_run():
     assert sample("answer", question="a", text=[LONG + "quiet film"])["answer"] == ["quiet film"]
     assert sample("sparse", text=["a loud"])["indices"] == [[0, 2]]
     assert sample("embedding", text=["film " * 50], prompt_name="shout")["embedding"] == [[0, 1, 0]]
+    picture = [(FIXTURES / "pictures" / "0.png").read_bytes()]
+    stored, made = sample("pictures", image=picture), run(FIXTURES / "pictures/timm", image=picture)
+    assert stored["label"] == made["label"] and stored["label"][0] in ("flower", "temple")
+    np.testing.assert_allclose(stored["probabilities"], made["probabilities"], atol=1e-5)
 
 
 def test_a_text_may_go_through_the_chat_template(embedder):

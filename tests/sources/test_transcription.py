@@ -155,3 +155,9 @@ def test_a_setting_that_is_not_honoured_is_refused(tmp_path, file, key, value):
     update_json(tmp_path / f"{file}.json", **{key: value})
     with pytest.raises(tw.ModelError, match=key):
         tw.load(tmp_path)
+
+
+def test_the_kept_sample_transcribes_in_the_language_that_it_was_saved_with():
+    with tw.Session(WHISPER.with_name("host-ops-2-transcription.onnx")) as sample:
+        [row] = transcripts(sample, wav(CLIP))
+    assert (row["detected_language"], row["segment"]) == ("en", ["t", "t", "t t", "q", "t", "t t"])

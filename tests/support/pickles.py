@@ -1,7 +1,7 @@
 """A sample of everything public that can be pickled.
 
 `python -m tests.support.pickles FILE` records them, as `tests/fixtures/pickles-1.pickle` was with
-release 0.1.0. Sessions, tasks, scopes, predictors and outputs cannot be pickled.
+release 0.1.0. Sessions, tasks, scopes and outputs cannot be pickled.
 """
 
 import pickle

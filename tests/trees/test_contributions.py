@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import pickle
 
 import catboost
 import lightgbm
@@ -125,3 +126,12 @@ def test_models_that_have_none():
         with_contributions(
             tw.load(lightgbm.LGBMRegressor(**QUICK, linear_tree=True).fit(x, TARGET))
         )
+
+
+def test_a_trained_object_needs_no_loading_first():
+    trained = lightgbm.LGBMRegressor(**QUICK).fit(FRAME, TARGET)
+    wanted = trained.predict(FRESH, pred_contrib=True)
+    for model, options in ((with_contributions(trained), {}), (trained, {"contributions": True})):
+        with pickle.loads(pickle.dumps(tw.batch.Predictor(model, **options))) as predictor:
+            found = predictor.predict(FRESH).filter(like="contributions_")
+        np.testing.assert_allclose(found, wanted, atol=1e-9)

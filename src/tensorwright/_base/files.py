@@ -29,7 +29,10 @@ def unexpected_file(kind: str, data: bytes) -> str:
     expected = f"Expected the bytes of {kind}"
     if data.isascii() and _FILE_NAME.fullmatch(data):
         name = data.decode()
-        return f"{expected}, got the name {name!r:.80}. Read it, as with Path(name).read_bytes()."
+        return (
+            f"{expected}, got the name {name!r:.80}. Read it, as with Path(name).read_bytes() or "
+            "curl's --data-binary @NAME. A batch job takes the files or their folder as its input."
+        )
     return f"{expected}, got {f'{len(data):,} that start with {data[:12]!r}' if data else 'none'}."
 
 

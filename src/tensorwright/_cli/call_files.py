@@ -1,7 +1,10 @@
 """Reading a call's inputs from arguments and files, and writing its outputs."""
 
+import codecs
 import json
+import math
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -10,12 +13,20 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from tensorwright._base.errors import DecodeError, Error, InputError, listing, with_context
+from tensorwright._base.errors import (
+    DecodeError,
+    Error,
+    InputError,
+    listing,
+    no_such,
+    with_context,
+)
 from tensorwright._base.files import AUDIO_SUFFIXES, PICTURE_SUFFIXES, atomic_write
 from tensorwright._base.json_text import parse_json
 from tensorwright._cli import tensor_files
 from tensorwright._model import Model
 from tensorwright._tensor import Field, Signature, Tensor
+from tensorwright._tensor.conversations import MESSAGES, spell_conversations
 from tensorwright._tensor.json_reader import JsonReader
 from tensorwright._tensor.tensor import from_record
 from tensorwright._wire import DecodeLimits
@@ -24,6 +35,8 @@ from tensorwright.dtypes import String
 _NAMED_SUFFIXES = (".json", ".npz")
 """Of the files that hold several values by name."""
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".arrow", ".xlsx")
+_TEXT_SUFFIXES = (".txt", ".md")
+_JSON_START = re.compile(r'\s*([\[{]|".*"\s*\Z)', re.DOTALL)
 _PLACEHOLDER = "{name}"
 
 
@@ -58,13 +71,21 @@ def read_inputs(
 
 
 def _one_string(text: str) -> bytes | None:
-    """A picture's or a recording's bytes, plain text, or `None` for JSON and other files."""
+    """Plain text, or the bytes of a picture, a recording or a text file. `None` for a tensor."""
     suffix = Path(text).suffix.lower()
     if suffix in PICTURE_SUFFIXES or suffix in AUDIO_SUFFIXES:
         return Path(text).read_bytes()
-    is_other = text.lstrip()[:1] in ("[", "{", '"', "") or suffix in (".json", ".npy", ".pb")
+    if suffix in (".json", ".npy", ".pb") or _JSON_START.match(text):
+        return None
     # Unlike Path.is_file, this takes text that is too long to be a name.
-    return None if is_other or os.path.isfile(text) else os.fsencode(text)  # noqa: PTH113
+    if not os.path.isfile(text):  # noqa: PTH113
+        return os.fsencode(text)
+    if suffix not in _TEXT_SUFFIXES:
+        raise InputError(
+            f"{text!r} is a file, and only those that end in {listing(_TEXT_SUFFIXES)} are read "
+            f"as text. For the name itself, write '[{json.dumps(text)}]'."
+        )
+    return Path(text).read_bytes().removeprefix(codecs.BOM_UTF8)
 
 
 def given_or_generated(
@@ -178,19 +199,19 @@ def _read_argument(
     name, equals, text = argument.partition("=")
     if not equals or (name not in fields and _is_named_file(argument)):
         return _read_named(Path(argument), fields, limits)
+    if name not in fields:
+        raise InputError(no_such("input", name, fields))
     path = Path(text)
     if path.suffix.lower() in (".npy", ".pb"):
         format = tensor_files.format_from_name(path, wire_format)
         return {name: tensor_files.decode(path.read_bytes(), format, None, limits)}
     value = parse_json(path.read_bytes()) if path.suffix.lower() == ".json" else _inline(name, text)
-    if type(value) in (int, float, bool) and name in fields and fields[name].shape.rank == 1:
-        value = [value]  # One row, as a plain text is.
     return {name: _from_json(name, value, fields, limits)}
 
 
 def _inline(name: str, text: str) -> Any:
     try:
-        return parse_json(text)
+        return parse_json(text) if text else None
     except DecodeError as error:
         raise DecodeError(f"""{error} Quote text as in {name}='["text"]'.""") from None
 
@@ -218,10 +239,23 @@ def _read_named(path: Path, fields: Mapping[str, Field], limits: DecodeLimits) -
 
 
 def _from_json(name: str, value: Any, fields: Mapping[str, Field], limits: DecodeLimits) -> Any:
-    if name not in fields or value is None:
+    if name not in fields:
         return value  # The signature's check says what is wrong with the name.
     with blaming(f"Input {name!r}"):
-        return from_record(JsonReader(limits).read(value, fields[name]))
+        field = fields[name]
+        if name == MESSAGES and field.dtype is String:
+            value = spell_conversations(value)
+        if field.shape.rank == 1 and not isinstance(value, list | dict):
+            value = _one_row(value, field)
+        return None if value is None else from_record(JsonReader(limits).read(value, field))
+
+
+def _one_row(cell: object, field: Field) -> list[object] | None:
+    """A single value for an input that is a vector, read as a table's cell would be."""
+    if cell is None:
+        empty = "" if field.dtype is String else math.nan if field.dtype.is_floating_point else None
+        return None if field.optional or empty is None else [empty]
+    return [int(cell) if isinstance(cell, bool) and field.dtype.is_numeric else cell]
 
 
 def _read_npz(path: Path, limits: DecodeLimits) -> dict[str, Any]:

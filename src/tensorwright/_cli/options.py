@@ -85,12 +85,21 @@ def _model_options(
     long_text: Annotated[
         LongText | None, _model_flag("What to do with a text that has more tokens.")
     ] = None,
+    defaults: Annotated[
+        list[str] | None,
+        _model_flag(
+            "For rows that leave an input out, as in language=fr.",
+            "--default",
+            metavar="NAME=VALUE",
+        ),
+    ] = None,
     contributions: Annotated[
         bool, _model_flag("Add each feature's share of a tree model's score.", "--contributions")
     ] = False,
 ) -> ModelOptions:
     given = dict(locals())
     given["prompts"] = assignments("--prompt", prompts) or None
+    given["defaults"] = assignments("--default", defaults) or None
     return ModelOptions(**given)
 
 

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tensorwright._base.errors import UnusedOptionError
+from tensorwright._base.errors import InputError, UnusedOptionError, suggestion
 from tensorwright._model import Model
 from tensorwright._sources import hub, trees
+from tensorwright._sources.choices import Defaults
 from tensorwright._sources.loading import is_repository, load
 from tensorwright._sources.long_text import with_long_text
 from tensorwright._sources.pretrained import LongText, Modality, Pooling, Task, pretrained
@@ -31,7 +32,16 @@ class ModelOptions:
     dimensions: int | None = None
     max_length: int | None = None
     long_text: LongText | None = None
+    defaults: Defaults | None = field(default=None, hash=False)
     contributions: bool = False
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> "ModelOptions":
+        """From the keywords that a function has no parameter for."""
+        known = [option.name for option in fields(cls)]
+        for name in keywords.keys() - known:
+            raise InputError(f"Unexpected argument {name!r}.{suggestion(name, known)}")
+        return cls(**keywords)
 
     def __bool__(self) -> bool:
         return bool(self.given())
@@ -103,7 +113,7 @@ class SharedOptions:
 
 def _unused(option: str, name: str) -> UnusedOptionError:
     taker = _TAKERS.get(option, "a pretrained model's folder or repository")
-    flag = "prompt" if option == "prompts" else option.replace("_", "-")
+    flag = option[:-1] if option in ("prompts", "defaults") else option.replace("_", "-")
     return UnusedOptionError(f"--{flag} applies to {taker}, and {name} is not one.", option)
 
 

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tensorwright._base.errors import ModelError, with_context
+from tensorwright._base.starting import fewer_collections, import_onnx_ir
 from tensorwright._model import Model
 from tensorwright._onnx.marks import LongText
-from tensorwright._sources.choices import Choices, Modality, Pooling, Task
+from tensorwright._sources.choices import Choices, Defaults, Modality, Pooling, Task
 from tensorwright._sources.remembering import remembered
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ def pretrained(
     dimensions: int | None = None,
     max_length: int | None = None,
     long_text: LongText | None = None,
+    defaults: Defaults | None = None,
 ) -> Model:
     """Make a model that takes text or pictures, from `hf://owner/repo` or a folder.
 
@@ -49,11 +51,15 @@ def pretrained(
         max_length: The most tokens to read at once, special ones included.
         long_text: Whether to cut a longer text, to refuse it, or to read it in overlapping windows.
             Embeddings and reranking cut, entities and answers use windows, and the rest refuse.
+        defaults: Values for the rows that leave out an optional input, such as `prompt_name`,
+            `language` or `max_tokens`, in place of the repository's.
     """
     from tensorwright._sources.repository import Repository
 
     path = os.fspath(file) if isinstance(file, os.PathLike) else file
-    choices = Choices(task, path, modality, pooling, prompts, dimensions, max_length, long_text)
+    choices = Choices(
+        task, path, modality, pooling, prompts, dimensions, max_length, long_text, defaults
+    )
     choices.check()
     try:
         repository = Repository(source)
@@ -67,7 +73,9 @@ def pretrained(
         raise with_context(f"Cannot load {source}", error) from error.__cause__
 
 
+@fewer_collections("load")
 def _assemble(repository: Repository, choices: Choices) -> Model:
+    import_onnx_ir()
     from tensorwright._sources.tasks import assemble
 
     return assemble(repository, choices)

@@ -1,14 +1,15 @@
 """From text to a network's tokens, as the repository's own library would prepare it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensorwright._base.errors import InputError, ModelError
+from tensorwright._base.errors import InputError, ModelError, no_such
 from tensorwright._graph import Output
 from tensorwright._ops import text as text_ops
 from tensorwright._ops.creation import ones_like, placeholder, zeros_like
 from tensorwright._sources import tokenizer_files
 from tensorwright._sources.architectures.network import TextNetwork, Tokens
+from tensorwright._sources.architectures.rotary import check_length
 from tensorwright._sources.chat_template import frame_of
 from tensorwright._sources.choices import Choices
 from tensorwright._sources.repository import Repository, Settings
@@ -60,7 +61,7 @@ def read_text(
     limit = _limit(network, files.max_length, module.get("max_seq_length"), choices.max_length)
     module.refuse_others("unpad_inputs")
     strings = [placeholder(String, ["n"], name) for name in names]
-    default, prompts = _prompts(repository, choices.prompts or {})
+    default, prompts = _prompts(repository, choices)
     is_message, strips = "message" in module.get("modality_config", ()), False
     if is_message:
         if len(names) > 1:
@@ -81,8 +82,8 @@ def read_text(
     if len(names) == 2:
         bench.note(names[0], broadcasts=True)
     if prompts and choices.task == "embedding":
-        strings.append(bench.optional("prompt_name", ""))
-        bench.note("prompt_name", categories=list(prompts), broadcasts=True)
+        strings.append(bench.setting("prompt_name", ""))
+        bench.note("prompt_name", categories=list(prompts))
         attributes |= {"prompt_names": list(prompts), "prompts": list(prompts.values())}
     windows = None
     if in_windows or choices.long_text == "windows":
@@ -121,11 +122,16 @@ def _module_settings(repository: Repository) -> Settings:
     return module
 
 
-def _prompts(repository: Repository, added: Mapping[str, str]) -> tuple[str, dict[str, str]]:
+def _prompts(repository: Repository, choices: Choices) -> tuple[str, dict[str, str]]:
     """What goes before a text by default, and what goes before it under each name."""
     settings = repository.settings("config_sentence_transformers.json")
-    prompts = {name: text or "" for name, text in settings.get("prompts", {}).items()} | {**added}
+    prompts = {name: text or "" for name, text in settings.get("prompts", {}).items()}
+    prompts |= choices.prompts or {}
     name = settings.one_of("default_prompt_name", None, *prompts)
+    if prompts and choices.defaults:
+        name = choices.defaults.get("prompt_name", name)
+    if name and name not in [*prompts]:
+        raise InputError(no_such("prompt", name, prompts))
     return prompts[name] if name else "", prompts
 
 
@@ -141,4 +147,6 @@ def _limit(
         raise ModelError(
             "It does not state how many tokens it takes. Give max_length (--max-length)."
         )
-    return asked or min(filter(None, stated))
+    limit = asked or min(filter(None, stated))
+    check_length(network.config, limit)
+    return limit

@@ -15,9 +15,10 @@ from tensorwright._runtime.runner import Arrays
 from tensorwright._tables.arrow_types import is_list, is_text
 from tensorwright._tables.cells import CellErrors, empty_cells, to_values
 from tensorwright._tables.chunk import Cells, Chunk, Coded, NumberFormat
-from tensorwright._tables.lists import parse_lists
+from tensorwright._tables.lists import conversations, parse_lists
 from tensorwright._tensor import Field
 from tensorwright._tensor.checking import check_inputs
+from tensorwright._tensor.conversations import MESSAGES
 from tensorwright._tensor.incoming import Array
 from tensorwright.dtypes import String
 
@@ -214,6 +215,8 @@ def _read(
         cells = cells.storage
     if pa.types.is_struct(cells.type) and field.dtype is String and "bytes" in cells.type.names:
         cells = pc.struct_field(cells, "bytes")  # How Hugging Face's data sets store a picture.
+    if field.name == MESSAGES and field.dtype is String and _holds_objects(cells.type):
+        cells, faults = conversations(cells.to_pylist())
     if is_text(cells.type) and _holds_lists(cells, field):
         cells, faults = parse_lists(cells)
     if pa.types.is_null(cells.type) and field.shape.size != 1:
@@ -231,6 +234,10 @@ def _read(
         ragged, absent = _fill_absent(ragged, cells, field)
         errors |= absent
     return ragged, errors | uneven | faults
+
+
+def _holds_objects(kind: pa.DataType) -> bool:
+    return is_list(kind) and bool(pa.types.is_struct(kind.value_type))
 
 
 def _holds_lists(text: pa.Array, field: Field) -> bool:

@@ -13,17 +13,16 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-import pyarrow as pa
 
 from tensorwright._base.errors import DTypeError
 from tensorwright._base.forks import cached_property
 from tensorwright._model import Model
 from tensorwright._runtime.runner import Arrays
 from tensorwright._tables import facts
-from tensorwright._tables.chunk import Cells, Chunk, Coded, as_arrow
 from tensorwright._tensor.incoming import Array
 
 if TYPE_CHECKING:
+    from tensorwright._tables.chunk import Cells, Chunk
     from tensorwright._tables.tracing import Place
 
 Counts: TypeAlias = dict[str, tuple[int, dict[str, str | None]]]
@@ -158,6 +157,11 @@ def _known_values(model: Model) -> dict[Place, list[Any]]:
 
 
 def _is_category_of_numbers(cells: Cells) -> bool:
+    # The `run` command matches categories too, and needs no extra.
+    import pyarrow as pa
+
+    from tensorwright._tables.chunk import Coded, as_arrow
+
     if not isinstance(cells, Coded | pa.DictionaryArray):
         return False
     kind = as_arrow(cells).type.value_type

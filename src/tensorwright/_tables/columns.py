@@ -11,7 +11,8 @@ from typing import TypeAlias
 
 from tensorwright._base.errors import DTypeError, InputError, listing, no_such, suggestion
 from tensorwright._tensor import Field, Signature
-from tensorwright.dtypes import DataType
+from tensorwright._tensor.conversations import MESSAGES
+from tensorwright.dtypes import DataType, String
 
 Spelling: TypeAlias = Callable[[str, list[str]], str]
 """How a caller would say that these columns feed this input."""
@@ -92,13 +93,13 @@ class Header:
                 )
         return positions
 
-    def expand(self, wanted: str) -> list[str]:
+    def expand(self, wanted: str, fix: str = "") -> list[str]:
         """The columns that a pattern matches, in the table's order, or the one that is named."""
         if "*" not in wanted:
-            self.position(wanted)
+            self.position(wanted, fix)
             return [wanted]
         if not (found := self.matches(wanted)):
-            raise self._missing(wanted, "")
+            raise self._missing(wanted, fix)
         return [self.names[position].strip() for position in found]
 
     def _missing(self, wanted: str, fix: str) -> InputError:
@@ -127,6 +128,10 @@ class Columns:
     def names(self) -> list[str]:
         """Every column, once."""
         return list(dict.fromkeys([*self.dtypes, *self.kept.values()]))
+
+    def holds_messages(self, column: str) -> bool:
+        """Whether each cell of a column is a conversation."""
+        return column in self.inputs.get(MESSAGES, ()) and String in self.dtypes[column]
 
 
 @dataclass(frozen=True)
@@ -188,7 +193,7 @@ def bind(
     inputs: dict[str, list[str]] = {}
     for name, field in signature.inputs.items():
         if name in choice.inputs:
-            inputs[name] = _gathered(name, choice.inputs[name], header, spelling)
+            inputs[name] = _gathered(field, choice.inputs[name], header, spelling)
             if not inputs[name]:
                 raise InputError(f"Name at least one column for input {name!r}.")
         elif (found := header.matches(name)) or not field.optional:
@@ -220,9 +225,12 @@ def _is_setting(field: Field) -> bool:
     return field.optional and field.shape.rank == 1 and not field.shape.is_fully_defined
 
 
-def _gathered(name: str, items: Sequence[str], header: Header, spelling: Spelling) -> list[str]:
+def _gathered(field: Field, items: Sequence[str], header: Header, spelling: Spelling) -> list[str]:
     """The columns of one input. A pattern is refused if the order of its columns is in doubt."""
-    groups = [header.expand(item) for item in items]
+    name, fix = field.name, ""
+    if field.optional and field.broadcasts:
+        fix = f" For one value in all rows, give defaults (--default {name}=VALUE)."
+    groups = [header.expand(item, fix) for item in items]
 
     def spelt(groups: list[list[str]]) -> str:
         columns = [column for group in groups for column in group]

@@ -1,6 +1,7 @@
 """Tables in memory as columns, and results as the same kind of table."""
 
 import functools
+import os
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence, Sized
 from typing import Any
@@ -145,7 +146,13 @@ def frame_of(
         return Frame(given, list(given))
     if hasattr(given, "__arrow_c_stream__") and not hasattr(given, "to_frame"):
         return _ArrowFrame(given, kept)
-    fix = " Call its collect() first." if hasattr(given, "collect") else ""
+    fixes = {
+        " Call its collect() first.": hasattr(given, "collect"),
+        " Pass column.to_frame(), or [dict(row)].": hasattr(given, "to_frame"),
+        " To score a file, use tw.batch.run.": isinstance(given, str | os.PathLike),
+        " Name the column that it is, as in {'text': values}.": isinstance(given, list),
+    }
+    fix = next((text for text, applies in fixes.items() if applies), "")
     raise InputError(
         "Expected a data frame, an Arrow table, a NumPy matrix, a mapping of arrays or a list of "
         f"dicts; got a {type(given).__name__}.{fix}"

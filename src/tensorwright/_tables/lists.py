@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tensorwright._base.errors import DTypeError, Error, InputError, ShapeError
 from tensorwright._tables.cells import CellErrors
+from tensorwright._tensor.conversations import spell_conversations
 
 MOST_DEPTH = 32
 # Numbers keep their spelling until the type of their input is known.
@@ -27,6 +28,19 @@ def parse_lists(text: pa.Array) -> tuple[pa.Array, CellErrors]:
             faults[position] = DTypeError(f"Expected a list such as [1, 2], got {cell[:60]!r}.")
     lists, odd = text_lists(values)
     return lists, faults | odd
+
+
+def conversations(values: Sequence[object]) -> tuple[pa.Array, CellErrors]:
+    """Cells that are lists of messages, or their JSON already, as a column of text."""
+    texts, faults = [], CellErrors()
+    for position, value in enumerate(values):
+        try:
+            texts.append(spell_conversations(value, 0) or None)
+        except Error as error:
+            texts.append(None)
+            faults[position] = error.with_traceback(None)
+    cells, odd = text_lists(texts)
+    return cells, faults | odd
 
 
 def text_lists(values: Sequence[object]) -> tuple[pa.Array, CellErrors]:

@@ -14,7 +14,7 @@ from tensorwright._base.errors import DecodeError, Error, InputError, with_conte
 from tensorwright._tables.cells import CellErrors
 from tensorwright._tables.chunk import BadRow, Cells, Chunk
 from tensorwright._tables.columns import Columns, Header
-from tensorwright._tables.lists import MOST_DEPTH, depth_of, text_lists
+from tensorwright._tables.lists import MOST_DEPTH, conversations, depth_of, text_lists
 
 Record: TypeAlias = Mapping[Any, Any]
 
@@ -85,20 +85,21 @@ def _chunk(rows: Mapping[int, list[Any]], columns: Columns, pictures: Collection
     binary = {column for name in pictures for column in columns.inputs.get(name, ())}
     positions, inputs, bad = [*rows], {}, []
     for name, values in zip(columns.dtypes, zip(*rows.values(), strict=True), strict=True):
-        feeds_floats = all(dtype._kind == "float" for dtype in columns.dtypes[name])
-        inputs[name], errors = _files(values) if name in binary else _cells(values, feeds_floats)
+        inputs[name], errors = _files(values) if name in binary else _cells(values, name, columns)
         bad += [BadRow(positions[at], name, error) for at, error in errors.items()]
     return Chunk(np.array(positions), inputs, {}, bad)
 
 
-def _cells(values: Sequence[Any], feeds_floats: bool) -> tuple[Cells, CellErrors]:
+def _cells(values: Sequence[Any], name: str, columns: Columns) -> tuple[Cells, CellErrors]:
+    feeds_floats = all(dtype._kind == "float" for dtype in columns.dtypes[name])
     if feeds_floats and _NUMBERS.issuperset(map(type, values)):
         try:
             return np.array(values, np.float64), {}
         except OverflowError:
             pass
+    read = conversations if columns.holds_messages(name) else text_lists
     # pandas gives NaN for a missing string too.
-    return text_lists([None if isinstance(x, float) and x != x else x for x in values])
+    return read([None if isinstance(x, float) and x != x else x for x in values])
 
 
 def _files(values: Sequence[Any]) -> tuple[Cells, CellErrors]:
@@ -108,12 +109,14 @@ def _files(values: Sequence[Any]) -> tuple[Cells, CellErrors]:
             contents.append(_bytes(value))
         except (binascii.Error, ValueError, TypeError):
             contents.append(b"")
-            faults[position] = DecodeError(f"Expected a picture in base64; got {value!r:.60}.")
+            faults[position] = DecodeError(
+                f"Expected a file's content, as bytes or in base64; got {value!r:.60}."
+            )
     return pa.array(contents, pa.large_binary()), faults
 
 
 def _bytes(value: Any) -> bytes:
-    if isinstance(value, bytes):
-        return value
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
     text: Any = value.get("b64") if isinstance(value, dict) else value
     return base64.b64decode("".join(_DATA_URL.sub("", text).split()), validate=True)

@@ -13,10 +13,11 @@ from tensorwright._base.errors import (
     with_context,
 )
 from tensorwright._base.shape import Shape
+from tensorwright._tensor.conversations import MESSAGES, spell_conversations
 from tensorwright._tensor.field import Container, Field
 from tensorwright._tensor.incoming import object_array
 from tensorwright._tensor.tensor import Tensor, tensor, wrap
-from tensorwright.dtypes import Map, Variant
+from tensorwright.dtypes import Map, String, Variant
 
 _Sizes: TypeAlias = dict[str, tuple[int, str]]
 """The size of each named dimension, and the input that gave it."""
@@ -45,7 +46,9 @@ def name_inputs(fields: Mapping[str, Field], inputs: object, noun: str = "input"
     ]
     if missing:
         nouns = noun if len(missing) == 1 else f"{noun}s"
-        raise InputError(f"Missing {nouns}: {'; '.join(missing)}.")
+        is_none = isinstance(inputs, Mapping) and len(given) < len(inputs)
+        fix = ' None leaves one out. A missing text is "", and a missing float is NaN.' * is_none
+        raise InputError(f"Missing {nouns}: {'; '.join(missing)}.{fix}")
     return given
 
 
@@ -59,9 +62,10 @@ def by_name(names: Collection[str], inputs: object, noun: str = "input") -> dict
         inputs = dict(zip(names, inputs, strict=False))
     if not isinstance(inputs, Mapping):
         example = f"{{{next(iter(names), 'name')!r}: value}}"
+        fix = " To score a frame, use tw.batch.Predictor." * hasattr(inputs, "columns")
         raise InputError(
             f"Expected {noun}s as a mapping by name, such as {example}, or a tuple by position; "
-            f"got a {type(inputs).__name__}."
+            f"got a {type(inputs).__name__}.{fix}"
         )
     for name in inputs:
         if name not in names:
@@ -73,6 +77,8 @@ def by_name(names: Collection[str], inputs: object, noun: str = "input") -> dict
 def _check(field: Field, value: object, sizes: _Sizes) -> Tensor[Any]:
     if field._container:
         return wrap(Variant, object_array([_content(field._container, value)]).reshape(()))
+    if field.name == MESSAGES and field.dtype is String:
+        value = spell_conversations(value)
     if field.dtype is Map and field.fields:
         checked = _check_nested(field, value)
     else:
@@ -107,6 +113,8 @@ def _check_shape(field: Field, shape: tuple[int, ...], sizes: _Sizes) -> None:
 
 def _missing_axis_hint(expected: Shape, shape: tuple[int, ...]) -> str:
     """Advice to add an axis, if that would make the shape fit."""
+    if expected.dims == () and shape:
+        return " Give one row's value, in no list."
     if expected.is_compatible_with((1, *shape)):
         return " Add an axis, as in [value] or value[None]."
     if expected.is_compatible_with((*shape, 1)):

@@ -21,8 +21,11 @@ Array: TypeAlias = NDArray[Any]
 
 _ADVICE = {
     "NoneType": ' A missing text is "", and a missing float is NaN.',
-    "dict": " For an input of text, such as messages, write it with json.dumps.",
     "Path": " For an input that takes a file, pass path.read_bytes().",
+    "_IOBase": " For an input that takes a file, pass file.read().",
+    "Image": " Pass its file's bytes: path.read_bytes(), or those of an io.BytesIO that it is"
+    " saved to.",
+    **dict.fromkeys(("generator", "map", "set", "dict_values"), " Pass list(value)."),
 }
 """For values that people often pass, by the name of their class."""
 _DEFAULT_TYPES: dict[str, type[DataType]] = {
@@ -54,6 +57,10 @@ def convert(data: object, dtype: type[DataType] | None) -> tuple[type[DataType],
     # NumPy imports `ma` on first use, which is slow. Until then there is no masked array.
     if isinstance(data, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         raise DTypeError("A masked array would lose its mask; pass data.filled(value).")
+    if dtype is String:
+        data = _whole_string(data)
+        if isinstance(data, list | tuple) and not set(map(type, data)) <= {str, bytes}:
+            data = [*map(_whole_string, data)]
     if isinstance(data, list | tuple) and (arrays := _arrays_in(data)):
         return _stack(data, dtype or _shared_type(arrays))
     if isinstance(data, np.generic) or not hasattr(data, "__array__"):
@@ -64,6 +71,15 @@ def convert(data: object, dtype: type[DataType] | None) -> tuple[type[DataType],
         return _convert_values(array.astype(object, copy=False), String if textual else dtype)
     source = from_numpy(array.dtype)
     return dtype or source, convert_array(array, source, dtype or source)
+
+
+def _whole_string(value: object) -> object:
+    """NumPy would take a buffer or a picture apart into numbers."""
+    if isinstance(value, bytearray | memoryview):
+        return bytes(value)
+    if hasattr(value, "__array_interface__") and not hasattr(value, "__array__"):
+        raise _foreign(type(value), String)
+    return value
 
 
 def _arrays_in(level: Sequence[Any]) -> list[Any]:
@@ -121,8 +137,10 @@ def convert_array(array: Array, source: type[DataType], target: type[DataType]) 
     fix = ""
     if source._bits and target._bits:
         module = "np" if target.numpy.type.__module__ == "numpy" else "ml_dtypes"
-        cast = f"np.asarray(value).astype({module}.{target.numpy.name})"
-        fix = f" If that is what you mean, write {cast}."
+        code = f"np.asarray(value).astype({module}.{target.numpy.name})"
+        fix = f" If that is what you mean, write {code}."
+    elif target is String and source._bits:
+        fix = " A picture or a recording goes in as the bytes of its file, and is decoded here."
     raise DTypeError(f"Expected {target}, got an array of {source}.{fix}")
 
 
@@ -145,11 +163,11 @@ def _convert_values(data: object, dtype: type[DataType] | None) -> tuple[type[Da
         values = [_plain(value) for value in values]
         classes = set(map(type, values))
         objects = object_array(values).reshape(objects.shape)
-    kinds = {_kind_of(cls) for cls in classes}
+    kinds = {_kind_of(cls, dtype) for cls in classes}
     if dtype is None:
         dtype = next((t for kind, t in _DEFAULT_TYPES.items() if kind in kinds), Float32)
     if refused := kinds - _ACCEPTED_KINDS.get(dtype._kind, set()):
-        value = next(value for value in values if _kind_of(type(value)) in refused)
+        value = next(value for value in values if _kind_of(type(value), dtype) in refused)
         found = f"the {type(value).__name__} {value!r:.60}"
         raise DTypeError(f"Expected {dtype}, got {found}.{_cast_hint(value, dtype)}")
     if dtype is String:
@@ -180,14 +198,19 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def _kind_of(cls: type) -> str:
+def _kind_of(cls: type, wanted: type[DataType] | None) -> str:
     for builtin, kind in _BUILTIN_KINDS:
         if issubclass(cls, builtin):
             return kind
     if issubclass(cls, list | tuple | np.ndarray):
         raise _ragged()
+    raise _foreign(cls, wanted)
+
+
+def _foreign(cls: type, wanted: type[DataType] | None) -> DTypeError:
     advice = next((_ADVICE[x.__name__] for x in cls.__mro__ if x.__name__ in _ADVICE), "")
-    raise DTypeError(f"Expected numbers, Booleans or strings; got a {cls.__name__}.{advice}")
+    expected = "text or bytes" if wanted is String else "numbers, Booleans or strings"
+    return DTypeError(f"Expected {expected}; got a {cls.__name__}.{advice}")
 
 
 def _ragged() -> ShapeError:

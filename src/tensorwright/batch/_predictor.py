@@ -37,7 +37,8 @@ class Predictor:
     pattern there is matched once, against the first batch. `keep` lists the columns to carry
     through, where `"new=old"` renames one, and `outputs` the results wanted. In a Ray actor,
     `threads` is by default the number of CPUs that the actor was given. The other arguments are
-    those of `Session` and `Session.map`.
+    those of `Session` and `Session.map`, and the options that every command has for its model,
+    such as `contributions=True` or `long_text`.
 
     A predictor can be pickled, for joblib, Dask or Spark. Each copy makes a session of its own.
     """
@@ -58,16 +59,18 @@ class Predictor:
         tolerance: float | None = None,
         metric: Metric = "max",
         precision: Precision | None = None,
+        **model_options: Any,
     ) -> None:
         require("pyarrow", "batch")
         from tensorwright._runtime.references import parse_reference
+        from tensorwright._sources.options import ModelOptions
         from tensorwright._tables.spreading import ClassColumns
         from tensorwright.batch._binder import Binder
         from tensorwright.batch._options import ScoringOptions
         from tensorwright.batch._scorer import Scorer
         from tensorwright.batch._targets import actor_threads, resolve_target
 
-        target = resolve_target(model)
+        target = resolve_target(model, ModelOptions.of(model_options))
         chosen = outputs if outputs is None or isinstance(outputs, str) else list(outputs)
         self._scoring = ScoringOptions(
             column_lists(inputs),

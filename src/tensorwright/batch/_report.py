@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from tensorwright._sources.options import ModelOptions
 from tensorwright._tables.categories import described
 from tensorwright.batch._processor import Tally
 from tensorwright.batch._reading.files import Files
@@ -16,11 +17,18 @@ class Report(NamedTuple):
     files: Files
     parts: int = 0
 
-    def summary(self, output: str, errors: str | None, seconds: float) -> Summary:
+    def summary(
+        self, output: str, errors: str | None, seconds: float, options: ModelOptions
+    ) -> Summary:
         tally, columns = self.tally, self.source.columns
         warnings = [*described(tally.unknown, tally.respelt).values()]
         if tally.cut:
             warnings.append(describe_cuts(tally.cut, "--long-text refuse"))
+        if options.prompts and not options.defaults and "prompt_name" in columns.unfed:
+            warnings.append(
+                "No column is called prompt_name, so no row chose a prompt. To give one to all "
+                f"rows, add --default prompt_name={next(iter(options.prompts))}."
+            )
         if tally.obstacle:
             warnings.append(
                 f"Rows ran singly: {tally.obstacle.replace('batchable=True', '--batchable')}."

@@ -92,6 +92,8 @@ def run(
     for name, count in counts.items():
         if count is not None and not (type(count) is int and count >= (name != "skip_rows")):
             raise InputError(f"Expected {name} to be a count; got {count!r}.")
+    if hasattr(input, "columns"):
+        raise InputError("Expected files; got a frame. Use tw.batch.Predictor(model).predict.")
     if actors and ray is None:
         raise InputError("--actors needs --ray.")
     place = Location.of(output)
@@ -103,6 +105,7 @@ def run(
     chosen = outputs if outputs is None or isinstance(outputs, str) else list(outputs)
     settings = dict(pad or {}), batchable, engine, device, exact, tolerance, metric, precision
     mark = delimiter and re.sub(r"^(tab|\\t)", "\t", delimiter)
+    of_model = ModelOptions.of(model_options)
     job = BatchJob(
         model,
         [os.fspath(x) for x in ([input] if isinstance(input, str | os.PathLike) else input)],
@@ -118,7 +121,7 @@ def run(
         threads=threads,
         ray=ray,
         actors=actors,
-        model_options=ModelOptions(**model_options),
+        model_options=of_model,
     )
     if is_folder:
         from tensorwright.batch._parts import run_to_parts as run_job
@@ -133,9 +136,8 @@ def run(
         if place.remote and not isinstance(error, Error):
             raise Error(f"Cannot write {place}: {error}") from None
         raise
-    return report.summary(
-        place.label, job.errors.label if job.errors else None, time.perf_counter() - started
-    )
+    errors_file = job.errors.label if job.errors else None
+    return report.summary(place.label, errors_file, time.perf_counter() - started, of_model)
 
 
 @contextmanager

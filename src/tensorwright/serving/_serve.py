@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
+from tensorwright._base.errors import InputError
 from tensorwright._base.extras import require
 from tensorwright._base.precision import Precision
 from tensorwright._runtime.tolerance import Metric
@@ -74,6 +75,7 @@ def serve(
     dimensions: int | None = None,
     max_length: int | None = None,
     long_text: LongText | None = None,
+    defaults: Mapping[str, str | float] | None = None,
     contributions: bool = False,
 ) -> None:
     """Serve models until SIGTERM or Ctrl-C.
@@ -129,12 +131,15 @@ def serve(
         max_length: As in `tw.pretrained`.
         long_text: As in `tw.pretrained`, and for a saved model too. OpenAI's route refuses long
             text unless this is given.
+        defaults: As in `tw.pretrained`, except `seed`, which is drawn for each request.
         contributions: Add a tree model's `contributions`, as `tw.trees.with_contributions` does.
     """
     settings = {**locals(), "pad": dict(pad or {}), "limits": limits or DEFAULT_LIMITS}
     settings["inputs"] = column_lists(inputs)
     if token is None and TOKEN_VARIABLE in os.environ:
         settings["token"] = os.environ[TOKEN_VARIABLE].strip()
+    if "seed" in (defaults or ()):
+        raise InputError("A server draws a seed for each request that has none. Send it in those.")
     del settings["source"]
     of_models = {field.name: settings.pop(field.name) for field in dataclasses.fields(ModelOptions)}
     options = Options(**settings, model_options=ModelOptions(**of_models))

@@ -63,6 +63,7 @@ VARIED = [
     ("deberta-v2", {"embedding_size": 16, "max_relative_positions": -1}),
     ("nomic_bert", {"rope_parameters": {"rope_theta": 50.0}, "hidden_act": "gelu"}),
     ("llama", {"rope_parameters": LLAMA3, "attention_bias": True, "mlp_bias": True}),
+    ("nomic_bert", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}),
     ("llama", {"is_causal": False, "rms_norm_eps": 0.1, "head_dim": 12}),
     ("qwen2", WINDOWED | {"rope_parameters": {"rope_type": "yarn", **TRAINED}}),
     ("qwen3", WINDOWED | {"is_causal": False}),
@@ -177,8 +178,8 @@ def test_regression(theirs, save):
     assert_close(found, np.concatenate(theirs("forward", folder, "classification", SENTENCES)))
 
 
-def check_entities(theirs, source, texts):
-    expected = theirs("entities", source.removeprefix("hf://"), texts)
+def check_entities(theirs, source, texts, stride=None):
+    expected = theirs("entities", source.removeprefix("hf://"), texts, stride)
     assert any(expected)
     with tw.Session(source) as session:
         for row, wanted in zip(session.map((x,) for x in texts), expected, strict=True):
@@ -197,6 +198,8 @@ def test_real_entities(theirs):
         "🙂 Angela Merkel met Zoë Åkesson-O'Neill of Volkswagen AG in São Paulo\nand Mu\u0308nchen."
     )
     check_entities(theirs, "hf://dslim/bert-base-NER", [people, SENTENCES[1], *TEXTS[:6]])
+    # This network labels badly past its 384th token, so the choice between windows matters.
+    check_entities(theirs, "hf://dslim/bert-base-NER", [" ".join([people] * 24)], 128)
 
 
 @pytest.mark.parametrize(

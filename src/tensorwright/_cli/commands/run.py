@@ -1,5 +1,6 @@
 """`tensorwright run`."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +11,7 @@ import typer
 from tensorwright._base.errors import InputError
 from tensorwright._cli import call_files, options, tensor_files
 from tensorwright._cli.terminal import print_json, say
+from tensorwright._model import Model
 from tensorwright._runtime.session import Session
 from tensorwright._sources.options import ModelOptions
 from tensorwright._tensor import Tensor, wrap
@@ -67,7 +69,7 @@ def command(
     given = call_files.read_inputs(
         inputs, loaded.signature, reading, tensor_files.parse_limits(limit)
     )
-    checked = loaded.signature.check(given)
+    checked = _with_known_categories(loaded, loaded.signature.check(given))
     with Session(
         loaded,
         engine,
@@ -90,6 +92,20 @@ def command(
                 _show_lists(name, tensor, results[field.count])
             else:
                 _show(name, tensor, field.labels)
+
+
+def _with_known_categories(model: Model, inputs: dict[str, Tensor[Any]]) -> dict[str, Tensor[Any]]:
+    """Match categories as a batch job does, and say which are respelt or unknown."""
+    fields = model.signature.inputs
+    arrays = {name: x._array for name, x in inputs.items() if fields[name].categories}
+    if not arrays:
+        return inputs
+    from tensorwright._tables.categories import Categories, described
+
+    found = Categories(model).match([arrays], {name: [name] for name in arrays})
+    for warning in described(*found).values():
+        logging.getLogger("tensorwright").warning("%s", warning)
+    return inputs | {name: wrap(fields[name].dtype, array) for name, array in arrays.items()}
 
 
 def _show_lists(name: str, tensor: Tensor[Any], lengths: Tensor[Any]) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 import tensorwright as tw
+from tensorwright._base.errors import ModelError
 from tensorwright._graph import Output
 from tensorwright._sources.architectures.layers import Activation
 from tensorwright._sources.repository import Settings
@@ -63,6 +64,22 @@ def read_rotary(
     return _STRETCHES[kind](frequencies, rope, base, trained)
 
 
+def check_length(config: Settings, tokens: int) -> None:
+    """Refuse to read so many tokens that `dynamic` positions would begin to stretch.
+
+    From there on, transformers' answer for a text depends on the texts that it read beside it and
+    before it.
+    """
+    stated = config.get("rope_parameters", {})
+    ropes = [config.get("rope_scaling", {}), stated, *stated.values()]
+    kinds = [x.get("rope_type", x.get("type")) for x in ropes if isinstance(x, dict)]
+    if "dynamic" in kinds and tokens > (steady := config["max_position_embeddings"]):
+        raise ModelError(
+            f"It would read {tokens} tokens, and its dynamic rotary positions are implemented "
+            f"for the first {steady}. Give max_length={steady} (--max-length {steady})."
+        )
+
+
 def _llama3(frequencies: Array, rope: Settings, base: float, trained: int) -> Rotary:
     """Slow the pairs that turned few times in training, keep the fast ones, and blend between."""
     low, high = rope["low_freq_factor"], rope["high_freq_factor"]
@@ -88,6 +105,7 @@ def _yarn(frequencies: Array, rope: Settings, base: float, trained: int) -> Rota
 
 _STRETCHES: dict[str, Callable[[Array, Settings, float, int], Rotary]] = {
     "default": lambda frequencies, *_: Rotary(frequencies),
+    "dynamic": lambda frequencies, *_: Rotary(frequencies),  # As far as `check_length` allows.
     "linear": lambda frequencies, rope, *_: Rotary(frequencies / rope["factor"]),
     "llama3": _llama3,
     "yarn": _yarn,

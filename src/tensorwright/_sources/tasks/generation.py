@@ -9,6 +9,7 @@ import tensorwright as tw
 from tensorwright._base.errors import InputError, ModelError
 from tensorwright._ops import text as text_ops
 from tensorwright._sources import tokenizer_files
+from tensorwright._sources.architectures.rotary import check_length
 from tensorwright._sources.chat_template import read_chat_template
 from tensorwright._sources.repository import Repository, Settings
 from tensorwright._sources.tasks.assembly import Assembly, Outputs
@@ -61,9 +62,7 @@ def build(assembly: Assembly) -> Outputs:
         "top_p": np.float32(settings.get("top_p", 1)),
         "seed": np.int64(0),
     }
-    for name in defaults:
-        bench.note(name, broadcasts=True)
-    options = [bench.optional(name, default) for name, default in defaults.items()]
+    options = [bench.setting(name, default) for name, default in defaults.items()]
     text, reason = text_ops.generate([*texts, *options], attributes)
     return {"text": text, "finish_reason": reason}
 
@@ -99,4 +98,5 @@ def _context(assembly: Assembly, of_tokenizer: int | None) -> int:
         raise ModelError(
             "It does not state how many tokens it takes. Give max_length (--max-length)."
         )
+    check_length(network.config, context)
     return context

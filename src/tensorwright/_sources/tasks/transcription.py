@@ -61,8 +61,7 @@ def build(assembly: Assembly) -> Outputs:
     attributes |= {"sampling_rate": rate, "window": window, "hop": hop, "frames": network.frames}
     attributes |= {"tokenizer": tokenizer_files.read(assembly.repository).text()}
     attributes |= {"context": network.longest}
-    bench.note("language", broadcasts=True)
-    inputs = [tw.placeholder(String, ["n"], "audio"), bench.optional("language", "")]
+    inputs = [tw.placeholder(String, ["n"], "audio"), bench.setting("language", "")]
     for name in ("start", "end", "segment"):
         bench.note(name, count="count")
     results = host_call("Transcribe", inputs, [*_OUTPUTS.values()], attributes)

@@ -5,19 +5,14 @@ from __future__ import annotations
 import base64
 import json
 
-from tensorwright._base.errors import DTypeError, ModelError, UnusedOptionError
+from tensorwright._base.errors import ModelError, UnusedOptionError
 from tensorwright._model.model import Model
 
 _OUTPUT, _BIAS = "contributions", "bias"
 
 
 def with_contributions(model: Model) -> Model:
-    """The same model, with the output `contributions`: the exact TreeSHAP value of each feature.
-
-    A row has a value for each feature and then `bias`, named in the field's `labels`. They add up
-    to its raw score. With more than two classes, or several targets, there is a row for each.
-    `model` comes from `tw.load(trained)`, or from a file that such a model was saved to.
-    """
+    """As `tw.trees.with_contributions` describes."""
     import numpy as np
     import onnx_ir as ir
 
@@ -25,8 +20,6 @@ def with_contributions(model: Model) -> Model:
     from tensorwright._onnx.metadata import read_notes, write_notes
     from tensorwright._onnx.nodes import constant, operator
 
-    if not isinstance(model, Model):
-        raise DTypeError(f"Expected a Model; got a {type(model).__name__}. Pass tw.load(trained).")
     if ensembles.CONTRIBUTIONS in map(operator, model._ir.graph):
         return model
     edited = model._ir.clone()

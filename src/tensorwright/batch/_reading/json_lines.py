@@ -20,7 +20,7 @@ from tensorwright._base.errors import DecodeError, Error, InputError, listing
 from tensorwright._tables.arrow_types import is_list
 from tensorwright._tables.chunk import BadRow, Chunk
 from tensorwright._tables.columns import Columns, Header, normalize_name
-from tensorwright._tables.lists import text_lists
+from tensorwright._tables.lists import conversations, text_lists
 from tensorwright.batch._reading import json_array
 from tensorwright.batch._reading import lines as text
 from tensorwright.batch._reading.reader import FileChunk, Reader
@@ -253,7 +253,8 @@ class JsonLinesReader(Reader):
         good = np.array([*rows], np.int64)
         inputs, faults = {}, dict[int, BadRow]()
         for name in self._columns.dtypes:
-            inputs[name], errors = text_lists([self._value(row, name) for row, _ in rows.values()])
+            read = conversations if self._columns.holds_messages(name) else text_lists
+            inputs[name], errors = read([self._value(row, name) for row, _ in rows.values()])
             for at, fault in errors.items():
                 faults.setdefault(at, BadRow(int(good[at]), name, fault))
         carried_columns = {

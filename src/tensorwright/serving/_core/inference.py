@@ -9,14 +9,22 @@ from time import perf_counter
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from tensorwright._base.cancellation import Cancellation
-from tensorwright._base.errors import DecodeError, InputError, ModelError, TimeoutError
+from tensorwright._base.errors import (
+    DecodeError,
+    DTypeError,
+    Error,
+    InputError,
+    ModelError,
+    TimeoutError,
+    with_context,
+)
 from tensorwright._runtime.arguments import choose_outputs
 from tensorwright._runtime.batching import Outcome
 from tensorwright._runtime.runner import Arrays
-from tensorwright._tensor import wrap
+from tensorwright._tensor import Field, Tensor, tensor, wrap
 from tensorwright._tensor.tensor import from_record, to_record
 from tensorwright._wire import Record
-from tensorwright.dtypes import Map, String
+from tensorwright.dtypes import Boolean, Map, String
 from tensorwright.serving._core.context import LARGE_BYTES, RequestContext
 from tensorwright.serving._core.memory import STRING_BYTES
 from tensorwright.serving._core.scheduler import Blocks, Work, result_bytes
@@ -206,13 +214,29 @@ async def _run_queued(
 
 
 def _check_inputs(context: RequestContext, request: Prediction[Any]) -> Arrays:
-    fields, given, strings = request.model.inputs, {}, 0
+    fields, given, strings = request.model.inputs, dict[str, object](), 0
     for name, (dtype, array) in request.inputs.items():
         if dtype is String:
             strings += array.size
             context.core.parse_limits._check_bytes(strings * STRING_BYTES)
         if not array.flags.aligned:  # It is a view of the message's bytes, at any offset.
             array = array.copy()
-        is_plain = dtype._bits and name in fields and fields[name].dtype is dtype
-        given[name] = array if is_plain else from_record((dtype, array))
+        if not (dtype._bits and (field := fields.get(name)) and not field._container):
+            given[name] = from_record((dtype, array))
+        else:
+            given[name] = array if field.dtype is dtype else _converted((dtype, array), field)
     return request.model.checker.check(given)
+
+
+def _converted(record: Record, field: Field) -> Tensor[Any]:
+    """The rule for incoming data, without its advice, which is for Python."""
+    numbers = from_record(record)
+    try:
+        return tensor(numbers, field.dtype, copy=False)
+    except DTypeError:
+        raise DTypeError(
+            f"Input {field.name!r}: Expected {field.dtype}, got {numbers.dtype}. Send it as "
+            f"{field.dtype}{', with 1 for true and 0 for false' * (numbers.dtype is Boolean)}."
+        ) from None
+    except Error as error:
+        raise with_context(f"Input {field.name!r}", error) from None

@@ -16,6 +16,7 @@ from tensorwright.serving._protocols.endpoints import (
     event,
     json_reply,
 )
+from tensorwright.serving._protocols.openai.errors import UNKNOWN_ROUTE, is_openai_client
 from tensorwright.serving._server.bodies import Event, Receive, Send, read_body, send_in_pieces
 from tensorwright.serving._server.routing import find_route
 from tensorwright.serving._status import Status, status_of
@@ -91,6 +92,8 @@ class Application:
             size = max(len(body), LARGE_BYTES) if route.is_slow else len(body)
             reply = await answer(context, route.handler, request, size, receive, stream.send)
         except (Exception, asyncio.CancelledError) as error:
+            if context is None and is_openai_client(dict(scope["headers"])):
+                errors = UNKNOWN_ROUTE
             told = (context or RequestContext(core, None)).fail(error)
             # The error is in a cycle with its frames, which would keep the request in memory.
             traceback.clear_frames(error.__traceback__)

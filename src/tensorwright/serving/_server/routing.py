@@ -33,4 +33,7 @@ def find_route(method: str, raw_path: bytes) -> tuple[Route, str, str]:
         raise StatusError(
             Status.WRONG_METHOD, f"Expected {allowed} for {path[:200]!r}; got {method}."
         )
-    raise StatusError(Status.NOT_FOUND, f"Nothing is at {path[:200]!r}. See /openapi.json.")
+    # Most often, a client's base URL lacks its /v1.
+    whole = next((route.path for route in ROUTES if route.path == f"/v1{path}"), None)
+    fix = f"Did you mean {whole!r}?" if whole else "See /openapi.json."
+    raise StatusError(Status.NOT_FOUND, f"Nothing is at {path[:200] or '/'!r}. {fix}")

@@ -1,5 +1,8 @@
 """A failure in OpenAI's form."""
 
+from collections.abc import Mapping
+from functools import partial
+
 from tensorwright.serving._codecs.documents import Document
 from tensorwright.serving._protocols.endpoints import ErrorFormat
 from tensorwright.serving._protocols.schemas import STRING, object_of
@@ -13,14 +16,19 @@ _CODES = {
 }
 
 
-def _error(error: BaseException) -> Document:
+def is_openai_client(headers: Mapping[bytes, bytes]) -> bool:
+    """Whether a request comes from one of OpenAI's own libraries."""
+    return b"x-stainless-lang" in headers or b"OpenAI" in headers.get(b"user-agent", b"")
+
+
+def _error(error: BaseException, code: str | None = None) -> Document:
     status = status_of(error)
     return {
         "error": {
             "message": message_of(error),
             "type": "server_error" if status.http >= 500 else "invalid_request_error",
             "param": error.option if isinstance(error, OptionError) else None,
-            "code": _CODES.get(status),
+            "code": code or _CODES.get(status),
         }
     }
 
@@ -33,3 +41,5 @@ ERRORS = ErrorFormat(
     ),
     _error,
 )
+UNKNOWN_ROUTE = ERRORS._replace(document=partial(_error, code="unknown_url"))
+"""Those libraries show a failure's message only if it has this form."""

@@ -6,7 +6,7 @@ from tensorwright.serving._codecs.documents import Document
 from tensorwright.serving._core import RequestContext
 from tensorwright.serving._protocols.endpoints import HttpReply, HttpRequest, Route, json_reply
 from tensorwright.serving._protocols.openai import completions, embeddings, transcriptions
-from tensorwright.serving._protocols.openai.errors import ERRORS
+from tensorwright.serving._protocols.openai.errors import ERRORS, is_openai_client
 from tensorwright.serving._protocols.tensorflow.service import model_status
 
 _STARTED = int(time.time())
@@ -22,9 +22,8 @@ def model_or_status(context: RequestContext, request: HttpRequest) -> HttpReply:
     """A model's versions, as TensorFlow Serving gives them. OpenAI's clients get their own form."""
     status = model_status(context, request.model, request.version)
     # One reply cannot serve both, since TensorFlow's clients refuse members that they do not know.
-    headers = request.headers
-    is_openai = b"x-stainless-lang" in headers or b"OpenAI" in headers.get(b"user-agent", b"")
-    has_needless_key = b"authorization" in headers and not context.core.options.token
+    is_openai = is_openai_client(request.headers)
+    has_needless_key = b"authorization" in request.headers and not context.core.options.token
     return json_reply(_entry(request.model) if is_openai or has_needless_key else status)
 
 

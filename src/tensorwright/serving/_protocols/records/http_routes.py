@@ -40,7 +40,7 @@ def predict(context: RequestContext, request: HttpRequest) -> HttpReply | RowPre
     from tensorwright._tables import records, spelling
 
     model = context.admit(request.model, request.version)
-    given = _parsed(context, model, request.body)
+    given = _parsed(context, model, request)
     rows = given if type(given) is list else [given]
     if not rows:
         return json_reply([])
@@ -90,10 +90,18 @@ def _as_servers_flag(name: str, keys: list[str]) -> str:
     return f"the server's {as_flag(name, keys)}"
 
 
-def _parsed(context: RequestContext, model: Servable, body: bytes) -> Any:
-    if len(model.media) == 1 and not _JSON_START.match(body):
-        [name] = model.media
-        return {model.keys.get(name, [name])[0]: body}
+def _parsed(context: RequestContext, model: Servable, request: HttpRequest) -> Any:
+    body, kind = request.body, request.headers.get(b"content-type", b"")
+    file_keys = [model.keys.get(name, [name])[0] for name in model.media]
+    if kind.startswith(b"multipart/form-data"):
+        from tensorwright.serving._codecs.forms import read_form
+
+        fields, files = read_form(body, kind)
+        if len(files) == len(file_keys) == 1:  # Clients call their upload "file", or anything.
+            files = dict(zip(file_keys, files.values(), strict=True))
+        return {**fields, **files}
+    if len(file_keys) == 1 and not _JSON_START.match(body):
+        return {file_keys[0]: body}
     return read_json(body, DecodeLimits(max_bytes=context.core.parse_limits.max_bytes // _COPIES))
 
 
