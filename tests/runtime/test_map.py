@@ -270,3 +270,16 @@ def test_a_containers_cpu_limit_is_respected(tmp_path, files, limit):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert available_cpus(tmp_path) == (limit or unlimited)
+
+
+def test_rows_that_each_fill_a_batch_are_copied_and_keep_their_order():
+    buffer = np.zeros(1 << 19, np.float32)
+
+    def rows():
+        for at in range(9):
+            buffer[:] = at
+            yield {"x": buffer[: 3 if at % 4 == 2 else None]}
+
+    with tw.Session(parse("(float[n, k] x) => (float[n, k] y) { y = Neg(x) }")) as session:
+        found = [np.unique(row["y"].numpy()).tolist() for row in session.map(rows())]
+    assert found == [[-at] for at in range(9)]

@@ -137,7 +137,7 @@ class Pipeline:
     ) -> list[Any]:
         values = dict(feeds)
         for part, wanted, spent in self._schedule(tuple(outputs)):
-            given = {name: values[name] for name in part.inputs if values.get(name) is not None}
+            given = {name: x for name in part.inputs if (x := values.get(name)) is not None}
             results = part.executable.run(given, wanted, cancellation)
             values.update(zip(wanted, results, strict=True))
             for name in spent:
@@ -167,9 +167,11 @@ class Pipeline:
         """The parts that `outputs` need, each with what to fetch and what nothing later reads."""
         if (schedule := self._schedules.get(outputs)) is None:
             needed, schedule = set(outputs), []
+            made = {name for part in self._parts for name in part.outputs}
             for part in reversed(self._parts):
                 if wanted := [name for name in part.outputs if name in needed]:
-                    schedule.insert(0, (part, wanted, [n for n in part.inputs if n not in needed]))
+                    spent = [name for name in part.inputs if name in made and name not in needed]
+                    schedule.insert(0, (part, wanted, spent))
                     needed.update(part.inputs)
             if len(self._schedules) < _MOST_SCHEDULES:
                 self._schedules[outputs] = schedule

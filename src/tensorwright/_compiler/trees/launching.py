@@ -106,10 +106,12 @@ class Method:
         sources, sums, scratch = map(address_of, held)
         words = ctypes.addressof(self._record), sources, 1, sums, 1, scratch, ctypes.addressof(job)
         kernel, arguments = self._kernel, tuple(map(ctypes.c_void_p, words))
+        next_row = Job.NEXT_ROW.value
 
         def run(x: Rows) -> Array:
-            row[...] = np.concatenate(x)[:features] if isinstance(x, list) else x[:, :features]
-            job[Job.NEXT_ROW] = 0
+            x = np.concatenate(x) if isinstance(x, list) else x
+            row[...] = x if x.size == features else x[..., :features]
+            job[next_row] = 0
             kernel(*arguments)
             return held[1].copy()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ from tensorwright._engines.protocol import Feeds, Recipe, Settings
 WORKERS = 0
 """The value by which a kernel learns who runs the call."""
 _MOST_SCHEDULES = 64
+_MOST_VALUES_UNSCHEDULED = 4096
+"""Following a schedule takes a quarter of the time that trees take for one row."""
 
 
 class Call(NamedTuple):
@@ -54,6 +57,8 @@ class _Schedule(NamedTuple):
     calls: list[tuple[int, Callable[..., Any], list[int], list[int], str]]
     """The result, the function, its operands, the values that nothing later reads, and the node."""
     outputs: list[int]
+    picks: list[Callable[..., Any]]
+    """If trees alone compute the outputs from a feed, what picks each from their results."""
 
 
 class ForestExecutable:
@@ -70,11 +75,21 @@ class ForestExecutable:
     def recipe(self) -> Recipe:
         return partial(_from_calls, self._calls)
 
-    @np.errstate(all="ignore")
     def run(
         self, feeds: Feeds, outputs: Sequence[str], cancellation: Cancellation | None
     ) -> list[Any]:
         schedule = self._schedules.get(tuple(outputs)) or self._schedule(tuple(outputs))
+        if schedule.picks and cancellation is None:
+            x = feeds[schedule.feeds[0][1]]
+            if x.size <= _MOST_VALUES_UNSCHEDULED:
+                results = schedule.calls[0][1](x, self._workers)
+                return [pick(results) for pick in schedule.picks]
+        return self._follow(schedule, feeds, cancellation)
+
+    @np.errstate(all="ignore")
+    def _follow(
+        self, schedule: _Schedule, feeds: Feeds, cancellation: Cancellation | None
+    ) -> list[Any]:
         values = schedule.start.copy()
         workers = self._workers
         values[0] = workers if cancellation is None else Workers(*workers[:2], cancellation)
@@ -96,7 +111,7 @@ class ForestExecutable:
 
     def _schedule(self, outputs: tuple[str, ...]) -> _Schedule:
         values, wanted = self._calls.values, [self._calls.outputs[name] for name in outputs]
-        places, schedule, pending = {WORKERS: 0}, _Schedule([None], [], [], []), wanted[::-1]
+        places, schedule, pending = {WORKERS: 0}, _Schedule([None], [], [], [], []), wanted[::-1]
         while pending:
             source = values[value := pending[-1]]
             call = source if isinstance(source, Call) else None
@@ -111,6 +126,13 @@ class ForestExecutable:
                 elif isinstance(source, str):
                     schedule.feeds.append((places[value], source))
         schedule.outputs.extend(places[value] for value in wanted)
+        picks = {x[0]: x[1] for x in schedule.calls if isinstance(x[1], itemgetter)}
+        if (
+            schedule.feeds
+            and len(picks) + 1 == len(schedule.calls)
+            and picks.keys() >= {*schedule.outputs}
+        ):
+            schedule.picks.extend(picks[place] for place in schedule.outputs)
         needed = set(schedule.outputs)
         for _, _, operands, spent, _ in reversed(schedule.calls):
             spent += [x for x in {*operands} - needed if schedule.start[x] is None]
