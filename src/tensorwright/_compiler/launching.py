@@ -86,12 +86,12 @@ class Launcher:
         results = {name: self._new_result(name, geometry, source) for name in steps.outputs}
         request, start = workspace = self._workspace(geometry.workspace_bytes)
         request[: len(geometry.header)] = geometry.header
-        struct.pack_into("3q", request, _STEPS_OFFSET, *steps.words)  # NumPy takes a microsecond.
+        struct.pack_into("3q", request.data, _STEPS_OFFSET, *steps.words)  # NumPy takes a microsecond.
         addresses = [*map(address_of, symbols)]
         for space, name in self.image.arrays:
             array = (arrays if space == "input" else results).get(name)
             addresses.append(0 if array is None else address_of(array))
-        self._write_addresses(request, self._addresses_offset, *addresses)
+        self._write_addresses(request.data, self._addresses_offset, *addresses)
         self._team.run(request, start, geometry.threads, cancellation)
         failed = request.item(Request.STOP)
         if request.nbytes <= _MOST_IDLE_BYTES:
