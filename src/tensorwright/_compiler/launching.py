@@ -86,7 +86,7 @@ class Launcher:
         results = {name: self._new_result(name, geometry, source) for name in steps.outputs}
         request, start = workspace = self._workspace(geometry.workspace_bytes)
         request[: len(geometry.header)] = geometry.header
-        struct.pack_into("3q", request.data, _STEPS_OFFSET, *steps.words)  # NumPy takes a microsecond.
+        struct.pack_into("3q", request.data, _STEPS_OFFSET, *steps.words)  # NumPy is slower.
         addresses = [*map(address_of, symbols)]
         for space, name in self.image.arrays:
             array = (arrays if space == "input" else results).get(name)
