@@ -11,7 +11,7 @@ from tensorwright._compiler.graph.traversal import ordered
 from tensorwright._compiler.llvm import jit
 from tensorwright._compiler.passes.visible_keys import bound_visible_keys
 from tensorwright._primitives.sizes import evaluate
-from tests.compiler.support import compiled, network_of
+from tests.compiler.support import assert_right, compiled, network_of
 from tests.support.importing import interpreted
 
 LOWEST = np.finfo("float32").min
@@ -69,3 +69,12 @@ def test_a_window_stores_no_matrix_of_queries_by_keys():
     binary = Binary(network_of(attention("window")), jit.host(), None)
     sizes = [x.row_size for kernel in binary.kernels for x in kernel.buffers if x.space == "arena"]
     assert 0 < max(evaluate(size, {"keys": 1000}) for size in sizes) < 1000 * 100
+
+
+def test_a_long_fixed_sequence_reads_its_keys_from_a_copy():
+    x = tw.placeholder(tw.Float32, ["rows", 520, 3, 2, 8], "x")
+    q, k, v = (tw.permute_dims(x[:, :, at], (0, 2, 1, 3)) for at in range(3))
+    model = tw.Model.from_outputs({"y": tw.nn.softmax(q @ tw.matrix_transpose(k), axis=-1) @ v})
+    assert Binary(network_of(model), jit.host(), None).kernels[-1].keys.stride(-2) == 8
+    given = {"x": np.random.default_rng(0).standard_normal((2, 520, 3, 2, 8), "float32")}
+    assert_right(compiled(model), model, given)

@@ -51,6 +51,8 @@ from tensorwright._compiler.tables import PackedPart
 
 _MOST_BYTES_COPIED = 1 << 20
 """A larger table, such as one of embeddings, is read where it lies, a few rows at a time."""
+_QUERIES_WORTH_A_COPY = 512
+"""So many queries read a head's keys so often that it pays to gather them onto few pages."""
 _NEED_NO_KERNEL = (nodes.Input, nodes.Constant, PackedPart, nodes.View, nodes.Reshape, *SCALARS)
 _STORED_IN_PLACE = (nodes.Map, nodes.Sliding, nodes.Concat)
 
@@ -248,6 +250,8 @@ class Lowering:
         queries, keys, values = map(
             self._with_adjacent_features, (*scores.operands, node.operands[1])
         )
+        if isinstance(count := node.dim(-2), int) and count >= _QUERIES_WORTH_A_COPY:
+            keys, values = map(self._contiguous, (scores.operands[1], node.operands[1]))
         operands = queries, keys, values, tuple(map(self._layout, node.operands[2:]))
         expression = Expression(found.nodes, loads)
         self.kernels.append(
