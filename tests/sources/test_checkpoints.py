@@ -10,6 +10,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import tensorwright as tw
+from tensorwright._onnx.cost import widest_product
 from tests.sources.checkpoints import FAMILIES, SENTENCES, checkpoint, weights_of
 from tests.support.raw_inputs import EXPORTS, update_json, write_json
 
@@ -160,3 +161,9 @@ def test_a_head_that_a_family_lacks_is_left_to_an_export(tmp_path, family, task)
     update_json(checkpoint(tmp_path, "llama") / "config.json", model_type=family)
     with pytest.raises(tw.ModelError, match=r"(?s)models' head for .*optimum-cli export"):
         tw.pretrained(tmp_path, task)
+
+
+def test_batches_are_sized_by_the_widest_layer(tmp_path):
+    model, weights = tw.pretrained(checkpoint(tmp_path, "bert"), pooling="mean"), weights_of("bert")
+    widths = [max(x.shape) for name, x in weights.items() if name.endswith("dense.weight")]
+    assert widest_product(model._ir) == max(widths) > 1
