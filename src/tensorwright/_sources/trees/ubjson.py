@@ -3,25 +3,41 @@
 from __future__ import annotations
 
 import struct
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tensorwright._base.errors import DecodeError
+from tensorwright._tensor.incoming import Array
 
 _CODES = dict(zip(b"iUIlLdD", "bBhiqfd", strict=True))
 _NUMBERS = {marker: struct.Struct(f">{code}") for marker, code in _CODES.items()}
 _TYPES = {marker: np.dtype(f">{code}") for marker, code in _CODES.items()}
-_ARRAY_HEADS = {b"[$%c#L" % marker: dtype for marker, dtype in _TYPES.items()}
-_INT64, _COUNT_OF_64_BITS = ord("L"), struct.Struct(">Q").unpack_from
+_EMPTY_ARRAYS = {b"[$%c#L" % marker: np.frombuffer(b"", x) for marker, x in _TYPES.items()}
+"""By the bytes that begin an array of their type, with a count of 64 bits."""
+_SHORT_STRING = b"SL" + bytes(7)
+_COUNT_OF_64_BITS = struct.Struct(">Q").unpack_from
 _WORDS = {ord("Z"): None, ord("T"): True, ord("F"): False}
 _STRING, _CHARACTER, _ARRAY, _END_OF_ARRAY, _OBJECT, _END_OF_OBJECT, _TYPE, _COUNT = b"SC[]{}$#"
+
+
+class _Member(NamedTuple):
+    head: bytes
+    """Its bytes up to its value or, if that is an array of one type, up to its count."""
+    size: int
+    key: str
+    empty: Array | None
+    """For such an array, an empty one of its type."""
+    inner: _Layout
+
+
+_Layout: TypeAlias = list[_Member]
 
 
 def parse(data: bytes) -> Any:
     """The document, or `DecodeError`."""
     try:
-        return _value(data, 0)[0]
+        return _value(data, 0, [])[0]
     except (IndexError, struct.error):
         raise DecodeError("the UBJSON ends too soon.") from None
     except (KeyError, ValueError, TypeError, OverflowError, RecursionError) as error:
@@ -36,16 +52,18 @@ def _length(data: bytes, at: int) -> tuple[int, int]:
     return length, at + 1 + number.size
 
 
-def _value(data: bytes, at: int) -> tuple[Any, int]:
+def _value(data: bytes, at: int, layout: _Layout) -> tuple[Any, int]:
     """The value that starts at `at`, and where the next does."""
+    if data.startswith(_SHORT_STRING, at) and (end := at + 10 + data[at + 9]) <= len(data):
+        return data[at + 10 : end].decode(), end
     marker, at = data[at], at + 1
-    if marker == _ARRAY:
-        return _array(data, at)
     if marker == _STRING:
         length, at = _length(data, at)
         return data[at : at + length].decode(), at + length
+    if marker == _ARRAY:
+        return _array(data, at, layout)
     if marker == _OBJECT:
-        return _object(data, at)
+        return _object(data, at, layout)
     if marker in _WORDS:
         return _WORDS[marker], at
     if marker == _CHARACTER:
@@ -54,26 +72,36 @@ def _value(data: bytes, at: int) -> tuple[Any, int]:
     return number.unpack_from(data, at)[0], at + number.size
 
 
-def _object(data: bytes, at: int) -> tuple[dict[str, Any], int]:
-    """Most of a model is short arrays of one type under 64-bit lengths, so those are read here."""
+def _object(data: bytes, at: int, layout: _Layout) -> tuple[dict[str, Any], int]:
+    """A model is thousands of objects with the same members, most of them short arrays.
+
+    So the members are first taken to begin as those of the object before did, in `layout`.
+    """
     members: dict[str, Any] = {}
-    while (marker := data[at]) != _END_OF_OBJECT:
-        if marker == _INT64 and not data[at + 1 : at + 8].strip(b"\0"):
-            length, at = data[at + 8], at + 9
+    matched = 0
+    for head, size, key, empty, inner in layout:
+        if not data.startswith(head, at):
+            break
+        matched, at = matched + 1, at + size
+        if empty is None:
+            members[key], at = _value(data, at, inner)
+        elif count := _COUNT_OF_64_BITS(data, at)[0]:
+            items = members[key] = np.frombuffer(data, empty.dtype, count, at + 8)
+            at += 8 + items.nbytes
         else:
-            length, at = _length(data, at)
-        key, at = data[at : at + length].decode(), at + length
-        if (dtype := _ARRAY_HEADS.get(data[at : at + 5])) is not None:
-            items = members[key] = np.frombuffer(
-                data, dtype, _COUNT_OF_64_BITS(data, at + 5)[0], at + 13
-            )
-            at += 13 + items.nbytes
-        else:
-            members[key], at = _value(data, at)
+            members[key], at = empty, at + 8
+    del layout[matched:]
+    while data[at] != _END_OF_OBJECT:
+        length, start = _length(data, at)
+        key, end = data[start : start + length].decode(), start + length
+        empty = _EMPTY_ARRAYS.get(data[end : end + 5])
+        head = data[at : end if empty is None else end + 5]
+        layout.append(_Member(head, len(head), key, empty, inner := []))
+        members[key], at = _value(data, end, inner)
     return members, at + 1
 
 
-def _array(data: bytes, at: int) -> tuple[Any, int]:
+def _array(data: bytes, at: int, layout: _Layout) -> tuple[Any, int]:
     if data[at] == _TYPE:
         dtype, (count, at) = _TYPES[data[at + 1]], _length(data, at + 3)
         return np.frombuffer(data, dtype, count, at), at + count * dtype.itemsize
@@ -82,6 +110,6 @@ def _array(data: bytes, at: int) -> tuple[Any, int]:
     while len(items) != count:
         if count < 0 and data[at] == _END_OF_ARRAY:
             return items, at + 1
-        item, at = _value(data, at)
+        item, at = _value(data, at, layout)
         items.append(item)
     return items, at
