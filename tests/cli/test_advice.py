@@ -69,3 +69,17 @@ def test_each_way_to_score_points_to_the_one_that_takes_what_it_got():
                 call()
         assert len(predictor.predict(frame.pixels.to_frame())) == 1
         assert len(predictor.predict([dict(frame.iloc[0])])) == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("tree\nversion=v4\n" * 99, r"^Cannot load tree: .* text\.encode"),
+        (Path("hf://owner/repo"), "as a str"),
+        ("customers.csv", "model comes first"),
+    ],
+    ids=["text", "address", "table"],
+)
+def test_what_is_not_a_models_path_is_recognised(source, words):
+    with pytest.raises(tw.ModelError, match=words):
+        tw.load(source)

@@ -20,6 +20,7 @@ AUDIO_SUFFIXES = (
     *(".m4a", ".m4b", ".aac", ".ogg", ".oga", ".opus", ".amr", ".3gp", ".wma", ".mka"),
     *(".mp4", ".mov", ".webm", ".mkv", ".avi", ".wmv", ".mpeg", ".mpg"),
 )
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".arrow", ".xlsx")
 _FILE_NAME = re.compile(rb"[^\0\n]{1,1000}\.\w{3,4}")
 _ACCESS_LIST = "system.posix_acl_access"
 

@@ -21,7 +21,7 @@ from tensorwright._base.errors import (
     no_such,
     with_context,
 )
-from tensorwright._base.files import AUDIO_SUFFIXES, PICTURE_SUFFIXES, atomic_write
+from tensorwright._base.files import AUDIO_SUFFIXES, PICTURE_SUFFIXES, TABLE_SUFFIXES, atomic_write
 from tensorwright._base.json_text import parse_json
 from tensorwright._cli import tensor_files
 from tensorwright._model import Model
@@ -34,7 +34,6 @@ from tensorwright.dtypes import String
 
 _NAMED_SUFFIXES = (".json", ".npz")
 """Of the files that hold several values by name."""
-_TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".arrow", ".xlsx")
 _TEXT_SUFFIXES = (".txt", ".md")
 _JSON_START = re.compile(r'\s*([\[{]|".*"\s*\Z)', re.DOTALL)
 _PLACEHOLDER = "{name}"
@@ -224,7 +223,7 @@ def _read_named(path: Path, fields: Mapping[str, Field], limits: DecodeLimits) -
     if path.suffix.lower() == ".npz":
         return _read_npz(path, limits)
     if path.suffix.lower() != ".json":
-        if path.suffix.lower() in _TABLE_SUFFIXES:
+        if path.suffix.lower() in TABLE_SUFFIXES:
             raise InputError("To score a table, use tensorwright batch MODEL TABLE -o OUTPUT.")
         example = next(iter(fields), "name")
         raise InputError(

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from tensorwright._base.errors import ModelError, with_context
+from tensorwright._base.files import TABLE_SUFFIXES
 from tensorwright._base.mapping import mapped, snapshot
 from tensorwright._base.starting import fewer_collections, import_onnx_ir
 from tensorwright._model.model import Model
@@ -61,8 +62,9 @@ def load(source: Source) -> Model:
         return _model(_serialized(source), None)
     except ModelError as error:
         kind = type(source).__name__ if trees.is_trained(source) else "model"
-        what = str(source) if is_path else f"the {kind}"
-        advised = ModelError(f"{error}{advice}") if (advice := hub_advice(source)) else error
+        what = str(source).partition("\n")[0] if is_path else f"the {kind}"
+        advice = hub_advice(source) or (_path_advice(str(source)) if is_path else "")
+        advised = ModelError(f"{error}{advice}") if advice else error
         raise with_context(f"Cannot load {what}", advised) from error.__cause__
 
 
@@ -87,6 +89,17 @@ def hub_advice(source: object) -> str:
 
 
 @fewer_collections("load")
+def _path_advice(text: str) -> str:
+    """A sentence for what was taken as a model's path, and is something else."""
+    if "\n" in text:
+        return " For a model's own text, pass text.encode()."
+    if text.startswith("hf:/") and not hub.is_address(text):
+        return " Give an hf:// address as a str, since a Path drops one of its slashes."
+    if text.lower().endswith(TABLE_SUFFIXES):
+        return " That is a table's name. The model comes first, and then the table."
+    return ""
+
+
 def _model(
     data: bytes | memoryview, path: Path | None, fetch: Callable[[str], Path] | None = None
 ) -> Model:
