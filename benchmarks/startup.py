@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 import tensorwright as tw
-from benchmarks.harness import Row, save, table
+from benchmarks.harness import Row, save, save_table, table, with_unit
 from benchmarks.workloads import EMBEDDER, real_model
 from tests.support import hub
 from tests.support.serving import serve_command
@@ -20,7 +20,9 @@ from tests.support.serving import serve_command
 ROUNDS = 5
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PEAK = """
-print(int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) / 1024)"""
+import time
+peak = int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) / 1024
+print(time.monotonic(), peak)"""
 OUR_EMBEDDING = """import sys, tensorwright as tw
 tw.Session(sys.argv[1]).run({"text": ["A cat sat on the mat."]})"""
 OUR_TOKEN = """import sys, tensorwright as tw
@@ -48,13 +50,14 @@ pandas.DataFrame({"prediction": scores}).to_csv(sys.argv[3], index=False)"""
 
 
 def process(script, arguments, cache):
-    """The seconds and the peak megabytes of a new process."""
+    """A new process's seconds to its end and to its answer, and its peak megabytes."""
     command = [sys.executable, "-P", "-c", script + PEAK, *map(str, arguments)]
     variables = os.environ | {"TENSORWRIGHT_CACHE": str(cache), "HF_HUB_OFFLINE": "1"}
-    start = time.perf_counter()
+    start = time.monotonic()
     done = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert not done.returncode, done.stderr
-    return time.perf_counter() - start, float(done.stdout.split()[-1])
+    answered, peak = map(float, done.stdout.split()[-2:])
+    return time.monotonic() - start, answered - start, peak
 
 
 def race(case, peer, ours, theirs, folder, firsts=1):
@@ -69,8 +72,9 @@ def race(case, peer, ours, theirs, folder, firsts=1):
         runs["peer"].append(process(*theirs, cache))
     first, second, bare = ([*map(statistics.median, zip(*x, strict=True))] for x in runs.values())
     yield Row(f"{case}: first start", peer, first[0], bare[0])
+    yield Row(f"{case}: first start, until the answer", peer, first[1], bare[1])
     yield Row(f"{case}: second start", peer, second[0], bare[0])
-    yield Row(f"{case}: peak memory of a second start", peer, second[1], bare[1], "MB")
+    yield Row(f"{case}: peak memory of a second start", peer, second[2], bare[2], "MB")
 
 
 def minilm(folder):
@@ -116,7 +120,10 @@ def server_megabytes(workers):
 def workers(folder):
     os.environ["TENSORWRIGHT_CACHE"] = str(folder / "cache")
     _, two, one = map(server_megabytes, (1, 2, 1))
-    yield Row("Two server workers on bert-base: memory", "one worker", two, one, "MB")
+    sizes = (with_unit(size, "MB") for size in (one, two))
+    headings = ["Server", "One worker", "Two workers", "Ratio"]
+    save_table("startup-workers", [headings, ["bert-base", *sizes, f"{two / one:.2f}"]])
+    return []
 
 
 CASES = {case.__name__: case for case in (minilm, smollm, trees, workers)}
@@ -127,7 +134,7 @@ def main(names):
         rows = []
         for name in names or CASES:
             rows += (found := list(CASES[name](Path(folder))))
-            print(table(found), flush=True)
+            print(table(found) if found else "", flush=True)
     if not names:
         save("startup", rows)
 

@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import tensorwright as tw
-from tensorwright._planning import costs
+from tensorwright._planning import routing
 from tests.support.importing import (
     TINY,
     assert_close,
@@ -199,7 +199,7 @@ def test_by_name_the_compiler_takes_shapes_and_ranks_from_each_call():
 
 @pytest.mark.parametrize("seed", range(12))
 def test_random_graphs_are_right_wherever_they_are_cut(seed, monkeypatch):
-    monkeypatch.setattr(costs, "CUT_COST", -math.inf)
+    monkeypatch.setattr(routing, "CUT_COST", -math.inf)
     chance, names, lines = random.Random(seed), ["x", "z"], []
     forms = ["Add({}, {})", "Mul({}, {})", "Max({}, {})", "Neg({})", "Identity({})", "Tanh({})"]
     for at in range(14):

@@ -72,10 +72,12 @@ print(*(name for name in heavy if name in sys.modules))
 """
 
 
-def test_a_second_start_gives_the_same_bits_without_onnx_or_the_compiler(tmp_path):
+def test_a_second_start_gives_the_same_bits_without_onnx_or_the_compiler(tmp_path, folder):
     np.savez(tmp_path / "feeds.npz", **feeds_for(TINY / "bert.onnx"))
     command = [sys.executable, "-c", SECOND_START, TINY / "bert.onnx", tmp_path / "feeds.npz"]
-    first, second = (subprocess.check_output(command, text=True).splitlines() for _ in range(2))
+    first, files = subprocess.check_output(command, text=True).splitlines(), [*folder.iterdir()]
+    second = subprocess.check_output(command, text=True).splitlines()
+    assert len([*folder.iterdir()]) == len(files)  # So it has compiled nothing.
     assert first[:-1] == second[:-1]
     assert "onnx_ir" in first[-1] and second[-1] == ""
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import http.server
+import json
 import os
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 
 import tensorwright as tw
+from tensorwright._sources.hub_cache import snapshot_of
 from tests.support.models import NEGATE, parse
 
 WEIGHT = np.arange(1024, dtype=np.float32)
@@ -106,3 +108,57 @@ def test_addresses_mean_what_they_do_to_the_hub(tmp_path):
 def test_a_malformed_address_is_told_the_form(address):
     with pytest.raises(tw.ModelError, match=r"Expected hf://owner/repo/path\.onnx"):
         tw.load(f"hf://{address}")
+
+
+RESOLVED = """
+import sys
+from tensorwright._sources import hub
+def resolved(address):
+    if not hub.is_repository(address):
+        return hub.download(address)[0]
+    names, fetch = hub.open_folder(address)
+    return sorted(names), fetch("config.json")
+ours = list(map(resolved, sys.argv[1:]))
+assert "huggingface_hub" not in sys.modules
+import huggingface_hub.constants
+assert ours == list(map(resolved, sys.argv[1:]))
+print(ours)
+"""
+
+
+@pytest.mark.parametrize(
+    ("variable", "below"),
+    [
+        ("HF_HUB_CACHE", ""),
+        pytest.param("HF_HOME", "hub", marks=pytest.mark.slow),
+        pytest.param("XDG_CACHE_HOME", "huggingface/hub", marks=pytest.mark.slow),
+    ],
+)
+def test_offline_an_address_leads_where_the_client_would_go(tmp_path, variable, below):
+    repository = tmp_path / below / "models--us--repo"
+    for folder in ("refs", "trees"):
+        (repository / folder).mkdir(parents=True)
+    for name, commit in {"main": "a" * 40, "v1.0": "b" * 40}.items():
+        (repository / "refs" / name).write_text(commit)
+        (snapshot := repository / "snapshots" / commit / "onnx").mkdir(parents=True)
+        for file in (snapshot / "m.onnx", snapshot.with_name("config.json")):
+            file.write_text("{}")
+    files = {name: {"size": 2, "blob_id": "0"} for name in ("config.json", "not-fetched.bin")}
+    tree = repository / "trees" / f"{'a' * 40}.json"
+    tree.write_text(json.dumps({"format_version": 1, "files": files}))
+    tails = ["", "/", "/onnx/m.onnx", "@v1.0", "@v1.0/onnx/m.onnx", f"@{'b' * 40}"]
+    others = {name: x for name, x in os.environ.items() if not name.startswith(("HF_", "HUGG"))}
+    settings = others | {variable: str(tmp_path), "HF_HUB_OFFLINE": "yes"}
+    command = [sys.executable, "-c", RESOLVED, *(f"hf://us/repo{tail}" for tail in tails)]
+    assert "not-fetched.bin" in subprocess.check_output(command, env=settings, text=True)
+
+
+def test_online_only_a_commit_is_taken_from_the_cache(tmp_path, monkeypatch):
+    repository = cached_model(tmp_path, []).parents[3]
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text("0" * 40)
+    monkeypatch.delitem(sys.modules, "huggingface_hub.constants")
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "0")
+    assert snapshot_of("hf://us/repo/onnx/m.onnx") is None
+    assert snapshot_of(f"hf://us/repo@{'0' * 40}/onnx/m.onnx")

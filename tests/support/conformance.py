@@ -17,7 +17,7 @@ from onnx import numpy_helper
 
 import tensorwright as tw
 from tensorwright._planning import compiling as planning
-from tensorwright._planning import costs
+from tensorwright._planning import routing
 from tests.support.isolation import CRASH, run_isolated
 
 PASS, ROUNDING, WRONG, REFUSED = "pass", "rounding", "wrong", "refused"
@@ -54,7 +54,7 @@ def on_gpu(model):
 
 def without_fusion():
     """A context in which no element-wise region pays."""
-    return mock.patch.object(costs, "CUT_COST", math.inf)
+    return mock.patch.object(routing, "CUT_COST", math.inf)
 
 
 def openvino_first(model):

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 import tensorwright as tw
 from tensorwright._compiler.llvm import jit
-from tensorwright._planning import costs
+from tensorwright._planning import routing
 
 BOOL = np.dtype(bool)
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
@@ -26,7 +26,7 @@ def named_session(model):
 
 def forced_session(model):
     """An "auto" session whose first plan has every element-wise region, even if none pays."""
-    with patch.object(costs, "CUT_COST", -math.inf):
+    with patch.object(routing, "CUT_COST", -math.inf):
         return tw.Session(model, threads=1)
 
 

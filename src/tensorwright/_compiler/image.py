@@ -19,7 +19,7 @@ from tensorwright._compiler.llvm.types import DType
 from tensorwright._compiler.runtime.buffers import address_of
 
 if TYPE_CHECKING:
-    from tensorwright._compiler.kernels.frame import Tables
+    from tensorwright._compiler.runtime.requests import Tables
     from tensorwright._primitives.input_sizes import InputSizes
     from tensorwright._primitives.sizes import Size
 

@@ -1,7 +1,7 @@
 """`Memo`: what has been worked out about a model from files, kept for later processes.
 
 Working anything out needs the model's graph, and so the slow import of onnx-ir. A memo answers
-without it. Nothing is written until a session compiles the model, since only then can a
+without it. Nothing is written until a session is about to compile the model, since only then can a
 later process do without the graph.
 """
 
@@ -25,6 +25,7 @@ class Origin:
         store: Writes the model itself to the cache. It gives the model's identity, or `None`.
         identity: A hash of the files, if the model is in the cache already.
         is_unchanged: Checks the files that weights are read from, if a user could rewrite any.
+        size: The bytes that `store` has to read.
     """
 
     def __init__(
@@ -32,8 +33,10 @@ class Origin:
         store: Callable[[], str | None] | None,
         identity: str | None = None,
         is_unchanged: Callable[[], bool] | None = None,
+        size: int = 0,
     ) -> None:
         self._store, self.identity, self.is_unchanged = store, identity, is_unchanged
+        self.size = size
         self._lock = ForkSafeLock()
         self.values: dict[Key, Any] = {}
 
@@ -63,6 +66,11 @@ class Memo:
     def may_change(self) -> bool:
         """Whether weights are read from a user's file, which no other thread may then read."""
         return self._origin.is_unchanged is not None
+
+    @property
+    def unstored_bytes(self) -> int:
+        """The size of the files, unless the cache has the model."""
+        return 0 if self.is_stored else self._origin.size
 
     def commit(self) -> None:
         """Store the model, which `keep` would otherwise have to do first."""

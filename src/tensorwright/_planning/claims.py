@@ -63,7 +63,8 @@ class Claims:
         translation = Translation(graph)
         self._ops = translation.ops
         working = {graph.nodes[op] for op in self._ops if op in graph.nodes}
-        trees = {name for forest in forests for name in forest.offers}
+        labels = _label_claims(source, forests)
+        trees = {name for other in (*forests, *labels) for name in other.offers}
         spoken_for = {x for x in source if any(value.name in trees for value in x.outputs)}
         left = spoken_for | self._refused(source, translation.refusals, spoken_for)
         self.why_no_network = costs.why_no_network(working - left, left, settings)
@@ -75,7 +76,8 @@ class Claims:
 
         def claim(nodes: Collection[ir.Node], part: ImportedGraph, offers: frozenset[str]) -> Claim:
             is_network = (has_network or takes_all) and any(map(costs.is_product, nodes))
-            saving = None if is_network or takes_all else costs.Saving(graph, working & {*nodes}).at
+            own = working & {*nodes}
+            saving = None if is_network or takes_all else costs.saving_of(graph, own).at
             build = partial(self._compile, part)
             return Claim(operators_of(source, nodes), (*part.inputs,), offers, build, saving)
 
@@ -95,6 +97,7 @@ class Claims:
             own = set(stage)
             part = cutting.region(graph, self._ops_of(own), (taken | left) - own)
             self.found.append(claim(own, part, cutting.offered(graph, own)))
+        self.found += labels if has_network or takes_all else ()
 
     @property
     def note(self) -> str:
@@ -149,6 +152,14 @@ class Claims:
         key = self._key, (*graph.inputs,), (*outputs,)
         executable = compile_region(graph, self._model, settings, key)
         return executable, executable.notes()
+
+
+def _label_claims(graph: ir.Graph, forests: Sequence[Claim]) -> list[Claim]:
+    if forests or not any(x.dtype == ir.DataType.STRING for x in graph.outputs):
+        return []
+    from tensorwright._planning.forests import label_claims
+
+    return label_claims(graph)
 
 
 def _is_malformed(node: ir.Node, graph: ir.Graph) -> bool:

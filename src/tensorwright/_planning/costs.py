@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
+
+import onnx_ir as ir
 
 from tensorwright._engines.protocol import Settings
 from tensorwright._onnx.nodes import attribute, is_constant, is_heavy, reads, walk
@@ -21,16 +23,12 @@ from tensorwright._onnx.operators import (
     words,
 )
 from tensorwright._onnx.quantization import dequantizer_of
+from tensorwright._planning.routing import Saving
 from tensorwright._primitives import sizes
 from tensorwright._primitives.sizes import Size
 
 if TYPE_CHECKING:
-    import onnx_ir as ir
-
     from tensorwright._convert.importing import ImportedGraph
-
-CUT_COST: float = 800_000
-"""Below this saving, a native engine works in its cache and is as fast."""
 
 _LEAST_WEIGHTS = 1 << 18
 _LEAST_WIDTH = 32
@@ -109,15 +107,13 @@ def _has_quantized_filters(node: ir.Node) -> bool:
 
 def _weights(node: ir.Node) -> list[tuple[int, ...]]:
     """The shapes of a layer's stored matrices or filters."""
-    from onnx_ir.convenience import get_const_tensor
-
     if node.op_type == "MatMulNBits":
         return [(attribute(node, "K", 0), attribute(node, "N", 0))]
     shapes = []
     for value in filter(None, node.inputs):
         while (source := value.producer()) and source.op_type in _CARRIERS and source.inputs[0]:
             value = source.inputs[0]
-        if is_constant(value) and (tensor := get_const_tensor(value)):
+        if is_constant(value) and (tensor := ir.convenience.get_const_tensor(value)):
             shape = tuple(tensor.shape.numpy())
             if len(shape) == 2 or (len(shape) > 2 and node.op_type != "MatMul"):
                 shapes.append(shape)
@@ -152,26 +148,15 @@ def native_network(graph: ir.Graph) -> set[ir.Node]:
     return set(steps_left)
 
 
-class Saving:
-    """What compiling some element-wise nodes saves, for inputs of any shape."""
-
-    def __init__(self, graph: ImportedGraph, nodes: Collection[ir.Node]) -> None:
-        self._sizes = graph.input_sizes
-        self._passes: dict[Size, float] = defaultdict(float)
-        for node in nodes:
-            is_reduction = node.op_type.startswith("Reduce")
-            shape = graph.dims_of(node.inputs[0] if is_reduction else node.outputs[0])
-            if shape is not None and (elements := sizes.multiply(*shape)) is not None:
-                self._passes[elements] += _passes(graph, node)
-
-    def at(self, shapes: Mapping[str, tuple[int, ...]]) -> float:
-        """The saving in one call. The region itself makes one pass over its largest tensor."""
-        bindings = defaultdict(lambda: 1, self._sizes.bind(shapes.items()) or {})
-        try:
-            counts = [(sizes.evaluate(x, bindings), n) for x, n in self._passes.items()]
-        except ZeroDivisionError:
-            return 0
-        return sum(elements * passes for elements, passes in counts) - max(counts, default=[0])[0]
+def saving_of(graph: ImportedGraph, nodes: Collection[ir.Node]) -> Saving:
+    """What compiling some element-wise nodes saves."""
+    passes: dict[Size, float] = defaultdict(float)
+    for node in nodes:
+        is_reduction = node.op_type.startswith("Reduce")
+        shape = graph.dims_of(node.inputs[0] if is_reduction else node.outputs[0])
+        if shape is not None and (elements := sizes.multiply(*shape)) is not None:
+            passes[elements] += _passes(graph, node)
+    return Saving(passes, graph.input_sizes)
 
 
 def _passes(graph: ImportedGraph, node: ir.Node) -> float:

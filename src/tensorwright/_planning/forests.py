@@ -1,13 +1,12 @@
-"""The compiler's claims on a model's tree ensembles."""
+"""The compiler's claims on a model's tree ensembles, and on a classifier's labels."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 
 import onnx_ir as ir
 
-from tensorwright._engines.fused.forests import ForestRegion, forest_regions
+from tensorwright._engines.fused.forests import ForestRegion, forest_regions, label_regions
 from tensorwright._engines.protocol import Executable, Settings
 from tensorwright._model.prepared import PreparedModel
 from tensorwright._onnx.ensembles import ensembles_in
@@ -21,10 +20,15 @@ def forest_claims(model: PreparedModel) -> tuple[Claim, ...]:
     source = model.original
     if any(x.inputs[0] and x.inputs[0].dtype is None for x in ensembles_in(source.graph)):
         source = model.prepared
-    return tuple(map(partial(_claim, source), forest_regions(source.graph)))
+    return tuple(map(_claim, forest_regions(source.graph)))
 
 
-def _claim(model: ir.Model, forest: ForestRegion) -> Claim:
+def label_claims(graph: ir.Graph) -> list[Claim]:
+    """A claim for each lookup of a label. It pays where a network would leave nothing else."""
+    return list(map(_claim, label_regions(graph)))
+
+
+def _claim(forest: ForestRegion) -> Claim:
     def build(outputs: Sequence[str], settings: Settings) -> tuple[Executable, Notes]:
         return forest.compile(settings), {"compiled": [forest.reason]}
 
@@ -33,4 +37,4 @@ def _claim(model: ir.Model, forest: ForestRegion) -> Claim:
     read = dict.fromkeys(value for node in nodes for value in reads(node))
     inputs = tuple(x.name or "" for x in read if x not in made and not is_constant(x))
     offers = frozenset(x.name for x in made if x.name)
-    return Claim(operators_of(model.graph, {*nodes}), inputs, offers, build)
+    return Claim(operators_of(forest.graph, {*nodes}), inputs, offers, build)

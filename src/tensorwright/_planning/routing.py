@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from tensorwright._engines.protocol import Feeds
-from tensorwright._planning import costs
 from tensorwright._planning.assumptions import Assumptions, Content, Shapes
 from tensorwright._primitives import sizes
 
@@ -20,8 +20,27 @@ Marks: TypeAlias = frozenset[tuple[str, str]]
 Savings: TypeAlias = Sequence[Callable[[Shapes], float] | None]
 """The `saving` of each of the compiler's claims."""
 
+CUT_COST: float = 800_000
+"""Below this saving, a native engine works in its cache and is as fast."""
 _MOST_FIXED_ELEMENTS = 64
 _MOST_SHAPES_KEPT = 4096
+
+
+class Saving(NamedTuple):
+    """What compiling some element-wise nodes saves, for inputs of any shape."""
+
+    passes: Mapping[sizes.Size, float]
+    """The passes over memory that are saved, for each size of tensor."""
+    input_sizes: InputSizes
+
+    def at(self, shapes: Shapes) -> float:
+        """The saving in one call. The region itself makes one pass over its largest tensor."""
+        bindings = defaultdict(lambda: 1, self.input_sizes.bind(shapes.items()) or {})
+        try:
+            counts = [(sizes.evaluate(x, bindings), n) for x, n in self.passes.items()]
+        except ZeroDivisionError:
+            return 0
+        return sum(elements * passes for elements, passes in counts) - max(counts, default=[0])[0]
 
 
 class Choice(NamedTuple):
@@ -66,10 +85,10 @@ class Rule(NamedTuple):
         """The claims that pay. The compiler is asked for its claims only if one might."""
         shapes = shapes if self.judged is None else self.judged
         elements, most = sum(map(prod, shapes.values())), self.most_passes
-        if most is not None and (not most or elements * most < costs.CUT_COST):
+        if most is not None and (not most or elements * most < CUT_COST):
             return Choice()
         savings = enumerate(ask(assumptions))
-        paying = tuple(at for at, x in savings if not x or x(shapes) >= costs.CUT_COST)
+        paying = tuple(at for at, x in savings if not x or x(shapes) >= CUT_COST)
         return Choice(assumptions, paying) if paying else Choice()
 
     def remembering(self, decide: Callable[[Feeds], T]) -> Callable[[Feeds], T]:

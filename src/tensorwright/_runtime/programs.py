@@ -39,6 +39,12 @@ class SessionOptions(NamedTuple):
     precision: Precision = "float32"
     is_training: bool = False
 
+    @property
+    def may_compile(self) -> bool:
+        """Whether the compiler may take some of the model."""
+        is_allowed = self.engine == "fused" or (self.engine == "auto" and self.exact)
+        return is_allowed and self.device == "cpu"
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -113,8 +119,7 @@ class SessionPrograms:
                 prepared, options.engine, settings, exact=options.exact, uses_compiler=uses_compiler
             )
 
-        compiles = options.engine == "fused" or (options.engine == "auto" and options.exact)
-        if is_final and prepared.memo and compiles and uses_compiler and options.device == "cpu":
+        if is_final and prepared.memo and options.may_compile and uses_compiler:
             from tensorwright._runtime.stored import CachedProgram
 
             program: Program = CachedProgram(prepared, options.engine, settings, plan)

@@ -276,6 +276,10 @@ def _open_core(
     from tensorwright._runtime.core import SessionCore
     from tensorwright._runtime.generation.node import decoding_node_of
 
+    if model._memo and options.may_compile:
+        from tensorwright._engines.fused import storing
+
+        storing.begin(model)
     if (node := decoding_node_of(model)) is None:
         return SessionCore(model, options, tolerance, scope)
     from tensorwright._runtime.generation.core import GeneratingCore

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tensorwright._base import cache
-from tensorwright._base.cache import Key
+from tensorwright._base.cache import Bytes, Key
 from tensorwright._base.mapping import (
     LEAST_MAPPED_BYTES,
     Fingerprint,
@@ -25,6 +25,7 @@ from tensorwright._base.mapping import (
 from tensorwright._base.starting import import_onnx_ir
 from tensorwright._model import Model
 from tensorwright._model.memo import Memo, Origin
+from tensorwright._sources import trees
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -41,7 +42,8 @@ def remembered(source: Key, build: Callable[[], Model]) -> Model:
     # The memo must not hold the model, or only the cycle collector would free its weights.
     store = partial(_store, source, reads, model._without_memo())
     open_files = {read.path: read.fingerprint for read in reads if read.may_change}
-    model._memo = Memo(Origin(store, None, partial(_are_as, open_files) if open_files else None))
+    is_unchanged = partial(_are_as, open_files) if open_files else None
+    model._memo = Memo(Origin(store, None, is_unchanged, sum(len(x.content) for x in reads)))
     return model
 
 
@@ -60,12 +62,11 @@ def _read(content: memoryview) -> ir.Model:
     import_onnx_ir()
     from tensorwright._onnx.reading import read
 
-    return read(content, None)
+    forest = trees.from_file(content)
+    return forest._ir if forest else read(content, None)
 
 
 def _store(source: Key, reads: Sequence[Read], model: Model) -> str | None:
-    from tensorwright._onnx.writing import Serialization
-
     digests = {read.path: _digest(read.content) for read in reads}
     # Weights that are read on demand may have come from a file that has been rewritten since.
     if not reads or not _are_as(files := {read.path: read.fingerprint for read in reads}):
@@ -73,20 +74,30 @@ def _store(source: Key, reads: Sequence[Read], model: Model) -> str | None:
     for read in reads:
         if read.is_settled:
             cache.keep(("digest", read.fingerprint), digests[read.path])
-    identity, whole = _identity(source, digests), Serialization(model._ir)
+    identity, (whole, size) = _identity(source, digests), _copy_of(source, reads, model)
 
-    def chunks() -> Iterator[bytes | memoryview]:
-        yield from whole.chunks()
+    def chunks() -> Iterator[Bytes]:
+        yield from whole
         if not _are_as(files):
             raise OSError("The model's files have changed.")
 
-    if not cache.keep_bytes((identity, "model"), chunks(), whole.size):
+    if not cache.keep_bytes((identity, "model"), chunks(), size):
         return None
     cache.keep((identity, "header"), model._header)
     if cache.recall(("files", source)) != [*digests]:
         cache.forget(("files", source))
         cache.keep(("files", source), [*digests])
     return identity
+
+
+def _copy_of(source: Key, reads: Sequence[Read], model: Model) -> tuple[Iterable[Bytes], int]:
+    """The model's bytes, and their number. A file that is the whole source is its own copy."""
+    from tensorwright._onnx.writing import Serialization
+
+    if source == (*(read.path for read in reads),):
+        return [reads[0].content], len(reads[0].content)
+    whole = Serialization(model._ir)
+    return whole.chunks(), whole.size
 
 
 def _are_as(files: Mapping[str, Fingerprint]) -> bool:

@@ -1,12 +1,15 @@
 """`tensorwright batch`: score a table."""
 
 import sys
+from types import SimpleNamespace
 from typing import Annotated, Any
 
 import typer
 
+from tensorwright._base.extras import require
 from tensorwright._cli import options
 from tensorwright._cli.terminal import console, say
+from tensorwright._runtime.references import parse_reference
 from tensorwright._sources.options import ModelOptions
 from tensorwright.batch._options import BlankRows
 from tensorwright.batch._run import RESUME, run
@@ -112,6 +115,8 @@ def command(
         "outputs": options.parse_names(outputs) or None,
         "pad": None,
     }
+    if not (ray or parse_reference(model)):  # The user's own code may give Arrow a data frame.
+        _leave_pandas_out()
     if pad:  # Only the model says whether a value is text.
         from tensorwright.batch._targets import resolve_target
 
@@ -121,3 +126,20 @@ def command(
     except KeyboardInterrupt:
         console(stderr=True).print(f"Interrupted. {RESUME}")
         raise
+
+
+def _leave_pandas_out() -> None:
+    """Arrow imports pandas for its first array, only to see whether the values are pandas's.
+
+    That takes longer than a small job. Arrow looks once, and imports it later if it is asked to.
+    """
+
+    def refuse(name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+    sys.meta_path.insert(0, finder := SimpleNamespace(find_spec=refuse))
+    try:
+        require("pyarrow", "batch").array([])
+    finally:
+        sys.meta_path.remove(finder)

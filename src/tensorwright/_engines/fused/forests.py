@@ -66,6 +66,26 @@ def forest_regions(graph: ir.Graph) -> list[ForestRegion]:
     return regions
 
 
+def label_regions(graph: ir.Graph) -> list[ForestRegion]:
+    """A region for each lookup of a classifier's label, for which no engine need be loaded."""
+    regions = []
+    for node in graph:
+        table = node.inputs[0] if operator(node) == "Gather" else None
+        if table and table.dtype == T.STRING and is_constant(table):
+            region = ForestRegion(graph, "NumPy looks up each row's label")
+            if (
+                node.outputs[0].is_graph_output()
+                and _is_best(node.inputs[-1])
+                and region.take(node)
+            ):
+                regions.append(region)
+    return regions
+
+
+def _is_best(indices: ir.Value | None) -> bool:
+    return bool(indices and (node := indices.producer()) and operator(node) == "ArgMax")
+
+
 def _is_ensemble(node: ir.Node) -> bool:
     """Whether it is one of the two operators that trained models are written with."""
     return operator(node) in (ensembles.ENSEMBLE, ensembles.CONTRIBUTIONS)

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import RunError
+from tensorwright._base.starting import import_onnx_ir
 from tensorwright._compiler.image import Image
 from tensorwright._compiler.launching import Launcher
 from tensorwright._compiler.llvm.types import FLOAT32
@@ -163,10 +164,10 @@ def compile_step(
 
     if found := entry.recall():
         return DecoderStep(launcher_of(found), outputs, settings, found.notes)
+    import_onnx_ir()
     from tensorwright._compiler import placements
     from tensorwright._engines.fused.regions import launcher_for
 
-    storing.begin(model)
     graph = model.analysis.imported
     graph = replace(graph, outputs={x: graph.outputs[x] for x in outputs})
     launcher = launcher_for(

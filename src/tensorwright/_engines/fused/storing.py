@@ -14,10 +14,12 @@ from typing import Any, TypeVar
 from tensorwright._base.errors import ModelError
 from tensorwright._compiler.llvm import jit
 from tensorwright._engines.protocol import Settings
+from tensorwright._model import Model
 from tensorwright._model.prepared import PreparedModel
 
 T = TypeVar("T")
 
+_LEAST_EARLY_BYTES = 1 << 23
 _writers: list[threading.Thread] = []
 """Each waits for those before it."""
 
@@ -73,9 +75,10 @@ class Entry:
         _later(write)
 
 
-def begin(model: PreparedModel) -> None:
-    """Start to store a model that is about to be compiled, so that the two overlap."""
-    if (memo := model.memo) and not (memo.is_stored or memo.may_change):
+def begin(model: Model | PreparedModel) -> None:
+    """Start to store a large model while it is compiled, as nearly all such models are."""
+    memo = model._memo if isinstance(model, Model) else model.memo
+    if memo and memo.unstored_bytes >= _LEAST_EARLY_BYTES and not memo.may_change:
         _later(memo.commit)
 
 
@@ -104,5 +107,5 @@ def _later(task: Callable[[], object]) -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    # This runs before `jit` takes its lock for the fork, since that was registered earlier.
+    # This runs before `jit` takes LLVM's lock for the fork, since it is registered later.
     os.register_at_fork(before=finish, after_in_child=_writers.clear)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ class Networks:
         if spectrogram := network_of(model, "spectrogram"):
             # Its values span eight powers of ten, which no narrower type holds.
             exact = options._replace(precision="float32")
-            self._spectrogram = scope.own(SessionPrograms(spectrogram, exact, scope, {}))
+            self._spectrogram = scope.own(_compiled_if_possible(spectrogram, exact, scope))
         self._step: DecoderStep | SessionPrograms
         self._obstacle = ""
         if options.engine in ("auto", "fused") and options.device.lower() == "cpu":
@@ -112,6 +113,14 @@ class Networks:
             cache.length += added.shape[3]
             cache.filled[:, :, -added.shape[3] :] = added[0]
         return [logits[0].copy() for logits, _ in results]
+
+
+def _compiled_if_possible(model: Model, options: SessionOptions, scope: Scope) -> SessionPrograms:
+    """`"auto"` would load an engine for a network this small, and nothing else here needs one."""
+    if options.engine == "auto":
+        with suppress(ModelError):
+            return SessionPrograms(model, options._replace(engine="fused"), scope, {})
+    return SessionPrograms(model, options, scope, {})
 
 
 def _layout(model: Model, name: str) -> tuple[int, int, int]:

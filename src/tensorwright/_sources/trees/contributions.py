@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+from functools import partial
 
 from tensorwright._base.errors import ModelError, UnusedOptionError
 from tensorwright._model.model import Model
@@ -13,6 +14,11 @@ _OUTPUT, _BIAS = "contributions", "bias"
 
 def with_contributions(model: Model) -> Model:
     """As `tw.trees.with_contributions` describes."""
+    return model._part(_OUTPUT, partial(_explained, model)) or model
+
+
+def _explained(model: Model) -> Model | None:
+    """`None` if the model has the output already."""
     import numpy as np
     import onnx_ir as ir
 
@@ -21,7 +27,7 @@ def with_contributions(model: Model) -> Model:
     from tensorwright._onnx.nodes import constant, operator
 
     if ensembles.CONTRIBUTIONS in map(operator, model._ir.graph):
-        return model
+        return None
     edited = model._ir.clone()
     graph = edited.graph
     found = [x for x in ensembles.ensembles_in(graph) if ensembles.TRAINING in x.metadata_props]
