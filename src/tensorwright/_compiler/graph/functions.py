@@ -11,7 +11,10 @@ from tensorwright._compiler.llvm import activations, arithmetic, transcendental
 from tensorwright._compiler.llvm.arithmetic import absolute, maximum, minimum
 from tensorwright._compiler.llvm.assembly import Register, integer_like, select
 from tensorwright._compiler.llvm.conversion import cast
-from tensorwright._compiler.llvm.types import FLOAT32, HALVES, DType
+from tensorwright._compiler.llvm.types import FLOAT32, HALVES, INT32, DType
+
+ROUNDING_SHIFT = 1.5 * 2**23
+"""Adding this to a float32 rounds it to a whole number, and leaves that in the low bits."""
 
 
 def _intrinsic(name: str) -> Callable[..., Register]:
@@ -33,6 +36,13 @@ def _count_steps(x: Register, step: Register, inverse: Register) -> Register:
         return x / step
     guess = (x * inverse).at_most(1024)
     return (-guess).intrinsic("fma", step, x).intrinsic("fma", inverse, guess)
+
+
+def _round_to_byte(x: Register, zero: Register) -> Register:
+    """The nearest whole number, plus a zero point, kept within uint8. NaN gives 0."""
+    shifted = x + ROUNDING_SHIFT + zero
+    within = select(shifted > ROUNDING_SHIFT, shifted, ROUNDING_SHIFT).at_most(ROUNDING_SHIFT + 255)
+    return within.bitcast(INT32)
 
 
 _is_nan = _float_test(Register.is_nan)
@@ -91,7 +101,7 @@ FUNCTIONS: dict[str, Callable[..., Register]] = {
     "GeluTanh": activations.gelu_tanh,
     "Silu": activations.silu,
     "CountSteps": _count_steps,
-    "Saturate": lambda x, low, high: select(x > low, x, low).at_most(high),  # NaN gives `low`.
+    "RoundToByte": _round_to_byte,
 }
 _ON_BITS = ("Where", "Cast", "Bitcast", "Signbit", "StopGradient")
 

@@ -81,6 +81,9 @@ def _can_join(node: Node, members: list[Node]) -> bool:
     if isinstance(node, nodes.Dense | nodes.MatMul | nodes.Sliding | nodes.Norm):
         is_whole = not members or members[0].shape == node.shape
         return is_whole and all(isinstance(x, nodes.Map | nodes.Gather) for x in members)
+    if getattr(node, "function", None) == "RoundToByte":
+        # Where the layer before it cannot follow, these bytes are less to store than its sums.
+        return all(isinstance(x, _ELEMENTWISE) for x in members)
     if _reduces_lines(node):
         return all(isinstance(x, _ELEMENTWISE) or _reduces_lines(x) for x in members)
     return isinstance(node, _ELEMENTWISE)

@@ -21,8 +21,6 @@ from tensorwright._compiler.llvm.types import FLOAT32, INT8, INT32, UINT8
 from tensorwright._compiler.passes.simplify import simplify
 
 _BYTES = (INT8, UINT8)
-_SHIFTER = 1.5 * 2**23
-"""Adding this rounds to a whole number, and leaves it in the low bits."""
 _USUAL_SCALES = (2.0**-60, 2.0**60)
 
 
@@ -136,26 +134,18 @@ def _rounded(x: Node, zero: Node) -> Node:
         case Map(function="Divide", operands=[y, Number() as scale]):
             if _USUAL_SCALES[0] < scale.value < _USUAL_SCALES[1]:
                 x = apply("CountSteps", y, scale, number(np.float32(1) / np.float32(scale.value)))
-    shifted = apply("Add", apply("Add", x, number(_SHIFTER)), zero)
-    within = apply("Saturate", shifted, number(_SHIFTER), number(_SHIFTER + 255))
-    return converted(apply("Bitcast", within, dtype=INT32), UINT8)
+    return apply("RoundToByte", x, zero, dtype=UINT8)
 
 
 def _with_stored_parameters(node: Node) -> Node | None:
     match node:
-        case Map(function="CountSteps"):
-            pass
-        case Map(
-            function="Add", operands=[Map(function="Add", operands=[_, Number() as shifter]), _]
-        ):
-            if shifter.value != _SHIFTER:
-                return None
         case Map(function="Subtract", operands=[Map(function="Cast", operands=[x]), _]):
-            if x.dtype not in _BYTES:
-                return None
-        case _ if not as_dequantized(node):
+            has_parameters = x.dtype in _BYTES
+        case Map(function=function):
+            has_parameters = function in ("CountSteps", "RoundToByte") or bool(as_dequantized(node))
+        case _:
             return None
-    return with_operands(node, tuple(map(_stored, node.operands)))
+    return with_operands(node, tuple(map(_stored, node.operands))) if has_parameters else None
 
 
 def _stored(x: Node) -> Node:
