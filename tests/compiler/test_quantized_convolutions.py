@@ -15,7 +15,7 @@ from tensorwright._compiler.binary import Binary
 from tensorwright._compiler.kernels.formats import choose_format
 from tensorwright._compiler.llvm import jit
 from tensorwright._planning.decomposition import decomposed
-from tests.compiler.support import RUNNABLE, compiled, network_of
+from tests.compiler.support import RUNNABLE, compiled, functions_in, network_of
 from tests.compiler.test_quantized import MICROSOFT, assert_narrow, integers, node
 from tests.compiler.test_quantized import model_of as open_model_of
 from tests.support.importing import assert_close, interpreted, on_bare_onnxruntime
@@ -161,6 +161,25 @@ def test_onnxruntimes_operators_on_bytes(operator, operands, attributes, dtype):
     found, expected = interpreted(model, feeds)["y"], on_bare_onnxruntime(model, feeds)["y"]
     assert abs(found.astype(int) - expected).max() <= 1
     assert (found == expected).mean() > 0.97
+
+
+@pytest.mark.parametrize(
+    ("dtype", "processor"),
+    [("i1", None), *(pytest.param("u1", x, marks=pytest.mark.slow) for x in RUNNABLE)],
+)
+def test_an_activation_between_bytes_is_a_table(dtype, processor):
+    feeds = {"x": np.arange(256 * 3).astype(dtype).reshape(1, 3, 256)[..., :255]}
+    stored = {"s": np.float32(0.03), "t": np.float32(1 / 255), "z": np.array(100, dtype)}
+    stored |= {"w": np.eye(35, 3, dtype="i1")[..., None], "o": np.int8(0), "one": np.float32(1)}
+    nodes = [
+        node("QLinearConv", "x s z w one o s z", "a"),
+        node("QLinearSigmoid", "a s z t z", "b", **MICROSOFT),
+        node("QLinearMul", "a s z b t z s z", **MICROSOFT),
+    ]
+    model = model_of(nodes, feeds, stored, dtype)
+    found = compiled(model, processor)(feeds)["y"]
+    np.testing.assert_array_equal(found, interpreted(model, feeds)["y"])
+    assert "Sigmoid" not in functions_in(model)
 
 
 def float_network():

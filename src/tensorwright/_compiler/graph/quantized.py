@@ -90,10 +90,21 @@ def as_unsigned(steps: Node) -> tuple[Node, Node] | None:
             return None
     if values.shape != steps.shape or values.dtype not in (INT8, UINT8):
         return None
-    if values.dtype == UINT8:
-        return values, zero
-    flipped = apply("Xor", apply("Bitcast", values, dtype=UINT8), number(128, UINT8))
-    return flipped, folded("Add", zero, number(128, INT32))
+    return to_unsigned(values), folded(
+        "Add", zero, number(128, INT32)
+    ) if values.dtype == INT8 else zero
+
+
+def to_unsigned(x: Node) -> Node:
+    """Bytes as uint8, with 128 added if they are int8."""
+    if x.dtype == UINT8:
+        return x
+    return apply("Xor", apply("Bitcast", x, dtype=UINT8), number(128, UINT8))
+
+
+def to_signed(x: Node) -> Node:
+    """The int8 that `to_unsigned` turns into `x`."""
+    return apply("Bitcast", apply("Xor", x, number(128, UINT8)), dtype=INT8)
 
 
 def folded(function: str, *operands: Node, dtype: DType | None = None) -> Node:

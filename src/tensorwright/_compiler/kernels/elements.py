@@ -17,7 +17,17 @@ from tensorwright._compiler.kernels.layouts import Layout
 from tensorwright._compiler.kernels.spans import Span, fold
 from tensorwright._compiler.llvm.assembly import Register, select
 from tensorwright._compiler.llvm.conversion import cast
-from tensorwright._compiler.llvm.types import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, DType
+from tensorwright._compiler.llvm.lookup import look_up
+from tensorwright._compiler.llvm.types import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    HALVES,
+    INT64,
+    UINT8,
+    DType,
+)
 
 SUPPLIED = (nodes.Dense, nodes.MatMul, nodes.Scores, nodes.Sliding)
 """The kernel computes these by itself, and supplies their values."""
@@ -171,7 +181,7 @@ class Line:
             if self._prepare(index):
                 varies = True
             else:
-                address = address + self._offset(gather, axis, self._constants[index])
+                address = address + self._offset(gather, axis, cast(self._constants[index], INT64))
         self._addresses[gather] = address
         return varies
 
@@ -191,6 +201,8 @@ class Line:
         moving = [(axis, index) for axis, index in gather.indices if self._varies[index]]
         if not moving:
             return self._load(table, along, line, span)
+        if moving[0][1].dtype == UINT8:  # Only a function of bytes has such an index.
+            return look_up(line, self._value(moving[0][1], span, known).repeated(span.lanes))
         step = self._row.stride(table, along).repeated(span.lanes)
         addresses = line.repeated(span.lanes) + span.positions() * step
         for axis, index in moving:
