@@ -50,6 +50,7 @@ def product_routines(processor: Processor, operands: Operands) -> Routines:
         kinds = {"first": operands, "tile": "float32"}
     sizes = range(1, TILE_ROWS + 1)
     tiles = {f"{name}{n}": tile(processor, x, n) for name, x in kinds.items() for n in sizes}
+    tiles["lone"] = tile(processor, operands, 1, is_lone=True)
     code = Assembly(processor, 6)
     tokens, token_bytes, count, panel, words, sums = code.parameters
     word_bytes = _weight_bytes(operands) * panel_width(processor)
@@ -66,6 +67,7 @@ def product_routines(processor: Processor, operands: Operands) -> Routines:
         if operands in _HALVES:
             chosen = select(row.equals(0), choose_tile(count, name="first"), chosen)
             weights = select(row.equals(0), weights, sums + _WIDENED)
+        chosen = select(count.equals(1), code.address_of("lone"), chosen)
         code.call(chosen, inputs, token_bytes, weights, depth, target, first, ahead, pace)
     return Routines(module_text({"product": code, **tiles}), ("product",))
 
@@ -83,7 +85,7 @@ def _weight_bytes(operands: Operands) -> int:
     return 2 if operands in ("int16 by int8", *_HALVES) else 4
 
 
-def tile(processor: Processor, operands: Operands, rows: int) -> Assembly:
+def tile(processor: Processor, operands: Operands, rows: int, *, is_lone: bool = False) -> Assembly:
     code = Assembly(processor, 8)
     inputs, token_bytes, weights, depth, sums, first, ahead, pace = code.parameters
     lanes, total = processor.lanes, FLOAT32 if "float" in operands else INT32
@@ -96,7 +98,9 @@ def tile(processor: Processor, operands: Operands, rows: int) -> Assembly:
     zeros = [code.constant(0, total, lanes)] * len(places)
     earlier = code.count(code.constant(0), first.at_most(1), 1, resume, zeros)
     widened = sums + _WIDENED if operands in _HALVES and rows == TILE_ROWS else None
-    totals = accumulate(operands, starts, depth, pace, [weights, ahead, *earlier], widened)[2:]
+    totals = accumulate(
+        operands, starts, depth, pace, [weights, ahead, *earlier], widened, is_lone=is_lone
+    )[2:]
     for place, value in zip(places, totals, strict=True):
         code.store(place, value)
     return code
@@ -109,11 +113,13 @@ def accumulate(
     pace: Register,
     state: Sequence[Register],
     widened: Register | None = None,
+    *,
+    is_lone: bool = False,
 ) -> Sequence[Register]:
     """Emit the loop over `depth` words of the tokens at `starts`, and return the state after it.
 
     The state is the address of the weights, that of those to prefetch, and then the tile of sums.
-    If `widened` is given, the weights are also stored there.
+    If `widened` is given, the weights are also stored there. A lone token only waits for memory.
     """
     code, lanes = depth.code, depth.code.processor.lanes
     word, vectors = FLOAT32 if "float32" in operands else INT32, len(state[2:]) // len(starts)
@@ -133,8 +139,9 @@ def accumulate(
         if widened is not None:
             for at, column in enumerate(columns):
                 code.store(widened + offset * (vectors * lanes) + at * lanes * 4, column)
+        start = across_pages(upcoming + BLOCK_BYTES // 2) if is_lone else upcoming
         for gap in gaps:
-            code.prefetch(upcoming + gap, level=2)
+            code.prefetch(start + gap, level=1 if is_lone else 2)
         updated = []
         for row, start in enumerate(starts):
             value = code.load(start + offset, word).repeated(lanes)
@@ -143,6 +150,15 @@ def accumulate(
         return [panel + vectors * size, upcoming + pace, *updated]
 
     return code.count(code.constant(0), depth * 4, 4, step, state)
+
+
+def across_pages(address: Register) -> Register:
+    """Reorder each 32 KB, so that a walk takes 256 bytes from each of its eight pages in turn.
+
+    The processor's own prefetcher follows one stream in each page. With eight of them, a core reads
+    memory a quarter faster, provided that they are requests for the nearest cache.
+    """
+    return (address & ~0x7F00) | ((address & 0x700) << 4) | ((address >> 3) & 0xF00)
 
 
 def multiply_add(operands: Operands, total: Register, x: Register, w: Register) -> Register:

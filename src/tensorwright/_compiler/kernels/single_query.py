@@ -22,6 +22,7 @@ from tensorwright._compiler.llvm.types import CACHE_LINE, FLOAT32
 from tensorwright._compiler.passes.attention import WIDEST_HEAD
 
 MOST_HEADS = 32
+_KEYS, _VALUES = range(2)
 _VECTORS_OF_KEYS, _VECTORS_OF_FEATURES = 2, 8
 # The scratch memory of one head, in bytes.
 _PEAK, _TOTAL, _WEIGHTS = 0, 4, CACHE_LINE
@@ -57,8 +58,9 @@ class SingleQuery:
             with code.loop(0, self._value_width, lanes) as feature:
                 Span(feature, lanes).store(state + _SUMS, code.constant(0, FLOAT32))
         keys, together = self._keys, _VECTORS_OF_KEYS * lanes
-        with code.loop(0, keys.at_most(KEYS_IN_A_BLOCK)) as key:
-            self._prefetch(key)
+        with code.loop(0, KEYS_IN_A_BLOCK) as key:
+            self._prefetch(_KEYS, key)
+            self._prefetch(_VALUES, key)
         with code.loop(0, keys, KEYS_IN_A_BLOCK) as first:
             count = (keys - first).at_most(KEYS_IN_A_BLOCK)
             with code.loop(0, count, together) as at:
@@ -82,9 +84,14 @@ class SingleQuery:
     def _score(self, first: Register, count: Register, place: Register) -> None:
         """Multiply each head's query by a few vectors of keys."""
         code, kernel, lanes = self._code, self._kernel, self._lanes * _VECTORS_OF_KEYS
-        start, stride = self._caches[0]
-        keys = start + first * stride, stride
-        code.call(self._row.frame.routine(TO_LANES), *keys, count, self._key_width, self._area)
+        start, stride = self._caches[_KEYS]
+        with code.loop(0, count, self._lanes) as at:
+            with code.loop(first + at, first + at + self._lanes) as key:
+                self._prefetch(_KEYS, key + KEYS_IN_A_BLOCK)
+            keys = start + (first + at) * stride, stride, (count - at).at_most(self._lanes)
+            code.call(
+                self._row.frame.routine(TO_LANES), *keys, self._key_width, self._area + at * 4
+            )
         with self._each_head() as (head, state):
             query = self._row.address(kernel.queries, head)
 
@@ -121,15 +128,20 @@ class SingleQuery:
             )
         return exp_of_nonpositive(earlier - peak)
 
-    def _prefetch(self, key: Register) -> None:
-        """A cache comes from far memory, so each block is fetched while the one before is used."""
-        key = key.at_most(self._keys - 1)
-        for (start, stride), width in zip(
-            self._caches, (self._key_width, self._value_width), strict=True
-        ):
-            line = start + key * stride
-            for offset in range(0, width * 4, CACHE_LINE):
-                self._code.prefetch(line + offset, level=2)
+    def _prefetch(self, cache: int, key: Register) -> None:
+        """A cache comes from far memory, so each block is fetched while the one before is used.
+
+        Its quarters take turns, since several streams are fetched faster than one.
+        """
+        key = (
+            (key & -KEYS_IN_A_BLOCK)
+            + (key & 3) * (KEYS_IN_A_BLOCK // 4)
+            + (key % KEYS_IN_A_BLOCK >> 2)
+        )
+        start, stride = self._caches[cache]
+        line = start + key.at_most(self._keys - 1) * stride
+        for offset in range(0, (self._key_width, self._value_width)[cache] * 4, CACHE_LINE):
+            self._code.prefetch(line + offset)
 
     def _add_values(
         self, state: Register, first: Register, count: Register, decay: Register
@@ -152,7 +164,7 @@ class SingleQuery:
     ) -> Register:
         """Add a block's weighted values to some vectors of sums, and its weights to `total`."""
         code, kernel, lanes = self._code, self._kernel, self._lanes
-        values, stride = self._caches[1]
+        values, stride = self._caches[_VALUES]
         slots = [Span(code.constant(at), lanes) for at in features]
         end = code.constant(self._value_width)
         last = partial_span(slots[-1].start, end, lanes) if self._value_width % lanes else slots[-1]
@@ -164,7 +176,7 @@ class SingleQuery:
             )
             factor = kernel.without_nan(weight).repeated(lanes)
             if not features.start:
-                self._prefetch(first + key + KEYS_IN_A_BLOCK)
+                self._prefetch(_VALUES, first + key + KEYS_IN_A_BLOCK)
             columns = [span.load(line, FLOAT32) for span in (*slots[:-1], last)]
             pairs = zip(columns, sums[1:], strict=True)
             return [sums[0] + weight, *(x.intrinsic("fmuladd", factor, y) for x, y in pairs)]
