@@ -138,32 +138,6 @@ def test_a_network_rounds_as_the_standard_does(dtype, zero, scale):
 
 
 @pytest.mark.parametrize(
-    ("operator", "operands", "attributes"),
-    [
-        ("QLinearAdd", "x s z k t z t z", {}),
-        ("QLinearMul", "x s z k s z t", {}),
-        ("QLinearSigmoid", "x s z u z", {}),
-        ("QLinearLeakyRelu", "x s z t z", {}),
-        ("QLinearSoftmax", "x s z u z", {"axis": 1, "opset": 13}),
-        ("QLinearSoftmax", "x s z u z", {"axis": 2, "opset": 11}),
-        ("QLinearAveragePool", "x s z t z", {"kernel_shape": [3, 2], "pads": [1, 0, 1, 1]}),
-        ("QLinearGlobalAveragePool", "x s z s z", {"channels_last": 0}),
-        ("QLinearConcat", "t z x s z x t z", {"axis": 1}),
-    ],
-)
-@pytest.mark.parametrize("dtype", ["u1", "i1"])
-def test_onnxruntimes_operators_on_bytes(operator, operands, attributes, dtype):
-    random = np.random.default_rng(0)
-    feeds = {"x": integers(random, dtype, 2, 3, 5, 5)}
-    scales = {"s": np.float32(0.0213), "t": np.float32(0.0371), "u": np.float32(1 / 256)}
-    stored = {**scales, "z": np.array(7, dtype), "k": integers(random, dtype, 3, 1, 1)}
-    model = model_of([node(operator, operands, **MICROSOFT, **attributes)], feeds, stored, dtype)
-    found, expected = interpreted(model, feeds)["y"], on_bare_onnxruntime(model, feeds)["y"]
-    assert abs(found.astype(int) - expected).max() <= 1
-    assert (found == expected).mean() > 0.97
-
-
-@pytest.mark.parametrize(
     ("dtype", "processor"),
     [("i1", None), *(pytest.param("u1", x, marks=pytest.mark.slow) for x in RUNNABLE)],
 )

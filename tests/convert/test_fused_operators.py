@@ -222,7 +222,48 @@ def block_lookup(draw, operator):
     return [table, ids, draw.floats(9, count), zeros], {"bits": bits, "block_size": 16}, 1
 
 
+def on_bytes(draw, operator):
+    dtype = draw.one_of(np.uint8, np.int8)
+
+    def steps(*shape):
+        scale = np.float32(draw.random.uniform(0.01, 0.05))
+        return [draw.ints(256, *shape).astype(dtype), scale, draw.ints(256).astype(dtype)]
+
+    shape, attributes = (draw.batch, draw.heads, 5, 4), {}
+    x, result = steps(*shape), steps()[1:]
+    if operator == "QLinearConcat":
+        return [*result, *x, *steps(*shape)], {"axis": draw.one_of(0, 1, -1)}, 1
+    if operator in ("QLinearAdd", "QLinearMul"):
+        x += steps(*draw.one_of(shape, (4,), (draw.heads, 1, 1)))
+    elif operator == "QLinearSoftmax":
+        attributes = {"axis": draw.one_of(1, 2, -1), "opset": draw.one_of(11, 13)}
+        result = [np.float32(1 / draw.one_of(255, 256)), dtype(np.iinfo(dtype).min)]
+    elif operator == "QLinearLeakyRelu":
+        attributes = {"alpha": draw.maybe(0.3)}
+    elif operator == "QLinearAveragePool":
+        attributes = {name: draw.maybe(0, 1) for name in ("ceil_mode", "count_include_pad")}
+        attributes |= {"kernel_shape": [3, 2], "strides": draw.one_of([1, 1], [2, 3])}
+        attributes |= draw.one_of({}, {"pads": [1, 0, 1, 1]}, {"auto_pad": "SAME_UPPER"})
+    elif operator == "QLinearGlobalAveragePool":
+        attributes["channels_last"] = draw.maybe(0, 0, 1)
+    return [*x, *result], attributes, 1
+
+
+def byte_gemm(draw, operator):
+    """Both operands are uint8, since without VNNI the kernel saturates on int8 weights."""
+    turns, columns = [draw.maybe(0, 1) for _ in "AB"], draw.one_of((), (4,))
+    a, b = draw.ints(256, draw.batch, 6, dtype=np.uint8), draw.ints(256, 6, 4, dtype=np.uint8)
+    a, b = (x.T.copy() if turn else x for x, turn in zip((a, b), turns, strict=True))
+    scales = np.float32(draw.random.uniform(0.01, 0.05, columns))
+    operands = [a, np.float32(0.02), np.uint8(99), b, scales, draw.ints(256, *columns, dtype="u1")]
+    operands += [draw.maybe(draw.ints(999, 4)), *draw.one_of([], [np.float32(0.3), np.uint8(120)])]
+    return operands, {"transA": turns[0], "transB": turns[1], "alpha": draw.maybe(0.5)}, 1
+
+
+ON_BYTES = "Add Mul Concat Sigmoid LeakyRelu Softmax AveragePool GlobalAveragePool"
 MAKERS = {
+    **{f"QLinear{name}": on_bytes for name in ON_BYTES.split()},
+    "QGemm": byte_gemm,
     **dict.fromkeys(["DynamicQuantizeMatMul", "MatMulIntegerToFloat"], byte_product),
     "QAttention": byte_attention,
     "MatMulNBits": block_product,
@@ -259,6 +300,8 @@ def case(operator, seed):
         for name, x in feeds.items()
     ]
     types = {1: onnx.TensorProto.INT32} if operator.startswith("Embed") else {}
+    if operator.startswith("QLinear") or (operator == "QGemm" and len(operands) == 9):
+        types = {0: helper.np_dtype_to_tensor_dtype(operands[-1].dtype)}
     results = [
         helper.make_tensor_value_info(f"y{at}", types.get(at, onnx.TensorProto.FLOAT), None)
         for at in wanted
@@ -284,6 +327,16 @@ def test_the_rule_agrees_with_the_kernel_on_many_cases(operator):
     _sweep(operator, range(CASES_EACH, 8 * CASES_EACH))
 
 
+def _assert_alike(got, wanted):
+    """A value that is quantised again may land on the next step, though seldom."""
+    if (y := wanted.get("y0")) is None or y.itemsize > 1:
+        assert_close(got, wanted)
+        return
+    assert (got["y0"].dtype, got["y0"].shape) == (y.dtype, y.shape)
+    gaps = abs(got["y0"].astype(int) - y)
+    assert gaps.max() <= 1 and gaps.sum() <= 1 + y.size / 20
+
+
 def _sweep(operator, seeds):
     compared = 0
     for seed in seeds:
@@ -294,7 +347,7 @@ def _sweep(operator, seeds):
         except (bare.Fail, bare.InvalidArgument, bare.NotImplemented, tw.RunError):
             continue
         try:
-            assert_close(got, wanted)
+            _assert_alike(got, wanted)
         except AssertionError as error:
             shapes = {name: x.shape for name, x in feeds.items()}
             pytest.fail(f"{seed}: {onnx.printer.to_text(model.graph.node[0])} {shapes} {error}")

@@ -9,7 +9,7 @@ from tensorwright._convert.importing.rules.activations import leaky_relu
 from tensorwright._convert.importing.rules.quantization import integer_product, rounded
 from tensorwright._convert.importing.rules.reductions import softmax
 from tensorwright._convert.importing.rules.windows import average_pool, global_pool
-from tensorwright._ops import nn
+from tensorwright._ops import nn, unary
 from tensorwright._ops.manipulation import concat
 from tensorwright.dtypes import Float32, Int32
 
@@ -44,13 +44,15 @@ def function(
     plain = node.as_standard(node.op_type.removeprefix("QLinear"), node.get("opset", 13))
     if plain["channels_last"] or (plain["ceil_mode"] and plain["count_include_pad"]):
         raise Unsupported("its channels are last, or it counts taps that are past the padding")
+    if plain.op_type == "Softmax":  # Its kernel has a whole number of steps up to 1.
+        steps = softmax(plain, floats) * unary.floor(1 / scalar(scale))
+        return rounded(steps, scalar(zero).cast(Float32), x.dtype)
     if plain.op_type == "Sigmoid":
         result = nn.sigmoid(floats)
     elif plain.op_type == "LeakyRelu":
         result = leaky_relu(floats, plain["alpha"])
     else:
-        rules = {"Softmax": softmax, "AveragePool": average_pool, "GlobalAveragePool": global_pool}
-        result = rules[plain.op_type](plain, floats)
+        result = (average_pool if plain.op_type == "AveragePool" else global_pool)(plain, floats)
     return _quantized(result, scale, zero, x.dtype)
 
 
