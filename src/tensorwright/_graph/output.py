@@ -631,6 +631,17 @@ def build(
         results = primitive.results(specs)
     except Error as error:
         raise with_context(call_text(primitive.name, specs), error) from None
+    return add_op(primitive, operands, results, name, graph)
+
+
+def add_op(
+    primitive: Primitive,
+    operands: Sequence[Output[Any]],
+    results: Sequence[Spec],
+    name: str | None = None,
+    graph: Graph | None = None,
+) -> tuple[Output[Any], ...]:
+    """`build` for an op whose results are known."""
     op = Op(graph or graph_for(operands), primitive, tuple(operands))
     op._outputs = tuple([Output(op, index, spec) for index, spec in enumerate(results)])
     op._graph._add(op, name or primitive.name)

@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextvars
 import itertools
 import re
-from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -20,6 +19,7 @@ from tensorwright._convert.importing.groups import marked_op
 from tensorwright._convert.importing.imported import ImportedGraph
 from tensorwright._convert.importing.node import NEWEST_KNOWN_OPSET, RULES, Node, Unsupported
 from tensorwright._convert.importing.opaque import opaque_op
+from tensorwright._convert.importing.repeats import Recording, outline
 from tensorwright._graph import Graph, Op, Output
 from tensorwright._graph.graph import NamePool
 from tensorwright._graph.output import build
@@ -74,7 +74,9 @@ class _Importer:
                 self._specs[value] = spec._replace(dims=array.shape, value=array)
         axes = (dim for spec in self._specs.values() for dim in spec.dims or ())
         self._solver = Solver([name for dim in axes for name in sorted(symbols(dim))], may_assume)
-        self._values: ChainMap[ir.Value, Output[Any]] = ChainMap()
+        self._graph = Graph()
+        self._values: dict[ir.Value, Output[Any]] = {}
+        self._recordings: dict[Hashable, Recording | None] = {}
         self._inner_symbols: dict[str, tuple[str, int]] = {}
         self._mismatches: list[str] = []
         self._in_bodies: dict[ir.Value, Output[Any]] = {}
@@ -82,16 +84,15 @@ class _Importer:
     def run(self) -> ImportedGraph:
         source, needed = self._model.graph, _needed_nodes(self._model.graph)
         nodes: dict[Op, ir.Node] = {}
-        with Graph() as graph, self._solver.opened():
+        with self._graph as graph, self._solver.opened():
             for value, spec in self._specs.items():
                 [self._values[value]] = build(Placeholder(spec, value.name))
             for node in source:
                 count = len(graph._ops)
                 with nullcontext() if node in needed else self._solver.paused():
-                    self._import_node(node)
+                    self._import_node(node, may_repeat=node in needed)
                     self._name_unknown_sizes(node)
-                new_ops = itertools.islice(reversed(graph._ops.values()), len(graph._ops) - count)
-                nodes.update(dict.fromkeys(new_ops, node))
+                nodes.update(dict.fromkeys(self._ops_after(count), node))
             outputs = {value.name or "": self._read(value) for value in source.outputs}
             for op in graph._ops.values():
                 for output in op._outputs:
@@ -107,6 +108,11 @@ class _Importer:
             tuple(self._mismatches),
             {**self._in_bodies, **self._values},
         )
+
+    def _ops_after(self, count: int) -> list[Op]:
+        """The newest first."""
+        ops = self._graph._ops
+        return list(itertools.islice(reversed(ops.values()), len(ops) - count))
 
     def _read(self, value: ir.Value) -> Output[Any]:
         if (output := self._values.get(value)) is not None:
@@ -128,12 +134,20 @@ class _Importer:
             output._spec = spec._replace(dims=dims)
         return output
 
-    def _import_node(self, node: ir.Node) -> None:
+    def _import_node(self, node: ir.Node, *, may_repeat: bool = False) -> None:
         solver, opset = self._solver, node.version or self._model.opset_imports.get(node.domain, 1)
         solver.where, count = describe(node), len(solver.requirements)
-        operands = [value and self._read(value) for value in node.inputs]
+        operands = [None if value is None else self._read(value) for value in node.inputs]
+        key, ops = may_repeat and outline(node, operands), len(self._graph._ops)
         try:
-            results = self._apply_rule(node, opset, operands)
+            if recording := self._recordings.get(key):
+                results: Sequence[Any] = recording.replay(operands)
+            else:
+                results = self._apply_rule(node, opset, operands)
+                if key:
+                    self._recordings[key] = Recording.of(
+                        operands, self._ops_after(ops)[::-1], results
+                    )
         except (Error, Unsupported) as error:
             is_certain = solver.may_record and len(solver.requirements) == count
             if isinstance(error, ShapeError) and is_certain and _have_ranks(operands):
@@ -143,6 +157,8 @@ class _Importer:
             results = opaque_op(self._model, node, captured, _cause(error))
         self._values.update(zip(node.outputs, results, strict=False))
         self._values.update(marked_op(node, self._read))
+        if len(solver.requirements) != count:  # The rules may now find something simpler.
+            self._recordings.clear()
 
     def _apply_rule(self, source: ir.Node, opset: int, operands: list[Any]) -> Sequence[Any]:
         node = Node(source, opset, self._import_body)
@@ -169,16 +185,17 @@ class _Importer:
         return results
 
     def _import_body(self, body: ir.Graph, arguments: Sequence[Any], certain: bool) -> list[Any]:
-        outer, where = self._values, self._solver.where
-        self._values = outer.new_child(dict(zip(body.inputs, arguments, strict=True)))
+        outer, where = len(self._values), self._solver.where
+        self._values.update(zip(body.inputs, arguments, strict=True))
         try:
             with nullcontext() if certain else self._solver.paused():
                 for node in body:
                     self._import_node(node)
                 return [self._read(value) for value in body.outputs]
         finally:
-            self._in_bodies.update(self._values.maps[0])
-            self._values, self._solver.where = outer, where
+            inner = [self._values.popitem() for _ in range(len(self._values) - outer)]
+            self._in_bodies.update(reversed(inner))
+            self._solver.where = where
 
     def _name_unknown_sizes(self, node: ir.Node) -> None:
         """Give each size that depends on data a symbol, so that it can still equal itself."""
