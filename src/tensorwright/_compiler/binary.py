@@ -13,9 +13,9 @@ from tensorwright._compiler.graph.nodes import times
 from tensorwright._compiler.image import Functions, Image, Interface, KernelCall
 from tensorwright._compiler.kernels.dense import DenseKernel
 from tensorwright._compiler.kernels.formats import Format, Layer
-from tensorwright._compiler.kernels.frame import Tables
 from tensorwright._compiler.kernels.kernel import Kernel, Routines
 from tensorwright._compiler.kernels.layouts import Buffer, factored
+from tensorwright._compiler.kernels.lines import LinesKernel
 from tensorwright._compiler.kernels.windows import SlidingKernel
 from tensorwright._compiler.llvm import jit
 from tensorwright._compiler.llvm.assembly import Assembly, module_text
@@ -24,7 +24,7 @@ from tensorwright._compiler.lowering import Lowering
 from tensorwright._compiler.network import Network
 from tensorwright._compiler.passes.memory import Need, plan_memory
 from tensorwright._compiler.placements import Placement
-from tensorwright._compiler.runtime.requests import WORD
+from tensorwright._compiler.runtime.requests import WORD, Tables
 from tensorwright._primitives.sizes import Size, symbols
 
 _LINES_IN_A_MODULE = 1000
@@ -89,10 +89,13 @@ class Binary:
     def modules(self) -> Iterator[str]:
         """The assembly of the model's own kernels, a few at a time."""
         functions: dict[str, Assembly] = {}
+        # A network spends its time in routines, and x86 adds a scaled counter to an address freely.
+        may_hide = self.network.has_products and not self.processor.is_arm
         for at, kernel in enumerate(
             progress.counted("Writing kernels", [*self._distinct.values()])
         ):
-            functions[f"kernel{at}"] = kernel.assembly(self.tables)
+            hides = may_hide and isinstance(kernel, DenseKernel | SlidingKernel | LinesKernel)
+            functions[f"kernel{at}"] = kernel.assembly(self.tables, hides_counters=hides)
             if sum(x.line_count for x in functions.values()) >= _LINES_IN_A_MODULE:
                 yield module_text(functions)
                 functions = {}

@@ -14,8 +14,7 @@ from tensorwright._compiler.llvm.arithmetic import floor_divide
 from tensorwright._compiler.llvm.assembly import Assembly, Register
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.runtime.driver import ceiling, word
-from tensorwright._compiler.runtime.requests import WORD, Chunk, Request, Step
-from tensorwright._compiler.runtime.requests import Tables as Tables
+from tensorwright._compiler.runtime.requests import WORD, Chunk, Request, Step, Tables
 from tensorwright._primitives import sizes
 from tensorwright._primitives.sizes import Size
 
@@ -26,8 +25,10 @@ Coordinates: TypeAlias = Mapping[int, Register]
 class Frame:
     """One task. A step's arguments are its routines, check number, buffers and open terms."""
 
-    def __init__(self, processor: Processor, tables: Tables, layouts: Sequence[Layout]) -> None:
-        self.code = Assembly(processor, 7)
+    def __init__(
+        self, processor: Processor, tables: Tables, layouts: Sequence[Layout], hides_counters: bool
+    ) -> None:
+        self.code = Assembly(processor, 7, hides_counters)
         self.tables, self.layouts = tables, layouts
         self._step, self._chunk, self.first, self.end, *rest = self.code.parameters
         self.part, self.end_part, self.scratch = rest

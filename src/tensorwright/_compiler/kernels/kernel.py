@@ -90,7 +90,7 @@ class Kernel:
         ]
         return type(self), self.settings, self.expression.outline(), *kinds, *places
 
-    def assembly(self, tables: Tables) -> Assembly:
-        frame = Frame(self.processor, tables, self.layouts)
+    def assembly(self, tables: Tables, *, hides_counters: bool) -> Assembly:
+        frame = Frame(self.processor, tables, self.layouts, hides_counters)
         self.emit(frame)
         return frame.code

@@ -221,10 +221,14 @@ def module_text(functions: Mapping[str, Assembly]) -> str:
 
 
 class Assembly:
-    """A function, written in order. It takes 64-bit integers or addresses, and returns nothing."""
+    """A function, written in order. It takes 64-bit integers or addresses, and returns nothing.
 
-    def __init__(self, processor: Processor, parameters: int) -> None:
-        self.processor = processor
+    With `hides_counters`, LLVM does not look for cheaper ways to step through addresses. That
+    search takes half of its time, and pays only in a loop that is bound by its instructions.
+    """
+
+    def __init__(self, processor: Processor, parameters: int, hides_counters: bool = False) -> None:
+        self.processor, self._hides_counters = processor, hides_counters
         self.parameters = [Register(self, INT64, 1, f"%p{index}") for index in range(parameters)]
         self.declarations: set[str] = set()
         self._lines = ["entry:"]
@@ -412,7 +416,7 @@ class Assembly:
 
         def advance(state: Sequence[Register]) -> Sequence[Register]:
             results = body(state[0], state[1:]) or ()
-            return [state[0] + step, *results]
+            return [self._next(state[0], step), *results]
 
         return self.repeat([start, *carried], lambda state: state[0] < stop, advance)[1:]
 
@@ -428,10 +432,13 @@ class Assembly:
         self.do(f"br {index < stop}, label %{body}, label %{after}")
         self._start(body)
         yield index
-        following = index + step
+        following = self._next(index, step)
         self._lines[phi_line] += f", [{following.name}, %{self._block}]"
         self.do(f"br label %{test}")
         self._start(after)
+
+    def _next(self, counter: Register, step: Operand) -> Register:
+        return (counter + step).opaque() if self._hides_counters else counter + step
 
     def _fresh(self) -> str:
         self._names += 1
