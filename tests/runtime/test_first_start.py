@@ -41,9 +41,10 @@ assert onnx_ir.SymbolicDim(sympy.Symbol("n") * 2).value == "2*n"
     ("start", "afterwards"),
     [
         (f"tw.Session({str(BERT)!r})", ARITHMETIC_ON_SIZES),
+        (f"tw.pretrained({str(TINY.parent / 'pictures' / 'resnet')!r})", ""),
         ("tw.evaluate(-(x := tw.placeholder(tw.Float32, [], 'x')), {x: 1})", ""),
     ],
-    ids=["file", "graph"],
+    ids=["file", "folder", "graph"],
 )
 def test_sympy_is_imported_only_when_the_program_uses_it(start, afterwards):
     subprocess.run([sys.executable, "-c", WITHOUT_SYMPY.format(start) + afterwards], check=True)

@@ -55,6 +55,8 @@ class Claims:
         self.is_undecided = False
         """Whether those nodes might compile, given the ranks and sizes of a call."""
         self.why_no_network: str | None = None
+        self._whole: Translation | None = None
+        """That of the whole model, until a claim on all of it is compiled."""
         if graph.mismatches:
             self.refusal, self.why_no_network = graph.mismatches[0].rstrip("."), "it is invalid"
             return
@@ -86,6 +88,7 @@ class Claims:
             part = replace(graph, inputs=cutting.used_inputs(graph, ops))
             whole = claim(set(source), part, frozenset(graph.outputs))
             self.found = [replace(whole, stored=_constant_outputs(graph))]
+            self._whole = translation
             return
         # Masks and sizes are computed wherever they are read. Without a network, only sizes are.
         roots = [x._op for x in graph.inputs.values() if not is_known(x)]
@@ -150,7 +153,10 @@ class Claims:
         values = {**self._graph.values, **self._graph.outputs}
         graph = replace(part, outputs={name: values[name] for name in outputs})
         key = self._key, (*graph.inputs,), (*outputs,)
-        executable = compile_region(graph, self._model, settings, key)
+        whole, self._whole = self._whole, None
+        if whole and whole.graph.outputs.keys() != graph.outputs.keys():
+            whole = None
+        executable = compile_region(graph, self._model, settings, key, whole)
         return executable, executable.notes()
 
 

@@ -29,16 +29,16 @@ def compile_program(
     if engine == COMPILER:  # It has no faults for `exact` to work around.
         if settings.device != "cpu":
             raise refusal_by_name(f"it runs on 'cpu' only, not {settings.device!r}")
-        return Plans(model, [], settings, Everything(model, settings))
+        return Plans(model, list, settings, Everything(model, settings))
     if engine != "auto":
         named = load_engine(engine)
         if exact:
-            return Plans(model, [named], settings, None)
+            return Plans(model, lambda: [named], settings, None, is_named_engine=True)
         return _as_it_is(model.original, named, settings)
     if not exact:
         raise InputError('exact=False takes one engine as it is; name it, as in engine="openvino".')
     selector = ByCost(model, settings) if uses_compiler and settings.device == "cpu" else None
-    return Plans(model, automatic_engines(), settings, selector)
+    return Plans(model, automatic_engines, settings, selector)
 
 
 def _as_it_is(model: ir.Model, engine: Engine, settings: Settings) -> Program:

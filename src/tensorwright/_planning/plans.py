@@ -8,7 +8,7 @@ sizes are ones that an engine gets wrong.
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from tensorwright._base.errors import ModelError, RunError
+from tensorwright._base.forks import cached_property
 from tensorwright._engines.protocol import CheckedEngine, Feeds, Settings
 from tensorwright._engines.reference import Reference
 from tensorwright._engines.variants import Variants
@@ -27,7 +28,6 @@ from tensorwright._planning.engines import COMPILER
 from tensorwright._planning.explanation import refusal_by_name
 from tensorwright._planning.extreme_sizes import marked, size_limits
 from tensorwright._planning.part import Part
-from tensorwright._planning.planner import Planner
 from tensorwright._planning.program import Claim, CompiledPart, Pipeline
 from tensorwright._planning.routing import Marks, Rule, SizeLimits, shapes_of
 from tensorwright._planning.selection import Selection, Selector
@@ -54,12 +54,14 @@ class Plans(Variants[_Case, Pipeline]):
     def __init__(
         self,
         model: PreparedModel,
-        engines: Sequence[CheckedEngine],
+        engines: Callable[[], Sequence[CheckedEngine]],
         settings: Settings,
         selector: Selector | None,
+        *,
+        is_named_engine: bool = False,
     ) -> None:
-        self._model, self._engines, self._settings = model, engines, settings
-        self._selector, self._is_named_engine = selector, len(engines) == 1
+        self._model, self._load_engines, self._settings = model, engines, settings
+        self._selector, self._is_named_engine = selector, is_named_engine
         self._outputs = {value.name or "" for value in model.original.graph.outputs}
         self._unusual: set[_Case] = set()
         self._failure = ""
@@ -79,6 +81,10 @@ class Plans(Variants[_Case, Pipeline]):
             self.run = self.first.run  # type: ignore[method-assign]
         if self._has_lost_precision:
             model.shared("warned of precision", lambda: _log.warning(self._note()))
+
+    @cached_property
+    def _engines(self) -> Sequence[CheckedEngine]:
+        return self._load_engines()
 
     def _new_case(self, feeds: Feeds, *, is_unusual: bool = False) -> _Case:
         shapes, selection = shapes_of(feeds), Selection()
@@ -147,6 +153,8 @@ class Plans(Variants[_Case, Pipeline]):
             return Pipeline([part], whole.stored, whole=not whole.stored)
         if not (claims or self._engines):  # Each call will bring the sizes to compile for.
             return Pipeline([], {})
+
+        from tensorwright._planning.planner import Planner
 
         def rest() -> tuple[ir.Model, dict[ir.Node, Claim]]:
             model = marked(source.prepared, marks)

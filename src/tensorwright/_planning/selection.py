@@ -112,13 +112,11 @@ class Selector(ABC):
         return claims
 
     def _new_claims(self, assumptions: Assumptions) -> Claims:
-        from tensorwright._engines.fused import storing
         from tensorwright._engines.fused.regions import compile_routines
         from tensorwright._planning.claims import Claims
 
         settings, forests = self._settings, self._forests.claims
         if not (self._why_no_network or _why_no_jit()):
-            storing.begin(self._model)
             compile_routines(settings.precision)
         graph = imported(self._branch(assumptions) or self._model, assumptions)
         return Claims(self._model, graph, settings, forests, takes_all=self.takes_all)

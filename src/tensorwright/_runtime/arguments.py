@@ -1,11 +1,11 @@
 """Checking a call's inputs and its choice of outputs, quickly for shapes seen before."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from numpy import ndarray
 
-from tensorwright._base.errors import InputError, listing, no_such
+from tensorwright._base.errors import InputError, ShapeError, listing, no_such
 from tensorwright._runtime.runner import Arrays
 from tensorwright._tensor import Field
 from tensorwright._tensor.checking import check_inputs
@@ -15,10 +15,16 @@ _MOST_SHAPES_REMEMBERED = 4096
 
 
 class InputChecker:
-    """Turns a call's inputs into checked arrays."""
+    """Turns a call's inputs into checked arrays.
 
-    def __init__(self, fields: Mapping[str, Field]) -> None:
-        self._fields = dict(fields)
+    `looser` gives the same fields with fewer axes that must agree. Finding those takes a look at
+    the whole graph, so it waits for a call whose shapes do not fit `fields`.
+    """
+
+    def __init__(
+        self, fields: Mapping[str, Field], looser: Callable[[], Mapping[str, Field]] | None = None
+    ) -> None:
+        self._fields, self._looser = dict(fields), looser
         required = [field for field in fields.values() if not field.optional]
         self._required = [(field.name, field.dtype.numpy) for field in required]
         self._count = len(required) if all(is_plain(dtype) for _, dtype in self._required) else -1
@@ -37,7 +43,15 @@ class InputChecker:
                 shapes += (value.shape,)
             if shapes in self._accepted:
                 return inputs
-        checked = check_inputs(self._fields, inputs)
+        looser = self._looser
+        try:
+            checked = check_inputs(self._fields, inputs)
+        except ShapeError:
+            if looser is None:
+                raise
+            found = looser()
+            self._fields, self._looser = {name: found[name] for name in self._fields}, None
+            return self.check(inputs)
         if shapes is not None:
             if len(self._accepted) >= _MOST_SHAPES_REMEMBERED:
                 self._accepted.clear()

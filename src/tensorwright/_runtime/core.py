@@ -47,8 +47,8 @@ class SessionCore:
         tuned = self.cache.recall(tolerance)
         self.programs = scope.own(SessionPrograms(network, options, scope, tuned))
         self.prefixed = split and PrefixedModel(self.step, split, self.programs)
-        fields = self.step._analysis.inputs
-        self.checker = InputChecker({name: fields[name] for name in model.signature.inputs})
+        analysis = self.step._analysis
+        self.checker = InputChecker(model.signature.inputs, lambda: analysis.inputs)
 
     @property
     def parts(self) -> tuple[Part, ...]:

@@ -36,10 +36,14 @@ def compile_routines(precision: PrecisionOrMixed) -> None:
 
 
 def compile_region(
-    graph: ImportedGraph, model: PreparedModel, settings: Settings, key: Hashable
+    graph: ImportedGraph,
+    model: PreparedModel,
+    settings: Settings,
+    key: Hashable,
+    translation: Translation | None,
 ) -> RegionExecutable:
     """Compile `graph`, or raise `ModelError`. The programs of `model` share code by its `key`."""
-    launcher = launcher_for(graph, model, settings, key, lambda network: {})
+    launcher = launcher_for(graph, model, settings, key, lambda network: {}, translation)
     defaults = {
         x.name or "": x.const_value.numpy()
         for x in model.original.graph.inputs
@@ -54,12 +58,17 @@ def launcher_for(
     settings: Settings,
     key: Hashable,
     place: Callable[[Network], Mapping[str, Placement]],
+    known: Translation | None = None,
 ) -> Launcher:
-    """The loaded code. `place` says where the inputs lie that are not contiguous."""
+    """The loaded code. `place` says where the inputs lie that are not contiguous.
+
+    `known` is a translation of the same outputs, from a graph that may have more inputs.
+    """
 
     def build() -> Launcher:
         progress.report("Optimizing the graph")
-        processor, translation = jit.host(), Translation(graph)
+        processor, translation = jit.host(), known or Translation(graph)
+        translation.graph = graph
         for refusal in translation.refusals.values():
             raise refusal
         network = with_narrow_tables(optimize(translation), precision, processor)
