@@ -29,3 +29,14 @@ check 3.11 "tensorwright @ git+file://$root"
 check 3.12 "$wheel"
 check 3.13 "$wheel"
 check 3.14 "$wheel"
+
+# Users have no constraints file, so each extra must work with the latest releases that it allows.
+"$root/.venv/bin/uv" venv --quiet --python "$root/.venv/bin/python" latest
+"$root/.venv/bin/uv" pip install --quiet --python "$scratch/latest" \
+    "$wheel[hub,text,image,audio,serve,excel]"
+samples=$root/tests/fixtures
+latest/bin/tensorwright batch "$samples/host-ops-2-entities.onnx" "$samples/workbooks/orders.xlsx" \
+    --input text=note -o entities.xlsx
+latest/bin/tensorwright batch "$samples/pictures/timm" "$samples/pictures/0.png" -o labels.csv
+latest/bin/tensorwright run "$samples/whisper" audio="$samples/speech/german.opus" -o words.json
+echo "The extras work with their latest releases."

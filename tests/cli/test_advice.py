@@ -83,3 +83,10 @@ def test_each_way_to_score_points_to_the_one_that_takes_what_it_got():
 def test_what_is_not_a_models_path_is_recognised(source, words):
     with pytest.raises(tw.ModelError, match=words):
         tw.load(source)
+
+
+def test_tokenizers_1_gets_the_command_that_replaces_it(monkeypatch):
+    monkeypatch.setattr("tokenizers.Tokenizer", type("Tokenizer", (), {}))
+    sample = Path(__file__).parents[1] / "fixtures" / "host-ops-2-sparse.onnx"
+    with pytest.raises(tw.Error, match=r"before 1\.0.*tensorwright\[text\]"):
+        tw.Session(sample.read_bytes()).run({"text": ["a"]})

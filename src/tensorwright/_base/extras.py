@@ -25,6 +25,17 @@ def require(module: str, extra: str) -> Any:
         ) from error
 
 
+def require_tokenizers() -> Any:
+    """The `tokenizers` library. An upgrade that names no extra can leave 1.0 in place."""
+    library = require("tokenizers", "text")
+    if not hasattr(library.Tokenizer, "no_padding"):
+        raise MissingExtraError(
+            "This needs a release of tokenizers before 1.0, which the 'text' extra installs: "
+            f'pip install "{_requirement("text")}"'
+        )
+    return library
+
+
 def _requirement(extra: str) -> str:
     """Name the place that this copy was installed from, since the name alone may not find it."""
     from importlib import metadata

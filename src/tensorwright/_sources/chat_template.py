@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tensorwright._base.errors import ModelError
-from tensorwright._base.extras import require
+from tensorwright._base.extras import require_tokenizers
 from tensorwright._base.templates import compile_chat_template
 from tensorwright._sources.repository import Repository
 from tensorwright._sources.tokenizer_files import TokenizerFiles
@@ -45,7 +45,7 @@ def frame_of(repository: Repository, files: TokenizerFiles, systems: Iterable[st
         except Exception as error:  # A template is a program, and may fail in any way.
             raise ModelError(f"Its chat template fails on a single message: {error}") from error
 
-    tokenizer = require("tokenizers", "text").Tokenizer.from_str(files.text())
+    tokenizer = require_tokenizers().Tokenizer.from_str(files.text())
 
     def ids(text: str) -> list[int]:
         return list(tokenizer.encode(text, add_special_tokens=False).ids)

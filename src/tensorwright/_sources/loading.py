@@ -64,7 +64,7 @@ def load(source: Source) -> Model:
         kind = type(source).__name__ if trees.is_trained(source) else "model"
         what = str(source).partition("\n")[0] if is_path else f"the {kind}"
         advice = hub_advice(source) or (_path_advice(str(source)) if is_path else "")
-        advised = ModelError(f"{error}{advice}") if advice else error
+        advised = ModelError(f"{str(error).removesuffix('.')}.{advice}") if advice else error
         raise with_context(f"Cannot load {what}", advised) from error.__cause__
 
 

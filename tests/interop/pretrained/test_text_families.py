@@ -199,7 +199,10 @@ def test_real_entities(theirs):
     )
     check_entities(theirs, "hf://dslim/bert-base-NER", [people, SENTENCES[1], *TEXTS[:6]])
     # This network labels badly past its 384th token, so the choice between windows matters.
-    check_entities(theirs, "hf://dslim/bert-base-NER", [" ".join([people] * 24)], 128)
+    # The first word makes both windows begin and end between words, where transformers keeps
+    # pieces of one.
+    long = "Then " + " ".join([people] * 24)
+    check_entities(theirs, "hf://dslim/bert-base-NER", [long], 128)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import numpy as np
 
 from tensorwright._base.errors import InputError, ModelError, no_such
-from tensorwright._base.extras import require
+from tensorwright._base.extras import require_tokenizers
 from tensorwright._engines.host.cuts import note_cut
 from tensorwright._engines.host.operators import Row
 from tensorwright._onnx.marks import LongText
@@ -161,7 +161,7 @@ class Tokenize:
 
 def read_tokenizer(node: HasAttributes) -> Any:
     """The `tokenizers.Tokenizer` that a node holds. It neither pads nor cuts."""
-    library = require("tokenizers", "text")
+    library = require_tokenizers()
     try:
         tokenizer = library.Tokenizer.from_str(attribute(node, "tokenizer"))
     except Exception as error:  # The library raises plain exceptions.
