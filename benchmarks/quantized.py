@@ -121,10 +121,13 @@ def convolutions(names=("resnet18", "resnet50", "mobilenet"), in_bulk=True):
                 "ours": partial(session.run, feeds),
                 PEER: partial(peers.on_onnxruntime(path), feeds),
             }
-            yield Row(f"{case}, one call", PEER, *interleave(ways, 5, 6, 0.06).values())
+            if form != "dynamic" and saturates_int8():
+                ways[f"{PEER}, exact"] = partial(unsaturated.run, feeds)
+            ours = (seconds := interleave(ways, 5, 6, 0.06)).pop("ours")
+            yield from (Row(f"{case}, one call", peer, ours, x) for peer, x in seconds.items())
             if not in_bulk:
                 continue
-            rows = [{"x": feeds["x"][0]}] * (count := 8 * peers.THREADS)
+            rows = [{"x": feeds["x"][0]}] * (count := 16 * peers.THREADS)
             streams = [peers.on_onnxruntime(path, 1) for _ in range(peers.THREADS)]
             ways = {
                 "ours": lambda session=session, rows=rows: list(session.map(rows)),

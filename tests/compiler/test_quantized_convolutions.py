@@ -12,6 +12,8 @@ import pytest
 
 import tensorwright as tw
 from tensorwright._compiler.binary import Binary
+from tensorwright._compiler.graph.nodes import Convolution
+from tensorwright._compiler.graph.traversal import ordered
 from tensorwright._compiler.kernels.formats import choose_format
 from tensorwright._compiler.llvm import jit
 from tensorwright._planning.decomposition import decomposed
@@ -154,6 +156,32 @@ def test_an_activation_between_bytes_is_a_table(dtype, processor):
     found = compiled(model, processor)(feeds)["y"]
     np.testing.assert_array_equal(found, interpreted(model, feeds)["y"])
     assert "Sigmoid" not in functions_in(model)
+
+
+@pytest.mark.parametrize(
+    ("operator", "axis", "attributes"),
+    [
+        ("Conv", 0, {"auto_pad": "SAME_UPPER"}),
+        pytest.param("ConvTranspose", 1, {"pads": [1, 0, 0, 1]}, marks=pytest.mark.slow),
+        pytest.param("ConvTranspose", 1, {"group": 2}, marks=pytest.mark.slow),
+    ],
+)
+def test_convolutions_that_their_rules_rewrite_are_exact_too(operator, axis, attributes):
+    random = np.random.default_rng(0)
+    feeds = {"x": integers(random, "i1", 2, 18, 5, 6)}
+    stored = {"s": np.float32(0.5), "z": np.int8(9), "q": integers(random, "u1", 18, 18, 3, 3)}
+    stored |= {"t": np.float32(2.0 ** random.integers(-3, 3, 18)), "b": integers(random, "u1", 18)}
+    nodes = [
+        node("DequantizeLinear", "x s z", "d"),
+        node("DequantizeLinear", "q t b", "w", axis=axis),
+        node(operator, "d w", strides=[2, 2], **attributes),
+    ]
+    model = model_of(nodes, feeds, stored)
+    for axis in (2, 3):
+        model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = f"side{axis}"
+    found = ordered(network_of(model).roots.values())
+    assert {x.dtype.name for x in found if isinstance(x, Convolution)} == {"int32"}
+    np.testing.assert_array_equal(compiled(model)(feeds)["y"], interpreted(model, feeds)["y"])
 
 
 def float_network():
