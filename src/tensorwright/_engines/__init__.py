@@ -1,6 +1,6 @@
 """The engines that run ONNX, behind one protocol (`protocol.py`).
 
-Each engine has a folder, and answers two questions: which nodes it would get wrong (`refusals`),
+Each engine has a folder, and answers two questions: which nodes it would get wrong (`refusal`),
 and how to compile the others so that they are right (`safeguarded`). Choosing between engines is
 the job of `_planning`.
 

@@ -72,17 +72,6 @@ An executable that the start-up cache can keep has a method `recipe`, which give
 """
 
 
-class Engine(Protocol):
-    """Something that runs ONNX."""
-
-    @property
-    def name(self) -> str:
-        """The name that users choose it by."""
-
-    def compile(self, model: ir.Model, settings: Settings) -> Executable:
-        """Prepare `model`, leaving it unchanged, or raise `ModelError`."""
-
-
 class Safeguarded(NamedTuple):
     """An executable that gives the right answer or raises, and what was done to make it so."""
 
@@ -92,13 +81,19 @@ class Safeguarded(NamedTuple):
     """Whether it may raise on a call that another engine would answer."""
 
 
-class CheckedEngine(Engine, Protocol):
-    """An engine that states what it computes correctly. Its `compile` is the bare engine."""
+class Engine(Protocol):
+    """Something that runs ONNX, and states what it computes correctly."""
 
-    def refusals(self, nodes: Sequence[ir.Node]) -> dict[ir.Node, str]:
-        """The reason for each of `nodes` that it must not be given, whatever their subgraphs hold.
+    name: str
+    """The name that users choose it by."""
 
-        The values have their types, and each node's `version` is the opset that it is written in.
+    def compile(self, model: ir.Model, settings: Settings) -> Executable:
+        """Prepare `model` on the bare engine, leaving it unchanged, or raise `ModelError`."""
+
+    def refusal(self, node: ir.Node) -> str | None:
+        """Why it must not be given the node, whatever the node's subgraphs hold.
+
+        The values have their types, and the node's `version` is the opset that it is written in.
         """
 
     def safeguarded(self, model: ir.Model, settings: Settings) -> Safeguarded:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
-from tensorwright._engines.protocol import CheckedEngine
+from tensorwright._engines.protocol import Engine
 from tensorwright._onnx import marks
 from tensorwright._onnx.editing import Editor
 from tensorwright._onnx.node_rewrites import (
@@ -26,7 +26,7 @@ REWRITE = "tensorwright.rewrite"
 _DEEPEST = 4
 
 
-def adapted(model: ir.Model, engines: Sequence[CheckedEngine]) -> ir.Model:
+def adapted(model: ir.Model, engines: Sequence[Engine]) -> ir.Model:
     """Edit `model` so that each node suits the first of `engines` that can be made to take it."""
     for node in list(walk(model.graph)):
         # Only If, Loop and Scan have their bodies planned, so SequenceMap and the like become one.
@@ -34,30 +34,30 @@ def adapted(model: ir.Model, engines: Sequence[CheckedEngine]) -> ir.Model:
             _splice(node, "expanded to its definition", body)
     pending = [node for node in walk(model.graph) if not is_region(node)]
     for engine in engines:
-        refused = engine.refusals(pending)
+        refused = [*filter(engine.refusal, pending)]
         pending = [node for node in refused if not _rewrite(model, node, engine, _DEEPEST)]
     if engines and not opsets(model.graph):
         _unify_opsets(model, engines[0])
     return model
 
 
-def _rewrite(model: ir.Model, node: ir.Node, engine: CheckedEngine, depth: int) -> bool:
+def _rewrite(model: ir.Model, node: ir.Node, engine: Engine, depth: int) -> bool:
     """Replace the node by ones that `engine` takes, through at most `depth` rewrites in a row."""
     if is_control_flow(node) or not depth:
         return False
 
     def succeeds(rewrite: Rewrite, further: int) -> bool:
         how, fragment = rewrite
-        refused = engine.refusals(list(walk(fragment.graph)))
+        refused = [*filter(engine.refusal, walk(fragment.graph))]
         if suits := all(_rewrite(fragment, inner, engine, further) for inner in refused):
             _splice(node, how, fragment)
         return suits
 
     def worth_trying(opset: int) -> bool:
         # ONNX's converter is slow, and most refusals hold in every opset.
-        written, before = node.version, engine.refusals([node])
+        written, before = node.version, engine.refusal(node)
         node.version = opset
-        after = engine.refusals([node])
+        after = engine.refusal(node)
         node.version = written
         return after != before
 
@@ -92,10 +92,10 @@ def _splice(node: ir.Node, how: str, fragment: ir.Model) -> None:
     Editor(node).splice(fragment.graph)
 
 
-def _unify_opsets(model: ir.Model, engine: CheckedEngine) -> None:
+def _unify_opsets(model: ir.Model, engine: Engine) -> None:
     """Bring the other nodes to the opset that some were converted to, to keep them in one part."""
     nodes = [node for node in walk(model.graph) if not node.domain]
-    refused = engine.refusals(nodes)
+    refused = set(filter(engine.refusal, nodes))
     spans = [opsets([node]) for node in nodes if node not in refused and not subgraphs(node)]
     written = model.opset_imports[""]
     lowest = min((span.stop - 1 for span in spans), default=written)
@@ -109,7 +109,7 @@ def _unify_opsets(model: ir.Model, engine: CheckedEngine) -> None:
             continue
         elif (kind := _kind(node)) in unchanged:
             node.version = target
-        elif (new := converted(model, node, target)) and not engine.refusals(list(new.graph)):
+        elif (new := converted(model, node, target)) and not any(map(engine.refusal, new.graph)):
             if len(new.graph) == 1 and _kind(new.graph[0], node.version) == kind:
                 unchanged.add(kind)
             _splice(node, f"converted to opset {target}", new)

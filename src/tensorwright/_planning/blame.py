@@ -5,14 +5,14 @@ import re
 import onnx_ir as ir
 
 from tensorwright._base.errors import ModelError
-from tensorwright._engines.protocol import CheckedEngine, Settings
+from tensorwright._engines.protocol import Engine, Settings
 from tensorwright._onnx.extraction import extract
 
 _MOST_PROBES = 64
 
 
 def culprits(
-    model: ir.Model, nodes: list[ir.Node], engine: CheckedEngine, settings: Settings, message: str
+    model: ir.Model, nodes: list[ir.Node], engine: Engine, settings: Settings, message: str
 ) -> list[ir.Node]:
     """Those of `nodes` that fail to compile alone, or else all that are under suspicion."""
 

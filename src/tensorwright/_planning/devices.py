@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from tensorwright._base.errors import ModelError
 from tensorwright._engines.device_names import parse_device
-from tensorwright._engines.protocol import CheckedEngine, Settings
+from tensorwright._engines.protocol import Engine, Settings
 from tensorwright._onnx.nodes import describe, device
 
 
@@ -32,9 +32,7 @@ def pinned_device(node: ir.Node) -> str | None:
     return canonical(match[1] if match[2] in (None, "*") else f"{match[1]}:{match[2]}")
 
 
-def engines_with(
-    name: str, engines: Sequence[CheckedEngine], wanted_by: str
-) -> list[CheckedEngine]:
+def engines_with(name: str, engines: Sequence[Engine], wanted_by: str) -> list[Engine]:
     """The engines that can run on a device. It is an error if none can."""
     if name == "cpu":
         return list(engines)

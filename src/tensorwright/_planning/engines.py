@@ -4,7 +4,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 
 from tensorwright._base.errors import InputError, no_such
-from tensorwright._engines.protocol import CheckedEngine
+from tensorwright._engines.protocol import Engine
 
 COMPILER = "fused"
 """The name that users know the compiler by. It takes regions, where an engine takes nodes."""
@@ -17,7 +17,7 @@ def check_engine_name(name: str) -> None:
         raise InputError(no_such("engine", name, ["auto", COMPILER, *_NAMES]))
 
 
-def load_engine(name: str) -> CheckedEngine:
+def load_engine(name: str) -> Engine:
     """The engine that users know by `name`. A model that compiles whole imports none of them."""
     from tensorwright._engines.host.engine import Host
     from tensorwright._engines.onnxruntime.engine import OnnxRuntime
@@ -25,7 +25,7 @@ def load_engine(name: str) -> CheckedEngine:
     from tensorwright._engines.reference import Reference
 
     check_engine_name(name)
-    kinds: tuple[Callable[[], CheckedEngine], ...] = OnnxRuntime, OpenVino, Host, Reference
+    kinds: tuple[Callable[[], Engine], ...] = OnnxRuntime, OpenVino, Host, Reference
     return kinds[_NAMES.index(name)]()
 
 
@@ -34,7 +34,7 @@ def native_engines() -> list[str]:
     return [name for name in ("onnxruntime", "openvino") if find_spec(name)]
 
 
-def automatic_engines() -> list[CheckedEngine]:
+def automatic_engines() -> list[Engine]:
     """The engines of `"auto"`, best first. None of them loses a NaN."""
     from tensorwright._engines.openvino import OpenVino
 

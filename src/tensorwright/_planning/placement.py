@@ -6,7 +6,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from tensorwright._engines.host.engine import Host
-from tensorwright._engines.protocol import CheckedEngine
+from tensorwright._engines.protocol import Engine
 from tensorwright._engines.reference import Reference
 from tensorwright._onnx.host_ops import is_host_op
 from tensorwright._onnx.nodes import describe, is_heavy, opsets, subgraphs, walk
@@ -22,25 +22,24 @@ _APPROXIMATED = words("Exp Log Erf Sigmoid Tanh Softplus Mish Gelu Elu Selu Celu
 class Place(NamedTuple):
     """What runs a part, and on which device."""
 
-    runner: CheckedEngine | ir.Node
+    runner: Engine | ir.Node
     """An engine, or a node that is a part by itself: a region, or control flow in Python."""
     device: str
 
 
 class Placement:
-    """The engines' answers about one model's nodes. Each engine is asked once, on first need."""
+    """The engines' answers about one model's nodes. Each is asked for once, on first need."""
 
-    def __init__(self, model: ir.Model, engines: Sequence[CheckedEngine], device: str) -> None:
+    def __init__(self, model: ir.Model, engines: Sequence[Engine], device: str) -> None:
         self.device = device
         self._graph = model.graph
-        self._nodes = [node for node in walk(model.graph) if not is_region(node)]
         self._on_device = {device: engines_with(device, engines, "The session")}
-        for node in self._nodes:
+        for node in walk(model.graph):
             if (name := pinned_device(node)) and name not in self._on_device:
                 self._on_device[name] = engines_with(name, engines, describe(node))
         self.engines = sorted(engines, key=lambda engine: engine not in self._on_device[device])
         """Best first. Those that have the session's device come before those that lack it."""
-        self._refused: dict[CheckedEngine, dict[ir.Node, str]] = {}
+        self._answers: dict[tuple[Engine, ir.Node], str | None] = {}
 
     def places(self) -> dict[ir.Node, tuple[Place, ...]]:
         """Where each node may run, best first. One that nothing takes has no places."""
@@ -53,29 +52,28 @@ class Placement:
                 found[node] = (Place(node, pinned_device(node) or self.device),)
         return found
 
-    def refusal(self, engine: CheckedEngine, node: ir.Node) -> str | None:
+    def refusal(self, engine: Engine, node: ir.Node) -> str | None:
         """Why `engine` cannot take the node with all that its subgraphs hold, if it cannot."""
-        refused = self._refusals(engine)
-        if node in refused or not subgraphs(node):
-            return refused.get(node)
+        if (reason := self._answer(engine, node)) or not subgraphs(node):
+            return reason
         device = pinned_device(node) or self.device
         for inner in walk([node]):
-            if inner in refused:
-                return f"it holds {describe(inner)}, for which {refused[inner]}"
+            if reason := self._answer(engine, inner):
+                return f"it holds {describe(inner)}, for which {reason}"
             if (pinned_device(inner) or device) != device:
                 return f"it holds {describe(inner)}, which is on another device"
         return None if opsets([node]) else "the nodes in it need different opsets"
 
-    def refuse(self, engine: CheckedEngine, node: ir.Node, reason: str) -> None:
+    def refuse(self, engine: Engine, node: ir.Node, reason: str) -> None:
         """Keep the node from `engine` from now on, although its rules allow it."""
-        self._refusals(engine)[node] = reason
+        self._answers[engine, node] = reason
 
-    def _refusals(self, engine: CheckedEngine) -> dict[ir.Node, str]:
-        if engine not in self._refused:
-            self._refused[engine] = engine.refusals(self._nodes)
-        return self._refused[engine]
+    def _answer(self, engine: Engine, node: ir.Node) -> str | None:
+        if (engine, node) not in self._answers:
+            self._answers[engine, node] = engine.refusal(node)
+        return self._answers[engine, node]
 
-    def _places(self, node: ir.Node, engines: Sequence[CheckedEngine]) -> tuple[Place, ...]:
+    def _places(self, node: ir.Node, engines: Sequence[Engine]) -> tuple[Place, ...]:
         if is_region(node):
             return (Place(node, "cpu"),)
         if is_host_op(node):  # Whichever engine was named, no other can run it.

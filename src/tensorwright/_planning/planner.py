@@ -27,7 +27,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from tensorwright._base.errors import ModelError, RunError, listing
-from tensorwright._engines.protocol import CheckedEngine, Executable, Feeds, Settings
+from tensorwright._engines.protocol import Engine, Executable, Feeds, Settings
 from tensorwright._engines.reference import Reference
 from tensorwright._engines.variants import Variants
 from tensorwright._onnx.extraction import extract, used_outside
@@ -56,7 +56,7 @@ class Planner:
     def __init__(
         self,
         model: ir.Model,
-        engines: Sequence[CheckedEngine],
+        engines: Sequence[Engine],
         settings: Settings,
         regions: Mapping[ir.Node, CompiledPart] | None = None,
     ) -> None:
@@ -127,7 +127,7 @@ class Planner:
         return CompiledPart(name, device, executable, inputs, outputs, operators, notes, bodies)
 
     def _compile(
-        self, engine: CheckedEngine, nodes: list[ir.Node], settings: Settings, *, whole: bool
+        self, engine: Engine, nodes: list[ir.Node], settings: Settings, *, whole: bool
     ) -> tuple[Executable, list[str]]:
         model = self._model
         if not whole:

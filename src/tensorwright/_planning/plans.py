@@ -17,7 +17,7 @@ import onnx_ir as ir
 
 from tensorwright._base.errors import ModelError, RunError
 from tensorwright._base.forks import cached_property
-from tensorwright._engines.protocol import CheckedEngine, Feeds, Settings
+from tensorwright._engines.protocol import Engine, Feeds, Settings
 from tensorwright._engines.reference import Reference
 from tensorwright._engines.variants import Variants
 from tensorwright._model.prepared import PreparedModel
@@ -54,7 +54,7 @@ class Plans(Variants[_Case, Pipeline]):
     def __init__(
         self,
         model: PreparedModel,
-        engines: Callable[[], Sequence[CheckedEngine]],
+        engines: Callable[[], Sequence[Engine]],
         settings: Settings,
         selector: Selector | None,
         *,
@@ -83,7 +83,7 @@ class Plans(Variants[_Case, Pipeline]):
             model.shared("warned of precision", lambda: _log.warning(self._note()))
 
     @cached_property
-    def _engines(self) -> Sequence[CheckedEngine]:
+    def _engines(self) -> Sequence[Engine]:
         return self._load_engines()
 
     def _new_case(self, feeds: Feeds, *, is_unusual: bool = False) -> _Case:

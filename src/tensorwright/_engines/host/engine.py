@@ -76,9 +76,9 @@ class Host:
 
     name = "host"
 
-    def refusals(self, nodes: Sequence[ir.Node]) -> dict[ir.Node, str]:
+    def refusal(self, node: ir.Node) -> str | None:
         reason = "it only tokenizes text, decodes pictures and combines windows"
-        return {node: reason for node in nodes if not host_ops.is_host_op(node)}
+        return None if host_ops.is_host_op(node) else reason
 
     def safeguarded(self, model: ir.Model, settings: Settings) -> Safeguarded:
         return Safeguarded(self.compile(model, settings))

@@ -1,6 +1,5 @@
 """Compiling a model on ONNX Runtime, with the settings that keep its results faithful."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -24,9 +23,7 @@ class OnnxRuntime:
     """The `"onnxruntime"` engine."""
 
     name = "onnxruntime"
-
-    def refusals(self, nodes: Sequence[ir.Node]) -> dict[ir.Node, str]:
-        return {node: reason for node in nodes if (reason := refusal(node))}
+    refusal = staticmethod(refusal)
 
     def safeguarded(self, model: ir.Model, settings: Settings) -> Safeguarded:
         guarded = any(map(may_raise, walk(model.graph)))

@@ -3,7 +3,7 @@
 import functools
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import onnx_ir as ir
@@ -31,12 +31,10 @@ class OpenVino:
     """The `"openvino"` engine. With `watch_loaded`, it loses no NaN even inside a network."""
 
     name = "openvino"
+    refusal = staticmethod(refusal)
 
     def __init__(self, *, watch_loaded: bool = False) -> None:
         self._watch_loaded = watch_loaded
-
-    def refusals(self, nodes: Sequence[ir.Node]) -> dict[ir.Node, str]:
-        return {node: reason for node in nodes if (reason := refusal(node))}
 
     def safeguarded(self, model: ir.Model, settings: Settings) -> Safeguarded:
         model = model.clone()

@@ -23,9 +23,7 @@ class Reference:
     """The `"reference"` engine."""
 
     name = "reference"
-
-    def refusals(self, nodes: Sequence[ir.Node]) -> dict[ir.Node, str]:
-        return {node: reason for node in nodes if (reason := refusal(node))}
+    refusal = staticmethod(refusal)
 
     def safeguarded(self, model: ir.Model, settings: Settings) -> Safeguarded:
         from tensorwright._engines.reference.corrections import CORRECTIONS
