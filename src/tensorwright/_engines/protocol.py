@@ -50,7 +50,8 @@ class Executable(Protocol):
 
     @property
     def native(self) -> object:
-        """The engine's own object."""
+        """The engine's own object, or this one if no other library's is behind it."""
+        return self
 
     def run(
         self, feeds: Feeds, outputs: Sequence[str], cancellation: Cancellation | None

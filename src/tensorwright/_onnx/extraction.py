@@ -43,6 +43,13 @@ def extract(
     return ir.Model(view.clone(), ir_version=model.ir_version, producer_name=model.producer_name)
 
 
+def fed_to(nodes: Sequence[ir.Node]) -> list[ir.Value]:
+    """What `nodes` read that is neither a constant nor a result of theirs."""
+    made = {value for node in nodes for value in node.outputs}
+    read = dict.fromkeys(value for node in nodes for value in reads(node))
+    return [value for value in read if value not in made and not is_constant(value)]
+
+
 def used_outside(nodes: Sequence[ir.Node]) -> list[ir.Value]:
     """The results of `nodes` that other nodes read, or that their graph returns."""
     inside = set(walk(nodes))

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import RunError
-from tensorwright._engines.protocol import Feeds
+from tensorwright._engines.protocol import Executable, Feeds
 from tensorwright._engines.values import detached
 from tensorwright._onnx.extraction import extract
 from tensorwright._onnx.nodes import (
@@ -33,10 +33,8 @@ def is_control_flow(node: ir.Node) -> bool:
     return name in ("If", "Loop") or (name == "Scan" and (node.version or 1) > 8)
 
 
-class ControlFlow:
+class ControlFlow(Executable):
     """The executable of one control flow node."""
-
-    native = None
 
     def __init__(self, model: ir.Model, node: ir.Node, plan: Callable[[ir.Model], Program]) -> None:
         self._node = node

@@ -30,9 +30,9 @@ from tensorwright._base.errors import ModelError, RunError, listing
 from tensorwright._engines.protocol import Engine, Executable, Feeds, Settings
 from tensorwright._engines.reference import Reference
 from tensorwright._engines.variants import Variants
-from tensorwright._onnx.extraction import extract, used_outside
+from tensorwright._onnx.extraction import extract, fed_to, used_outside
 from tensorwright._onnx.inference import is_well_typed
-from tensorwright._onnx.nodes import is_constant, operator, opsets, reads, walk
+from tensorwright._onnx.nodes import operator, opsets, walk
 from tensorwright._planning import blame, explanation
 from tensorwright._planning.adaptation import REWRITE, adapted
 from tensorwright._planning.control_flow import ControlFlow
@@ -105,9 +105,7 @@ class Planner:
         runner, device = place
         shares = self._settings.shares_threads or not whole
         settings = replace(self._settings, device=device, shares_threads=shares)
-        read = dict.fromkeys(value for node in nodes for value in reads(node))
-        made = {value for node in nodes for value in node.outputs}
-        inputs = tuple(v.name or "" for v in read if v not in made and not is_constant(v))
+        inputs = tuple(value.name or "" for value in fed_to(nodes))
         outputs = () if whole else tuple(value.name or "" for value in used_outside(nodes))
         rewritten = dict.fromkeys(n.meta[REWRITE] for n in walk(nodes) if REWRITE in n.meta)
         why = explanation.reasons(self._placement, place, nodes)

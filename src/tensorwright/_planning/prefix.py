@@ -9,13 +9,11 @@ on. Its network then takes windows as its rows.
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import onnx_ir as ir
 
 from tensorwright._graph.graph import NamePool
 from tensorwright._model import Model
-from tensorwright._onnx.extraction import extract, used_outside
+from tensorwright._onnx.extraction import extract, fed_to, used_outside
 from tensorwright._onnx.host_ops import (
     ancestors,
     declare_results,
@@ -24,18 +22,11 @@ from tensorwright._onnx.host_ops import (
     is_tokenizer,
 )
 from tensorwright._onnx.inlining import inlined_copy
-from tensorwright._onnx.nodes import is_constant, reads, walk
+from tensorwright._onnx.nodes import reads, walk
 
 
-class Split(NamedTuple):
-    prefix: Model
-    """Its outputs are those results of its host nodes that the other parts read."""
-    network: Model
-    suffix: Model | None
-
-
-def split_prefix(model: Model) -> Split | None:
-    """The parts, or `None` if the model has no prefix."""
+def split_prefix(model: Model) -> tuple[Model, Model, Model | None] | None:
+    """The prefix, the network and any suffix, or `None` if the model has no prefix."""
     if not any(map(is_host_op, model._ir.graph)):
         return None
     copy = inlined_copy(model._ir)
@@ -47,7 +38,7 @@ def split_prefix(model: Model) -> Split | None:
     handed_on = used_outside(first)
     _declare_results(graph, first)
     before = ancestors(graph, first)
-    prefix = Model(extract(copy, before, handed_on, _inputs_read(graph, before)))
+    prefix = Model(extract(copy, before, handed_on, sorted(fed_to(before), key=graph.inputs.index)))
     for value in handed_on:
         rows = (prefix._analysis.imported.outputs[value.name or ""]._spec.dims or [None])[0]
         is_declared = any(rows in (f.shape.dims or ()) for f in model.signature.inputs.values())
@@ -65,7 +56,7 @@ def split_prefix(model: Model) -> Split | None:
     inputs = [x for x in (*handed_on, *graph.inputs) if x in read]
     network = extract(copy, after, ends, inputs)
     network.metadata_props.update(copy.metadata_props)
-    return Split(prefix, model._edited(_with_token_axes(network)), suffix)
+    return prefix, model._edited(_with_token_axes(network)), suffix
 
 
 def _split_suffix(model: ir.Model) -> tuple[Model | None, list[ir.Value]]:
@@ -85,14 +76,8 @@ def _split_suffix(model: ir.Model) -> tuple[Model | None, list[ir.Value]]:
 def _reads_inputs(graph: ir.Graph, node: ir.Node) -> bool:
     """Whether a host node depends on an input that every call gives, and on no other host node."""
     before = ancestors(graph, [node])
-    inputs = _inputs_read(graph, before)
     is_first = sum(map(is_host_op, walk(before))) == 1 and not is_combiner(node)
-    return is_first and any(x.const_value is None for x in inputs)
-
-
-def _inputs_read(graph: ir.Graph, nodes: list[ir.Node]) -> list[ir.Value]:
-    read = {value for node in nodes for value in reads(node) if not is_constant(value)}
-    return [x for x in graph.inputs if x in read]
+    return is_first and any(x.const_value is None for x in fed_to(before))
 
 
 def _declare_results(graph: ir.Graph, nodes: list[ir.Node]) -> None:

@@ -46,6 +46,7 @@ class Split(NamedTuple):
     """The models that `split_prefix` cuts one into."""
 
     prefix: Model
+    """Its outputs are those results of its host nodes that the other parts read."""
     network: Model
     suffix: Model | None
 

@@ -11,22 +11,17 @@ from tensorwright._compiler.geometry import RowShapes
 from tensorwright._compiler.image import Image
 from tensorwright._compiler.launching import Launcher
 from tensorwright._compiler.runtime.team import Team
-from tensorwright._engines.protocol import Feeds, PaddedFeeds, Recipe, Settings
+from tensorwright._engines.protocol import Executable, Feeds, PaddedFeeds, Recipe, Settings
 from tensorwright._model.prepared import PreparedModel
 
 
-class RegionExecutable:
+class RegionExecutable(Executable):
     """Compiled code on its share of the threads. A call that it cannot take raises `Unfit`."""
 
     def __init__(self, launcher: Launcher, defaults: Feeds, settings: Settings) -> None:
         self._launcher, self.image, self.defaults = launcher, launcher.image, defaults
         self._network, self._precision = launcher.image.interface, settings.precision
         self._threads = max(settings.threads // settings.streams, 1)
-
-    @property
-    def native(self) -> RegionExecutable:
-        """There is no other library's object behind this one."""
-        return self
 
     @property
     def divides_rows(self) -> bool:

@@ -128,7 +128,7 @@ class TextGenerator:
 
     def _prompt(self, values: Mapping[str, Any], raw: bool) -> tuple[list[int], bool]:
         """A row's tokens, and whether they are a conversation."""
-        prompt, messages = (_bytes(values.get(name, b"")) for name in ("prompt", "messages"))
+        prompt, messages = (as_bytes(values.get(name, b"")) for name in ("prompt", "messages"))
         if prompt and messages:
             raise InputError("Give a prompt or messages, and not both.")
         if max(len(prompt), len(messages)) > _MOST_BYTES_IN_A_TOKEN * self._context:
@@ -178,5 +178,5 @@ def _scalar(value: Any) -> Any:
     return value.item() if isinstance(value, np.ndarray | np.generic) else value
 
 
-def _bytes(text: str | bytes) -> bytes:
+def as_bytes(text: str | bytes) -> bytes:
     return text.encode(errors="surrogatepass") if isinstance(text, str) else text

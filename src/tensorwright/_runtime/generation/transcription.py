@@ -24,6 +24,7 @@ from tensorwright._onnx.nodes import attribute
 from tensorwright._runtime.generation.node import DecodingNode
 from tensorwright._runtime.generation.scheduler import MOST_SEQUENCES, Scheduler, wait
 from tensorwright._runtime.generation.sound import Samples
+from tensorwright._runtime.generation.text import as_bytes
 from tensorwright._runtime.generation.timestamps import Grammar, Segment, log_total
 from tensorwright._runtime.generation.windows import Windows
 from tensorwright._runtime.runner import Arrays
@@ -63,7 +64,7 @@ class Transcriber:
         self._threads = ThreadPoolExecutor(MOST_SEQUENCES, "transcription")
 
     def start(self, row: Mapping[str, Array], cancellation: Cancellation | None) -> Future[Arrays]:
-        audio, language = (_bytes(row[name]) for name in ("audio", "language"))
+        audio, language = (as_bytes(row[name].item()) for name in ("audio", "language"))
         code, known = decoded(language).strip().lower(), [*self._languages] or ["en"]
         if code not in ("", *known):
             raise InputError(no_such("language code", code, known))
@@ -154,8 +155,3 @@ class Transcriber:
             "segment": object_array([text_of(segment).encode() for segment in spoken]),
             "count": np.array(len(spoken), np.int64),
         }
-
-
-def _bytes(cell: Array) -> bytes:
-    value = cell.item()
-    return value.encode() if isinstance(value, str) else bytes(value)
