@@ -27,10 +27,7 @@ from tensorwright._compiler.llvm.types import HALVES
 from tensorwright._compiler.passes.activations import as_activation
 from tensorwright._compiler.passes.attention import as_attention
 from tensorwright._compiler.passes.channels_last import keep_channels_last
-from tensorwright._compiler.passes.convolutions import (
-    fold_into_convolutions,
-    prepare_convolutions,
-)
+from tensorwright._compiler.passes.convolutions import fold_into_convolutions, prepared_convolution
 from tensorwright._compiler.passes.dense_layers import recognize_dense_layers
 from tensorwright._compiler.passes.looked_up_columns import bound_looked_up_columns
 from tensorwright._compiler.passes.normalization import as_norm, expand_softmax
@@ -97,7 +94,7 @@ def optimize(translation: Translation) -> Network:
     if batch := independent_rows(roots, results) if products else None:
         roots = one_row(roots, batch)
     if products:
-        roots = prepare_convolutions(fold_into_convolutions(keep_channels_last(roots)))
+        roots = fold_into_convolutions(keep_channels_last(roots))
         roots = recognize_dense_layers(rewrite(roots, _as_layer))
     padding = _padding(roots, inputs, failures, batch, is_half) if batch else None
     for rewrite_graph in _NETWORK_PASSES if products else _ARITHMETIC_PASSES:
@@ -109,7 +106,7 @@ def optimize(translation: Translation) -> Network:
 
 
 def _as_layer(node: Node) -> Node | None:
-    return as_norm(node) or as_activation(node) or as_attention(node)
+    return prepared_convolution(node) or as_norm(node) or as_activation(node) or as_attention(node)
 
 
 def _roots(translation: Translation) -> tuple[Outputs, dict[int, Failure]]:

@@ -25,7 +25,7 @@ from tensorwright._compiler.kernels.formats import Format, choose_format, panel_
 from tensorwright._compiler.kernels.layouts import Buffer, Layout, contiguous_strides
 from tensorwright._compiler.kernels.packing import Packed, rotation_matrix
 from tensorwright._compiler.llvm.processor import Processor
-from tensorwright._compiler.llvm.types import BOOL, FLOAT32, INT8, INT16, INT64, DType
+from tensorwright._compiler.llvm.types import FLOAT32, INT8, INT16, INT64, DType
 from tensorwright._compiler.network import Network
 
 _LEAST_VALUES = 1 << 20
@@ -117,8 +117,7 @@ def _rounded(table: Node, dtype: DType) -> tuple[Node, Node]:
 def _from_panels(lookup: Gather, weights: Node, form: Format, panel: int) -> Node:
     """An entry is one column of one panel."""
     (entries, width), ids = building.fixed_shape(lookup.operands[0].shape), lookup.operands[1]
-    is_backward = apply("Less", ids, number(0, INT64), dtype=BOOL)
-    ids = apply("Where", is_backward, apply("Add", ids, number(entries, INT64)), ids)
+    ids = building.from_start(ids, entries)
     outer, in_word = lookup.shape[:-1], form.depth // form.words
     places = [
         reshaped(apply(function, ids, number(panel, INT64)), (*ids.shape, 1))

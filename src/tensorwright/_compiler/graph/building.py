@@ -29,7 +29,7 @@ from tensorwright._compiler.graph.nodes import (
     times,
     trimmed,
 )
-from tensorwright._compiler.llvm.types import FLOAT32, FLOAT64, FLOATS, HALVES, INT64, DType
+from tensorwright._compiler.llvm.types import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, INT64, DType
 from tensorwright._primitives import elementwise
 from tensorwright._primitives.sizes import Size
 
@@ -132,6 +132,12 @@ def converted(x: Node, dtype: DType) -> Node:
     if isinstance(x, Constant) and np.can_cast(x.dtype, dtype):
         return constant(x.shape, dtype, x.read, content_key(x))
     return apply("Cast", x, dtype=dtype)
+
+
+def from_start(indices: Node, length: Size) -> Node:
+    """Indices into an axis of this length, with the negative ones counted from its start."""
+    is_backward = apply("Less", indices, number(0, INT64), dtype=BOOL)
+    return apply("Where", is_backward, apply("Add", indices, size_value(length)), indices)
 
 
 def joined(parts: Sequence[Node], axis: int) -> Node:

@@ -64,17 +64,12 @@ def _spread(lookup: Gather, parameter: Node, axis: int, block: int) -> Node:
     if axis == 1:
         columns = building.array_constant(np.arange(width) // block)
     elif block:
-        columns, ids = building.array_constant(np.arange(width)), _from_start(ids, entries)
+        columns, ids = building.array_constant(np.arange(width)), building.from_start(ids, entries)
         ids = apply("FloorDivide", ids, number(block, ids.dtype))
     count = -(-width // block) if axis == 1 else width if block else 1
     matrix = reshaped(parameter, (math.prod(building.fixed_shape(parameter.shape)) // count, count))
     shape = building.broadcast_shape(ids.shape, columns.shape)
     return Gather((matrix, ids, columns), shape, parameter.dtype, (None, None))
-
-
-def _from_start(ids: Node, entries: int) -> Node:
-    is_backward = apply("Less", ids, number(0, ids.dtype), dtype=np.dtype(bool))
-    return apply("Where", is_backward, apply("Add", ids, number(entries, ids.dtype)), ids)
 
 
 def _entries(lookup: Gather, table: Node) -> Node:

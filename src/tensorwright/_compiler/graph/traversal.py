@@ -34,16 +34,22 @@ def users_of(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
     return users
 
 
+def sole_readers(outputs: Outputs) -> dict[Node, Node]:
+    """The reader of each node that has just one, and is no output."""
+    users, roots = users_of(ordered(outputs.values())), set(outputs.values())
+    return {x: found[0] for x, found in users.items() if len(found) == 1 and x not in roots}
+
+
 def with_operands(node: Node, operands: tuple[Node, ...]) -> Node:
     return node if operands == node.operands else replace(node, operands=operands)
 
 
-def rebuild(outputs: Outputs, make: Callable[[Node, tuple[Node, ...]], Node]) -> Outputs:
-    """Replace each node by `make(node, its new operands)`. Equal nodes become one."""
+def rebuild(outputs: Outputs, make: Callable[[Node, Node], Node]) -> Outputs:
+    """Replace each node by `make(node, the same on its new operands)`. Equal nodes become one."""
     new: dict[Node, Node] = {}
     seen: dict[object, Node] = {}
     for node in ordered(outputs.values()):
-        made = make(node, tuple([new[operand] for operand in node.operands]))
+        made = make(node, with_operands(node, tuple([new[x] for x in node.operands])))
         # By its text, since 0.0 == -0.0.
         attributes = repr(made.value) if isinstance(made, Number) else made.attributes
         key = type(made), made.operands, made.shape, made.dtype, attributes
@@ -54,8 +60,4 @@ def rebuild(outputs: Outputs, make: Callable[[Node, tuple[Node, ...]], Node]) ->
 def rewrite(outputs: Outputs, rule: Callable[[Node], Node | None]) -> Outputs:
     """Replace each node for which `rule` gives another. It sees operands that are already new."""
 
-    def make(node: Node, operands: tuple[Node, ...]) -> Node:
-        node = with_operands(node, operands)
-        return rule(node) or node
-
-    return rebuild(outputs, make)
+    return rebuild(outputs, lambda _, node: rule(node) or node)

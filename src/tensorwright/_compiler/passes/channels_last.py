@@ -15,7 +15,7 @@ import numpy as np
 
 from tensorwright._compiler.graph import building, nodes
 from tensorwright._compiler.graph.building import apply, broadcast, moved, permuted, view
-from tensorwright._compiler.graph.nodes import SHORT_AXIS, Node, View, plus, resized, times
+from tensorwright._compiler.graph.nodes import SHORT_AXIS, Node, View, base_of, plus, resized, times
 from tensorwright._compiler.graph.traversal import Outputs, rebuild, with_operands
 from tensorwright._compiler.passes.simplify import simplified
 
@@ -25,17 +25,20 @@ _DEEPEST_PROLOGUE = 8
 def keep_channels_last(outputs: Outputs) -> Outputs:
     pictures: set[Node] = set()
 
-    def make(original: Node, operands: tuple[Node, ...]) -> Node:
-        node = with_operands(original, operands)
+    def make(original: Node, node: Node) -> Node:
+        operands = node.operands
         if isinstance(node, nodes.Sliding):
-            if operands[0].dim(-1) in range(SHORT_AXIS + 1) and _base(operands[0]) not in pictures:
+            if (
+                operands[0].dim(-1) in range(SHORT_AXIS + 1)
+                and base_of(operands[0]) not in pictures
+            ):
                 node = with_operands(node, (_fused_with_arithmetic(operands[0]), *operands[1:]))
             pictures.add(node)
             return node
         for position, x in enumerate(operands):
-            axis = _channel_axis(x) if _base(x) in pictures else None
+            axis = _channel_axis(x) if base_of(x) in pictures else None
             if axis and (found := _with_channels_last(node, position, axis)):
-                pictures.add(_base(found))
+                pictures.add(base_of(found))
                 return found
         node = node if node is original else simplified(node)
         if isinstance(node, nodes.Map | nodes.Norm) and not pictures.isdisjoint(operands):
@@ -43,10 +46,6 @@ def keep_channels_last(outputs: Outputs) -> Outputs:
         return node
 
     return rebuild(outputs, make)
-
-
-def _base(node: Node) -> Node:
-    return node.operands[0] if isinstance(node, View) else node
 
 
 def _channel_axis(x: Node) -> int | None:

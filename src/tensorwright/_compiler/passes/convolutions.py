@@ -10,14 +10,7 @@ from tensorwright._base.mapping import release
 from tensorwright._compiler.graph import building, nodes
 from tensorwright._compiler.graph.building import array_of, broadcast, number
 from tensorwright._compiler.graph.nodes import Convolution, Node, resized
-from tensorwright._compiler.graph.traversal import (
-    Outputs,
-    ordered,
-    rebuild,
-    rewrite,
-    users_of,
-    with_operands,
-)
+from tensorwright._compiler.graph.traversal import Outputs, rebuild, sole_readers, with_operands
 from tensorwright._compiler.llvm.types import FLOAT32, FLOAT64
 
 _AFFINE = ("Add", "Subtract", "Multiply", "Divide")
@@ -25,19 +18,17 @@ _AFFINE = ("Add", "Subtract", "Multiply", "Divide")
 
 def fold_into_convolutions(outputs: Outputs) -> Outputs:
     """A constant scale or shift for each channel of the result joins the weights and the bias."""
-    users = users_of(ordered(outputs.values()))
+    read_once = sole_readers(outputs)
 
-    def make(original: Node, operands: tuple[Node, ...]) -> Node:
-        node = with_operands(original, operands)
+    def make(original: Node, node: Node) -> Node:
         if not (isinstance(node, nodes.Map) and node.function in _AFFINE):
             return node
         for at in (0, 1) if node.function in ("Add", "Multiply") else (0,):
-            layer, other, old = operands[at], operands[1 - at], original.operands[at]
-            is_own = len(users[old]) == 1 and old not in outputs.values()
+            layer, other = node.operands[at], node.operands[1 - at]
             is_fixed = isinstance(other, nodes.Constant | nodes.Number) and not other.shape[:-1]
             if not isinstance(layer, Convolution) or layer.has_byte_weights:
                 continue
-            if is_own and is_fixed and layer.shape == node.shape:
+            if original.operands[at] in read_once and is_fixed and layer.shape == node.shape:
                 return _folded(layer, node.function, other) or node
         return node
 
@@ -68,11 +59,9 @@ def _scaled(layer: Convolution, factors: np.ndarray, *recipe: str | Node) -> Nod
     return building.constant(weights.shape, FLOAT32, read, building.content_key(weights, *recipe))
 
 
-def prepare_convolutions(outputs: Outputs) -> Outputs:
-    return rewrite(outputs, lambda node: _prepared(node) if isinstance(node, Convolution) else None)
-
-
-def _prepared(layer: Convolution) -> Node | None:
+def prepared_convolution(layer: Node) -> Node | None:
+    if not isinstance(layer, Convolution):
+        return None
     (x, weights, bias, *others), last = layer.operands, layer.windows[-1]
     is_one_pixel = all(node.dim(axis) == 1 for node in (x, layer) for axis in layer.window_axes)
     if (

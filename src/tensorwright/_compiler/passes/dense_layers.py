@@ -2,20 +2,13 @@
 
 from tensorwright._compiler.graph.building import apply, number, reduced, split_operands, transposed
 from tensorwright._compiler.graph.nodes import Constant, Dense, MatMul, Node, Number
-from tensorwright._compiler.graph.traversal import (
-    Outputs,
-    ordered,
-    rebuild,
-    users_of,
-    with_operands,
-)
+from tensorwright._compiler.graph.traversal import Outputs, rebuild, sole_readers, with_operands
 
 
 def recognize_dense_layers(outputs: Outputs) -> Outputs:
-    users = users_of(ordered(outputs.values()))
+    read_once = sole_readers(outputs)
 
-    def make(original: Node, operands: tuple[Node, ...]) -> Node:
-        node = with_operands(original, operands)
+    def make(original: Node, node: Node) -> Node:
         match node:
             case MatMul(operands=[x, Constant(shape=[_, _]) as weights]):
                 return Dense((x, weights, number(-0.0)), node.shape, node.dtype)
@@ -24,8 +17,7 @@ def recognize_dense_layers(outputs: Outputs) -> Outputs:
         pairs = zip(split_operands(node, "Add"), split_operands(original, "Add"), strict=True)
         for (product, bias), (old_product, _) in pairs:
             is_bias = isinstance(bias, Constant) and bias.shape == (product.dim(-1),)
-            is_own = len(users[old_product]) == 1 and old_product not in outputs.values()
-            if is_bias and is_own and isinstance(product, Dense):
+            if is_bias and old_product in read_once and isinstance(product, Dense):
                 x, matrix, earlier = product.operands
                 if isinstance(earlier, Number):
                     return with_operands(product, (x, matrix, bias))

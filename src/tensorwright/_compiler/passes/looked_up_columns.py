@@ -4,39 +4,23 @@ DeBERTa multiplies each token by all 512 relative positions, and then picks thos
 line's range of columns is computed in each call, once for all the layers that share the indices.
 """
 
-from dataclasses import replace
-
-from tensorwright._compiler.graph.building import apply, number, reduced, size_value
+from tensorwright._compiler.graph.building import from_start, reduced
 from tensorwright._compiler.graph.nodes import Gather, MatMul, Node
-from tensorwright._compiler.graph.traversal import (
-    Outputs,
-    ordered,
-    rebuild,
-    users_of,
-    with_operands,
-)
-from tensorwright._compiler.llvm.types import BOOL, INT64
+from tensorwright._compiler.graph.traversal import Outputs, rebuild, sole_readers, with_operands
 from tensorwright._compiler.passes.simplify import simplify
 
 
 def bound_looked_up_columns(outputs: Outputs) -> Outputs:
-    users = users_of(ordered(outputs.values()))
-    lookups = {
-        readers[0]
-        for x, readers in users.items()
-        if isinstance(x, MatMul) and len(readers) == 1 and x not in outputs.values()
-        if _picks_from_each_line(readers[0], x)
-    }
+    readers = sole_readers(outputs).items()
+    lookups = {y for x, y in readers if isinstance(x, MatMul) and _picks_from_each_line(y, x)}
 
-    def make(node: Node, operands: tuple[Node, ...]) -> Node:
-        if node in lookups:
-            product, indices = operands
-            is_backward = apply("Less", indices, number(0, INT64), dtype=BOOL)
-            wrapped = apply("Add", indices, size_value(product.dim(-1)))
-            columns = apply("Where", is_backward, wrapped, indices)
-            bounds = (reduced(kind, columns, [-1]) for kind in ("Min", "Max"))
-            operands = replace(product, operands=(*product.operands, *bounds)), indices
-        return with_operands(node, operands)
+    def make(original: Node, node: Node) -> Node:
+        if original not in lookups:
+            return node
+        product, indices = node.operands
+        columns = from_start(indices, product.dim(-1))
+        bounds = (reduced(kind, columns, [-1]) for kind in ("Min", "Max"))
+        return with_operands(node, (with_operands(product, (*product.operands, *bounds)), indices))
 
     # The layers' bounds are equal nodes, which simplifying merges.
     return simplify(rebuild(outputs, make)) if lookups else outputs

@@ -8,13 +8,7 @@ from tensorwright._base.mapping import release
 from tensorwright._compiler.graph import building
 from tensorwright._compiler.graph.block_weights import BlockWeights
 from tensorwright._compiler.graph.nodes import Dense, Map, Node, plus, resized
-from tensorwright._compiler.graph.traversal import (
-    Outputs,
-    ordered,
-    rebuild,
-    users_of,
-    with_operands,
-)
+from tensorwright._compiler.graph.traversal import Outputs, ordered, rebuild, users_of
 from tensorwright._compiler.llvm.types import FLOAT32
 from tensorwright._compiler.passes.simplify import simplified
 
@@ -29,13 +23,13 @@ def merge_parallel_products(outputs: Outputs) -> Outputs:
             siblings[node.operands[0]].append(node)
     merged: dict[Node, Node] = {}
 
-    def make(node: Node, operands: tuple[Node, ...]) -> Node:
-        layers = siblings.get(node.operands[0], []) if isinstance(node, Dense) else []
-        if len(layers) < 2 or node not in layers:
-            return node if operands == node.operands else simplified(with_operands(node, operands))
+    def make(original: Node, node: Node) -> Node:
+        layers = siblings.get(original.operands[0], []) if isinstance(node, Dense) else []
+        if len(layers) < 2 or original not in layers:
+            return node if node is original else simplified(node)
         if layers[0] not in merged:
-            merged[layers[0]] = _merged(operands[0], layers)
-        start = plus(*(layer.dim(-1) for layer in layers[: layers.index(node)]))
+            merged[layers[0]] = _merged(node.operands[0], layers)
+        start = plus(*(layer.dim(-1) for layer in layers[: layers.index(original)]))
         return building.sliced(merged[layers[0]], -1, start, node.dim(-1))
 
     return rebuild(outputs, make)

@@ -59,8 +59,8 @@ def one_row(outputs: Outputs, batch: str) -> Outputs:
     def single(size: Size) -> Size:
         return size if isinstance(size, int) else known(sizes.substitute(size, {batch: 1}))
 
-    def make(node: Node, operands: tuple[Node, ...]) -> Node:
-        node = replace(node, operands=operands, shape=tuple(map(single, node.shape)))
+    def make(original: Node, node: Node) -> Node:
+        node = replace(node, shape=tuple(map(single, node.shape)))
         if isinstance(node, nodes.SizeValue):
             node = replace(node, size=single(node.size))
         return simplified(node)

@@ -10,7 +10,7 @@ from typing import TypeAlias
 from tensorwright._compiler.graph.axes import OperandAxes, operand_axes
 from tensorwright._compiler.graph.building import sliced
 from tensorwright._compiler.graph.nodes import Node, View, resized
-from tensorwright._compiler.graph.traversal import Outputs, ordered, rebuild, with_operands
+from tensorwright._compiler.graph.traversal import Outputs, ordered, rebuild
 from tensorwright._compiler.passes.simplify import simplified
 from tensorwright._primitives.sizes import Size
 
@@ -31,11 +31,11 @@ def drop_unused_work(outputs: Outputs) -> Outputs:
         for operand, need in zip(node.operands, needs, strict=True):
             demands[operand] = need if demands.get(operand, need) == need else None
 
-    def make(node: Node, operands: tuple[Node, ...]) -> Node:
-        if node not in narrowed:
-            return node if operands == node.operands else simplified(with_operands(node, operands))
-        axis, position, axes = narrowed[node]
-        pairs = zip(operands, axes, strict=True)
+    def make(original: Node, node: Node) -> Node:
+        if original not in narrowed:
+            return node if node is original else simplified(node)
+        axis, position, axes = narrowed[original]
+        pairs = zip(node.operands, axes, strict=True)
         operands = tuple(x if at is None else sliced(x, at, position, 1) for x, at in pairs)
         return simplified(replace(node, operands=operands, shape=resized(node.shape, axis, 1)))
 

@@ -20,15 +20,16 @@ def widen(outputs: Outputs) -> Outputs:
         ):
             inside.add(node)
 
-    def make(node: Node, operands: tuple[Node, ...]) -> Node:
+    def make(original: Node, node: Node) -> Node:
+        operands = node.operands
         function = node.function if isinstance(node, Map) else None
         if not operands or (isinstance(node, nodes.Gather) and operands[0].dtype in HALVES):
-            return with_operands(node, operands)
+            return node
         if function == "Bitcast":
-            return with_operands(node, (converted(operands[0], node.operands[0].dtype),))
+            return with_operands(node, (converted(operands[0], original.operands[0].dtype),))
         # Before the network, a cast to 16 bits is the user's own rounding, or makes an infinity.
-        if function == "Cast" and node.dtype in HALVES and node not in inside:
-            return with_operands(node, operands)
+        if function == "Cast" and node.dtype in HALVES and original not in inside:
+            return node
         dtype = FLOAT32 if node.dtype in HALVES else node.dtype
         return replace(node, operands=tuple(map(_widened, operands)), dtype=dtype)
 
