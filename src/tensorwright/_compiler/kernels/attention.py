@@ -50,14 +50,6 @@ class AttentionKernel(Attending):
     def routines(self) -> Routines:
         return attention_routines(self.processor)
 
-    @property
-    def own_layouts(self) -> tuple[Layout, ...]:
-        return self.queries, self.keys, self.values, *self.bounds
-
-    @property
-    def settings(self) -> tuple[object, ...]:
-        return self.node.shape, *self.node.attributes
-
     def emit(self, frame: Frame) -> None:
         code, queries = frame.code, self.node.dim(-2)
         group = math.gcd(self.node.group, self.scores.group)

@@ -32,10 +32,6 @@ class BundleKernel(LinesKernel):
     def targets(self) -> tuple[Layout, ...]:
         return self.target, *self.others
 
-    @property
-    def own_layouts(self) -> tuple[Layout, ...]:
-        return self.others
-
     def _writer(self, row: Row, coordinates: Coordinates) -> Callable[[Span], None]:
         line = Line(row, self.expression, self.expression.root, coordinates)
         places = [(row.address(x, coordinates), row.stride(x, -1)) for x in self.targets]

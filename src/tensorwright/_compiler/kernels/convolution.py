@@ -62,10 +62,6 @@ class ConvolutionKernel(SlidingKernel):
         return tile_routines(self.processor, form.operands, self.plan.width, form.is_exact)
 
     @property
-    def settings(self) -> tuple[object, ...]:
-        return self.plan
-
-    @property
     def _record_bytes(self) -> int:
         """A pixel's table, followed by its coordinates and, for zero points, its window's total."""
         words = len(self.layer.shape[:-1]) + self.plan.has_zero_points

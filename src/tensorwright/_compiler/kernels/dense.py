@@ -32,14 +32,8 @@ class DenseKernel(Kernel):
     totals: Layout
 
     @property
-    def outputs(self) -> int:
-        width = self.layer.dim(-1)
-        assert isinstance(width, int)
-        return width
-
-    @property
     def work(self) -> Work:
-        panels = -(-self.outputs // panel_width(self.processor))
+        panels = -(-self.layer.width // panel_width(self.processor))
         return Work(times(*self.layer.shape[:-1]), TILE_ROWS, _MOST_TILES, panels)
 
     @property
@@ -47,10 +41,6 @@ class DenseKernel(Kernel):
         if self.form.blocks:
             return block_routines(self.processor, self.form.blocks, self.form.precision == "int8")
         return product_routines(self.processor, self.form.operands)
-
-    @property
-    def own_layouts(self) -> tuple[Layout, ...]:
-        return self.tokens, self.panels, self.bias, self.scales, self.totals
 
     @property
     def settings(self) -> tuple[object, ...]:
@@ -77,8 +67,8 @@ class DenseKernel(Kernel):
         )
 
         span = Span(frame.part * width, width)
-        if self.outputs % width:
-            span = partial_span(span.start, code.constant(self.outputs), width)
+        if self.layer.width % width:
+            span = partial_span(span.start, code.constant(self.layer.width), width)
 
         def of_columns(layout: Layout) -> Register:
             return span.load(frame.bases[layout.buffer], layout.buffer.dtype)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import NamedTuple
 
+from tensorwright._compiler.graph.nodes import Node
 from tensorwright._compiler.kernels.elements import Expression
 from tensorwright._compiler.kernels.frame import Frame
 from tensorwright._compiler.kernels.layouts import Buffer, Layout
@@ -62,18 +63,19 @@ class Kernel:
         return (self.target,)
 
     @property
-    def own_layouts(self) -> tuple[Layout, ...]:
-        """What it reads besides the expression's operands."""
-        return ()
-
-    @property
     def settings(self) -> tuple[object, ...]:
-        """Whatever else its machine code depends on."""
-        return ()
+        """Whatever else its machine code depends on: its own fields that are not layouts."""
+        own = (x for x in self._own_fields() if not isinstance(x, Layout))
+        return tuple((x.shape, *x.attributes) if isinstance(x, Node) else x for x in own)
 
     @property
     def layouts(self) -> tuple[Layout, ...]:
-        return self.target, *self.own_layouts, *self.expression.loads.values()
+        own = (x for x in self._own_fields() if isinstance(x, Layout))
+        return self.target, *own, *self.expression.loads.values()
+
+    def _own_fields(self) -> list[object]:
+        values = [getattr(self, field.name) for field in fields(self)[3:]]
+        return [x for value in values for x in (value if type(value) is tuple else [value])]
 
     @property
     def buffers(self) -> list[Buffer]:

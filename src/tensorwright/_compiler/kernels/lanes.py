@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from tensorwright._compiler.kernels.kernel import Routines
+from tensorwright._compiler.kernels.product import choose_tile
 from tensorwright._compiler.kernels.spans import Span, partial_span
 from tensorwright._compiler.llvm.assembly import Assembly, Register, module_text, select
 from tensorwright._compiler.llvm.processor import Processor
@@ -36,10 +37,7 @@ def attention_routines(processor: Processor) -> Routines:
     tiles = {f"tile{n}": _tile(processor, n) for n in range(1, VECTORS + 1)}
     multiply = Assembly(processor, 9)
     vectors, *arguments = multiply.parameters
-    tile = multiply.address_of("tile1")
-    for count in range(2, VECTORS + 1):
-        tile = select(vectors.equals(count), multiply.address_of(f"tile{count}"), tile)
-    multiply.call(tile, *arguments)
+    multiply.call(choose_tile(vectors, VECTORS), *arguments)
     entries = {
         "to_lanes": _transposer(processor, to_lanes=True),
         "from_lanes": _transposer(processor, to_lanes=False),

@@ -40,10 +40,6 @@ class LinesKernel(Kernel):
     """If the root is a `Concat`, the target's elements from one field to the next."""
 
     @property
-    def settings(self) -> tuple[object, ...]:
-        return (self.field_stride,)
-
-    @property
     def _root(self) -> Node | None:
         """The root, unless it is only copied."""
         return None if self.expression.root in self.expression.loads else self.expression.root

@@ -99,10 +99,6 @@ class MatMulKernel(Kernel):
     def routines(self) -> Routines:
         return product_routines(self.processor, "float32")
 
-    @property
-    def own_layouts(self) -> tuple[Layout, ...]:
-        return self.left, self.panels, *self.bounds
-
     def emit(self, frame: Frame) -> None:
         code, product, width = frame.code, self.product, panel_width(self.processor)
         with frame.each_unit(self.grid) as (row, place, _):

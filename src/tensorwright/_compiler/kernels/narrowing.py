@@ -37,10 +37,6 @@ class NarrowingKernel(Kernel):
     def work(self) -> Work:
         return Work(times(*self.expression.root.shape[:-1]), 2, 16)
 
-    @property
-    def settings(self) -> tuple[object, ...]:
-        return self.form
-
     def emit(self, frame: Frame) -> None:
         code, form, root = frame.code, self.form, self.expression.root
         with frame.each_unit(root.shape[:-1]) as (row, coordinates, _):

@@ -36,7 +36,7 @@ class Matrix(NamedTuple):
 
     @staticmethod
     def of(layer: Dense, form: Format, panel: int) -> Matrix:
-        weights, [outputs] = layer.operands[1], building.fixed_shape([layer.dim(-1)])
+        weights, outputs = layer.operands[1], layer.width
         key = building.content_key(weights, form, panel)
         if isinstance(weights, BlockWeights):
             return Matrix(key, weights.blocks, outputs, form, panel)

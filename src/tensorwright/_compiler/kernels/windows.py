@@ -41,10 +41,6 @@ class SlidingKernel(Kernel):
     """The pixel that stands for those outside."""
     constants: tuple[Layout, ...]
 
-    @property
-    def own_layouts(self) -> tuple[Layout, ...]:
-        return self.pixels, self.padding, *self.constants
-
     def table_writer(
         self, row: Row, offsets: Sequence[Sequence[int]], *, stays_inside: bool = False
     ) -> Callable[[Register, Coordinates], None]:
