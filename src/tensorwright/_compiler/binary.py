@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tensorwright._base import progress
 from tensorwright._compiler.graph.nodes import times
-from tensorwright._compiler.image import Functions, Image, Interface, KernelCall
+from tensorwright._compiler.image import Functions, Image, KernelCall
 from tensorwright._compiler.kernels.dense import DenseKernel
 from tensorwright._compiler.kernels.formats import Format, Layer
 from tensorwright._compiler.kernels.kernel import Kernel, Routines
@@ -57,9 +57,7 @@ class Binary:
             tuple(dict.fromkeys([1, *extents, *(factored(x.row_size)[1] for x in needs)])),
             tuple(symbol for x in self.placements.values() for symbol in x.symbols),
         )
-        self.region_units = [regions.get(extent, 0) for extent in self.tables.extents]
-        """For each extent, the bytes of arena that a unit of it takes."""
-        self.scratch_bytes = max((kernel.scratch_bytes for kernel in self.kernels), default=0)
+        self._region_units = tuple(regions.get(extent, 0) for extent in self.tables.extents)
         callers = (x for used in uses for x in used if x.space in ("input", "output"))
         self.arrays = list({(x.space, x.name): None for x in callers})
         """The caller's arrays that some kernel reads or writes."""
@@ -123,7 +121,7 @@ class Binary:
             return numbers.setdefault(key, len(numbers))
 
         self.image = Image(
-            _interface(self.network),
+            self.network.interface,
             Functions(code, names),
             tuple(
                 self._call(x, functions[signature], x.routines and routines[x.routines], number)
@@ -132,8 +130,8 @@ class Binary:
             self.tables,
             tuple(self.arrays),
             {name: _length_after(x) for name, x in self.placements.items()},
-            tuple(self.region_units),
-            self.scratch_bytes,
+            self._region_units,
+            max((kernel.scratch_bytes for kernel in self.kernels), default=0),
             self.tokens,
             tuple(self.operations),
         )
@@ -165,21 +163,6 @@ class Binary:
         if buffer.space == "arena":
             return self._offsets[buffer]
         return self.tables.first_array + self.arrays.index((buffer.space, buffer.name))
-
-
-def _interface(network: Network) -> Interface:
-    return Interface(
-        network.graph.input_sizes,
-        {name: network.graph.inputs[name].dtype.numpy for name in network.input_shapes},
-        network.input_shapes,
-        {name: network.roots[name].dtype for name in network.output_shapes},
-        network.output_shapes,
-        network.failures,
-        network.requirements,
-        network.has_products,
-        network.batch,
-        network.padding,
-    )
 
 
 def _length_after(placement: Placement) -> Size | None:

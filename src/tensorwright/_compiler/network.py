@@ -15,14 +15,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from tensorwright._compiler.graph import nodes
 from tensorwright._compiler.graph.nodes import Node, Shape
 from tensorwright._compiler.graph.operation import shape_of
 from tensorwright._compiler.graph.translation import Translation, check_type
 from tensorwright._compiler.graph.traversal import Outputs, ordered, rewrite, users_of
-from tensorwright._compiler.image import Failure, Padding
+from tensorwright._compiler.image import Failure, Interface, Padding
 from tensorwright._compiler.llvm.types import HALVES
 from tensorwright._compiler.passes.activations import as_activation
 from tensorwright._compiler.passes.attention import as_attention
@@ -40,8 +40,6 @@ from tensorwright._compiler.passes.unused_work import drop_unused_work
 from tensorwright._compiler.passes.views import move_views_to_operands, select_short_fields
 from tensorwright._compiler.passes.visible_keys import bound_visible_keys
 from tensorwright._compiler.passes.widening import widen
-from tensorwright._convert.importing import ImportedGraph
-from tensorwright._primitives.sizes import Size
 from tensorwright.dtypes import Variant
 
 _PRODUCTS = (nodes.MatMul, nodes.Convolution)
@@ -57,20 +55,14 @@ _ARITHMETIC_PASSES = (expand_softmax, move_views_to_operands, select_short_field
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
-    graph: ImportedGraph
+class Network(Interface):
     roots: Outputs
     """For one row, if there is a `batch`."""
-    input_shapes: Mapping[str, Shape]
-    """Of some inputs, nothing but the shape is read."""
-    output_shapes: Mapping[str, Shape]
-    failures: Mapping[int, Failure]
-    requirements: tuple[Size, ...]
-    """Sizes that must not be negative."""
-    has_products: bool
-    batch: str | None
-    """The symbol that counts independent rows."""
-    padding: Padding | None
+
+    @property
+    def interface(self) -> Interface:
+        """All but the nodes, which hold on to the model's weights."""
+        return Interface(*(getattr(self, field.name) for field in fields(Interface)))
 
     @property
     def census(self) -> Mapping[type[Node], int]:
@@ -99,9 +91,18 @@ def optimize(translation: Translation) -> Network:
     padding = _padding(roots, inputs, failures, batch, is_half) if batch else None
     for rewrite_graph in _NETWORK_PASSES if products else _ARITHMETIC_PASSES:
         roots = rewrite_graph(roots)
-    requirements = tuple(translation.requirements)
     return Network(
-        graph, roots, inputs, results, failures, requirements, bool(products), batch, padding
+        graph.input_sizes,
+        {name: graph.inputs[name].dtype.numpy for name in inputs},
+        inputs,
+        {name: roots[name].dtype for name in results},
+        results,
+        failures,
+        tuple(translation.requirements),
+        bool(products),
+        batch,
+        padding,
+        roots,
     )
 
 

@@ -41,7 +41,7 @@ def cache(network: Network, name: str) -> Placement:
             start, capacity = f"start of {name}", f"capacity of {name}"
         case _:
             raise NotCompilable(f"{name!r} is not [rows, slots, heads, positions, width]")
-    if network.graph.inputs[name].dtype.numpy != FLOAT32:
+    if network.input_types[name] != FLOAT32:
         raise NotCompilable(f"{name!r} is not float32")
     appends = [x for x in ordered(network.roots.values()) if _slot_appended_to(x, name) is not None]
     filled = sorted(_slot_appended_to(x, name) or 0 for x in appends)
