@@ -12,9 +12,8 @@ CONVOLUTIONS = words("Conv ConvInteger QLinearConv")
 
 
 class Window(NamedTuple):
-    """How a window moves along one axis."""
+    """How a window moves along one axis, which is padded `before` and `after`."""
 
-    axis: int
     taps: int
     stride: int
     dilation: int
@@ -47,8 +46,7 @@ def windows(node: ir.Node) -> list[Window]:
     count = len(kernel)
     strides, dilations = (attribute(node, name) or [1] * count for name in ("strides", "dilations"))
     pads = attribute(node, "pads") or [0] * 2 * count
-    rows = zip(kernel, strides, dilations, pads, pads[count:], strict=False)
-    return [Window(axis, *row) for axis, row in enumerate(rows, 2)]
+    return list(map(Window, kernel, strides, dilations, pads, pads[count:]))
 
 
 def may_drop_a_window(node: ir.Node) -> bool:
@@ -63,8 +61,8 @@ def may_drop_a_window(node: ir.Node) -> bool:
 def may_hold_only_padding(node: ir.Node) -> bool:
     """Whether some window of a pool could miss every element."""
     sizes = dims(node.inputs[0]) or ()
-    for window in windows(node):
-        length = sizes[window.axis] if window.axis < len(sizes) else None
+    for axis, window in enumerate(windows(node), 2):
+        length = sizes[axis] if axis < len(sizes) else None
         is_padded = has_same_padding(node) or window.before or window.after
         straddles = window.dilation > (length or 1) and window.taps > 1 and is_padded
         if straddles or max(window.before, window.after) >= window.reach:
@@ -84,7 +82,7 @@ def misleads_inference(node: ir.Node) -> bool:
         shrinks = any(size < (sizes.get(axis) or 0) for axis, size in stated)
         return shrinks or (has_same_padding(node) and is_uneven)
     is_too_short = any(
-        (length := sizes.get(window.axis)) is not None and length < window.least_length
-        for window in windows(node)
+        (length := sizes.get(axis)) is not None and length < window.least_length
+        for axis, window in enumerate(windows(node), 2)
     )
     return may_drop_a_window(node) or (is_too_short and not has_same_padding(node))

@@ -70,9 +70,9 @@ def _slacks(node: ir.Node, shape_of: Callable[[int], _Dims]) -> Iterator[tuple[s
         )
     elif name in POOLS | CONVOLUTIONS and not has_same_padding(node):
         lengths = dict(enumerate(shape_of(0) or ()))
-        for window in windows(node):
+        for axis, window in enumerate(windows(node), 2):
             if window.least_length > 1:
-                yield _SHORT_AXIS, sizes.subtract(lengths.get(window.axis), window.least_length)
+                yield _SHORT_AXIS, sizes.subtract(lengths.get(axis), window.least_length)
     elif name in RESIZES and (scales_operand(node) or "scales" in node.attributes):
         scales = known_scales(node)
         if scales and min(scales.values()) >= 1 and 1 < (most := max(scales.values())) < 2:

@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from numpy.typing import NDArray
 
 from tensorwright._compiler.llvm.types import DType
+from tensorwright._onnx.windows import Window
 from tensorwright._primitives import sizes
 from tensorwright._primitives.sizes import Dim, Size
 
@@ -234,20 +235,6 @@ class MatMul(Node):
 @dataclass(frozen=True, eq=False, repr=False)
 class Dense(Node):
     """`x @ weights + bias`, where the weights and the bias are constants."""
-
-
-class Window(NamedTuple):
-    """How a window slides along one axis, which is padded `before` and `after`."""
-
-    taps: int
-    stride: int
-    dilation: int
-    before: int
-    after: int
-
-    @property
-    def reach(self) -> int:
-        return (self.taps - 1) * self.dilation + 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)

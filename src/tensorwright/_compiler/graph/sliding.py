@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 from tensorwright._compiler.graph import building, nodes
 from tensorwright._compiler.graph.building import apply, broadcast, converted, moved, number
-from tensorwright._compiler.graph.nodes import Node, NotCompilable, Window, plus, resized
+from tensorwright._compiler.graph.nodes import Node, NotCompilable, plus, resized
 from tensorwright._compiler.graph.operation import Operation
 from tensorwright._compiler.llvm.types import FLOAT32
+from tensorwright._onnx.windows import Window
 
 _MOST_TAPS = 4096
 
