@@ -28,6 +28,7 @@ from tensorwright._engines.protocol import Settings
 from tensorwright._model.prepared import PreparedModel
 
 Notes: TypeAlias = dict[str, list[str]]
+"""What was compiled, for `explain()`."""
 
 BLOCK = 64
 """A cache's capacity is a multiple of this many positions."""
@@ -80,7 +81,7 @@ class DecoderStep:
     def __init__(
         self, launcher: Launcher, outputs: Sequence[str], settings: Settings, notes: Notes
     ) -> None:
-        self._launcher, self._outputs, self._notes = launcher, outputs, notes
+        self._launcher, self._outputs, self.notes = launcher, outputs, notes
         self._network, self._caches = launcher.image.interface, launcher.image.placed
         self._threads = max(settings.threads // settings.streams, 1)
 
@@ -91,10 +92,6 @@ class DecoderStep:
     def close(self) -> None:
         storing.finish()
         self._launcher.close()
-
-    def notes(self) -> Notes:
-        """What was compiled, for `explain()`."""
-        return self._notes
 
     def run(
         self, rows: Sequence[Mapping[str, Any]], cancellation: Cancellation | None = None

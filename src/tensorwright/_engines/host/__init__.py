@@ -1,6 +1,6 @@
-"""The `"host"` engine: our own two operators, on the `tokenizers` library and on Pillow.
+"""The `"host"` engine: our own operators, on the `tokenizers` library, Pillow and NumPy.
 
-Both work one row at a time (`operators.RowOperator`). For example, `Tokenize` turns `"A film."`
+Most work one row at a time (`operators.RowOperator`). For example, `Tokenize` turns `"A film."`
 into five ids, and `"Loud!"` into four. `engine` joins such rows into the padded arrays that the
 node returns, while a session's batcher takes them as they are and groups them by length.
 """

@@ -7,12 +7,16 @@ import numpy as np
 import onnx_ir as ir
 
 from tensorwright._engines.onnxruntime.capabilities import may_raise, refusal
-from tensorwright._engines.onnxruntime.executable import executable_for, widen_unfetchable_outputs
+from tensorwright._engines.onnxruntime.executable import (
+    RawBytes,
+    raw_types,
+    widen_unfetchable_outputs,
+)
 from tensorwright._engines.onnxruntime.kernels import newest_opset
 from tensorwright._engines.onnxruntime.optimizers import disabled_optimizers
 from tensorwright._engines.onnxruntime.providers import check_placement, providers_for
 from tensorwright._engines.onnxruntime.repairs import repaired
-from tensorwright._engines.onnxruntime.session import from_bytes, new_session
+from tensorwright._engines.onnxruntime.session import Plain, from_bytes, new_session
 from tensorwright._engines.protocol import Executable, Recipe, Safeguarded, Settings
 from tensorwright._onnx.nodes import walk
 from tensorwright._onnx.writing import Serialization, staged
@@ -40,6 +44,9 @@ class OnnxRuntime:
 
 def _compile(model: ir.Model, settings: Settings, disabled: list[str]) -> Executable:
     model, widened = widen_unfetchable_outputs(model)
+    open_session = partial(_open, model, settings, disabled)
+    if widened or raw_types([*model.graph.inputs, *model.graph.outputs]):
+        return RawBytes(open_session, model, widened)
 
     def recipe() -> Recipe | None:
         whole = Serialization(model)
@@ -48,7 +55,7 @@ def _compile(model: ir.Model, settings: Settings, disabled: list[str]) -> Execut
         content = np.frombuffer(b"".join(whole.chunks()), np.uint8)  # The cache maps an array.
         return partial(from_bytes, content, disabled, settings.shares_threads)
 
-    return executable_for(partial(_open, model, settings, disabled), recipe, model, widened)
+    return Plain(open_session, recipe)
 
 
 def _open(model: ir.Model, settings: Settings, disabled: list[str]) -> Any:

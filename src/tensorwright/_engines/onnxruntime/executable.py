@@ -8,11 +8,11 @@ import numpy as np
 import onnx_ir as ir
 
 from tensorwright._engines.onnxruntime.session import Plain
-from tensorwright._engines.protocol import Executable, Feeds, Recipe
+from tensorwright._engines.protocol import Feeds
 from tensorwright._engines.raw_bytes import numpy_lacks, pack, unpack
 
 
-class _RawBytes(Plain):
+class RawBytes(Plain):
     """A session with bfloat16 or storage types at its edge, which cross as raw bytes."""
 
     def __init__(
@@ -22,8 +22,8 @@ class _RawBytes(Plain):
         widened: Mapping[str, ir.DataType],
     ) -> None:
         super().__init__(open_session)
-        self._raw_inputs = _raw_types(model.graph.inputs)
-        self._raw_outputs = _raw_types(model.graph.outputs)
+        self._raw_inputs = raw_types(model.graph.inputs)
+        self._raw_outputs = raw_types(model.graph.outputs)
         self._widened = widened
 
     def _start(self) -> None:
@@ -56,24 +56,12 @@ class _RawBytes(Plain):
         return value
 
 
-def executable_for(
-    open_session: Callable[[], Any],
-    recipe: Callable[[], Recipe | None],
-    model: ir.Model,
-    widened: Mapping[str, ir.DataType],
-) -> Executable:
-    """Wrap a session in the leanest executable that can feed and fetch its values."""
-    if widened or _raw_types([*model.graph.inputs, *model.graph.outputs]):
-        return _RawBytes(open_session, model, widened)
-    return Plain(open_session, recipe)
-
-
 def widen_unfetchable_outputs(model: ir.Model) -> tuple[ir.Model, dict[str, ir.DataType]]:
     """Have raw outputs leave as float32 where strings or sequences rule out the raw route.
 
     Every such type fits in float32, so only the payload of a NaN can change.
     """
-    raw = _raw_types(model.graph.outputs)
+    raw = raw_types(model.graph.outputs)
     edge = [*model.graph.inputs, *model.graph.outputs]
     if not raw or all(_is_tensor(value) and value.dtype != ir.DataType.STRING for value in edge):
         return model, {}
@@ -94,7 +82,7 @@ def _is_tensor(value: ir.Value) -> bool:
     return isinstance(value.type, ir.TensorType)
 
 
-def _raw_types(values: Sequence[ir.Value]) -> dict[str, ir.DataType]:
+def raw_types(values: Sequence[ir.Value]) -> dict[str, ir.DataType]:
     return {
         value.name: value.dtype
         for value in values

@@ -38,14 +38,7 @@ UNTRUSTED = words("""
     SliceConcatToSpaceToDepthFusion SwiGluFusion UnsqueezeElimination WeightBiasQuantization
     WhereDummyDq""")
 
-Test = Callable[[ir.Node], object]
-
-
-def _never(node: ir.Node) -> bool:
-    return False
-
-
-TRUSTED: dict[str, Test] = {
+TRUSTED: dict[str, Callable[[ir.Node], object] | None] = {
     **dict.fromkeys(
         words("""CastElimination CommonSubexpressionElimination ConstantFolding ConstantSharing
             ConvActivationFusion ConvAddActivationFusion ConvAddFusion ConvBNFusion ConvMulFusion
@@ -53,7 +46,6 @@ TRUSTED: dict[str, Test] = {
             GemmActivationFusion MatMulAddFusion MatMulScaleFusion NchwcTransformer NhwcTransformer
             Pad_Fusion QDQS8ToU8Transformer QDQSelectorActionTransformer TransposeOptimizer
             TransposeOptimizer_CPUExecutionProvider"""),
-        _never,
     ),
     **dict.fromkeys(
         words("LayerNormFusionL1 LayerNormFusionL2 SimplifiedLayerNormFusion"),
@@ -71,13 +63,13 @@ TRUSTED: dict[str, Test] = {
     "MatmulTransposeFusion": odd_patterns.may_multiply_a_vector,
     "ReshapeFusion": odd_patterns.has_empty_operand,
 }
-"""Each optimiser, with a test for the nodes that it must not meet."""
+"""Each optimiser, with any test for the nodes that it must not meet."""
 
 
 def disabled_optimizers(model: ir.Model) -> list[str]:
     """The optimisers to turn off for this model."""
     nodes = list(walk(model.graph))
-    failed = {test for test in {*TRUSTED.values()} - {_never} if any(map(test, nodes))}
+    failed = {test for test in {*TRUSTED.values()} if test and any(map(test, nodes))}
     return sorted({*UNTRUSTED, *_unknown(), *(name for name in TRUSTED if TRUSTED[name] in failed)})
 
 

@@ -70,7 +70,7 @@ class Networks:
             lines += [f"Each sequence takes its steps alone.{self._obstacle}", self._step.explain()]
         else:
             lines.append("Its step runs on fused, for many sequences at once.")
-            notes = self._step.notes()
+            notes = self._step.notes
             lines += [f"  {topic}: {note}" for topic in notes for note in notes[topic]]
         return "\n".join(lines)
 
