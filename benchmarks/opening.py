@@ -1,112 +1,72 @@
-"""What it costs to open a real model: start-up, peak memory, and how importing scales."""
+"""First starts of real exports: whole processes that find the cache empty, and their memory.
 
-import json
-import os
+With names, only those models are measured, and nothing is saved.
+"""
+
 import statistics
-import subprocess
 import sys
-import time
+import tempfile
+from pathlib import Path
 
 import numpy as np
-import onnx
-import onnx.compose
 
 import tensorwright as tw
-from benchmarks.harness import Row, interleave, peak_megabytes, save
+from benchmarks import convolutions
+from benchmarks.harness import Row, save, table
+from benchmarks.startup import process
 from benchmarks.workloads import REAL_MODELS, real_model, request_for
-from tests.support.importing import TINY
+from tests.support import hub
 
 ROUNDS = 3
-ROWS = 8
+TITLES = REAL_MODELS | {
+    "smollm": "SmolLM2-135M",
+    "efficientnet": "EfficientNet-B0",
+    "piper": "A Piper voice",
+}
+OURS = """import sys, numpy as np, tensorwright as tw
+request, session = dict(np.load(sys.argv[2])), tw.Session(sys.argv[1])
+session.run(request)"""
+BARE = """import sys, numpy as np, onnxruntime
+request, session = dict(np.load(sys.argv[2])), onnxruntime.InferenceSession(sys.argv[1])
+session.run(None, request)"""
+OUR_ROWS = """
+assert len(list(session.map([{name: x[0] for name, x in request.items()}] * 8))) == 8"""
+BARE_ROWS = """
+session.run(None, {name: np.concatenate([x] * 8) for name, x in request.items()})"""
 
 
-def ours(path, request):
-    # Imports aside: a tiny model loads the modules and shared routines that a real one needs.
-    with tw.Session(TINY / "bert.onnx") as warm:
-        warm.run(warm.signature.example())
-    start = time.perf_counter()
-    session = tw.Session(path)
-    seconds = time.perf_counter() - start
-    session.run(request)
-    rows = [{name: array[0] for name, array in request.items()}] * ROWS
-    assert sum(1 for _ in session.map(rows)) == ROWS
-    return seconds
+def workload(name):
+    if name == "piper":
+        return hub.download(hub.PIPER), hub.piper_request()
+    if name == "efficientnet":
+        return convolutions.exported(name), {"x": convolutions.sample(name)}
+    return real_model(name), request_for(tw.load(real_model(name)))
 
 
-def bare(path, request):
-    import onnxruntime
-
-    start = time.perf_counter()
-    session = onnxruntime.InferenceSession(path)
-    seconds = time.perf_counter() - start
-    session.run(None, request)
-    session.run(None, {name: np.concatenate([array] * ROWS) for name, array in request.items()})
-    return seconds
+def first_start(script, arguments):
+    with tempfile.TemporaryDirectory() as cache:
+        return process(script, arguments, cache)
 
 
-def in_new_process(way, path, request):
-    given = json.dumps({name: [array.shape, array.dtype.name] for name, array in request.items()})
-    if way == "bare":  # Importing this module would load our library too.
-        script = (
-            f"import time, numpy as np; from pathlib import Path\n{_source(bare, peak_megabytes)}"
-        )
+def race(name, folder):
+    path, request = workload(name)
+    np.savez(feeds := folder / "request.npz", **request)
+    runs = [[first_start(x, [path, feeds])[0] for x in (OURS, BARE)] for _ in range(ROUNDS)]
+    seconds = map(statistics.median, zip(*runs, strict=True))
+    yield Row(f"{TITLES[name]}: first start", "ONNX Runtime", *seconds)
+    if name in REAL_MODELS:
+        peaks = (first_start(x, [path, feeds])[-1] for x in (OURS + OUR_ROWS, BARE + BARE_ROWS))
+        yield Row(f"{TITLES[name]}: peak memory", "ONNX Runtime", *peaks, "MB")
+
+
+def main(names):
+    with tempfile.TemporaryDirectory() as folder:
+        rows = [row for name in names or TITLES for row in race(name, Path(folder))]
+    if names:
+        print(table(rows))
     else:
-        script = "from benchmarks.opening import *\nfrom benchmarks.opening import peak_megabytes"
-    script += f"""
-ROWS = {ROWS}
-request = {{name: np.ones(*spec) for name, spec in {given}.items()}}
-print({way}({str(path)!r}, request), peak_megabytes())"""
-    return [float(word) for word in subprocess.check_output([sys.executable, "-c", script]).split()]
-
-
-def _source(*functions):
-    import inspect
-
-    return "\n".join(map(inspect.getsource, functions))
-
-
-def import_seconds(model):
-    from tensorwright._convert.importing import import_model
-
-    return interleave({"import": lambda: import_model(model._ir)}, rounds=5)["import"]
-
-
-def ten_times_deeper(path):
-    """Ten copies of a model side by side, on the same inputs."""
-    proto = onnx.load(path)
-    whole = onnx.ModelProto()
-    whole.CopyFrom(proto)
-    for copy in range(9):
-        graph = onnx.compose.add_prefix_graph(proto.graph, f"{copy}/", rename_inputs=False)
-        for part in ("node", "initializer", "output"):
-            getattr(whole.graph, part).extend(getattr(graph, part))
-    return tw.load(whole)
-
-
-def main():
-    os.environ["TENSORWRIGHT_CACHE_GB"] = "0"
-    rows = []
-    for name, title in REAL_MODELS.items():
-        path = real_model(name)
-        model = tw.load(path)
-        request = request_for(model)
-        runs = {"ours": [], "bare": []}
-        for _ in range(ROUNDS):
-            for way, found in runs.items():
-                found.append(in_new_process(way, path, request))
-        seconds, memory = (
-            [statistics.median(run[at] for run in found) for found in runs.values()]
-            for at in (0, 1)
-        )
-        rows += [
-            Row(f"{title}: start-up", "ONNX Runtime", *seconds),
-            Row(f"{title}: peak memory", "ONNX Runtime", *memory, "MB"),
-        ]
-    path = TINY / "gpt2.onnx"
-    one, ten = import_seconds(tw.load(path)), import_seconds(ten_times_deeper(path))
-    rows.append(Row("Importing 5,390 nodes, for each node", "539 nodes", ten / 5390, one / 539))
-    save("opening", rows)
+        save("opening", rows)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -58,8 +58,7 @@ def pack(read: Callable[[], NDArray[Any]], form: Format, panel: int, packed: Pac
 def _rounded(block: NDArray[Any], form: Format) -> tuple[NDArray[Any], NDArray[Any]]:
     """Whole numbers, and each column's scale."""
     if form.precision == "int8":
-        groups = np.ascontiguousarray(block).reshape(-1, form.rotation, block.shape[1])
-        block = (rotation_matrix(form.rotation) @ groups).reshape(block.shape)
+        block = _rotated(block, form.rotation)
     largest = np.maximum(np.abs(block).max(axis=0), np.float32(2.0**-100))
     unit = block / largest
     if form.precision == "int8":
@@ -69,6 +68,19 @@ def _rounded(block: NDArray[Any], form: Format) -> tuple[NDArray[Any], NDArray[A
         steps = np.minimum(32767, LONGEST_INT16_VECTOR / lengths)
     unit *= steps
     return np.rint(unit, out=unit).astype(form.dtype), largest / steps
+
+
+def _rotated(block: NDArray[Any], size: int) -> NDArray[np.float32]:
+    """In products too small for BLAS to start its threads, which would spin beside ours."""
+    (depth, width), narrow = block.shape, 16
+    padded = np.zeros((depth, -(-width // narrow) * narrow), np.float32)
+    padded[:, :width] = block
+    rotated = np.empty_like(padded)
+    source, target = (
+        x.reshape(depth // size, size, -1, narrow).swapaxes(1, 2) for x in (padded, rotated)
+    )
+    np.matmul(rotation_matrix(size), source, out=target)
+    return rotated[:, :width]
 
 
 @cache
