@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -18,9 +18,6 @@ from tensorwright._runtime.runner import Arrays, Run
 from tensorwright._tensor import Signature
 from tensorwright._tensor.incoming import Array
 
-if TYPE_CHECKING:
-    from tensorwright._runtime.prefix import PrefixedModel
-
 _Place: TypeAlias = tuple[int, int]
 """A block's position, and a row's position in it."""
 # The network starts on rows once they fill this many bytes, and the prefix goes on meanwhile.
@@ -28,16 +25,25 @@ _ROUND_BYTES = 16 << 20
 _STEP_ROWS = 256
 
 
+class RowSteps(Protocol):
+    """What happens to each row before and after the network. `PrefixedModel` explains each."""
+
+    threads: int
+
+    def rows(self, block: Arrays, cancellation: Cancellation | None) -> list[Arrays | Error]: ...
+    def windows(self, row: Arrays) -> list[Arrays]: ...
+    def network_outputs(self, outputs: Sequence[str]) -> Sequence[str]: ...
+    def finish(
+        self, row: Arrays, windows: list[list[Array]], outputs: Sequence[str]
+    ) -> list[Array]: ...
+    def likely_row(self, size: int) -> tuple[int, dict[str, tuple[int, ...]]]: ...
+
+
 class RawBatcher(Batcher):
     """Runs the prefix on each row, and hands the results to the network's own batcher."""
 
     def __init__(
-        self,
-        signature: Signature,
-        axis: RowAxis,
-        whole: Run,
-        prefix: PrefixedModel,
-        network: Batcher,
+        self, signature: Signature, axis: RowAxis, whole: Run, prefix: RowSteps, network: Batcher
     ) -> None:
         super().__init__(
             signature, axis, Streams(whole), work=replace(network.work, footprint=None)
