@@ -12,6 +12,8 @@ Write the code around an ONNX model as typed Python, trace it to one file, and r
 
 import lazy_loader as _lazy_loader
 
+from tensorwright._base.starting import fewer_collections as _fewer_collections
+
 # `__init__.pyi` lists the public names. Each is imported on first use.
 __getattr__, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)
 
@@ -30,6 +32,7 @@ _GRAPH_CLASSES = {
 # Pickles and tracebacks name a class's module, and the private ones may move. This cannot wait for
 # first use, because a program can hold a `Tensor` or a `Model` without ever naming its class.
 # Importing `load` is also what makes every `Model` picklable.
-for _name in __all__:
-    if _name == "load" or (_name[0].isupper() and _name not in _GRAPH_CLASSES):
-        __getattr__(_name).__module__ = __name__
+with _fewer_collections("import"):
+    for _name in __all__:
+        if _name == "load" or (_name[0].isupper() and _name not in _GRAPH_CLASSES):
+            __getattr__(_name).__module__ = __name__

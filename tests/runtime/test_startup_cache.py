@@ -148,7 +148,7 @@ def test_another_precision_processor_or_release_compiles_again(path, compiled, m
     other = jit.host()._replace(features=jit.host().features + ",-prfchw")
     monkeypatch.setattr(jit, "host", lambda: other)
     assert (weight_seen(path), len(compiled)) == (1, 3)
-    monkeypatch.setattr(cache, "software", lambda: "a later release")
+    monkeypatch.setattr(cache, "_software", lambda: "a later release")
     assert (weight_seen(path), len(compiled)) == (1, 4)
 
 
@@ -158,7 +158,7 @@ def test_an_edit_to_the_source_is_another_release(tmp_path, monkeypatch):
     hashes = []
     for text in ("x = 1", "x = 2", "x = 1"):
         (tmp_path / "module.py").write_text(text)
-        hashes.append(software.software.__wrapped__())
+        hashes.append(cache._software.__wrapped__())
     assert hashes[0] == hashes[2] != hashes[1]
 
 

@@ -42,6 +42,8 @@ _LEAST_FILE_BYTES = 1 << 16
 """What a small file counts as, which bounds their number too."""
 _PIECE_BYTES = 1 << 23
 _ALIGNMENT = 64
+_SOURCE = "our source"
+"""Starts the one kind of key that cannot hold the hash of the software, since it leads to that."""
 _TRAILER = struct.Struct("<QI")
 _log = logging.getLogger("tensorwright")
 
@@ -137,7 +139,9 @@ def keep_bytes(key: Key, chunks: Iterable[Bytes], size: int) -> bool:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         if not _is_private(path.parent.stat()):
             return False
-        if size >= _LARGE_BYTES or path.name.startswith("00"):  # Small files take turns to look.
+        if size >= _LEAST_FILE_BYTES or path.name.startswith(
+            "00"
+        ):  # Small files take turns to look.
             _evict(path.parent, bound - size)
             if shutil.disk_usage(path.parent).free < 2 * size:
                 return False
@@ -182,7 +186,13 @@ def forget(key: Key) -> None:
 
 
 def _path(key: Key) -> Path:
-    return root() / "programs" / hashlib.sha256(repr((software(), key)).encode()).hexdigest()[:40]
+    named = key if key[0] is _SOURCE else (_software(), key)
+    return root() / "programs" / hashlib.sha256(repr(named).encode()).hexdigest()[:40]
+
+
+@functools.cache
+def _software() -> str:
+    return software(lambda files, hashed: kept((_SOURCE, files), hashed))
 
 
 def _checked(status: os.stat_result) -> Key:

@@ -1,27 +1,38 @@
 """Example inputs that a model can run on."""
 
+from __future__ import annotations
+
 import io
 import wave
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorwright._base.extras import require
-from tensorwright._convert.importing import ImportedGraph
 from tensorwright._model.model import Model
-from tensorwright._onnx.host_ops import picture_inputs
-from tensorwright._onnx.recordings import audio_inputs
 from tensorwright._primitives import sizes
 from tensorwright._tensor import Tensor, tensor, wrap
 from tensorwright._tensor.examples import example
 from tensorwright.dtypes import String
+
+if TYPE_CHECKING:
+    from tensorwright._convert.importing import ImportedGraph
 
 _TRIED_SIZES = (*range(1, 17), 32, 64, 128, 224, 256, 512, 1024)
 
 
 def example_inputs(model: Model, given: Mapping[str, int] | None = None) -> dict[str, Tensor[Any]]:
     """`Signature.example`, with each size that is not `given` as small as the graph allows."""
+    if given:
+        return _example(model, given)
+    return dict(model._kept("example", lambda: _example(model, None)))
+
+
+def _example(model: Model, given: Mapping[str, int] | None) -> dict[str, Tensor[Any]]:
+    from tensorwright._onnx.host_ops import picture_inputs
+    from tensorwright._onnx.recordings import audio_inputs
+
     if model._task == "generation":  # Every input may be optional, and the text may have no end.
         rows = (given or {}).get("n", 1)
         return {"prompt": tensor(["Once upon a time"] * rows), "max_tokens": tensor([4] * rows)}

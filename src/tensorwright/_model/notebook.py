@@ -1,7 +1,5 @@
 """A model's signature as an HTML table."""
 
-from html import escape
-
 from tensorwright._base.errors import listing
 from tensorwright._tensor import Field, Signature
 
@@ -23,5 +21,7 @@ def _described(field: Field) -> tuple[str, str, str]:
 
 
 def _row(tag: str, *cells: str) -> str:
+    from html import escape
+
     tagged = (f'<{tag} style="text-align: left">{escape(cell)}</{tag}>' for cell in cells)
     return f"<tr>{''.join(tagged)}</tr>\n"

@@ -4,10 +4,11 @@ import itertools
 import re
 from collections.abc import Callable
 
-from tensorwright._onnx.skeleton import LARGE_BYTES
 from tensorwright._wire import framing
 
 MODEL_GRAPH, GRAPH_INITIALIZER, TENSOR_RAW_DATA = 7, 5, 9
+LARGE_BYTES = 1024
+"""An initializer of this size is a weight. Smaller ones may be shapes, which inference reads."""
 
 
 def header(number: int, size: int) -> bytes:

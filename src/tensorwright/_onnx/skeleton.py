@@ -10,9 +10,7 @@ import onnx_ir as ir
 
 from tensorwright._base.errors import ModelError, root_cause
 from tensorwright._onnx.protos import from_proto, to_proto
-
-LARGE_BYTES = 1024
-"""An initializer of this size is a weight. Smaller ones may be shapes, which inference reads."""
+from tensorwright._onnx.raw_data import LARGE_BYTES
 
 
 @dataclass(frozen=True, eq=False)

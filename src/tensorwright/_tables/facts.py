@@ -1,4 +1,4 @@
-"""What tables need to know of a model's graph.
+"""What jobs and servers need to know of a model's graph.
 
 The start-up cache keeps each answer, so a second job on a model imports neither it nor ONNX.
 """
@@ -63,3 +63,14 @@ def media_inputs(model: Model | None) -> dict[str, set[str]]:
         return {"pictures": picture_inputs(graph), "audio": audio_inputs(graph)}
 
     return model._kept("media inputs", find)
+
+
+def has_steady_cost(model: Model) -> bool:
+    """Whether no input's values can change how much work the model does."""
+
+    def find() -> bool:
+        from tensorwright._onnx import cost
+
+        return cost.has_steady_cost(model._ir, model.signature)
+
+    return model._kept("steady cost", find)

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from tensorwright._base import cache
 from tensorwright._base.errors import DecodeError, InputError, ModelError, listing
+from tensorwright._base.mapping import Fingerprint
 from tensorwright._onnx.raw_data import data_locations
 from tensorwright._sources.trees import is_tree_file
 from tensorwright.serving._core.triton_config import CONFIG_FILE, TritonConfig, read_config
@@ -155,7 +157,9 @@ def _stamp(files: Iterable[Path]) -> tuple[tuple[str, int, int, int], ...]:
 def _data_files(path: Path, stamp: object) -> list[Path]:
     """The files that a model keeps its weights in. It is read again only when `stamp` changes."""
     with contextlib.suppress(OSError, DecodeError):  # Loading it will say what is wrong.
-        return [path.parent / location for location in data_locations(path.read_bytes())]
+        now, read = Fingerprint.of(path.stat()), lambda: data_locations(path.read_bytes())
+        locations = cache.kept(("data files", now), read) if now.is_settled else read()
+        return [path.parent / location for location in locations]
     return []
 
 

@@ -13,9 +13,6 @@ from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import Error, ModelError
 from tensorwright._base.forks import cached_property
 from tensorwright._engines.host import counting_cuts
-from tensorwright._onnx.cost import has_steady_cost
-from tensorwright._onnx.host_ops import picture_inputs
-from tensorwright._onnx.recordings import audio_inputs
 from tensorwright._runtime.arguments import InputChecker
 from tensorwright._runtime.batching import Batcher, Outcome, Streams, find_row_axis
 from tensorwright._runtime.batching.packing import rows_in
@@ -23,6 +20,7 @@ from tensorwright._runtime.function import Function, call_function
 from tensorwright._runtime.generation.scheduler import MOST_SEQUENCES
 from tensorwright._runtime.runner import Arrays, Run
 from tensorwright._runtime.session import Session, core_of
+from tensorwright._tables.facts import has_steady_cost, media_inputs
 from tensorwright._tensor import Inputs
 from tensorwright._tensor.incoming import Array
 from tensorwright.serving._core.dividing import Divider, Part
@@ -77,7 +75,7 @@ class Servable:
         self._run: Run = (
             core_of(target).run if isinstance(target, Session) else partial(call_function, target)
         )
-        self._cost_follows_shapes = bool(model and has_steady_cost(model._ir, signature))
+        self._cost_follows_shapes = bool(model and has_steady_cost(model))
         self.generator = session.generator if session else None
         """What runs a decoder in a loop. It batches its own sequences, within its own memory."""
         self._estimator = Estimator(session) if session and not self.generator else None
@@ -121,9 +119,7 @@ class Servable:
     @cached_property
     def media(self) -> set[str]:
         """The inputs that take the bytes of pictures or of recordings."""
-        if self.model is None:
-            return set()
-        return picture_inputs(self.model._ir.graph) | audio_inputs(self.model._ir.graph)
+        return set().union(*media_inputs(self.model).values())
 
     def count_tokens(self, arrays: Arrays) -> int:
         """The tokens in some checked inputs, or 0 if the model has no tokenizer.

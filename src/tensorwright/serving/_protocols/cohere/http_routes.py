@@ -5,6 +5,7 @@ import uuid
 import numpy as np
 
 from tensorwright._base.errors import RunError
+from tensorwright._model import Model
 from tensorwright.dtypes import String
 from tensorwright.serving._codecs.documents import member, read_document
 from tensorwright.serving._core import Prediction, RequestContext, Servable, Tensors
@@ -85,8 +86,12 @@ def _score_name(model: Servable) -> str | None:
 
 def _is_logit(model: Servable, output: str) -> bool:
     """Whether the score is a pretrained network's logit, with no activation after it."""
-    graph = model.model._ir.graph if model.model else None
-    value = next(x for x in graph.outputs if x.name == output) if graph is not None else None
+    held = model.model
+    return held is not None and held._kept(("logit", output), lambda: _follows_logits(held, output))
+
+
+def _follows_logits(model: Model, output: str) -> bool:
+    value = next((x for x in model._ir.graph.outputs if x.name == output), None)
     while value is not None and value.name != "logits":
         node = value.producer()
         value = node.inputs[0] if node is not None and node.op_type in _RESHAPING else None
