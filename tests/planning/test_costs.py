@@ -5,7 +5,7 @@ import pytest
 
 import tensorwright as tw
 from tensorwright import Complex64, Float32, Int32, Int64, Output, UInt8, UInt64
-from tensorwright._compiler.llvm import jit
+from tensorwright._compiler.llvm import elf, jit
 from tensorwright._engines.fused.regions import RegionExecutable
 from tests.compiler.convnets import Net
 from tests.support import hub
@@ -201,6 +201,7 @@ def test_where_code_cannot_be_compiled_auto_goes_without(size, monkeypatch, capl
         raise OSError("cannot allocate executable memory")
 
     monkeypatch.setattr("llvmlite.binding.check_jit_execution", forbid)
+    monkeypatch.setattr(elf, "_make_executable", lambda start, size: False)
     jit.host.cache_clear()
     model, x = tw.trace(chain, shapes={"x": (size,), "y": (size,)}), floats(LARGE)
     with tw.Session(model) as session:

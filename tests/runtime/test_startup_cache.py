@@ -68,6 +68,7 @@ with tw.Session(sys.argv[1]) as session:
     results = [*session.run(feeds).values(), *list(session.map(rows))[2].values()]
     print([x.numpy().tobytes().hex() for x in results], session.explain())
 heavy = "onnx onnx_ir sympy onnxruntime openvino tensorwright._compiler.binary".split()
+heavy += ["llvmlite"] * sys.modules["tensorwright._compiler.llvm.elf"].IS_NATIVE
 print(*(name for name in heavy if name in sys.modules))
 """
 

@@ -43,7 +43,7 @@ _LEAST_FILE_BYTES = 1 << 16
 _PIECE_BYTES = 1 << 23
 _ALIGNMENT = 64
 _SOURCE = "our source"
-"""Starts the one kind of key that cannot hold the hash of the software, since it leads to that."""
+"""Starts the keys that lead to the hash of the software, and so cannot hold it."""
 _TRAILER = struct.Struct("<QI")
 _log = logging.getLogger("tensorwright")
 

@@ -6,21 +6,24 @@ import ctypes
 import hashlib
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache, lru_cache, partial
+from itertools import takewhile
+from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
 
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
-from tensorwright._base.cache import keep, recall
+from tensorwright._base.cache import keep, kept, recall
 from tensorwright._base.errors import ModelError
-from tensorwright._compiler.llvm import jobs
+from tensorwright._compiler.llvm import elf, jobs
 from tensorwright._compiler.llvm.processor import Processor
 
 NativeFunction: TypeAlias = Callable[..., None]
 """Takes integers and ctypes arrays, and releases the GIL while it runs."""
 
+_CPU_FACTS = ("vendor_id", "cpu family", "model", "stepping", "flags")
 _MOST_HELPERS = 7
 """One thread writes assembly about as fast as this many compile it."""
 
@@ -38,6 +41,19 @@ def _llvm() -> ModuleType:
 @cache
 def host() -> Processor:
     """This machine's processor. Raises `ModelError` if it may not run compiled code."""
+    identity = elf.may_execute() and _cpu_identity()
+    return kept(("processor", identity), _detected) if identity else _detected()
+
+
+def _cpu_identity() -> list[object]:
+    """What the kernel says of an x86 CPU, and what NumPy found by asking the CPU itself."""
+    with suppress(OSError), Path("/proc/cpuinfo").open() as file:
+        lines: list[object] = [x for x in takewhile(str.strip, file) if x.startswith(_CPU_FACTS)]
+        return lines and [*lines, __cpu_features__]
+    return []
+
+
+def _detected() -> Processor:
     with jobs.lock:
         try:
             llvm = _llvm()
@@ -122,6 +138,12 @@ class MachineCode:
         files = (
             [compilation(source, processor).object_file()] if isinstance(source, str) else source
         )
+        self._loaded = [*filter(None, map(elf.load, files))]
+        if len(self._loaded) < len(files):
+            self._loaded = []
+            self._load_with_llvm(files, processor)
+
+    def _load_with_llvm(self, files: Sequence[bytes], processor: Processor) -> None:
         resources = ExitStack()
         weakref.finalize(self, _free, resources).atexit = False
         with jobs.lock:
@@ -136,6 +158,8 @@ class MachineCode:
 
     def address(self, name: str) -> int:
         """Where a function starts, for other machine code to call while this object lives."""
+        if self._loaded:
+            return next(x.addresses[name] for x in self._loaded if name in x.addresses)
         with jobs.lock:
             return int(self._loader.get_function_address(name))
 
