@@ -6,7 +6,9 @@ import pickle
 import shutil
 import subprocess
 import sys
+import threading
 import weakref
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -15,12 +17,14 @@ import pytest
 import tensorwright as tw
 from tensorwright._base import cache, software
 from tensorwright._compiler.binary import Binary
+from tensorwright._compiler.launching import Launcher
 from tensorwright._compiler.llvm import jit
 from tensorwright._engines.fused import storing
 from tensorwright._onnx.digest import digest
 from tests.support.importing import TINY, assert_close, feeds_for, interpreted
 from tests.support.models import parse, with_weights
 from tests.support.raw_inputs import TEXTS, text_repository
+from tests.support.serving import serve_command, wait_for
 
 X = np.ones((2, 768), np.float32)
 
@@ -41,7 +45,9 @@ def compiled(monkeypatch):
 
 def save(path, weight=1.0, **options):
     model = parse("(float[n, 768] x) => (float[n, 768] y) { y = MatMul(x, w) }")
-    onnx.save(with_weights(model, w=np.full((768, 768), weight, np.float32)), path, **options)
+    weights = np.full((768, 768), weight, np.float32)
+    weights[0] = 1e-30  # So that they cannot be packed in 16 bits.
+    onnx.save(with_weights(model, w=weights), path, **options)
     return path
 
 
@@ -53,7 +59,7 @@ def path(tmp_path):
 def weight_seen(source, **options):
     with tw.Session(source, **options) as session:
         [value] = np.unique(session.run((X,))["y"].numpy())
-    return round(value / 768, 2)
+    return round(value / 768, 1)
 
 
 def large_files(folder):
@@ -231,12 +237,13 @@ def test_a_cache_that_cannot_be_written_only_costs_time(path, folder, fault, mon
 def test_the_size_is_bounded_and_eviction_spares_a_running_session(path, folder, monkeypatch):
     monkeypatch.setenv("TENSORWRIGHT_CACHE_GB", "0.008")
     with tw.Session(path) as running:
+        storing.finish()
         first = large_files(folder)
         for weight in (2, 3, 4):
             assert weight_seen(save(path.with_name(f"{weight}.onnx"), weight)) == weight
             assert sum(file.stat().st_size for file in folder.iterdir()) <= 8e6
         assert first and not any(file.exists() for file in first)
-        assert running.run((X,))["y"].numpy().max() == 768
+        assert running.run((X,))["y"].numpy().max() == 767
         assert len(list(running.map([(X[0],)] * 3))) == 3
 
 
@@ -249,7 +256,8 @@ def test_a_bad_size_names_the_setting(path, monkeypatch):
 MAPPED = """
 import sys, numpy as np, tensorwright as tw
 session = tw.Session(sys.argv[1])
-assert session.run((np.ones((1, 768), "f4"),))["y"].numpy().max() == 768
+sys.modules["tensorwright._engines.fused.storing"].finish()
+assert session.run((np.ones((1, 768), "f4"),))["y"].numpy().max() == 767
 [weights] = (x for call in session.backend[0].native.image.calls for x in call.arguments
     if getattr(x, "nbytes", 0) > 1 << 20)
 for line in open("/proc/self/maps"):
@@ -288,3 +296,89 @@ def test_a_first_start_lets_go_of_the_weights_that_it_packed(path, monkeypatch):
     with tw.Session(path):
         storing.finish()
         assert [image() for image in binaries] == [None]
+
+
+def test_they_go_too_if_a_call_was_using_them(path, monkeypatch):
+    images, run, is_running = [], Launcher.run, threading.Event()
+
+    def overtaken(launcher, *arguments):
+        images.append(weakref.ref(launcher.image))
+        is_running.set()
+        storing.finish()
+        return run(launcher, *arguments)
+
+    monkeypatch.setattr(Launcher, "run", overtaken)
+    storing.later(lambda: is_running.wait(60))
+    with tw.Session(path) as session:
+        session.run((X,))
+        storing.finish()
+        assert [image() for image in images] == [None]
+
+
+def answer(path, *command, **settings):
+    """The weight that a new process sees, and whether it had to compile."""
+    code = """import sys, numpy as np, tensorwright as tw
+y = tw.Session(sys.argv[1]).run((np.ones((1, 768), "f4"),))["y"].numpy()
+print(round(y.max() / 768), "tensorwright._compiler.binary" in sys.modules)"""
+    command = [*command, sys.executable, "-c", code, path]
+    weight, compiles = subprocess.check_output(command, env=os.environ | settings).split()
+    return int(weight), compiles == b"True"
+
+
+@pytest.mark.slow
+def test_an_image_holds_copies_of_the_library_the_model_and_a_read_only_cache(path, tmp_path):
+    built, run = tmp_path / "cache", tmp_path / "image"
+    assert answer(path) == (1, True)
+    package = shutil.copytree(Path(tw.__file__).parent, run / "tensorwright")
+    shutil.copytree(built, run / "cache")
+    shutil.copy(path, path.with_name("copy")).replace(path)
+    for file in (run / "cache").rglob("*"):
+        file.chmod(0o555)
+    # Root writes wherever it likes, unless it gives up that right.
+    plain = [] if os.geteuid() else ["setpriv", "--bounding-set=-dac_override"]
+    settings = {"PYTHONPATH": str(run), "TENSORWRIGHT_CACHE": str(run / "cache")}
+    files = set(run.glob("cache/programs/*"))
+    assert answer(path, *plain, **settings) == (1, False)
+    with (package / "_compiler" / "binary.py").open("a") as source:
+        source.write("# An edit.\n")
+    assert answer(path, *plain, **settings) == (1, True)
+    assert set(run.glob("cache/programs/*")) == files
+
+
+def test_any_user_may_run_what_root_has_stored(path, compiled, monkeypatch):
+    if os.geteuid():
+        pytest.skip("only root can store as root")
+    weight_seen(path)
+    monkeypatch.setattr(os, "geteuid", lambda: 12345)
+    assert (weight_seen(path), len(compiled)) == (1, 1)
+
+
+@pytest.mark.slow
+def test_a_process_that_is_killed_while_writing_leaves_no_half_entry(path, folder):
+    code = """import os, sys, tensorwright as tw
+write = os.write
+def half(file, data):
+    if len(data) > 1 << 20 and (count.pop() or write(file, data[:1000])) is not True:
+        os.kill(os.getpid(), 9)
+    return write(file, data)
+os.write, count = half, [False, *[True] * int(sys.argv[2])]
+tw.Session(sys.argv[1]).close()"""
+    for whole_files in ("0", "1"):
+        assert subprocess.run([sys.executable, "-c", code, path, whole_files]).returncode == -9
+    assert [answer(path) for _ in range(2)] == [(1, True), (1, False)]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_servers_workers_map_the_same_weights_and_need_no_onnx_the_second_time(path, folder):
+    def maps(server):
+        workers = {entry["pid"] for entry in server.events("worker_ready")}
+        return [Path(f"/proc/{pid}/maps").read_text() for pid in workers]
+
+    def shared(server):
+        return [x for x in large_files(folder) if all(str(x) in text for text in maps(server))]
+
+    for is_first in (True, False):
+        with serve_command(path, "--workers", 2) as server:
+            wait_for(lambda: len(maps(server)) == 2 and shared(server))
+            assert ["onnx_cpp2py" in text for text in maps(server)] == [is_first] * 2

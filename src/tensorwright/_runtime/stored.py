@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, cast
@@ -71,7 +72,10 @@ class CachedProgram:
                     raise
         plans = self._planned() if type(current) is StoredProgram else cast("Plans", current)
         results = plans.run(feeds, outputs, cancellation)
-        if plans.progress != self._progress:
+        if plans is not self._current:  # It was replaced meanwhile, and this call kept it alive.
+            del plans, current
+            storing.later(gc.collect)
+        elif plans.progress != self._progress:
             self._keep(plans)
         return results
 

@@ -88,4 +88,4 @@ def _make_executable(start: int, size: int) -> bool:
 
 def _in_this_process(name: str) -> int | None:
     """The address of a function such as the C library's `sched_yield`."""
-    return ctypes.cast(getattr(ctypes.pythonapi, name, None), ctypes.c_void_p).value
+    return ctypes.cast(getattr(ctypes.pythonapi, name, 0), ctypes.c_void_p).value

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from tensorwright._base.forks import cached_property
 from tensorwright._graph.graph import NamePool
-from tensorwright._onnx.skeleton import LARGE_BYTES
+from tensorwright._onnx.raw_data import LARGE_BYTES
 from tensorwright._onnx.weights import stream
 from tensorwright._tensor.incoming import Array
 

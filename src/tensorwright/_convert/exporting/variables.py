@@ -13,7 +13,8 @@ from tensorwright._graph.graph import NamePool
 from tensorwright._graph.op import needed_ops
 from tensorwright._graph.variable import Update
 from tensorwright._onnx.metadata import VariableNote
-from tensorwright._onnx.skeleton import LARGE_BYTES, Skeleton
+from tensorwright._onnx.raw_data import LARGE_BYTES
+from tensorwright._onnx.skeleton import Skeleton
 
 Named = Mapping[str, Output[Any]]
 Updates = Mapping[Variable[Any], Update]

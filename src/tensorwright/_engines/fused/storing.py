@@ -72,14 +72,14 @@ class Entry:
         held = [value]
         if memo.may_change:
             memo.commit()
-        _later(write)
+        later(write)
 
 
-def begin(model: Model | PreparedModel) -> None:
+def begin(model: Model) -> None:
     """Start to store a large model while it is compiled, as nearly all such models are."""
-    memo = model._memo if isinstance(model, Model) else model.memo
+    memo = model._memo
     if memo and memo.unstored_bytes >= _LEAST_EARLY_BYTES and not memo.may_change:
-        _later(memo.commit)
+        later(memo.commit)
 
 
 def finish() -> None:
@@ -91,7 +91,9 @@ def finish() -> None:
             writer.join()
 
 
-def _later(task: Callable[[], object]) -> None:
+def later(task: Callable[[], object]) -> None:
+    """Run a task in the background, after those before it."""
+
     def write() -> None:
         try:
             finish()

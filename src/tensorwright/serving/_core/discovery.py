@@ -157,10 +157,14 @@ def _stamp(files: Iterable[Path]) -> tuple[tuple[str, int, int, int], ...]:
 def _data_files(path: Path, stamp: object) -> list[Path]:
     """The files that a model keeps its weights in. It is read again only when `stamp` changes."""
     with contextlib.suppress(OSError, DecodeError):  # Loading it will say what is wrong.
-        now, read = Fingerprint.of(path.stat()), lambda: data_locations(path.read_bytes())
+        now, read = Fingerprint.of(path.stat()), functools.partial(_locations, path)
         locations = cache.kept(("data files", now), read) if now.is_settled else read()
         return [path.parent / location for location in locations]
     return []
+
+
+def _locations(path: Path) -> list[str]:
+    return data_locations(path.read_bytes())
 
 
 def _visible(folder: Path) -> list[Path]:
