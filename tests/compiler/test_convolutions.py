@@ -159,7 +159,7 @@ def test_map_gives_each_stream_a_picture_of_its_own(monkeypatch):
     monkeypatch.setattr(Batcher, "start", lambda *x: windows.append(x[1]) or start(*x))
     with tw.Session(model) as session:
         list(session.map({"x": x} for x in net.feeds(4, 224, 224)["x"]))
-    assert len(windows[0][0]["x"]) == 4
+    assert sum(len(block["x"]) for block in windows[0]) == 4
 
 
 def test_a_residual_around_a_layer_norm_keeps_its_channels_last():
