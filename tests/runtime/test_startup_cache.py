@@ -379,6 +379,10 @@ def test_a_servers_workers_map_the_same_weights_and_need_no_onnx_the_second_time
         return [x for x in large_files(folder) if all(str(x) in text for text in maps(server))]
 
     for is_first in (True, False):
+        if not is_first:  # As the recipe for an image fills it.
+            shutil.rmtree(folder)
+            bench = sys.executable, "-m", "tensorwright", "bench", path, "--budget", "0"
+            subprocess.run(bench, check=True, stdout=subprocess.DEVNULL)
         with serve_command(path, "--workers", 2) as server:
             wait_for(lambda: len(maps(server)) == 2 and shared(server))
             assert ["onnx_cpp2py" in text for text in maps(server)] == [is_first] * 2

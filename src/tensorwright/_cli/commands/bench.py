@@ -33,6 +33,7 @@ def command(
 ) -> None:
     """Measure a model's latency, throughput and memory, on given or generated inputs."""
     from tensorwright._runtime.measuring import measure
+    from tensorwright._tables import facts
 
     loaded = model_options.load(model)
     with Session(
@@ -48,6 +49,9 @@ def command(
         call = call_files.given_or_generated(inputs, loaded, options.parse_sizes(sizes))
         found = measure(session, call, budget, options.parse_pad(pad, session.signature), batchable)
         explanation = session.explain()
+        # This command fills an image's start-up cache, and a server will ask these of it too.
+        facts.has_steady_cost(loaded)
+        facts.media_inputs(loaded)
     if as_json:
         print(json.dumps(dataclasses.asdict(found), indent=2))
         return
