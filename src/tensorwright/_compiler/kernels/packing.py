@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from tensorwright._base.mapping import release
 from tensorwright._compiler.kernels.formats import LONGEST_INT16_VECTOR, Format, rotation_signs
+from tensorwright._compiler.llvm.types import BFLOAT16
 
-_PANELS_AT_ONCE = 8
-"""So that converting a large matrix takes little memory."""
+_VALUES_AT_ONCE = 1 << 17
+"""So that the passes over a block of columns stay in the cache."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,8 @@ def pack(read: Callable[[], NDArray[Any]], form: Format, panel: int, packed: Pac
     """Fill `packed` from weights of shape `[inputs, outputs]`, and let go of those."""
     weights, in_word = read(), 4 // form.token_dtype.itemsize
     panels = packed.panels.view(form.dtype).reshape(-1, form.words, panel, in_word)
-    for first in range(0, weights.shape[1], step := _PANELS_AT_ONCE * panel):
+    step = max(_VALUES_AT_ONCE // max(form.depth * panel, 1), 1) * panel
+    for first in range(0, weights.shape[1], step):
         columns = slice(first, first + step)
         block = weights[:, columns]
         if form.depth > form.inputs:
@@ -47,6 +49,8 @@ def pack(read: Callable[[], NDArray[Any]], form: Format, panel: int, packed: Pac
                 block, packed.scales[columns] = _rounded(block, form)
         if form.is_integer:
             packed.totals[columns] = block.sum(axis=0, dtype=np.int32)
+        if form.held == BFLOAT16:  # It holds them exactly, and a cast would take time to round.
+            block = (block.view(np.uint32) >> 16).astype(np.uint16).view(BFLOAT16)
         grouped = block.reshape(form.words, in_word, -1)
         for start in range(0, block.shape[1], panel):
             piece, target = grouped[..., start : start + panel], panels[(first + start) // panel]
