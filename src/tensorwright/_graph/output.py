@@ -1,4 +1,4 @@
-"""`Output`, with its operators and casts, and the few functions through which every op is built."""
+"""`Output`, and the few functions through which every op is built."""
 
 # mypy objects to a union as the type of `self`, yet checks calls against it correctly.
 # mypy: disable-error-code="misc"
@@ -16,50 +16,32 @@ import numpy as np
 from tensorwright import dtypes
 from tensorwright._base.errors import DTypeError, Error, InputError, ShapeError, with_context
 from tensorwright._base.shape import Shape, ShapeLike
+from tensorwright._graph.conversions import Conversions, Convertible, Spellable
 from tensorwright._graph.graph import Graph, graph_for, outermost
 from tensorwright._graph.kinds import (
     Bits,
-    BoolData,
-    Castable,
     CastableT,
-    ComplexData,
-    FloatData,
     Has,
-    Inexact,
     IntData,
     NotTextT,
     NumericT,
-    Ordered,
-    Storage,
     T,
-    TextData,
     U,
 )
 from tensorwright._graph.op import Input, Op
-from tensorwright._graph.output_like import OutputLike, unwrapped
-from tensorwright._primitives import elementwise
+from tensorwright._graph.operators import Operators
+from tensorwright._graph.output_like import unwrapped
 from tensorwright._primitives.casts import Bitcast, Cast
 from tensorwright._primitives.indexing import OPERAND, Bound, Index, Item, Span
-from tensorwright._primitives.layers import MatMul
 from tensorwright._primitives.movement import Transpose
 from tensorwright._primitives.primitive import Constant, Primitive
 from tensorwright._primitives.spec import FOR_NUMPY_CODE, Spec, public_shape, whole
 from tensorwright._tensor import Tensor, tensor
 from tensorwright.dtypes import (
-    Boolean,
-    Complex64,
-    Complex128,
     DataType,
-    Float32,
-    Float64,
     Int64,
-    IntOrUInt,
-    RealDataType,
     ReducibleDataType,
 )
-from tensorwright.dtypes import ComplexDataType as Complex
-from tensorwright.dtypes import DecimalDataType as Float
-from tensorwright.dtypes import NonQuantizedDataType as Number
 from tensorwright.dtypes._lookup import dtype as find_dtype
 
 if TYPE_CHECKING:
@@ -67,12 +49,9 @@ if TYPE_CHECKING:
 
 Same: TypeAlias = "Output[T] | Tensor[T]"
 Indexer: TypeAlias = "IntData | slice | EllipsisType | Has[Bits] | None"
-# A model's result is an `Output[DataType]`, which may be cast without being narrowed first.
-Convertible: TypeAlias = "Has[Castable] | Output[DataType]"
-Spellable: TypeAlias = "Has[Ordered | Boolean | dtypes.String | Storage] | Output[DataType]"
 
 
-class Output(OutputLike[T]):
+class Output(Operators[T], Conversions[T]):
     """One result of one op: a tensor of type `T` that has no value until its graph runs.
 
     Operators and indexing mean what they mean in NumPy, but both operands must have one type.
@@ -250,245 +229,9 @@ class Output(OutputLike[T]):
         else:
             self._other_readers = [weakref.ref(op)]
 
-    @overload
-    def __add__(self: Has[Number], other: Same[T] | IntData) -> Output[T]: ...
-    @overload
-    def __add__(self: Has[Inexact], other: FloatData) -> Output[T]: ...
-    @overload
-    def __add__(self: Has[Complex], other: ComplexData) -> Output[T]: ...
-    def __add__(self: Any, other: object) -> Any:
-        return _combine(elementwise.ADD, self, other)
-
-    @overload
-    def __radd__(self: Has[Number], other: Tensor[T] | IntData) -> Output[T]: ...
-    @overload
-    def __radd__(self: Has[Inexact], other: FloatData) -> Output[T]: ...
-    @overload
-    def __radd__(self: Has[Complex], other: ComplexData) -> Output[T]: ...
-    def __radd__(self: Any, other: object) -> Any:
-        return _combine(elementwise.ADD, other, self)
-
-    @overload
-    def __sub__(self: Has[Number], other: Same[T] | IntData) -> Output[T]: ...
-    @overload
-    def __sub__(self: Has[Inexact], other: FloatData) -> Output[T]: ...
-    @overload
-    def __sub__(self: Has[Complex], other: ComplexData) -> Output[T]: ...
-    def __sub__(self: Any, other: object) -> Any:
-        return _combine(elementwise.SUBTRACT, self, other)
-
-    @overload
-    def __rsub__(self: Has[Number], other: Tensor[T] | IntData) -> Output[T]: ...
-    @overload
-    def __rsub__(self: Has[Inexact], other: FloatData) -> Output[T]: ...
-    @overload
-    def __rsub__(self: Has[Complex], other: ComplexData) -> Output[T]: ...
-    def __rsub__(self: Any, other: object) -> Any:
-        return _combine(elementwise.SUBTRACT, other, self)
-
-    @overload
-    def __mul__(self: Has[Number], other: Same[T] | IntData) -> Output[T]: ...
-    @overload
-    def __mul__(self: Has[Inexact], other: FloatData) -> Output[T]: ...
-    @overload
-    def __mul__(self: Has[Complex], other: ComplexData) -> Output[T]: ...
-    def __mul__(self: Any, other: object) -> Any:
-        return _combine(elementwise.MULTIPLY, self, other)
-
-    @overload
-    def __rmul__(self: Has[Number], other: Tensor[T] | IntData) -> Output[T]: ...
-    @overload
-    def __rmul__(self: Has[Inexact], other: FloatData) -> Output[T]: ...
-    @overload
-    def __rmul__(self: Has[Complex], other: ComplexData) -> Output[T]: ...
-    def __rmul__(self: Any, other: object) -> Any:
-        return _combine(elementwise.MULTIPLY, other, self)
-
-    @overload
-    def __pow__(self: Has[Number], other: Same[T] | IntData) -> Output[T]: ...
-    @overload
-    def __pow__(self: Has[Inexact], other: FloatData) -> Output[T]: ...
-    @overload
-    def __pow__(self: Has[Complex], other: ComplexData) -> Output[T]: ...
-    def __pow__(self: Any, other: object) -> Any:
-        return _combine(elementwise.POW, self, other)
-
-    @overload
-    def __rpow__(self: Has[Number], other: Tensor[T] | IntData) -> Output[T]: ...
-    @overload
-    def __rpow__(self: Has[Inexact], other: FloatData) -> Output[T]: ...
-    @overload
-    def __rpow__(self: Has[Complex], other: ComplexData) -> Output[T]: ...
-    def __rpow__(self: Any, other: object) -> Any:
-        return _combine(elementwise.POW, other, self)
-
-    @overload
-    def __truediv__(self: Has[Inexact], other: Same[T] | FloatData) -> Output[T]: ...
-    @overload
-    def __truediv__(self: Has[Complex], other: ComplexData) -> Output[T]: ...
-    def __truediv__(self: Any, other: object) -> Any:
-        return _combine(elementwise.DIVIDE, self, other)
-
-    @overload
-    def __rtruediv__(self: Has[Inexact], other: Tensor[T] | FloatData) -> Output[T]: ...
-    @overload
-    def __rtruediv__(self: Has[Complex], other: ComplexData) -> Output[T]: ...
-    def __rtruediv__(self: Any, other: object) -> Any:
-        return _combine(elementwise.DIVIDE, other, self)
-
-    @overload
-    def __floordiv__(self: Has[RealDataType], other: Same[T] | IntData) -> Output[T]: ...
-    @overload
-    def __floordiv__(self: Has[Float], other: FloatData) -> Output[T]: ...
-    def __floordiv__(self: Any, other: object) -> Any:
-        return _combine(elementwise.FLOOR_DIVIDE, self, other)
-
-    @overload
-    def __rfloordiv__(self: Has[RealDataType], other: Tensor[T] | IntData) -> Output[T]: ...
-    @overload
-    def __rfloordiv__(self: Has[Float], other: FloatData) -> Output[T]: ...
-    def __rfloordiv__(self: Any, other: object) -> Any:
-        return _combine(elementwise.FLOOR_DIVIDE, other, self)
-
-    @overload
-    def __mod__(self: Has[RealDataType], other: Same[T] | IntData) -> Output[T]: ...
-    @overload
-    def __mod__(self: Has[Float], other: FloatData) -> Output[T]: ...
-    def __mod__(self: Any, other: object) -> Any:
-        return _combine(elementwise.REMAINDER, self, other)
-
-    @overload
-    def __rmod__(self: Has[RealDataType], other: Tensor[T] | IntData) -> Output[T]: ...
-    @overload
-    def __rmod__(self: Has[Float], other: FloatData) -> Output[T]: ...
-    def __rmod__(self: Any, other: object) -> Any:
-        return _combine(elementwise.REMAINDER, other, self)
-
-    @overload
-    def __matmul__(self: Has[Number], other: Same[T] | IntData) -> Output[T]: ...
-    @overload
-    def __matmul__(self: Has[Inexact], other: FloatData) -> Output[T]: ...
-    def __matmul__(self: Any, other: object) -> Any:
-        return _combine(MatMul(), self, other)
-
-    @overload
-    def __rmatmul__(self: Has[Number], other: Tensor[T] | IntData) -> Output[T]: ...
-    @overload
-    def __rmatmul__(self: Has[Inexact], other: FloatData) -> Output[T]: ...
-    def __rmatmul__(self: Any, other: object) -> Any:
-        return _combine(MatMul(), other, self)
-
-    @overload
-    def __and__(self: Has[Bits], other: Same[T] | BoolData) -> Output[T]: ...
-    @overload
-    def __and__(self: Has[IntOrUInt], other: IntData) -> Output[T]: ...
-    def __and__(self: Any, other: object) -> Any:
-        return _combine(elementwise.AND, self, other)
-
-    @overload
-    def __rand__(self: Has[Bits], other: Tensor[T] | BoolData) -> Output[T]: ...
-    @overload
-    def __rand__(self: Has[IntOrUInt], other: IntData) -> Output[T]: ...
-    def __rand__(self: Any, other: object) -> Any:
-        return _combine(elementwise.AND, other, self)
-
-    @overload
-    def __or__(self: Has[Bits], other: Same[T] | BoolData) -> Output[T]: ...
-    @overload
-    def __or__(self: Has[IntOrUInt], other: IntData) -> Output[T]: ...
-    def __or__(self: Any, other: object) -> Any:
-        return _combine(elementwise.OR, self, other)
-
-    @overload
-    def __ror__(self: Has[Bits], other: Tensor[T] | BoolData) -> Output[T]: ...
-    @overload
-    def __ror__(self: Has[IntOrUInt], other: IntData) -> Output[T]: ...
-    def __ror__(self: Any, other: object) -> Any:
-        return _combine(elementwise.OR, other, self)
-
-    @overload
-    def __xor__(self: Has[Bits], other: Same[T] | BoolData) -> Output[T]: ...
-    @overload
-    def __xor__(self: Has[IntOrUInt], other: IntData) -> Output[T]: ...
-    def __xor__(self: Any, other: object) -> Any:
-        return _combine(elementwise.XOR, self, other)
-
-    @overload
-    def __rxor__(self: Has[Bits], other: Tensor[T] | BoolData) -> Output[T]: ...
-    @overload
-    def __rxor__(self: Has[IntOrUInt], other: IntData) -> Output[T]: ...
-    def __rxor__(self: Any, other: object) -> Any:
-        return _combine(elementwise.XOR, other, self)
-
-    def __lshift__(self: Has[IntOrUInt], other: Same[T] | IntData) -> Output[T]:
-        return _combine(elementwise.SHIFT_LEFT, self, other)
-
-    def __rlshift__(self: Has[IntOrUInt], other: Tensor[T] | IntData) -> Output[T]:
-        return _combine(elementwise.SHIFT_LEFT, other, self)
-
-    def __rshift__(self: Has[IntOrUInt], other: Same[T] | IntData) -> Output[T]:
-        return _combine(elementwise.SHIFT_RIGHT, self, other)
-
-    def __rrshift__(self: Has[IntOrUInt], other: Tensor[T] | IntData) -> Output[T]:
-        return _combine(elementwise.SHIFT_RIGHT, other, self)
-
-    @overload
-    def __lt__(self: Has[Ordered], other: Same[T] | IntData) -> Output[Boolean]: ...
-    @overload
-    def __lt__(self: Has[Float], other: FloatData) -> Output[Boolean]: ...
-    def __lt__(self: Any, other: object) -> Any:
-        return _combine(elementwise.LESS, self, other)
-
-    @overload
-    def __le__(self: Has[Ordered], other: Same[T] | IntData) -> Output[Boolean]: ...
-    @overload
-    def __le__(self: Has[Float], other: FloatData) -> Output[Boolean]: ...
-    def __le__(self: Any, other: object) -> Any:
-        return _combine(elementwise.LESS_EQUAL, self, other)
-
-    @overload
-    def __gt__(self: Has[Ordered], other: Same[T] | IntData) -> Output[Boolean]: ...
-    @overload
-    def __gt__(self: Has[Float], other: FloatData) -> Output[Boolean]: ...
-    def __gt__(self: Any, other: object) -> Any:
-        return _combine(elementwise.GREATER, self, other)
-
-    @overload
-    def __ge__(self: Has[Ordered], other: Same[T] | IntData) -> Output[Boolean]: ...
-    @overload
-    def __ge__(self: Has[Float], other: FloatData) -> Output[Boolean]: ...
-    def __ge__(self: Any, other: object) -> Any:
-        return _combine(elementwise.GREATER_EQUAL, self, other)
-
-    def __eq__(  # type: ignore[override]
-        self: Has[ReducibleDataType], other: Same[T] | ComplexData | TextData
-    ) -> Output[Boolean]:
-        return _combine(elementwise.EQUAL, self, other)
-
-    def __ne__(  # type: ignore[override]
-        self: Has[ReducibleDataType], other: Same[T] | ComplexData | TextData
-    ) -> Output[Boolean]:
-        return _combine(elementwise.NOT_EQUAL, self, other)
-
-    __hash__ = object.__hash__
-
-    def __neg__(self: Has[Number]) -> Output[T]:
-        return _combine(elementwise.NEGATIVE, self)
-
-    def __pos__(self: Has[Number]) -> Output[T]:
-        return _combine(elementwise.POSITIVE, self)
-
-    def __invert__(self: Has[Bits]) -> Output[T]:
-        return _combine(elementwise.INVERT, self)
-
-    @overload
-    def __abs__(self: Has[RealDataType]) -> Output[T]: ...
-    @overload
-    def __abs__(self: Has[Complex64]) -> Output[Float32]: ...
-    @overload
-    def __abs__(self: Has[Complex128]) -> Output[Float64]: ...
-    def __abs__(self: Any) -> Any:
-        return _combine(elementwise.ABS, self)
+    @staticmethod
+    def _applied(primitive: Primitive, *operands: object) -> Output[Any]:
+        return apply(primitive, *as_operands(primitive.name, operands))
 
     def __bool__(self) -> NoReturn:
         raise DTypeError(
@@ -512,106 +255,15 @@ class Output(OutputLike[T]):
         A float that narrows is rounded or, with `truncate`, loses its extra bits. Numbers and
         strings convert both ways.
         """
-        return _cast(self, dtype, truncate)
+        target = find_dtype(dtype)
+        return self if target is self.dtype else apply(Cast(target, truncate, self.dtype), self)
 
     def bitcast(self: Has[dtypes.NumericDataType], dtype: type[NumericT]) -> Output[NumericT]:
         """Read the same little-endian bytes as another type.
 
         A narrower type adds a last axis, and a wider one uses up the last axis.
         """
-        return _combine(Bitcast(find_dtype(dtype)), self)
-
-    def to_boolean(self: Convertible) -> Output[dtypes.Boolean]:
-        """`cast(Boolean)`."""
-        return _cast(self, dtypes.Boolean)
-
-    def to_string(self: Spellable) -> Output[dtypes.String]:
-        """`cast(String)`."""
-        return _cast(self, dtypes.String)
-
-    def to_float16(self: Convertible) -> Output[dtypes.Float16]:
-        """`cast(Float16)`."""
-        return _cast(self, dtypes.Float16)
-
-    def to_bfloat16(self: Convertible) -> Output[dtypes.BFloat16]:
-        """`cast(BFloat16)`."""
-        return _cast(self, dtypes.BFloat16)
-
-    def to_float32(self: Convertible) -> Output[dtypes.Float32]:
-        """`cast(Float32)`."""
-        return _cast(self, dtypes.Float32)
-
-    def to_float64(self: Convertible) -> Output[dtypes.Float64]:
-        """`cast(Float64)`."""
-        return _cast(self, dtypes.Float64)
-
-    def to_complex64(self: Convertible) -> Output[dtypes.Complex64]:
-        """`cast(Complex64)`."""
-        return _cast(self, dtypes.Complex64)
-
-    def to_complex128(self: Convertible) -> Output[dtypes.Complex128]:
-        """`cast(Complex128)`."""
-        return _cast(self, dtypes.Complex128)
-
-    def to_int8(self: Convertible) -> Output[dtypes.Int8]:
-        """`cast(Int8)`."""
-        return _cast(self, dtypes.Int8)
-
-    def to_int16(self: Convertible) -> Output[dtypes.Int16]:
-        """`cast(Int16)`."""
-        return _cast(self, dtypes.Int16)
-
-    def to_int32(self: Convertible) -> Output[dtypes.Int32]:
-        """`cast(Int32)`."""
-        return _cast(self, dtypes.Int32)
-
-    def to_int64(self: Convertible) -> Output[dtypes.Int64]:
-        """`cast(Int64)`."""
-        return _cast(self, dtypes.Int64)
-
-    def to_uint8(self: Convertible) -> Output[dtypes.UInt8]:
-        """`cast(UInt8)`."""
-        return _cast(self, dtypes.UInt8)
-
-    def to_uint16(self: Convertible) -> Output[dtypes.UInt16]:
-        """`cast(UInt16)`."""
-        return _cast(self, dtypes.UInt16)
-
-    def to_uint32(self: Convertible) -> Output[dtypes.UInt32]:
-        """`cast(UInt32)`."""
-        return _cast(self, dtypes.UInt32)
-
-    def to_uint64(self: Convertible) -> Output[dtypes.UInt64]:
-        """`cast(UInt64)`."""
-        return _cast(self, dtypes.UInt64)
-
-    def to_qint8(self: Convertible) -> Output[dtypes.QInt8]:
-        """`cast(QInt8)`."""
-        return _cast(self, dtypes.QInt8)
-
-    def to_qint16(self: Convertible) -> Output[dtypes.QInt16]:
-        """`cast(QInt16)`."""
-        return _cast(self, dtypes.QInt16)
-
-    def to_qint32(self: Convertible) -> Output[dtypes.QInt32]:
-        """`cast(QInt32)`."""
-        return _cast(self, dtypes.QInt32)
-
-    def to_quint8(self: Convertible) -> Output[dtypes.QUInt8]:
-        """`cast(QUInt8)`."""
-        return _cast(self, dtypes.QUInt8)
-
-    def to_quint16(self: Convertible) -> Output[dtypes.QUInt16]:
-        """`cast(QUInt16)`."""
-        return _cast(self, dtypes.QUInt16)
-
-    def to_resource(self: Has[dtypes.Resource]) -> Output[dtypes.Resource]:
-        """`cast(Resource)`."""
-        return _cast(self, dtypes.Resource)
-
-    def to_variant(self: Has[dtypes.Variant]) -> Output[dtypes.Variant]:
-        """`cast(Variant)`."""
-        return _cast(self, dtypes.Variant)
+        return Output._applied(Bitcast(find_dtype(dtype)), self)
 
     def slice(self: Has[ReducibleDataType], *indexers: Indexer) -> Output[T]:
         """`x[indexers]`."""
@@ -711,16 +363,6 @@ def _is_fraction(operand: object) -> bool:
 def note_dim_names(graph: Graph, spec: Spec) -> None:
     """Record names that are in use, so that no called model gives them to another size."""
     outermost(graph)._dim_names.update(dim for dim in spec.dims or () if isinstance(dim, str))
-
-
-def _combine(primitive: Primitive, *operands: object) -> Output[Any]:
-    return apply(primitive, *as_operands(primitive.name, operands))
-
-
-def _cast(x: Any, dtype: object, truncate: bool = False) -> Output[Any]:
-    target = find_dtype(dtype)
-    cast: Output[Any] = x if target is x.dtype else apply(Cast(target, truncate, x.dtype), x)
-    return cast
 
 
 def _item(item: Any, operands: list[Output[Any]]) -> Item:
