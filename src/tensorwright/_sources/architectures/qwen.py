@@ -12,7 +12,8 @@ class Qwen2(Llama):
     def __init__(self, config: Settings, weights: Weights) -> None:
         super().__init__(config, weights)
         self.input_bias, self.output_bias, self.mlp_bias = True, False, False
-        if config.get("use_sliding_window") and (size := config.get("sliding_window")):
+        size = config.items().get("sliding_window", 4096)  # Null means that there is no window.
+        if config.get("use_sliding_window") and size:
             self.window = size - 1 if self.is_causal else size
             first, depth = config.get("max_window_layers", 28), config["num_hidden_layers"]
             usual = [FULL if index < first else SLIDING for index in range(depth)]
