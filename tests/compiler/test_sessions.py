@@ -1,9 +1,6 @@
 """A compiled network behind a session: planning, errors, threads, timeouts and forks."""
 
 import multiprocessing
-import os
-import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -113,36 +110,6 @@ def test_sessions_of_one_model_pack_its_weights_once(monkeypatch):
         with tw.Session(model, threads=2) as other:
             assert engines(other) == ["fused"]
     assert 0 < count == len(packed)
-
-
-INTERRUPTED = """
-import os, signal, threading, time
-import numpy as np
-import tensorwright as tw
-from tensorwright._base import interrupts
-
-def interrupt():
-    while not interrupts._watcher(os.getpid()).watched:
-        time.sleep(0.01)
-    time.sleep(0.2)  # Only so that the kernel has likely begun. The call must stop in any case.
-    os.kill(os.getpid(), signal.SIGINT)
-
-interrupts._watcher(os.getpid())
-x = tw.placeholder(tw.Float32, ["tokens", 64], "x")
-y = tw.nn.softmax(x @ tw.matrix_transpose(x), axis=-1) @ x
-with tw.Session(tw.Model.from_outputs({"y": y}), "fused", threads=2) as session:
-    threading.Thread(target=interrupt).start()
-    try:
-        session.run({"x": np.zeros((1 << 20, 64), "float32")})
-    except KeyboardInterrupt:
-        print(session.run({"x": np.ones((2, 64), "float32")})["y"].numpy().sum())
-"""
-
-
-@pytest.mark.skipif(os.name != "posix", reason="it sends itself a signal")
-def test_ctrl_c_stops_a_call_that_would_run_for_half_an_hour():
-    command = [sys.executable, "-c", INTERRUPTED]
-    assert subprocess.check_output(command, text=True, timeout=40).strip() == "128.0"
 
 
 def test_too_many_tokens_is_an_error_that_gives_the_shapes(network, session):

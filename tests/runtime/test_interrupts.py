@@ -1,5 +1,6 @@
 """Ctrl-C during calls that would outlast the test's timeout."""
 
+import os
 import subprocess
 import sys
 
@@ -7,7 +8,9 @@ import pytest
 
 from tests.support.engines import needs_openvino
 
-SCRIPT = """
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="they send themselves a signal")
+
+PRELUDE = """
 import os, signal, sys, threading, time
 import numpy as np
 import tensorwright as tw
@@ -31,6 +34,9 @@ def check(session, call, small):
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 interrupts._watcher(os.getpid())
+"""
+
+ON_AN_ENGINE = """
 session = tw.Session(parse(LONG_CHAIN), sys.argv[1], threads=1)
 large = np.zeros((2400, 2400), np.float32)
 check(session, lambda: session.run((large,)), ([[1]],))
@@ -40,12 +46,28 @@ check(session, lambda: next(session.map([(10**9, x)])), (1, x))
 print(signal.set_wakeup_fd(-1))
 """
 
+COMPILED = """
+x = tw.placeholder(tw.Float32, ["tokens", 64], "x")
+y = tw.nn.softmax(x @ tw.matrix_transpose(x), axis=-1) @ x
+with tw.Session(tw.Model.from_outputs({"y": y}), "fused", threads=2) as session:
+    large, small = np.zeros((1 << 20, 64), "float32"), np.ones((2, 64), "float32")
+    check(session, lambda: session.run((large,)), (small,))
+"""
+
+
+def printed_by(script, config, *arguments):
+    command = [sys.executable, "-c", PRELUDE + script, *arguments]
+    return subprocess.check_output(command, cwd=config.rootpath, text=True).split()
+
 
 @pytest.mark.timeout(60)
 @pytest.mark.parametrize(
     "engine", ["onnxruntime", pytest.param("openvino", marks=[needs_openvino, pytest.mark.slow])]
 )
 def test_ctrl_c_stops_the_engine_and_the_session_lives_on(engine, pytestconfig):
-    command = [sys.executable, "-c", SCRIPT, engine]
-    printed = subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True)
-    assert printed.split() == ["True", "True", "-1"]
+    assert printed_by(ON_AN_ENGINE, pytestconfig, engine) == ["True", "True", "-1"]
+
+
+@pytest.mark.timeout(60)
+def test_ctrl_c_stops_a_kernel_that_would_run_for_half_an_hour(pytestconfig):
+    assert printed_by(COMPILED, pytestconfig) == ["True"]
