@@ -30,8 +30,7 @@ def example_inputs(model: Model, given: Mapping[str, int] | None = None) -> dict
 
 
 def _example(model: Model, given: Mapping[str, int] | None) -> dict[str, Tensor[Any]]:
-    from tensorwright._onnx.host_ops import picture_inputs
-    from tensorwright._onnx.recordings import audio_inputs
+    from tensorwright._onnx.host_ops import audio_inputs, picture_inputs
 
     if model._task == "generation":  # Every input may be optional, and the text may have no end.
         rows = (given or {}).get("n", 1)

@@ -1,4 +1,4 @@
-"""Our own operators, for text and pictures. `docs/stored-formats.md` specifies them."""
+"""Our own operators, for text, pictures and sound. `docs/stored-formats.md` specifies them."""
 
 from collections.abc import Iterable
 from typing import TypeAlias
@@ -95,3 +95,9 @@ def read_by_host_alone(value: ir.Value) -> bool:
     """Whether no other engine sees a value, so that its bytes need not be text."""
     uses = value.uses()
     return bool(uses) and not value.is_graph_output() and all(is_host_op(x.node) for x in uses)
+
+
+def audio_inputs(graph: ir.Graph) -> set[str]:
+    """The inputs that hold recordings."""
+    read = (node.inputs[0] for node in graph if operator(node) == TRANSCRIBE and node.inputs)
+    return {value.name or "" for value in read if value}

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from tensorwright._base.errors import ModelError
 from tensorwright._base.forks import cached_property
 from tensorwright._onnx.weights import WidenedTensor
-from tensorwright._sources.repository import Repository, Settings, parse_json
+from tensorwright._sources.repository import Repository, Settings, json_of_file
 from tensorwright._tensor.incoming import Array
 
 FILE = "model.safetensors"
@@ -78,7 +78,7 @@ class _Shard:
         end = 8 + int.from_bytes(data[:8], "little")
         if end > len(data):
             raise ModelError(f"{file} is cut short, or is only a Git LFS pointer.")
-        header = parse_json(data[8:end], f"The header of {file}")
+        header = json_of_file(data[8:end], f"The header of {file}")
         self._header, self._data = Settings(file, header), data[end:]
         self.names = [name for name in header if name != "__metadata__"]
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tensorwright._base import json_text
 from tensorwright._base.errors import DecodeError, ModelError, listing, with_context
+from tensorwright._base.json_text import parse_json
 from tensorwright._base.mapping import mapped, snapshot
 from tensorwright._model import Model
 from tensorwright._sources import hub
@@ -52,7 +52,7 @@ class Repository:
 
     def json(self, name: str) -> Any:
         """The content of a JSON file."""
-        return parse_json(self.read(name), name)
+        return json_of_file(self.read(name), name)
 
     def settings(self, name: str) -> Settings:
         """The settings in a JSON file. There are none if there is no such file."""
@@ -72,10 +72,10 @@ class Repository:
             raise with_context(name, error) from error.__cause__
 
 
-def parse_json(data: bytes | memoryview, name: str) -> Any:
+def json_of_file(data: bytes | memoryview, name: str) -> Any:
     """The content of the file called `name`, or `ModelError`."""
     try:
-        return json_text.parse_json(bytes(data), unique_keys=False)
+        return parse_json(bytes(data), unique_keys=False)
     except DecodeError as error:
         raise ModelError(f"{name} cannot be read. {error}") from None
 

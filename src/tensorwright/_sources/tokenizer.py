@@ -11,7 +11,7 @@ from tensorwright._graph import Output
 from tensorwright._ops.text import RESULTS, tokenize
 from tensorwright._sources import hub, tokenizer_files
 from tensorwright._sources.choices import check_choice, check_count
-from tensorwright._sources.repository import Repository, parse_json
+from tensorwright._sources.repository import Repository, json_of_file
 from tensorwright._sources.tokenizer_files import TokenizerFiles
 from tensorwright.dtypes import Int64, String
 
@@ -104,4 +104,4 @@ def _read(source: object) -> TokenizerFiles:
             data = path.read_bytes()
         except OSError as error:
             raise ModelError(f"{error.strerror}.") from error
-    return TokenizerFiles(tokenizer_files.checked(parse_json(data, "It")))
+    return TokenizerFiles(tokenizer_files.checked(json_of_file(data, "It")))

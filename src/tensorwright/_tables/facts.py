@@ -56,8 +56,7 @@ def media_inputs(model: Model | None) -> dict[str, set[str]]:
         return {}
 
     def find() -> dict[str, set[str]]:
-        from tensorwright._onnx.host_ops import picture_inputs
-        from tensorwright._onnx.recordings import audio_inputs
+        from tensorwright._onnx.host_ops import audio_inputs, picture_inputs
 
         graph = model._ir.graph
         return {"pictures": picture_inputs(graph), "audio": audio_inputs(graph)}

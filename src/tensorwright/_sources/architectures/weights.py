@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import posixpath
 from dataclasses import dataclass, replace
 
-import numpy as np
 import onnx_ir as ir
 
 import tensorwright as tw
@@ -14,7 +12,6 @@ from tensorwright._graph import Output
 from tensorwright._sources.architectures.layers import rms_normalized, width_of
 from tensorwright._sources.checkpoint import Checkpoint
 from tensorwright._sources.workbench import Workbench
-from tensorwright._tensor.incoming import Array
 from tensorwright.dtypes import Float32, Int64
 
 
@@ -36,15 +33,6 @@ class Weights:
         """The weight of this name, which must have this shape. `None` stands for any size."""
         stored = self._stored(name, shape)
         return self.bench.weight(stored.name or "", stored)
-
-    def array(self, name: str, *shape: int | None) -> Array:
-        """The same weight's values, to compute another from."""
-        return self._stored(name, shape).numpy()
-
-    def derived(self, name: str, array: Array) -> Output[Float32]:
-        """A weight that was computed from the stored ones."""
-        name = posixpath.join(self.checkpoint.folder, self._name(name))
-        return self.bench.weight(name, ir.Tensor(np.ascontiguousarray(array, "f4"), name=name))
 
     def embedding(self, ids: Output[Int64]) -> Output[Float32]:
         return tw.take(self.tensor("weight", None, None), ids, axis=0)
