@@ -10,7 +10,7 @@ from tensorwright._engines.fused.forests import ForestRegion, forest_regions, la
 from tensorwright._engines.protocol import Executable, Settings
 from tensorwright._model.prepared import PreparedModel
 from tensorwright._onnx.ensembles import ensembles_in
-from tensorwright._onnx.nodes import is_constant, reads
+from tensorwright._onnx.extraction import fed_to
 from tensorwright._planning.program import Claim, Notes, operators_of
 
 
@@ -32,9 +32,7 @@ def _claim(forest: ForestRegion) -> Claim:
     def build(outputs: Sequence[str], settings: Settings) -> tuple[Executable, Notes]:
         return forest.compile(settings), {"compiled": [forest.reason]}
 
-    nodes = forest.nodes
-    made = {value for node in nodes for value in node.outputs}
-    read = dict.fromkeys(value for node in nodes for value in reads(node))
-    inputs = tuple(x.name or "" for x in read if x not in made and not is_constant(x))
-    offers = frozenset(x.name for x in made if x.name)
-    return Claim(operators_of(forest.graph, {*nodes}), inputs, offers, build)
+    nodes = [node for node in forest.graph if node in forest.members]
+    inputs = tuple(x.name or "" for x in fed_to(nodes))
+    offers = frozenset(x.name for node in nodes for x in node.outputs if x.name)
+    return Claim(operators_of(forest.graph, forest.members), inputs, offers, build)

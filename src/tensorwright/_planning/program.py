@@ -100,7 +100,7 @@ def operators_of(graph: ir.Graph, only: Container[ir.Node] | None = None) -> dic
 _Schedule: TypeAlias = list[tuple[CompiledPart, list[str], list[str]]]
 
 
-class Pipeline:
+class Pipeline(Program):
     """Parts that run one after another. `stored` holds the outputs that no part computes."""
 
     def __init__(
@@ -110,10 +110,6 @@ class Pipeline:
         self._schedules: dict[tuple[str, ...], _Schedule] = {}
         if whole:  # The one part has the model's own inputs and outputs.
             self.run = parts[0].executable.run  # type: ignore[method-assign]
-
-    @property
-    def native(self) -> object:
-        return tuple(part.native for part in self.parts)
 
     @property
     def parts(self) -> tuple[Part, ...]:

@@ -14,7 +14,7 @@ from tensorwright._base.errors import Error, RunError
 from tensorwright._compiler.runtime.thread_pool import ThreadPool
 from tensorwright._compiler.trees.launching import Workers
 from tensorwright._compiler.trees.reading import Array
-from tensorwright._engines.protocol import Feeds, Recipe, Settings
+from tensorwright._engines.protocol import Executable, Feeds, Recipe, Settings
 
 WORKERS = 0
 """The value by which a kernel learns who runs the call."""
@@ -61,16 +61,11 @@ class _Schedule(NamedTuple):
     """If trees alone compute the outputs from a feed, what picks each from their results."""
 
 
-class ForestExecutable:
+class ForestExecutable(Executable):
     def __init__(self, calls: Calls, settings: Settings) -> None:
         self._calls, self._pool = calls, ThreadPool(settings.threads, settings.streams)
         self._workers = Workers(self._pool, max(settings.threads // settings.streams, 1), None)
         self._schedules: dict[tuple[str, ...], _Schedule] = {}
-
-    @property
-    def native(self) -> ForestExecutable:
-        """There is no other library's object behind this one."""
-        return self
 
     def recipe(self) -> Recipe:
         return partial(_from_calls, self._calls)

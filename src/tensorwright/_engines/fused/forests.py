@@ -95,7 +95,7 @@ def _whole(
     graph: ir.Graph, regions: Sequence[ForestRegion], takes_others: bool
 ) -> ForestRegion | None:
     """One region for the graph, if it can take every node and all outputs come from the trees."""
-    whole = ForestRegion(graph, "; ".join(region.reason for region in regions), is_whole=True)
+    whole = ForestRegion(graph, "; ".join(region.reason for region in regions))
     for region in regions:
         whole.calls |= region.calls
         whole.members |= region.members
@@ -111,15 +111,12 @@ def _whole(
 
 @dataclass(eq=False)
 class ForestRegion:
-    """Some of a graph's nodes, and the engine that runs them. A session's programs share it."""
+    """Some of a graph's nodes, and the calls that compute them. A session's programs share it."""
 
     graph: ir.Graph
     reason: str
-    is_whole: bool = False
-    """Whether it computes all the graph's outputs from its inputs."""
     members: set[ir.Node] = field(default_factory=set)
     calls: dict[ir.Value, _Call] = field(default_factory=dict)
-    name: str = "fused"
 
     @classmethod
     def around(cls, node: ir.Node, takes_others: bool) -> ForestRegion:
@@ -142,10 +139,6 @@ class ForestRegion:
         for value, position in copies.items():
             region.calls[value] = _Call(node, itemgetter(position), [results])
         return region
-
-    @property
-    def nodes(self) -> tuple[ir.Node, ...]:
-        return tuple(node for node in self.graph if node in self.members)
 
     def take(self, node: ir.Node) -> bool:
         """Add a node, if NumPy computes it as the standard says."""
