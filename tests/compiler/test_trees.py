@@ -18,6 +18,7 @@ import tensorwright as tw
 from tensorwright._compiler.llvm import jit
 from tensorwright._compiler.llvm.assembly import module_text
 from tensorwright._compiler.llvm.types import FLOAT64
+from tensorwright._compiler.trees.blocks import Block
 from tensorwright._compiler.trees.contributions import explaining_kernel
 from tensorwright._compiler.trees.sweeps import sweep_kernel
 from tensorwright._compiler.trees.walks import walk_kernel
@@ -60,7 +61,7 @@ def test_the_kernels_compile_for_arm():
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     for kernel in (walk_kernel, sweep_kernel, explaining_kernel):
-        text = module_text({"kernel": kernel(PROCESSORS["neon"], FLOAT64, "add")})
+        text = module_text({"kernel": Block(PROCESSORS["neon"], FLOAT64, "add").for_each(kernel)})
         code = jit.compilation(text, PROCESSORS["neon"]).object_file()
         assert code[18] == 183  # ELF's number for AArch64.
 

@@ -25,7 +25,7 @@ _COMBINE: dict[Aggregate, Callable[[Register, Register], Register]] = {
 }
 
 
-class Model(IntEnum):
+class Word(IntEnum):
     """The words that describe a forest to a kernel. Each kernel reads some of them."""
 
     TREE_COUNT = 0
@@ -50,7 +50,7 @@ class Model(IntEnum):
     POINT_COUNT = auto()
 
 
-Words: TypeAlias = dict[Model, Array | int]
+Words: TypeAlias = dict[Word, Array | int]
 """An array stands for its address."""
 
 
@@ -74,10 +74,10 @@ class Block:
         self.dtype, self._aggregate = dtype, aggregate
         self._model, self._sources, self._rows, self._results, *rest = self.code.parameters
         self.capacity, self._sums, self._job = rest
-        self.scratch = self._sums + self.capacity * self.word(Model.TARGET_COUNT) * dtype.itemsize
+        self.scratch = self._sums + self.capacity * self.word(Word.TARGET_COUNT) * dtype.itemsize
         """Free for the kernel, after the sums."""
 
-    def word(self, which: Model) -> Register:
+    def word(self, which: Word) -> Register:
         return word(self._model, which)
 
     def number(self, table: Register, index: Register | int) -> Register:
@@ -95,7 +95,7 @@ class Block:
     def store_keys(self, column: Register, keys: Register, step: Register | None = None) -> None:
         """Write the key of a column for each row, `step` bytes apart or else end to end."""
         code, size = self.code, self.dtype.itemsize
-        source = self._sources + word(self.word(Model.FEATURES), column) * (2 * WORD)
+        source = self._sources + word(self.word(Word.FEATURES), column) * (2 * WORD)
         stride, done = word(source, 1), code.constant(0)
         start = word(source, 0) + self.first * stride
         if step is None:
@@ -106,9 +106,9 @@ class Block:
         with code.loop(done, self.count) as row:
             code.store(keys + row * step, emit_key(code.load(start + row * stride, self.dtype)))
 
-    def for_each(self, emit_trees: Callable[[], None]) -> None:
+    def for_each(self, emit_trees: Callable[[Block], None]) -> Assembly:
         """Emit the loop over blocks. `emit_trees` adds the leaves of `count` rows to the sums."""
-        code, size, targets = self.code, self.dtype.itemsize, self.word(Model.TARGET_COUNT)
+        code, size, targets = self.code, self.dtype.itemsize, self.word(Word.TARGET_COUNT)
 
         def claim() -> Register:
             return code.fetch_add(self._job + Job.NEXT_ROW * WORD, self.capacity)
@@ -122,13 +122,14 @@ class Block:
             self.first, self.count = state[0], (self._rows - state[0]).at_most(self.capacity)
             with code.loop(self._sums, self.scratch, size) as place:
                 code.store(place, code.constant(NEUTRAL[self._aggregate], self.dtype))
-            emit_trees()
+            emit_trees(self)
             with code.loop(0, targets) as target, code.loop(0, self.count) as row:
                 total = code.load(self.sums(target) + row * size, self.dtype)
-                base = code.load(self.word(Model.BASES) + target * size, self.dtype)
+                base = code.load(self.word(Word.BASES) + target * size, self.dtype)
                 code.store(
                     self._results + ((self.first + row) * targets + target) * size, total + base
                 )
             return [claim()]
 
         code.repeat([claim()], goes_on, run)
+        return code

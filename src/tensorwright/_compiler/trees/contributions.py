@@ -27,13 +27,13 @@ from enum import IntEnum, auto
 import numpy as np
 
 from tensorwright._base.errors import ModelError
-from tensorwright._compiler.llvm.assembly import Assembly, Register, integer_like, select
+from tensorwright._compiler.llvm.assembly import Register, integer_like, select
 from tensorwright._compiler.llvm.conversion import cast
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import BOOL, FLOAT64, INT64, DType
 from tensorwright._compiler.runtime.driver import word
-from tensorwright._compiler.trees.blocks import Block, Model, Words
-from tensorwright._compiler.trees.forest import Aggregate, Forest, chained, is_leaf, node_type
+from tensorwright._compiler.trees.blocks import Block, Word, Words
+from tensorwright._compiler.trees.forest import Forest, chained, is_leaf, node_type
 from tensorwright._compiler.trees.launching import Method, Rows, Workers
 from tensorwright._compiler.trees.reading import Array, Ensemble
 
@@ -86,19 +86,19 @@ class Explainer:
         points = (points + 1) / 2
         trees = np.column_stack([forest.roots, forest.first_targets])[is_split]
         words: Words = {
-            Model.TREE_COUNT: len(trees),
-            Model.TREES: trees.astype(np.int32),
-            Model.COLUMN_COUNT: len(forest.features),
-            Model.FEATURES: forest.features,
-            Model.BRANCHES: chained(forest),
-            Model.WIDTH: forest.width,
-            Model.VALUES: forest.values,
-            Model.SPLITS: splits,
-            Model.SPLIT_COUNT: len(splits),
-            Model.PLAYER_COUNT: len(slots),
-            Model.POINTS: np.column_stack([points, 1 - points, weights / 2, 1 / (points - 1)]),
-            Model.POINT_COUNT: len(points),
-            Model.SLOT_COUNT: features + 1,
+            Word.TREE_COUNT: len(trees),
+            Word.TREES: trees.astype(np.int32),
+            Word.COLUMN_COUNT: len(forest.features),
+            Word.FEATURES: forest.features,
+            Word.BRANCHES: chained(forest),
+            Word.WIDTH: forest.width,
+            Word.VALUES: forest.values,
+            Word.SPLITS: splits,
+            Word.SPLIT_COUNT: len(splits),
+            Word.PLAYER_COUNT: len(slots),
+            Word.POINTS: np.column_stack([points, 1 - points, weights / 2, 1 / (points - 1)]),
+            Word.POINT_COUNT: len(points),
+            Word.SLOT_COUNT: features + 1,
         }
         self._shape = len(bases), features + 1
         biases = np.zeros(self._shape)
@@ -131,10 +131,8 @@ def _expected(forest: Forest, splits: Array, is_split: Array, targets: int) -> t
     return means, depth
 
 
-def explaining_kernel(processor: Processor, dtype: DType, aggregate: Aggregate) -> Assembly:
-    block = Block(processor, dtype, aggregate)
-    block.for_each(lambda: _Walk(block).emit())
-    return block.code
+def explaining_kernel(block: Block) -> None:
+    _Walk(block).emit()
 
 
 class _Walk:
@@ -148,26 +146,26 @@ class _Walk:
         self._lanes = block.code.processor.lanes // 2
         self._line = _VECTORS * self._lanes * 8
         self._keys = block.scratch
-        self._players = self._keys + block.word(Model.COLUMN_COUNT) * self._line
-        self._stack = self._player(block.word(Model.PLAYER_COUNT))
-        self._points = block.word(Model.POINT_COUNT)
+        self._players = self._keys + block.word(Word.COLUMN_COUNT) * self._line
+        self._stack = self._player(block.word(Word.PLAYER_COUNT))
+        self._points = block.word(Word.POINT_COUNT)
         self._frame_bytes = (self._points * 2 + 1) * self._line + _HEADER
 
     def emit(self) -> None:
         block, code = self._block, self._code
-        with code.loop(0, block.word(Model.COLUMN_COUNT)) as column:
+        with code.loop(0, block.word(Word.COLUMN_COUNT)) as column:
             block.store_keys(column, self._keys + column * self._line)
-        with code.loop(0, block.word(Model.PLAYER_COUNT)) as player:
+        with code.loop(0, block.word(Word.PLAYER_COUNT)) as player:
             code.store(self._player(player), code.constant(1, FLOAT64))
             self._fill(self._player(player) + _HEADER, 1.0)
         with code.loop(0, self._points) as point:
             self._fill(self._product(self._stack, point), 1.0)
         with (
-            code.loop(0, block.word(Model.TREE_COUNT)) as tree,
-            code.loop(0, block.word(Model.WIDTH)) as at,
+            code.loop(0, block.word(Word.TREE_COUNT)) as tree,
+            code.loop(0, block.word(Word.WIDTH)) as at,
         ):
-            root, target = (block.number(block.word(Model.TREES), tree * 2 + n) for n in (0, 1))
-            self._walk(root, at, (target + at) * block.word(Model.SLOT_COUNT))
+            root, target = (block.number(block.word(Word.TREES), tree * 2 + n) for n in (0, 1))
+            self._walk(root, at, (target + at) * block.word(Word.SLOT_COUNT))
 
     def _walk(self, root: Register, value: Register, first_slot: Register) -> None:
         code = self._code
@@ -189,7 +187,7 @@ class _Walk:
         block, code, below = self._block, self._code, frame + self._frame_bytes
         split = self._split(frame)
         child, player = block.number(split + 8, side), self._player(block.number(split, 0))
-        record = block.word(Model.BRANCHES) + child * _NODE.itemsize
+        record = block.word(Word.BRANCHES) + child * _NODE.itemsize
         is_leaf = block.number(record + 20, 0).equals(child)
         self._set(frame, _Frame.NEXT_SIDE, side + 1)
         self._set(below, _Frame.NODE, child)
@@ -204,7 +202,7 @@ class _Walk:
         self._store(below + _HEADER, before)
         self._store(player + _HEADER, after)
         place = select(is_leaf, word(record, 0) + value, 0)
-        leaf_value = select(is_leaf, code.load(block.word(Model.VALUES) + place * 8, FLOAT64), 0.0)
+        leaf_value = select(is_leaf, code.load(block.word(Word.VALUES) + place * 8, FLOAT64), 0.0)
         with code.loop(0, self._points) as point:
             t, rest, _, _ = self._point(point)
             inverse = code.constant(1, FLOAT64) / (old * rest + t)
@@ -249,14 +247,14 @@ class _Walk:
         block, code, key_type = self._block, self._code, integer_like(FLOAT64, "u")
 
         def test(state: Sequence[Register]) -> list[Register]:
-            record = block.word(Model.BRANCHES) + state[0] * _NODE.itemsize
+            record = block.word(Word.BRANCHES) + state[0] * _NODE.itemsize
             low, span = (code.load(record + at, key_type).repeated(self._lanes) for at in (0, 8))
             keys = self._load(self._keys + block.number(record + 16, 0) * self._line, key_type)
             passed = [x | (key - low <= span) for x, key in zip(state[1:], keys, strict=True)]
             return [block.number(record + 20, 0), *passed]
 
         first = test([node, *[code.constant(False, BOOL, self._lanes)] * _VECTORS])
-        return code.repeat(first, lambda x: x[0] >= block.word(Model.SPLIT_COUNT), test)[1:]
+        return code.repeat(first, lambda x: x[0] >= block.word(Word.SPLIT_COUNT), test)[1:]
 
     def _by_case(
         self, before: Sequence[Register], after: Sequence[Register], *cases: Register
@@ -269,14 +267,14 @@ class _Walk:
         ]
 
     def _split(self, frame: Register) -> Register:
-        return self._block.word(Model.SPLITS) + word(frame, _Frame.NODE) * _SPLIT.itemsize
+        return self._block.word(Word.SPLITS) + word(frame, _Frame.NODE) * _SPLIT.itemsize
 
     def _player(self, number: Register) -> Register:
         return self._players + number * (_HEADER + self._line)
 
     def _point(self, number: Register) -> list[Register]:
         """`t`, `1 - t`, the weight, and `(follows - share) / factor` for a row off the path."""
-        record = self._block.word(Model.POINTS) + number * 32
+        record = self._block.word(Word.POINTS) + number * 32
         return [self._code.load(record + 8 * at, FLOAT64) for at in range(4)]
 
     def _product(self, frame: Register, point: Register) -> Register:

@@ -12,18 +12,18 @@ import numpy as np
 from tensorwright._base.cache import kept
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._compiler.llvm import jit
-from tensorwright._compiler.llvm.assembly import Assembly, module_text
+from tensorwright._compiler.llvm.assembly import module_text
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import CACHE_LINE, DType
 from tensorwright._compiler.runtime.buffers import address_of
 from tensorwright._compiler.runtime.thread_pool import ThreadPool
-from tensorwright._compiler.trees.blocks import PARAMETERS, Job, Model, Words
+from tensorwright._compiler.trees.blocks import PARAMETERS, Block, Job, Word, Words
 from tensorwright._compiler.trees.forest import Aggregate
 from tensorwright._compiler.trees.reading import Array
 
 Rows: TypeAlias = Array | list[Array]
 """A matrix, or its columns as vectors of one length."""
-_Emitter: TypeAlias = Callable[[Processor, DType, Aggregate], Assembly]
+_Emitter: TypeAlias = Callable[[Block], None]
 _Job = ctypes.c_int64 * len(Job)
 
 
@@ -44,7 +44,7 @@ def _kernel(
     emit: _Emitter, processor: Processor, dtype: DType, aggregate: Aggregate
 ) -> jit.NativeFunction:
     def compiled() -> bytes:
-        text = module_text({"kernel": emit(processor, dtype, aggregate)})
+        text = module_text({"kernel": Block(processor, dtype, aggregate).for_each(emit)})
         return jit.Compilation(text, processor).object_file()
 
     code = kept((emit.__name__, processor, dtype, aggregate), compiled)
@@ -65,11 +65,11 @@ class Method:
     ) -> None:
         self._arguments = emit, processor, aggregate, words, bases, scratch
         self._kernel, self._bases = _kernel(emit, processor, bases.dtype, aggregate), bases
-        self._words: Words = {**words, Model.BASES: bases, Model.TARGET_COUNT: len(bases)}
-        given: Words = dict.fromkeys(Model, 0)
+        self._words: Words = {**words, Word.BASES: bases, Word.TARGET_COUNT: len(bases)}
+        given: Words = dict.fromkeys(Word, 0)
         given.update(self._words)
         numbers = [x if isinstance(x, int) else address_of(x) for x in given.values()]
-        self._record = (ctypes.c_int64 * len(Model))(*numbers)
+        self._record = (ctypes.c_int64 * len(Word))(*numbers)
         self.row_bytes, self._other_bytes = scratch[0] + bases.nbytes, scratch[1]
 
     def __reduce__(self) -> tuple[object, ...]:

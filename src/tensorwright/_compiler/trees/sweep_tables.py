@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorwright._compiler.llvm.processor import Processor
-from tensorwright._compiler.trees.blocks import Model, Words
+from tensorwright._compiler.trees.blocks import Word, Words
 from tensorwright._compiler.trees.forest import Forest, is_leaf
 from tensorwright._compiler.trees.reading import Array
 
@@ -103,19 +103,19 @@ def sweep_words(
     runs = [part for x in (split_counts, set_counts) for part in (np.cumsum(x) - x, x)]
     search_tables, levels = _search_tables(bounds)
     words: Words = {
-        Model.TREE_COUNT: len(sizes),
-        Model.COLUMN_COUNT: len(features),
-        Model.WIDTH: forest.width,
-        Model.TREES: np.column_stack([*runs, first_values, sizes, forest.first_targets]).astype(
+        Word.TREE_COUNT: len(sizes),
+        Word.COLUMN_COUNT: len(features),
+        Word.WIDTH: forest.width,
+        Word.TREES: np.column_stack([*runs, first_values, sizes, forest.first_targets]).astype(
             "i4"
         ),
-        Model.FEATURES: features,
-        Model.BRANCHES: splits,
-        Model.SETS: sets,
-        Model.VALUES: values,
-        Model.PLANE_BYTES: values.shape[-1] * 4,
-        Model.BOUNDS: search_tables,
-        Model.SEARCH_LEVELS: levels,
+        Word.FEATURES: features,
+        Word.BRANCHES: splits,
+        Word.SETS: sets,
+        Word.VALUES: values,
+        Word.PLANE_BYTES: values.shape[-1] * 4,
+        Word.BOUNDS: search_tables,
+        Word.SEARCH_LEVELS: levels,
     }
     return words, (forest.dtype.itemsize + 1 + len(features) + int(set_counts.max()), 0)
 

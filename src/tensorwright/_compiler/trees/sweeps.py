@@ -12,13 +12,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorwright._compiler.llvm.assembly import Assembly, Register, integer_like, select
+from tensorwright._compiler.llvm.assembly import Register, integer_like, select
 from tensorwright._compiler.llvm.conversion import cast
-from tensorwright._compiler.llvm.processor import Processor
-from tensorwright._compiler.llvm.types import FLOAT32, INT32, INT64, UINT8, DType
+from tensorwright._compiler.llvm.types import FLOAT32, INT32, INT64, UINT8
 from tensorwright._compiler.runtime.driver import word
-from tensorwright._compiler.trees.blocks import Block, Model
-from tensorwright._compiler.trees.forest import Aggregate
+from tensorwright._compiler.trees.blocks import Block, Word
 from tensorwright._compiler.trees.sweep_tables import (
     BLOCK_ROWS,
     BOUNDS_IN_A_TABLE,
@@ -34,37 +32,31 @@ _SEARCHES = 4
 _BYTE_SHUFFLES = {16: "x86.ssse3.pshuf.b.128", 32: "x86.avx2.pshuf.b", 64: "x86.avx512.pshuf.b.512"}
 
 
-def sweep_kernel(processor: Processor, dtype: DType, aggregate: Aggregate) -> Assembly:
+def sweep_kernel(block: Block) -> None:
     """The scratch memory holds one column's keys, each row's leaf, and each column's bins."""
-    block = Block(processor, dtype, aggregate)
-    code, keys = block.code, block.scratch
-    leaves = keys + BLOCK_ROWS * dtype.itemsize
+    code, keys, processor = block.code, block.scratch, block.code.processor
+    leaves = keys + BLOCK_ROWS * block.dtype.itemsize
     bins = leaves + BLOCK_ROWS
     emit_votes = _emit_shuffled_votes if shuffles_words(processor) else _emit_votes
-
-    def emit_trees() -> None:
-        _emit_binning(block, keys, bins)
-        with code.loop(0, block.word(Model.TREE_COUNT)) as tree:
-            record = block.word(Model.TREES) + tree * (4 * TREE_FIELDS)
-            first, count, first_set, sets, values, size, target = (
-                block.number(record, at) for at in range(TREE_FIELDS)
-            )
-            if shuffles_bytes(processor):
-                _emit_sets(block, first_set, sets, bins)
-            _emit_splits(block, first, count, bins, leaves)
-            with code.loop(0, block.word(Model.WIDTH)) as at:
-                emit_votes(block, values + at * size, size, leaves, block.sums(target + at))
-
-    block.for_each(emit_trees)
-    return code
+    _emit_binning(block, keys, bins)
+    with code.loop(0, block.word(Word.TREE_COUNT)) as tree:
+        record = block.word(Word.TREES) + tree * (4 * TREE_FIELDS)
+        first, count, first_set, sets, values, size, target = (
+            block.number(record, at) for at in range(TREE_FIELDS)
+        )
+        if shuffles_bytes(processor):
+            _emit_sets(block, first_set, sets, bins)
+        _emit_splits(block, first, count, bins, leaves)
+        with code.loop(0, block.word(Word.WIDTH)) as at:
+            emit_votes(block, values + at * size, size, leaves, block.sums(target + at))
 
 
 def _emit_binning(block: Block, keys: Register, bins: Register) -> None:
     code, size, key_type = block.code, block.dtype.itemsize, integer_like(block.dtype, "u")
-    with code.loop(0, block.word(Model.COLUMN_COUNT)) as column:
+    with code.loop(0, block.word(Word.COLUMN_COUNT)) as column:
         block.store_keys(column, keys)
-        bounds = block.word(Model.BOUNDS) + column * (BOUNDS_IN_A_TABLE * size)
-        levels, found = word(block.word(Model.SEARCH_LEVELS), column), bins + column * BLOCK_ROWS
+        bounds = block.word(Word.BOUNDS) + column * (BOUNDS_IN_A_TABLE * size)
+        levels, found = word(block.word(Word.SEARCH_LEVELS), column), bins + column * BLOCK_ROWS
         first_end = code.constant(1) << levels
         with code.loop(0, block.count, _SEARCHES) as first:
             own = [code.load(keys + (first + at) * size, key_type) for at in range(_SEARCHES)]
@@ -89,10 +81,10 @@ def _picked(table: Register, indices: Register) -> Register:
 
 def _emit_sets(block: Block, first: Register, count: Register, bins: Register) -> None:
     code, lanes = block.code, 4 * block.code.processor.lanes
-    own_columns = bins + block.word(Model.COLUMN_COUNT) * BLOCK_ROWS
+    own_columns = bins + block.word(Word.COLUMN_COUNT) * BLOCK_ROWS
     powers = code.numbers([1 << (at % 8) for at in range(16)], UINT8)
     with code.loop(0, count) as at:
-        record = block.word(Model.SETS) + (first + at) * SET.itemsize
+        record = block.word(Word.SETS) + (first + at) * SET.itemsize
         column, results = bins + block.number(record, 0), own_columns + at * BLOCK_ROWS
         low, high = (code.load(record + offset, UINT8, 16) for offset in (4, 20))
         for row in range(0, BLOCK_ROWS, lanes):
@@ -105,7 +97,7 @@ def _emit_splits(
     block: Block, first: Register, count: Register, bins: Register, leaves: Register
 ) -> None:
     code, words = block.code, block.code.processor.lanes
-    lanes, splits = 4 * words, block.word(Model.BRANCHES) + first * SPLIT.itemsize
+    lanes, splits = 4 * words, block.word(Word.BRANCHES) + first * SPLIT.itemsize
     with code.loop(0, block.count, _VECTORS * lanes) as row:
 
         def step(split: Register, state: Sequence[Register]) -> list[Register]:
@@ -132,7 +124,7 @@ def _emit_votes(
 ) -> None:
     """Each row's value is loaded alone, and the rows are added a vector at a time."""
     code, dtype = block.code, block.dtype
-    table, lanes = block.word(Model.VALUES) + first_value * dtype.itemsize, 32 // dtype.itemsize
+    table, lanes = block.word(Word.VALUES) + first_value * dtype.itemsize, 32 // dtype.itemsize
     with code.loop(0, block.count, 8) as first:
         for start in range(0, 8, lanes):
             rows = (first + (start + at) for at in range(lanes))
@@ -146,8 +138,8 @@ def _emit_shuffled_votes(
 ) -> None:
     """One shuffle picks 16 words from 32. A float64 is picked as two words, and joined."""
     code, dtype = block.code, block.dtype
-    table = block.word(Model.VALUES) + first_value * 4
-    planes = [table, table + block.word(Model.PLANE_BYTES)][: dtype.itemsize // 4]
+    table = block.word(Word.VALUES) + first_value * 4
+    planes = [table, table + block.word(Word.PLANE_BYTES)][: dtype.itemsize // 4]
     with code.loop(0, block.count, 16 * _VECTORS) as first:
         rows = [first + 16 * at for at in range(_VECTORS)]
         indices = [cast(code.load(leaves + row, UINT8, 16), INT32) for row in rows]

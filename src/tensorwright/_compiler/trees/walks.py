@@ -12,12 +12,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorwright._compiler.llvm.assembly import Assembly, Register, integer_like
+from tensorwright._compiler.llvm.assembly import Register, integer_like
 from tensorwright._compiler.llvm.conversion import cast
-from tensorwright._compiler.llvm.processor import Processor
-from tensorwright._compiler.llvm.types import INT64, DType
-from tensorwright._compiler.trees.blocks import Block, Model, Words
-from tensorwright._compiler.trees.forest import Aggregate, Forest, chained
+from tensorwright._compiler.llvm.types import INT64
+from tensorwright._compiler.trees.blocks import Block, Word, Words
+from tensorwright._compiler.trees.forest import Forest, chained
 
 WALKS = 8
 _UINT32 = np.dtype(np.uint32)
@@ -29,22 +28,20 @@ def walk_words(forest: Forest) -> tuple[Words, tuple[int, int]]:
     for side in ("left", "right"):
         nodes[side] *= size
     words: Words = {
-        Model.TREE_COUNT: len(forest.roots),
-        Model.COLUMN_COUNT: len(forest.features),
-        Model.WIDTH: forest.width,
-        Model.TREES: np.column_stack([forest.roots * size, forest.first_targets]).astype(np.int32),
-        Model.FEATURES: forest.features,
-        Model.BRANCHES: nodes,
-        Model.VALUES: forest.values,
+        Word.TREE_COUNT: len(forest.roots),
+        Word.COLUMN_COUNT: len(forest.features),
+        Word.WIDTH: forest.width,
+        Word.TREES: np.column_stack([forest.roots * size, forest.first_targets]).astype(np.int32),
+        Word.FEATURES: forest.features,
+        Word.BRANCHES: nodes,
+        Word.VALUES: forest.values,
     }
     # A leaf reads column 0, even if there is none.
     return words, (len(forest.features) * forest.dtype.itemsize, 8 * WALKS + 8)
 
 
-def walk_kernel(processor: Processor, dtype: DType, aggregate: Aggregate) -> Assembly:
-    block = Block(processor, dtype, aggregate)
-    block.for_each(lambda: _Walker(block).emit())
-    return block.code
+def walk_kernel(block: Block) -> None:
+    _Walker(block).emit()
 
 
 class _Walker:
@@ -53,14 +50,14 @@ class _Walker:
     def __init__(self, block: Block) -> None:
         self._block, self._code, self._size = block, block.code, block.dtype.itemsize
         self._key_type = integer_like(block.dtype, "u")
-        self._nodes, self._trees = block.word(Model.BRANCHES), block.word(Model.TREES)
+        self._nodes, self._trees = block.word(Word.BRANCHES), block.word(Word.TREES)
         self._ends, self._keys = block.scratch, block.scratch + 8 * WALKS
-        self._row_bytes = block.word(Model.COLUMN_COUNT) * self._size
+        self._row_bytes = block.word(Word.COLUMN_COUNT) * self._size
 
     def emit(self) -> None:
         block, code = self._block, self._code
-        trees = block.word(Model.TREE_COUNT)
-        with code.loop(0, block.word(Model.COLUMN_COUNT)) as column:
+        trees = block.word(Word.TREE_COUNT)
+        with code.loop(0, block.word(Word.COLUMN_COUNT)) as column:
             block.store_keys(column, self._keys + column * self._size, self._row_bytes)
         grouped = block.count & -WALKS
         with code.loop(0, trees) as tree, code.loop(0, grouped, WALKS) as first:
@@ -99,9 +96,9 @@ class _Walker:
     def _vote(self, walk: Register, tree: Register, row: Register) -> None:
         block, code, size = self._block, self._code, self._size
         leaf = self._nodes + code.load(self._ends + walk * 8, INT64) * 4
-        values = block.word(Model.VALUES) + cast(code.load(leaf, self._key_type), INT64) * size
+        values = block.word(Word.VALUES) + cast(code.load(leaf, self._key_type), INT64) * size
         first = block.number(self._trees, tree * 2 + 1)
-        with code.loop(0, block.word(Model.WIDTH)) as at:
+        with code.loop(0, block.word(Word.WIDTH)) as at:
             block.add(
                 block.sums(first + at) + row * size, code.load(values + at * size, block.dtype)
             )
