@@ -81,6 +81,13 @@ def test_one_operator_in_the_middle_leaves_both_halves_compiled_by_rows():
         assert session.explain().count(middle[0].name) == 1
 
 
+def test_each_of_two_like_regions_says_its_precision():
+    model = dense("a = MatMul(x, w)  [odd] b = Abs(a)  y = MatMul(b, w)", "float[n, 512] y")
+    with tw.Session(model, precision="int16") as session:
+        assert engines(session) == ["fused", "onnxruntime", "fused"]
+        assert session.explain().count("in 1 dense layer") == 2
+
+
 def test_what_is_left_before_and_after_a_network_does_not_split_it():
     model = dense(
         """[odd] a = Neg(x)  b = MatMul(a, w)  c = MatMul(x, w)  y = Add(b, c)

@@ -80,6 +80,8 @@ class CompiledPart:
         lines = [f"{place}, {size}: {', '.join(common)}" if common else f"{place}, {size}"]
         for heading, notes in self.notes.items():
             fresh = [note for note in notes if note not in said]
+            if heading == "precision":  # Without its line, a part would seem to run in float32.
+                fresh = fresh or [notes[0]]
             said.update(fresh)
             lines += [f"  {heading}: {note}" for note in fresh[:_MOST_LINES]]
             if len(fresh) > _MOST_LINES:
