@@ -101,6 +101,19 @@ def test_a_stored_model_is_whole_even_when_its_file_has_gone(path, compiled):
     assert weight_seen(model.with_weights({"w": np.full((768, 768), 3, np.float32)})) == 3
 
 
+def test_weights_that_are_not_packed_are_stored_once(path, folder, compiled):
+    model = parse("(int64[n] i) => (float[n, 768] y) { x = Gather(table, i)  y = MatMul(x, w) }")
+    table = np.arange(4000, dtype=np.float32)[:, None] * np.ones(768, np.float32)
+    onnx.save(with_weights(model, table=table, w=np.eye(768, dtype=np.float32)), path)
+    for precision in (None, None, "int16", "int16"):
+        with tw.Session(path, precision=precision) as session:
+            storing.finish()
+            found = session.run(([1, 3999],))["y"].numpy()
+            np.testing.assert_allclose(found, table[[1, 3999]], rtol=1e-3)
+    assert len(compiled) == 2
+    assert sum(file.stat().st_size > table.nbytes for file in folder.iterdir()) == 1
+
+
 def test_unusual_and_bad_calls_are_answered_as_without_the_cache(tmp_path):
     feeds, path = feeds_for(TINY / "bert.onnx", 3), tmp_path / "loose.onnx"
     with tw.Graph():

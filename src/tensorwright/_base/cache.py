@@ -26,6 +26,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
+
 from tensorwright._base.errors import InputError
 from tensorwright._base.mapping import Fingerprint, mapped, release
 from tensorwright._base.software import software
@@ -75,20 +77,26 @@ def kept(key: Key, make: Callable[[], T]) -> T:
     return value
 
 
-def recall(key: Key) -> Any:
-    """The stored value, or `None`. Its large arrays are read-only views of the file."""
+def recall(key: Key, beside: Bytes = b"") -> Any:
+    """The stored value, or `None`. Its large arrays are read-only views of the file or `beside`."""
     if (content := recall_bytes(key)) is None:
         return None
     [size] = struct.unpack("<Q", content[-8:])
     pickled, spans = pickle.loads(content[-8 - size : -8])
+    if not beside and not all(is_own for is_own, _ in spans):
+        return None
+    buffers = [(content if is_own else memoryview(beside))[span] for is_own, span in spans]
     try:
-        return pickle.loads(pickled, buffers=[content[start:stop] for start, stop in spans])
+        return pickle.loads(pickled, buffers=buffers)
     except ImportError:  # An extra has been removed.
         return None
 
 
-def keep(key: Key, value: object) -> bool:
-    """Store a value that can be pickled. Returns whether some value is now stored."""
+def keep(key: Key, value: object, beside: Bytes = b"") -> bool:
+    """Store a value that can be pickled. Returns whether some value is now stored.
+
+    Arrays that are views of `beside` are not written, so `recall` needs the same bytes.
+    """
     if not most_bytes():
         return False
     buffers: list[pickle.PickleBuffer] = []
@@ -97,9 +105,13 @@ def keep(key: Key, value: object) -> bool:
     spans, size = [], 0
     for buffer in map(pickle.PickleBuffer.raw, buffers):
         # A vector load may run past the end of an array, so some padding follows each.
+        start = _address(buffer) - _address(beside)
+        if 0 <= start <= len(beside) - len(buffer) - _ALIGNMENT:
+            spans.append((False, slice(start, start + len(buffer))))
+            continue
         padding = bytes(-len(buffer) % _ALIGNMENT + _ALIGNMENT)
         chunks += buffer, padding
-        spans.append((size, size + len(buffer)))
+        spans.append((True, slice(size, size + len(buffer))))
         size += len(buffer) + len(padding)
     index = pickle.dumps((pickled, spans))
     return keep_bytes(key, [*chunks, index, struct.pack("<Q", len(index))], size + len(index))
@@ -139,16 +151,15 @@ def keep_bytes(key: Key, chunks: Iterable[Bytes], size: int) -> bool:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         if not _is_private(path.parent.stat()):
             return False
-        if size >= _LEAST_FILE_BYTES or path.name.startswith(
-            "00"
-        ):  # Small files take turns to look.
+        # Small files take turns to look.
+        if size >= _LEAST_FILE_BYTES or path.name.startswith("00"):
             _evict(path.parent, bound - size)
             if shutil.disk_usage(path.parent).free < 2 * size:
                 return False
         with tempfile.NamedTemporaryFile(buffering=0, dir=path.parent, suffix=".tmp") as file:
             summed = _Summed(file.fileno(), zlib.crc32(path.name.encode()))
             # Few large writes, since a thread waits milliseconds for the GIL after each.
-            with io.BufferedWriter(summed, min(size + 1, _PIECE_BYTES)) as buffered:
+            with io.BufferedWriter(summed, min(size + 1, _LARGE_BYTES)) as buffered:
                 buffered.writelines(_pieces(chunks))
                 buffered.flush()
                 buffered.write(_TRAILER.pack(file.tell(), summed.checksum))
@@ -243,9 +254,11 @@ def _pieces(chunks: Iterable[Bytes]) -> Iterator[memoryview]:
             release(piece)
 
 
-def _aligned(content: bytes) -> memoryview:
-    import numpy as np
+def _address(content: Bytes) -> int:
+    return int(np.frombuffer(content, np.uint8).ctypes.data)
 
+
+def _aligned(content: bytes) -> memoryview:
     room = np.empty(len(content) + _ALIGNMENT, np.uint8)
     room = room[-room.ctypes.data % _ALIGNMENT :][: len(content)]
     room[:] = np.frombuffer(content, np.uint8)

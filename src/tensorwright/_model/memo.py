@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tensorwright._base import cache
-from tensorwright._base.cache import Key
+from tensorwright._base.cache import Bytes, Key
 from tensorwright._base.forks import ForkSafeLock
 from tensorwright._base.starting import import_onnx_ir
 
@@ -24,6 +24,8 @@ class Origin:
     Args:
         store: Writes the model itself to the cache. It gives the model's identity, or `None`.
         identity: A hash of the files, if the model is in the cache already.
+        file: The bytes that the graph is read from, if the cache's copy is those same bytes.
+            Stored programs then point into that copy for the weights that are not packed.
         is_unchanged: Checks the files that weights are read from, if a user could rewrite any.
         size: The bytes that `store` has to read.
     """
@@ -31,12 +33,14 @@ class Origin:
     def __init__(
         self,
         store: Callable[[], str | None] | None,
-        identity: str | None = None,
+        identity: str | None,
+        file: Bytes,
         is_unchanged: Callable[[], bool] | None = None,
         size: int = 0,
     ) -> None:
         self._store, self.identity, self.is_unchanged = store, identity, is_unchanged
-        self.size = size
+        self.file, self.size = file, size
+        self.copy = file if identity else b""
         self._lock = ForkSafeLock()
         self.values: dict[Key, Any] = {}
 
@@ -45,6 +49,7 @@ class Origin:
         with self._lock:
             store, self._store = self._store, None
             if store and (identity := store()):
+                self.copy = (self.file and cache.recall_bytes((identity, "model"))) or b""
                 self.identity = identity
                 for key, value in list(self.values.items()):
                     cache.keep((identity, *key), (value,))
@@ -98,14 +103,14 @@ class Memo:
     def recall(self, key: Key) -> Any:
         """A large value that `keep` stored, or `None`. The memo does not hold on to it."""
         identity = self._origin.identity
-        return identity and cache.recall((identity, self._part, *key))
+        return identity and cache.recall((identity, self._part, *key), self._origin.copy)
 
     def keep(self, key: Key, value: object) -> bool:
         """Store a large value, and the model with it. Returns whether the cache has it now."""
         identity, is_unchanged = self._origin.commit(), self._origin.is_unchanged
         if identity is None or (is_unchanged and not is_unchanged()):
             return False
-        return cache.keep((identity, self._part, *key), value)
+        return cache.keep((identity, self._part, *key), value, self._origin.file)
 
     def forget(self, key: Key) -> None:
         """Make room for another large value."""

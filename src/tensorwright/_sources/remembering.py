@@ -40,11 +40,18 @@ def remembered(source: Key, build: Callable[[], Model]) -> Model:
     with recording_reads() as reads:
         model = build()
     # The memo must not hold the model, or only the cycle collector would free its weights.
-    store = partial(_store, source, reads, model._without_memo())
+    file = reads[0].content if _is_one_file(source, [read.path for read in reads]) else b""
+    store = partial(_store, source, reads, file, model._without_memo())
     open_files = {read.path: read.fingerprint for read in reads if read.may_change}
     is_unchanged = partial(_are_as, open_files) if open_files else None
-    model._memo = Memo(Origin(store, None, is_unchanged, sum(len(x.content) for x in reads)))
+    size = sum(len(read.content) for read in reads)
+    model._memo = Memo(Origin(store, None, file, is_unchanged, size))
     return model
+
+
+def _is_one_file(source: Key, paths: Sequence[str]) -> bool:
+    """Such a model is copied as it is, and any other is written as one ONNX message."""
+    return source == (*paths,)
 
 
 def _recalled(source: Key, paths: Sequence[str]) -> Model | None:
@@ -55,7 +62,8 @@ def _recalled(source: Key, paths: Sequence[str]) -> Model | None:
     header = cache.recall((identity, "header"))
     if header is None or (content := cache.recall_bytes((identity, "model"))) is None:
         return None
-    return Model._deferred(header, partial(_read, content), Memo(Origin(None, identity)))
+    origin = Origin(None, identity, content if _is_one_file(source, paths) else b"")
+    return Model._deferred(header, partial(_read, content), Memo(origin))
 
 
 def _read(content: memoryview) -> ir.Model:
@@ -66,7 +74,7 @@ def _read(content: memoryview) -> ir.Model:
     return forest._ir if forest else read(content, None)
 
 
-def _store(source: Key, reads: Sequence[Read], model: Model) -> str | None:
+def _store(source: Key, reads: Sequence[Read], file: Bytes, model: Model) -> str | None:
     digests = {read.path: _digest(read.content) for read in reads}
     # Weights that are read on demand may have come from a file that has been rewritten since.
     if not reads or not _are_as(files := {read.path: read.fingerprint for read in reads}):
@@ -74,7 +82,8 @@ def _store(source: Key, reads: Sequence[Read], model: Model) -> str | None:
     for read in reads:
         if read.is_settled:
             cache.keep(("digest", read.fingerprint), digests[read.path])
-    identity, (whole, size) = _identity(source, digests), _copy_of(source, reads, model)
+    identity = _identity(source, digests)
+    whole, size = ([file], len(file)) if file else _serialized(model)
 
     def chunks() -> Iterator[Bytes]:
         yield from whole
@@ -90,12 +99,9 @@ def _store(source: Key, reads: Sequence[Read], model: Model) -> str | None:
     return identity
 
 
-def _copy_of(source: Key, reads: Sequence[Read], model: Model) -> tuple[Iterable[Bytes], int]:
-    """The model's bytes, and their number. A file that is the whole source is its own copy."""
+def _serialized(model: Model) -> tuple[Iterable[Bytes], int]:
     from tensorwright._onnx.writing import Serialization
 
-    if source == (*(read.path for read in reads),):
-        return [reads[0].content], len(reads[0].content)
     whole = Serialization(model._ir)
     return whole.chunks(), whole.size
 
