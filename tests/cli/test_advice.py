@@ -90,3 +90,11 @@ def test_tokenizers_1_gets_the_command_that_replaces_it(monkeypatch):
     sample = Path(__file__).parents[1] / "fixtures" / "host-ops-2-sparse.onnx"
     with pytest.raises(tw.Error, match=r"before 1\.0.*tensorwright\[text\]"):
         tw.Session(sample.read_bytes()).run({"text": ["a"]})
+
+
+@pytest.mark.parametrize("value", [Path("0.png"), Image.new("RGB", (2, 2))], ids=["path", "PIL"])
+def test_a_column_of_paths_or_pictures_gets_the_way_to_give_them(value):
+    image = tw.placeholder(tw.String, ["n"], "image")
+    model = tw.Model.from_outputs({"pixels": tw.image.decode(image, size=(2, 2))})
+    with tw.batch.Predictor(model) as predictor, pytest.raises(tw.DTypeError, match="read_bytes"):
+        predictor.predict({"image": [value]})

@@ -15,7 +15,7 @@ from tensorwright._tables.arrow_types import is_text
 from tensorwright._tables.chunk import Cells, Coded, as_arrow
 from tensorwright._tables.pandas_metadata import range_indexes
 from tensorwright._tables.results import Column, to_arrow
-from tensorwright._tensor.incoming import Array
+from tensorwright._tensor.incoming import Array, advice_for
 
 _PLAIN = frozenset(map(np.dtype, "?bhilqBHILQefd"))
 
@@ -31,7 +31,10 @@ class Frame:
         try:
             return _cells(self._stored(position))
         except (pa.ArrowException, OverflowError, TypeError) as error:
-            name = str(self.keys[position])
+            name, first = str(self.keys[position]), next(iter(self._stored(position)), "")
+            fix = "" if first is None else advice_for(type(first))
+            if fix:
+                raise DTypeError(f"Column {name!r} holds {type(first).__name__}s.{fix}") from None
             raise DTypeError(f"Column {name!r} does not hold values of one type: {error}") from None
 
     def length_of(self, position: int) -> int:

@@ -207,10 +207,14 @@ def _kind_of(cls: type, wanted: type[DataType] | None) -> str:
     raise _foreign(cls, wanted)
 
 
+def advice_for(cls: type) -> str:
+    """A sentence on what to pass in place of an object of this class, if it is a common mistake."""
+    return next((_ADVICE[x.__name__] for x in cls.__mro__ if x.__name__ in _ADVICE), "")
+
+
 def _foreign(cls: type, wanted: type[DataType] | None) -> DTypeError:
-    advice = next((_ADVICE[x.__name__] for x in cls.__mro__ if x.__name__ in _ADVICE), "")
     expected = "text or bytes" if wanted is String else "numbers, Booleans or strings"
-    return DTypeError(f"Expected {expected}; got a {cls.__name__}.{advice}")
+    return DTypeError(f"Expected {expected}; got a {cls.__name__}.{advice_for(cls)}")
 
 
 def _ragged() -> ShapeError:
