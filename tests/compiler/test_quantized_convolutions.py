@@ -12,7 +12,7 @@ import pytest
 
 import tensorwright as tw
 from tensorwright._compiler.binary import Binary
-from tensorwright._compiler.graph.nodes import Convolution
+from tensorwright._compiler.graph.nodes import Concat, Convolution, Pool
 from tensorwright._compiler.graph.traversal import ordered
 from tensorwright._compiler.kernels.formats import choose_format
 from tensorwright._compiler.llvm import jit
@@ -182,6 +182,30 @@ def test_convolutions_that_their_rules_rewrite_are_exact_too(operator, axis, att
     found = ordered(network_of(model).roots.values())
     assert {x.dtype.name for x in found if isinstance(x, Convolution)} == {"int32"}
     np.testing.assert_array_equal(compiled(model)(feeds)["y"], interpreted(model, feeds)["y"])
+
+
+@pytest.mark.parametrize("scale", [0.07, pytest.param(-0.07, marks=pytest.mark.slow)])
+def test_bytes_are_pooled_and_moved_before_they_become_floats(scale):
+    random = np.random.default_rng(0)
+    feeds = {"x": integers(random, "i1", 2, 5, 6, 7)}
+    stored = {"s": np.float32(scale), "t": np.float32(0.05), "z": np.int8(-9), "o": np.int8(0)}
+    stored |= {"w": integers(random, "i1", 20, 5, 1, 1), "u": np.float32(0.005)}
+    stored |= {"one": [1], "end": [18], "twice": np.float32([1, 1, 2, 2])}
+    nodes = [
+        node("QLinearConv", "x t z w u o t z", "a"),
+        node("DequantizeLinear", "a s z", "b"),
+        node("MaxPool", "b", "c", kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4),
+        node("Slice", "c one end one", "d"),
+        node("Concat", "d c", "e", axis=1),
+        node("QuantizeLinear", "e t z", "f"),
+        node("DequantizeLinear", "f t z", "g"),
+        node("Resize", "g - twice", "h"),
+        node("QuantizeLinear", "h t z"),
+    ]
+    model = model_of(nodes, feeds, stored, np.int8)
+    np.testing.assert_array_equal(compiled(model)(feeds)["y"], interpreted(model, feeds)["y"])
+    moves = (x for x in ordered(network_of(model).roots.values()) if isinstance(x, Pool | Concat))
+    assert all(x.dtype == np.uint8 for x in moves) == (scale > 0)
 
 
 def float_network():
