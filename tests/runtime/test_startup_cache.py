@@ -378,7 +378,10 @@ os.write, count = half, [False, *[True] * int(sys.argv[2])]
 tw.Session(sys.argv[1]).close()"""
     for whole_files in ("0", "1"):
         assert subprocess.run([sys.executable, "-c", code, path, whole_files]).returncode == -9
+    old, recent = folder.glob("*.tmp")
+    os.utime(old, (0, 0))
     assert [answer(path) for _ in range(2)] == [(1, True), (1, False)]
+    assert [*folder.glob("*.tmp")] == [recent]
 
 
 @pytest.mark.slow

@@ -272,6 +272,7 @@ def _evict(folder: Path, room: float) -> None:
         with suppress(FileNotFoundError):  # Another process may be evicting too.
             status = entry.stat(follow_symlinks=False)
             found.append((max(status.st_atime, status.st_mtime), status.st_size, Path(entry.path)))
-    for _, size, path in sorted(found, reverse=True):
-        if (room := room - max(size, _LEAST_FILE_BYTES)) < 0:
+    for used, size, path in sorted(found, reverse=True):
+        is_abandoned = path.suffix == ".tmp" and used < time.time() - 3600  # Its writer was killed.
+        if is_abandoned or (room := room - max(size, _LEAST_FILE_BYTES)) < 0:
             path.unlink(missing_ok=True)
