@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from tensorwright._base import progress
 from tensorwright._base.errors import ModelError, RunError
 from tensorwright._base.forks import cached_property
 from tensorwright._engines.protocol import Engine, Feeds, Settings
@@ -172,6 +173,7 @@ class Plans(Variants[_Case, Pipeline]):
             settings = self._settings
             if not self._is_named_engine:  # A lower precision is for the compiler's layers only.
                 settings = replace(settings, precision="float32")
+            progress.report("Preparing the engines")
             pipeline = Planner(model, self._engines, settings, parts).build()
             compiled.pop_all()
         return pipeline

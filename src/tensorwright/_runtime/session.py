@@ -48,7 +48,7 @@ class Session:
         metric: How that error is measured, as for `tune`.
         precision: `"float32"`, `"int16"`, `"bfloat16"` or `"int8"`, for the products with constant
             weights. Where the CPU lacks one, a more precise one stands in, as `explain` says.
-        progress: If opening takes over a second, say what it is doing on standard error.
+        progress: If compiling takes over a second, say what it is doing on standard error.
     """
 
     def __init__(

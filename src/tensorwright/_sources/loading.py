@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 from tensorwright._base.errors import ModelError, with_context
 from tensorwright._base.files import TABLE_SUFFIXES
 from tensorwright._base.mapping import mapped, snapshot
+from tensorwright._base.progress import shown
 from tensorwright._base.starting import fewer_collections, import_onnx_ir
 from tensorwright._model.model import Model
 from tensorwright._sources import hub, trees
@@ -56,7 +57,8 @@ def load(source: Source) -> Model:
             path = Path(source).absolute()
             # A file of trees is parsed whole, so a mapped copy would only cost.
             read = partial(snapshot, in_memory=trees.is_tree_file(path), meanwhile=import_onnx_ir)
-            return remembered((str(path),), lambda: _model(_read_file(path, read), path))
+            with shown("Reading the model"):
+                return remembered((str(path),), lambda: _model(_read_file(path, read), path))
         if trees.is_trained(source):
             return trees.from_object(source)
         return _model(_serialized(source), None)
