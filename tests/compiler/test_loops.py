@@ -351,3 +351,12 @@ def test_the_parts_of_a_wide_concat_share_their_code():
     parts = [tw.placeholder(tw.Float32, ["n", 1], f"x{at}") for at in range(96)]
     model = tw.Model.from_outputs({"y": tw.concat(parts, axis=1)})
     assert "".join(Binary(network_of(model), jit.host(), None).modules()).count("define ") <= 2
+
+
+def test_a_result_is_spared_the_failure_of_one_that_shares_its_pass():
+    graph = "(int64[n] x, int64[n] y) => (int64[n] a, int64[n] b) { a = Neg(x) b = Div(x, y) }"
+    feeds = {"x": np.arange(50), "y": np.zeros(50, np.int64)}
+    with session(graph) as fused:
+        np.testing.assert_array_equal(fused.run(feeds, outputs=["a"])["a"], -feeds["x"])
+        with pytest.raises(tw.RunError, match="division by zero"):
+            fused.run(feeds)
