@@ -21,10 +21,10 @@ _EVALUATED = words("""
     CausalConvWithState Ceil Celu CenterCropPad Clip Col2Im Compress Concat ConcatFromSequence
     Constant ConstantOfShape Cos Cosh CumProd DFT DeformConv DepthToSpace DequantizeLinear
     DequantizePacked Det Dropout Einsum Elu Equal Exp Expand Expm1 EyeLike Flatten Floor Gather
-    GatherND GeGLU Gelu Gemm Greater GreaterOrEqual GridSample GroupedMatMul HammingWindow
+    GatherND GeGLU Gemm Greater GreaterOrEqual GridSample GroupedMatMul HammingWindow
     HannWindow HardSigmoid HardSwish Identity ImageDecoder IsInf IsNaN LeakyRelu Less
     LessOrEqual LinearAttention Log Log1p LogCumSumExp MatMul Max MaxUnpool Mean MelWeightMatrix
-    Min Mish Mul Neg NegativeLogLikelihoodLoss NonMaxSuppression NonZero Not OneHot Optional
+    Min Mul Neg NegativeLogLikelihoodLoss NonMaxSuppression NonZero Not OneHot Optional
     OptionalGetElement OptionalHasElement Or PRelu Pack Pow QuantizeLinear RandomNormal
     RandomNormalLike RandomUniform RandomUniformLike Range Reciprocal RegexFullMatch Relu
     Reshape ReverseSequence RoiAlign RotaryEmbedding Round STFT ScatterElements ScatterND Selu
