@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -193,8 +194,9 @@ def test_a_conversation_may_be_a_list_of_messages_by_every_way_in(session, serve
     assert session.run({"messages": chats})["text"].tolist() == wanted
     assert "".join(session.stream(rows[0])) == wanted[0]
     assert [x["text"] for x in server.request("/models/m/predict", rows)[1]] == wanted
-    with tw.batch.Predictor(session) as predictor:
-        assert predictor.predict({"messages": chats})["text"].tolist() == wanted
+    with tw.batch.Predictor(session) as predictor, pickle.loads(pickle.dumps(predictor)) as copy:
+        for each in (predictor, copy):
+            assert each.predict({"messages": chats})["text"].tolist() == wanted
     (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, rows)))
     tw.batch.run(session, tmp_path / "in.jsonl", out := tmp_path / "out.jsonl")
     assert [json.loads(line)["text"] for line in out.read_text().splitlines()] == wanted

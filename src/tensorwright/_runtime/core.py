@@ -34,7 +34,7 @@ class SessionCore:
     def __init__(
         self, model: Model, options: SessionOptions, tolerance: Tolerance | None, scope: Scope
     ) -> None:
-        self._scope, self.threads = scope, options.threads
+        self._scope, self.options, self.threads = scope, options, options.threads
         self.model = model
         """The model as the user gave it."""
         self.state = scope.own(VariableState(model)) if model._variables else None

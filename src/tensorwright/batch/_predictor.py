@@ -152,7 +152,7 @@ class Predictor:
         options["inputs"] = self._binder.inputs
         if isinstance(source, Session):  # It cannot travel, but its model and its options can.
             core = core_of(source)
-            engine, device, threads, exact, precision, _ = core.programs.options
+            engine, device, threads, exact, precision, _ = core.options
             options |= {"engine": engine, "device": device, "threads": threads, "exact": exact}
             source, options["precision"] = core.model, precision
         return partial(type(self), **options), (source,)

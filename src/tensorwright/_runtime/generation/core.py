@@ -52,7 +52,7 @@ class GeneratingCore(SessionCore):
     def __init__(
         self, model: Model, node: DecodingNode, options: SessionOptions, scope: Scope
     ) -> None:
-        self._scope, self.threads = scope, options.threads
+        self._scope, self.options, self.threads = scope, options, options.threads
         self.model = self.step = model
         self.state = self.prefixed = None
         self.checker = InputChecker(model.signature.inputs)
