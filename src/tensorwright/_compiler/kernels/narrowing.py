@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from tensorwright._compiler.graph.functions import ROUNDING_SHIFT
 from tensorwright._compiler.graph.nodes import times
 from tensorwright._compiler.kernels.elements import Line
 from tensorwright._compiler.kernels.formats import (
@@ -23,8 +24,6 @@ from tensorwright._compiler.llvm.conversion import cast
 from tensorwright._compiler.llvm.types import FLOAT32, INT16, INT32, DType
 
 _LANES = 16
-_SHIFTER = 1.5 * 2**23
-"""Adding this rounds to a whole number, and leaves it in the low bits."""
 SMALLEST_RANGE = 2.0**-100
 """Keeps a scale's inverse finite, for a row of zeros too."""
 
@@ -109,7 +108,7 @@ class NarrowingKernel(Kernel):
 
 def rounded(x: Register, factor: Register, dtype: DType, offset: int = 0) -> Register:
     """`x * factor + offset` as the nearest integer, which must fit the type."""
-    return cast(x.intrinsic("fmuladd", factor, _SHIFTER + offset).bitcast(INT32), dtype)
+    return cast(x.intrinsic("fmuladd", factor, ROUNDING_SHIFT + offset).bitcast(INT32), dtype)
 
 
 def _mixed_lanes(x: Register) -> Register:
