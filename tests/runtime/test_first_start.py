@@ -73,6 +73,26 @@ def test_collections_are_put_off_once_and_as_the_program_allows(request):
     assert not is_spared()
 
 
+def test_axes_that_merely_share_a_name_are_found_when_a_call_needs_it():
+    model = tw.load(TINY / "llama.onnx")
+    with tw.Session(model) as session:
+        session.run(feeds := feeds_for(model))
+        assert "imported" not in vars(model._analysis)
+        with pytest.raises(tw.ShapeError, match="batch_size"):
+            session.run(feeds | {"past_key_values.0.key": feeds["past_key_values.0.key"][:1]})
+        assert "imported" in vars(model._analysis)
+
+
+def test_a_call_of_a_wrong_shape_does_not_make_a_second_start_read_the_graph(monkeypatch, tmp_path):
+    monkeypatch.setenv("TENSORWRIGHT_CACHE_GB", "1")
+    monkeypatch.setenv("TENSORWRIGHT_CACHE", str(tmp_path))
+    feeds = feeds_for(BERT)
+    tw.Session(BERT).close()
+    monkeypatch.delattr("tensorwright._onnx.reading.read")
+    with tw.Session(BERT) as session, pytest.raises(tw.ShapeError, match="rank"):
+        session.run(feeds | {"input_ids": feeds["input_ids"][0]})
+
+
 def answers(**options):
     jit.compilation.cache_clear()
     with tw.Session(BERT, **options) as session:

@@ -107,9 +107,7 @@ class Analysis:
     def inputs(self) -> Mapping[str, Field]:
         """The inputs to check a call against. Axes share a name only if the graph ties them."""
         fields = self._signature.inputs
-        uses = Counter(dim for field in fields.values() for dim in field.shape.dims or ())
-        shared = {dim for dim, count in uses.items() if isinstance(dim, str) and count > 1}
-        if shared <= self._strict_names:
+        if (shared := self._shared_names) <= self._strict_names:
             return dict(fields)
         graph, classes = self.imported, dict[shape.Dim, list[sizes.Dim]]()
 
@@ -127,6 +125,17 @@ class Analysis:
                 dims = tuple(map(renamed, declared, graph.input_dims[name] or ()))
                 checked[name] = field if dims == declared else field._with_shape(dims)
         return checked
+
+    @_kept
+    def inputs_at_hand(self) -> Mapping[str, Field] | None:
+        """`inputs`, unless finding them would take an import that nothing else has needed."""
+        is_free = "imported" in vars(self) or self._shared_names <= self._strict_names
+        return self.inputs if is_free else None
+
+    @property
+    def _shared_names(self) -> set[shape.Dim]:
+        uses = Counter(dim for x in self._signature.inputs.values() for dim in x.shape.dims or ())
+        return {dim for dim, count in uses.items() if isinstance(dim, str) and count > 1}
 
     def renamed_input_dims(self) -> dict[str, tuple[shape.Dim, ...]]:
         """The stored shape of each input that `inputs` gave other names."""

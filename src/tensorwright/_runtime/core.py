@@ -48,7 +48,10 @@ class SessionCore:
         self.programs = scope.own(SessionPrograms(network, options, scope, tuned))
         self.prefixed = split and PrefixedModel(self.step, split, self.programs)
         analysis = self.step._analysis
-        self.checker = InputChecker(model.signature.inputs, lambda: analysis.inputs)
+        if (fields := analysis.inputs_at_hand()) is None:
+            self.checker = InputChecker(model.signature.inputs, lambda: analysis.inputs)
+        else:
+            self.checker = InputChecker({name: fields[name] for name in model.signature.inputs})
 
     @property
     def parts(self) -> tuple[Part, ...]:
