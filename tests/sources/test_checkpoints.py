@@ -66,6 +66,18 @@ def test_a_setting_that_is_not_implemented_is_named_with_the_way_on(tmp_path, fa
         tw.pretrained(tmp_path, pooling="mean")
 
 
+def test_qwens_window_is_4096_where_none_is_stated_and_absent_where_it_is_null(tmp_path):
+    file = checkpoint(tmp_path, "qwen3") / "config.json"
+    config = json.loads(file.read_text()) | {"use_sliding_window": True, "max_window_layers": 0}
+    config = {key: x for key, x in config.items() if key not in ("sliding_window", "layer_types")}
+
+    def saved(**settings):
+        write_json(file, **config, **settings)
+        return tw.pretrained(tmp_path, pooling="mean").to_bytes()
+
+    assert saved() == saved(sliding_window=4096) != saved(sliding_window=None)
+
+
 def test_dynamic_positions_are_read_only_as_far_as_they_do_not_stretch(tmp_path):
     file = checkpoint(tmp_path, "llama") / "config.json"
     update_json(file, rope_parameters={"rope_type": "default"}, max_position_embeddings=40)
