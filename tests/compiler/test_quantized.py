@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 
 import tensorwright as tw
 from tensorwright._compiler.binary import Binary
+from tensorwright._compiler.graph.nodes import Attention
 from tensorwright._compiler.kernels.convolution import ConvolutionKernel
 from tensorwright._compiler.kernels.dense import DenseKernel
 from tensorwright._compiler.kernels.formats import choose_format
@@ -294,6 +295,25 @@ def test_files_that_the_quantisers_wrote(quantized_files, name):
     np.testing.assert_array_equal(rows, alone)
     assert np.array_equal(found, alone) == (name not in ("dynamic", "unsigned"))
     assert_narrow(path, 512 * 512, most=(0.75 if name == "blocks" else 1.1))
+
+
+@pytest.mark.slow
+def test_attention_whose_logits_are_quantised():
+    feeds = {"x": np.random.default_rng(0).integers(-2, 3, (2, 9, 16)).astype(np.float32)}
+    nodes = [
+        node("Transpose", "x", "k", perm=[0, 2, 1]),
+        node("MatMul", "x k", "a"),
+        node("QuantizeLinear", "a s z", "b"),
+        node("DequantizeLinear", "b t z", "c"),
+        node("Tanh", "c", "d"),
+        node("QuantizeLinear", "d t z", "e"),
+        node("DequantizeLinear", "e t z", "f"),
+        node("Softmax", "f", "g"),
+        node("MatMul", "g x"),
+    ]
+    model = model_of(nodes, feeds, {"s": np.float32(0.3), "t": np.float32(0.02), "z": np.int8(5)})
+    assert network_of(model).census[Attention] == 1
+    assert_close(compiled(model)(feeds), interpreted(model, feeds))
 
 
 def language_model(is_tied):

@@ -34,10 +34,8 @@ def integer_lookup(
         return plain
     if source.op_type == "GatherBlockQuantized":
         stored = call.op._inputs[0]._op._inputs[:1]  # The rule casts 4-bit integers to int8.
-        is_narrow = (
-            isinstance(table, Constant) and stored and stored[0].dtype.numpy.name in _NIBBLES
-        )
-        return converted(_entries(plain, call.node_of(stored[0])), INT8) if is_narrow else plain
+        if isinstance(table, Constant) and stored and stored[0].dtype.numpy.name in _NIBBLES:
+            return converted(_entries(plain, call.node_of(stored[0])), INT8)
     if source.op_type != "Gather" or not (dequantizer := dequantizer_of(source, 0)):
         return plain
     values, *parameters = operands = [node_of(x) for x in dequantizer.inputs if x]

@@ -17,16 +17,14 @@ def look_up(table: Register, indices: Register) -> Register:
     if indices.lanes < lanes or not code.processor.has("avx2"):
         return code.gather(table.repeated(indices.lanes) + cast(indices, INT64), UINT8)
     wide = cast(indices, INT32)
-    words, vectors = (
-        wide >> 2,
-        [code.load(table + at, INT32, lanes) for at in range(0, 256, 4 * lanes)],
-    )
+    words = wide >> 2
+    vectors = [code.load(table + at, INT32, lanes) for at in range(0, 256, 4 * lanes)]
     if lanes == 16:
         pairs = zip(vectors[::2], vectors[1::2], strict=True)
         found = [code.intrinsic("x86.avx512.vpermi2var.d.512", a, a, words, b) for a, b in pairs]
     else:
         found = [code.intrinsic("x86.avx2.permd", x, x, words) for x in vectors]
-    while found[1:]:
+    while found[1:]:  # Each of an index's upper bits is moved to the sign, and picks half of them.
         is_odd = wide * (len(found) << 23) < 0
         found = [select(is_odd, *pair) for pair in zip(found[1::2], found[::2], strict=True)]
     return cast(found[0] >> ((wide & 3) << 3), UINT8)

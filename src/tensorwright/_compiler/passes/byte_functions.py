@@ -36,17 +36,15 @@ def _moving_bytes(node: Node) -> Node | None:
     if isinstance(node, Pool) and node.kind == "Max":
         x = node.operands[0]
         values = _values(x, source) if (source := _chain_start(x)).dtype in BYTES else None
-        return (
-            _under_chain(node) if values is not None and (values[1:] >= values[:-1]).all() else None
-        )
+        is_increasing = values is not None and (values[1:] >= values[:-1]).all()
+        return _under_chain(node) if is_increasing else None
     if not (isinstance(node, Map) and node.dtype in BYTES):
         return None
     start = _chain_start(node)
     if isinstance(start, Concat) and start.dtype not in BYTES:
         parts = (_restarted(node, start, part) for part in start.operands)
-        return replace(
-            start, operands=tuple(_moving_bytes(x) or x for x in parts), dtype=node.dtype
-        )
+        operands = tuple(_moving_bytes(x) or x for x in parts)
+        return replace(start, operands=operands, dtype=node.dtype)
     return _restarted(node, start, _moved_as_bytes(start))
 
 
@@ -113,8 +111,11 @@ def _cheapest(node: Node, source: Node) -> Node:
         return source
     steps = (x for x in ordered([node], lambda x: x is source) if x.operands and x is not source)
     names = [getattr(x, "function", "") for x in steps]
-    is_cheap = len(names) <= _MOST_CHEAP_FUNCTIONS and _CHEAP.issuperset(names)
-    return node if is_cheap else _looked_up(values, source)
+    if len(names) <= _MOST_CHEAP_FUNCTIONS and _CHEAP.issuperset(names):
+        return node
+    # Attention computes its logits as it goes, and makes no lookups.
+    behind = ordered([source], lambda x: not isinstance(x, Map))
+    return node if any(isinstance(x, nodes.Scores) for x in behind) else _looked_up(values, source)
 
 
 def _values(node: Node, source: Node) -> NDArray[Any] | None:

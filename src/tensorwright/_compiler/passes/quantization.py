@@ -23,7 +23,9 @@ from tensorwright._compiler.passes.byte_functions import BYTES, move_bytes, tabu
 from tensorwright._compiler.passes.simplify import simplify
 
 _SHORTEST_LINE = 128
+"""With fewer channels, the range of a whole line of pixels is found at once."""
 _USUAL_SCALES = (2.0**-60, 2.0**60)
+"""Between these, neither a scale's inverse nor a remainder leaves the normal floats."""
 
 
 def arrange_quantization(outputs: Outputs) -> Outputs:
@@ -31,7 +33,7 @@ def arrange_quantization(outputs: Outputs) -> Outputs:
         return outputs
     outputs = tabulate(move_bytes(simplify(outputs)))
     outputs = rewrite(rewrite(outputs, _on_unsigned_bytes), _with_shared_range)
-    # One more pass makes the two ends' equal nodes one.
+    # This pass also merges the equal nodes that the two ends of a range were given.
     return rewrite(outputs, _with_stored_parameters)
 
 
@@ -73,9 +75,8 @@ def _on_unsigned_bytes(node: Node) -> Node | None:
         case nodes.View() | nodes.Reshape() | nodes.Gather() | Pool() if first:
             return to_signed(replace(node, operands=(first, *node.operands[1:]), dtype=UINT8))
         case Concat() if first:
-            if len(parts := tuple(filter(None, map(_unsigned, node.operands)))) == len(
-                node.operands
-            ):
+            parts = tuple(filter(None, map(_unsigned, node.operands)))
+            if len(parts) == len(node.operands):
                 return to_signed(replace(node, operands=parts, dtype=UINT8))
     return None
 
