@@ -4,34 +4,34 @@ import onnx_ir as ir
 
 from tensorwright._base.errors import ModelError
 from tensorwright._onnx.nodes import describe, operator
-from tensorwright._planning.placement import HOST, Place, Placement
+from tensorwright._planning.placement import HOST, Place, Placer
 
 _MOST_NODES_NAMED = 10
 
 
-def reasons(placement: Placement, place: Place, nodes: list[ir.Node]) -> list[str]:
+def reasons(placer: Placer, place: Place, nodes: list[ir.Node]) -> list[str]:
     """Why `nodes` run in `place`: one line for each kind of refusal by a better engine."""
-    runner, engines = place.runner, placement.engines
+    runner, engines = place.runner, placer.engines
     if runner is HOST:
         return ["only it tokenizes text and decodes pictures"]
     better = engines if isinstance(runner, ir.Node) else engines[: engines.index(runner)]
     kinds: dict[tuple[str, str, str], list[ir.Node]] = {}
     for engine in better:
         for node in nodes:
-            if reason := placement.refusal(engine, node):
+            if reason := placer.refusal(engine, node):
                 kinds.setdefault((engine.name, operator(node), reason), []).append(node)
     lines = []
     for (name, _, reason), (first, *rest) in kinds.items():
         others = f" and {len(rest)} like it" if rest else ""
         lines.append(f"{name} cannot take {describe(first)}{others}: {reason}")
-    if place.device != placement.device:
+    if place.device != placer.device:
         lines.append(f"its nodes run on the device {place.device!r}")
     return lines
 
 
-def refusal_error(placement: Placement, nodes: list[ir.Node]) -> ModelError:
+def refusal_error(placer: Placer, nodes: list[ir.Node]) -> ModelError:
     """The error for `nodes`, which no engine takes, with each engine's reason."""
-    engines = placement.engines
+    engines = placer.engines
     if not engines:
         return refusal_by_name(f"no region holds {describe(nodes[0])}")
     named = len(engines) == 1
@@ -39,7 +39,7 @@ def refusal_error(placement: Placement, nodes: list[ir.Node]) -> ModelError:
     for node in nodes[:_MOST_NODES_NAMED]:
         refusals = []
         for engine in engines:
-            reason = placement.refusal(engine, node) or "it lacks the node's device"
+            reason = placer.refusal(engine, node) or "it lacks the node's device"
             refusals.append(reason if named else f"on {engine.name}, {reason}")
         lines.append(f"  {describe(node)}: {'; '.join(refusals)}.")
     if len(nodes) > _MOST_NODES_NAMED:

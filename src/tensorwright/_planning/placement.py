@@ -27,7 +27,7 @@ class Place(NamedTuple):
     device: str
 
 
-class Placement:
+class Placer:
     """The engines' answers about one model's nodes. Each is asked for once, on first need."""
 
     def __init__(self, model: ir.Model, engines: Sequence[Engine], device: str) -> None:

@@ -37,7 +37,7 @@ from tensorwright._planning import blame, explanation
 from tensorwright._planning.adaptation import REWRITE, adapted
 from tensorwright._planning.control_flow import ControlFlow
 from tensorwright._planning.partition import partition
-from tensorwright._planning.placement import HOST, Place, Placement
+from tensorwright._planning.placement import HOST, Place, Placer
 from tensorwright._planning.program import CompiledPart, Pipeline
 
 _log = logging.getLogger("tensorwright")
@@ -61,8 +61,8 @@ class Planner:
         regions: Mapping[ir.Node, CompiledPart] | None = None,
     ) -> None:
         self._model, self._settings, self._regions = model, settings, regions or {}
-        self._placement = Placement(model, engines, settings.device)
-        self._engines = self._placement.engines
+        self._placer = Placer(model, engines, settings.device)
+        self._engines = self._placer.engines
         self._warned_of: set[ir.Node] = set()
 
     def build(self) -> Pipeline:
@@ -74,9 +74,9 @@ class Planner:
                 continue
 
     def _parts(self) -> list[tuple[Place, list[ir.Node]]]:
-        places = self._placement.places()
+        places = self._placer.places()
         if unplaced := [node for node, found in places.items() if not found]:
-            raise explanation.refusal_error(self._placement, unplaced)
+            raise explanation.refusal_error(self._placer, unplaced)
         if not places:  # The model's outputs are its inputs or constants.
             return [(Place(self._engines[-1], "cpu"), [])]
         return partition(places)
@@ -108,7 +108,7 @@ class Planner:
         inputs = tuple(value.name or "" for value in fed_to(nodes))
         outputs = () if whole else tuple(value.name or "" for value in used_outside(nodes))
         rewritten = dict.fromkeys(n.meta[REWRITE] for n in walk(nodes) if REWRITE in n.meta)
-        why = explanation.reasons(self._placement, place, nodes)
+        why = explanation.reasons(self._placer, place, nodes)
         notes = {"why": why, "rewritten": list(rewritten)}
         bodies = {}
         executable: Executable
@@ -140,7 +140,7 @@ class Planner:
                 raise
             reason = f"compiling it failed ({str(error).rstrip('.')})"
             for node in blame.culprits(self._model, nodes, engine, settings, str(error)):
-                self._placement.refuse(engine, node, reason)
+                self._placer.refuse(engine, node, reason)
             raise _CompileFailed from error
         if engine.name == Reference.name and others:
             self._warn_of_slow_engine(nodes)

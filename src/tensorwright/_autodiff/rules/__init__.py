@@ -10,8 +10,8 @@ from tensorwright._autodiff.cotangents import Cotangent
 from tensorwright._autodiff.rules import (
     elementwise,
     indexing,
+    layers,
     movement,
-    networks,
     products,
     reductions,
 )
@@ -25,7 +25,7 @@ RULES: dict[object, Callable[..., Cotangent | None]] = {
     **elementwise.RULES,
     **indexing.RULES,
     **movement.RULES,
-    **networks.RULES,
+    **layers.RULES,
     **products.RULES,
     **reductions.RULES,
 }

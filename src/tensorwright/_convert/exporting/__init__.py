@@ -4,5 +4,5 @@
     skeleton = export({"x": x}, {"y": x * 2}, metadata={}, opset=None)
 
 Here the multiplication's lowering asks the `builder` for one `Mul` node and one constant. They are
-kept as `records` and `initializers`, and written into `skeleton.proto` at the end.
+kept in `draft` and `initializers`, and written into `skeleton.proto` at the end.
 """

@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorwright._base.errors import ModelError, with_context
 from tensorwright._convert.exporting.copying import ModelCopy
-from tensorwright._convert.exporting.records import GraphRecord
+from tensorwright._convert.exporting.draft import GraphRecord
 from tensorwright._convert.exporting.shape_hints import ShapeHints
 from tensorwright._convert.exporting.writer import NodeWriter
 from tensorwright._convert.group_marks import literal, write_mark

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import onnx
 
 from tensorwright._base.errors import ModelError
-from tensorwright._convert.exporting.records import GraphRecord
+from tensorwright._convert.exporting.draft import GraphRecord
 from tensorwright._convert.exporting.writer import NodeWriter
 from tensorwright._onnx import marks
 from tensorwright._onnx.opsets import at_opset, imports_of

@@ -7,8 +7,8 @@ from typing import Any
 
 import onnx
 
+from tensorwright._convert.exporting.draft import GraphRecord
 from tensorwright._convert.exporting.initializers import Initializers
-from tensorwright._convert.exporting.records import GraphRecord
 from tensorwright._graph.graph import NamePool
 from tensorwright._onnx import marks
 

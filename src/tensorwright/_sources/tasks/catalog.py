@@ -13,7 +13,7 @@ from tensorwright._sources import architectures, timm
 from tensorwright._sources.architectures.weights import Weights
 from tensorwright._sources.checkpoint import Checkpoint
 from tensorwright._sources.choices import Choices, Modality, Task
-from tensorwright._sources.networks import open_network
+from tensorwright._sources.network_choice import open_network
 from tensorwright._sources.repository import Repository, Settings
 from tensorwright._sources.tasks import (
     classification,

@@ -31,8 +31,8 @@ class Rows(NamedTuple):
     positions: range | Array
 
 
-class Part(NamedTuple):
-    """The rows of one turn."""
+class Turn(NamedTuple):
+    """One part of the rows, and its work."""
 
     rows: list[Rows]
     work: float
@@ -57,7 +57,7 @@ class Divider:
                 return len(blocks) > 1 or rows_in(block) > 1
         return False
 
-    def divide(self, blocks: Sequence[Arrays]) -> Iterator[Part]:
+    def divide(self, blocks: Sequence[Arrays]) -> Iterator[Turn]:
         """Each part is sized when it is asked for. Rows of like size stay together, to pad less."""
         part, done = list[Rows](), 0.0
         works = [self._batcher.packer.work_of(block) for block in blocks]
@@ -67,17 +67,17 @@ class Divider:
             while start < len(rows):
                 work = works[position] + self._batcher.work_of_bytes(int(sizes[rows[start]]))
                 if part and done + work > self._part_work:
-                    yield Part(part, done)
+                    yield Turn(part, done)
                     part, done = [], 0.0
                 taken = rows[start : start + max(int((self._part_work - done) / work), 1)]
                 part.append(Rows(position, taken))
                 start, done = start + len(taken), done + len(taken) * work
-        yield Part(part, done)
+        yield Turn(part, done)
 
     def run(
         self,
         blocks: Sequence[Arrays],
-        part: Part,
+        part: Turn,
         outputs: Sequence[str],
         cancellation: Cancellation,
         quickest: float,

@@ -23,7 +23,7 @@ from tensorwright._runtime.session import Session, core_of
 from tensorwright._tables.facts import has_steady_cost, media_inputs
 from tensorwright._tensor import Inputs
 from tensorwright._tensor.incoming import Array
-from tensorwright.serving._core.dividing import Divider, Part
+from tensorwright.serving._core.dividing import Divider, Turn
 from tensorwright.serving._core.memory import CallMemory, Estimator
 from tensorwright.serving._core.metrics import Metrics
 from tensorwright.serving._core.scheduler import Blocks, Result, Scheduler, Turns, Work
@@ -196,7 +196,7 @@ class Servable:
             joined = batcher.join(outcomes, outputs)
             return self._run(work, outputs, cancellation) if joined is None else joined
 
-        def run(part: Part) -> list[Outcome]:
+        def run(part: Turn) -> list[Outcome]:
             with self._counting_cuts():
                 return self._divider.run(blocks, part, outputs, cancellation, self._quickest)
 
