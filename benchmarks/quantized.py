@@ -93,7 +93,7 @@ def encoders(levels=LEVELS):
                 "batches": peers.in_streams(peers.on_onnxruntime, path, rows),
                 "rows": peers.in_streams(peers.on_onnxruntime, path, rows, [[x] for x in rows]),
             }
-            seconds = interleave(ways, 3, pause=0.1)
+            seconds = interleave(ways, 5, pause=0.1)
             ours = seconds.pop("ours")
             table.append(Row(f"{name}, 300 paragraphs", PEER, ours, min(seconds.values())))
     return table

@@ -298,20 +298,20 @@ def test_files_that_the_quantisers_wrote(quantized_files, name):
 
 
 @pytest.mark.slow
-def test_attention_whose_logits_are_quantised():
+def test_attention_whose_logits_pass_through_bytes():
     feeds = {"x": np.random.default_rng(0).integers(-2, 3, (2, 9, 16)).astype(np.float32)}
     nodes = [
         node("Transpose", "x", "k", perm=[0, 2, 1]),
         node("MatMul", "x k", "a"),
-        node("QuantizeLinear", "a s z", "b"),
-        node("DequantizeLinear", "b t z", "c"),
-        node("Tanh", "c", "d"),
-        node("QuantizeLinear", "d t z", "e"),
-        node("DequantizeLinear", "e t z", "f"),
-        node("Softmax", "f", "g"),
-        node("MatMul", "g x"),
+        node("Cast", "a", "b", to=onnx.TensorProto.INT8),
+        node("Abs", "b", "c"),
+        node("Cast", "c", "d", to=onnx.TensorProto.FLOAT),
+        node("Softmax", "d", "e"),
+        node("QuantizeLinear", "x s z", "q"),
+        node("DequantizeLinear", "q s z", "v"),
+        node("MatMul", "e v"),
     ]
-    model = model_of(nodes, feeds, {"s": np.float32(0.3), "t": np.float32(0.02), "z": np.int8(5)})
+    model = model_of(nodes, feeds, {"s": np.float32(0.3), "z": np.int8(5)})
     assert network_of(model).census[Attention] == 1
     assert_close(compiled(model)(feeds), interpreted(model, feeds))
 
