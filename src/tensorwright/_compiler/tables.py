@@ -27,9 +27,11 @@ from tensorwright._compiler.kernels.packing import Packed, rotation_matrix
 from tensorwright._compiler.llvm.processor import Processor
 from tensorwright._compiler.llvm.types import FLOAT32, INT8, INT16, INT64, DType
 from tensorwright._compiler.network import Network
+from tensorwright._compiler.runtime.background import share_out
 
 _LEAST_VALUES = 1 << 20
-_ENTRIES_AT_ONCE = 2048
+_VALUES_AT_ONCE = 1 << 17
+"""So that the passes over some entries stay in the cache."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,7 +48,7 @@ class PackedPart(Node):
 
 
 def with_narrow_tables(
-    network: Network, precision: PrecisionOrMixed, processor: Processor
+    network: Network, precision: PrecisionOrMixed, processor: Processor, threads: int = 1
 ) -> Network:
     everything = ordered(network.roots.values())
     matrices = ((x.operands[1], x) for x in everything if isinstance(x, Dense))
@@ -67,7 +69,7 @@ def with_narrow_tables(
             return _from_panels(node, layer.operands[1], form, panel_width(processor))
         return _from_rounded(node, *rounded(node.operands[0]))
 
-    rounded = cache(lambda table: _rounded(table, INT8 if precision == "int8" else INT16))
+    rounded = cache(lambda table: _rounded(table, INT8 if precision == "int8" else INT16, threads))
     return replace(network, roots=rewrite(network.roots, narrowed)) if tables else network
 
 
@@ -91,20 +93,25 @@ def _from_rounded(lookup: Gather, values: Node, scales: Node) -> Node:
     return apply("Multiply", converted(found, FLOAT32), _scales_of(scales, ids))
 
 
-def _rounded(table: Node, dtype: DType) -> tuple[Node, Node]:
+def _rounded(table: Node, dtype: DType, threads: int) -> tuple[Node, Node]:
     """A table of whole numbers, and what each of its entries is a multiple of."""
 
     @cache
     def read() -> tuple[NDArray[Any], NDArray[Any]]:
         floats = building.array_of(table)
         values, scales = np.empty(floats.shape, dtype), np.empty(len(floats), FLOAT32)
-        for first in range(0, len(floats), _ENTRIES_AT_ONCE):
-            part = floats[entries := slice(first, first + _ENTRIES_AT_ONCE)]
-            largest = np.maximum(np.abs(part).max(axis=1), np.float32(2.0**-100))
+        step = max(_VALUES_AT_ONCE // floats.shape[1], 1)
+
+        def fill(first: int) -> None:
+            part = floats[entries := slice(first, first + step)]
+            work = np.abs(part)
+            largest = np.maximum(work.max(axis=1), np.float32(2.0**-100))
             scales[entries] = np.where(np.isfinite(largest), largest / np.iinfo(dtype).max, np.nan)
             with np.errstate(all="ignore"):
-                values[entries] = np.rint(part / scales[entries, None])
+                values[entries] = np.rint(np.divide(part, scales[entries, None], work), work)
             release(part)
+
+        share_out(fill, iter(range(0, len(floats), step)), threads)
         return values, scales
 
     def part(at: int, shape: nodes.Shape, kind: DType) -> Node:

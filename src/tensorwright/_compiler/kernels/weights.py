@@ -19,7 +19,6 @@ from tensorwright._compiler.runtime.background import share_out
 from tensorwright._compiler.runtime.buffers import aligned_zeros
 
 _LEAST_SHARED_BYTES = 1 << 22
-_MOST_THREADS = 4
 _IN_USE: WeakValueDictionary[Hashable, packing.Packed] = WeakValueDictionary()
 """The branches of a merged decoder, and the sessions of one model, pack each matrix once."""
 
@@ -62,12 +61,11 @@ class Weights:
         return self._packed[matrix.key]
 
     def pack(self, threads: int) -> None:
-        """Each thread may hold a matrix in two forms, so only a few are used."""
         matrices, self._unfilled = self._unfilled, []
         is_large = sum(self[x].panels.nbytes for x in matrices) >= _LEAST_SHARED_BYTES
         matrices.sort(key=lambda x: -self[x].panels.nbytes)
         pending = progress.counted("Packing weights", matrices)
-        share_out(self._fill, pending, min(threads, _MOST_THREADS) if is_large else 1)
+        share_out(self._fill, pending, threads if is_large else 1)
 
     def _fill(self, matrix: Matrix) -> None:
         key, read, _, form, panel = matrix

@@ -6,6 +6,8 @@ from contextlib import suppress
 from typing import TypeVar
 
 T = TypeVar("T")
+_MOST_THREADS = 4
+"""Each needs the GIL between NumPy's calls, and may hold a matrix in two forms."""
 
 
 def share_out(work: Callable[[T], None], items: Iterator[T], threads: int) -> None:
@@ -25,7 +27,7 @@ def share_out(work: Callable[[T], None], items: Iterator[T], threads: int) -> No
 
     helpers = []
     with suppress(RuntimeError):  # No thread can start.
-        for _ in range(threads - 1):
+        for _ in range(min(threads, _MOST_THREADS) - 1):
             (helper := threading.Thread(target=take_turns, name="tensorwright-pack")).start()
             helpers.append(helper)
     take_turns()

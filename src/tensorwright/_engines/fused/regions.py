@@ -71,7 +71,7 @@ def launcher_for(
         translation.graph = graph
         for refusal in translation.refusals.values():
             raise refusal
-        network = with_narrow_tables(optimize(translation), precision, processor)
+        network = with_narrow_tables(optimize(translation), precision, processor, threads)
         formats = partial(choose_format, precision, processor)
         binary = Binary(network, processor, formats, place(network), threads)
         binary.load()
