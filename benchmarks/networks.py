@@ -24,6 +24,7 @@ from tensorwright._compiler.kernels.formats import tile_vectors
 from tensorwright._compiler.llvm import jit
 from tensorwright._compiler.llvm.assembly import Assembly, module_text
 from tensorwright._compiler.llvm.types import FLOAT32
+from tensorwright._engines.fused import storing
 from tests.support.importing import assert_close, feeds_for, interpreted
 
 ENGINES = {"ONNX Runtime": peers.on_onnxruntime, "OpenVINO": peers.on_openvino}
@@ -143,6 +144,7 @@ def save_rates(name, rates):
 def large_request_megabytes(way):
     path = real_model("minilm")
     run = tw.Session(path).run if way == "ours" else peers.on_onnxruntime(path)
+    storing.finish()  # So that the weights that the session ends up with count as idle.
     request = feeds_for(path, 128, 512)
     run(request_for(path))
     idle = psutil.Process().memory_info().rss / 2**20

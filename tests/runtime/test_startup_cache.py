@@ -20,6 +20,7 @@ from tensorwright._compiler.binary import Binary
 from tensorwright._compiler.launching import Launcher
 from tensorwright._compiler.llvm import jit
 from tensorwright._engines.fused import storing
+from tensorwright._model.memo import Memo
 from tensorwright._onnx.digest import digest
 from tests.support.importing import TINY, assert_close, feeds_for, interpreted
 from tests.support.models import parse, with_weights
@@ -312,7 +313,7 @@ def test_a_first_start_lets_go_of_the_weights_that_it_packed(path, monkeypatch):
 
 
 def test_they_go_too_if_a_call_was_using_them(path, monkeypatch):
-    images, run, is_running = [], Launcher.run, threading.Event()
+    images, run, keep, is_running = [], Launcher.run, Memo.keep, threading.Event()
 
     def overtaken(launcher, *arguments):
         images.append(weakref.ref(launcher.image))
@@ -321,7 +322,7 @@ def test_they_go_too_if_a_call_was_using_them(path, monkeypatch):
         return run(launcher, *arguments)
 
     monkeypatch.setattr(Launcher, "run", overtaken)
-    storing.later(lambda: is_running.wait(60))
+    monkeypatch.setattr(Memo, "keep", lambda *given: is_running.wait(60) and keep(*given))
     with tw.Session(path) as session:
         session.run((X,))
         storing.finish()

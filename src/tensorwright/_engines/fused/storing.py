@@ -77,6 +77,7 @@ class Entry:
 
 def begin(model: Model) -> None:
     """Start to store a large model while it is compiled, as nearly all such models are."""
+    finish()  # An earlier session may be storing the very entry that this one needs.
     memo = model._memo
     if memo and memo.unstored_bytes >= _LEAST_EARLY_BYTES and not memo.may_change:
         later(memo.commit)
