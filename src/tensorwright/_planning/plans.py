@@ -30,7 +30,7 @@ from tensorwright._planning.explanation import refusal_by_name
 from tensorwright._planning.extreme_sizes import marked, size_limits
 from tensorwright._planning.part import Part
 from tensorwright._planning.program import Claim, CompiledPart, Pipeline
-from tensorwright._planning.routing import Marks, Rule, SizeLimits, shapes_of
+from tensorwright._planning.routing import Marks, Router, SizeLimits, shapes_of
 from tensorwright._planning.selection import Selection, Selector
 from tensorwright._planning.stored_plans import StoredPlans
 
@@ -70,10 +70,10 @@ class Plans(Variants[_Case, Pipeline]):
         limits = self._limits(selection)
         first = _Case(selection, limits.always)
         varies = bool((selector and selector.varies) or limits.by_call)
-        rule = selector.rule if selector else Rule({})
+        router = selector.router if selector else Router({})
         super().__init__(
             self._plan,
-            rule.remembering(self._new_case) if varies else None,
+            router.remembering(self._new_case) if varies else None,
             first=first,
             retry=self._case_of_unusual,
             most=_MOST_PLANS,
@@ -195,12 +195,12 @@ class Plans(Variants[_Case, Pipeline]):
         for (selection, marks), plan in built.items():
             if (recipe := plan.recipe()) is None:
                 return None
-            recipes[selection.choice, marks] = recipe
+            recipes[selection.route, marks] = recipe
         return StoredPlans(
             recipes,
-            selector.rule if self._key_of_call else None,
+            selector.router if self._key_of_call else None,
             savings,
-            {case.selection.choice: self._limits(case.selection) for case in built},
+            {case.selection.route: self._limits(case.selection) for case in built},
             self.explain(),
             is_complete=not selector.varies,
         )
@@ -220,7 +220,7 @@ class Plans(Variants[_Case, Pipeline]):
         return "\n".join(filter(None, [*lines, self._note()]))
 
     def _calls_of(self, case: _Case, first: _Case) -> str:
-        assumptions = case.selection.choice.assumptions
+        assumptions = case.selection.route.assumptions
         if case in self._unusual or assumptions.is_exact:
             return "Calls of unusual shapes"
         if flags := _flags(case):
@@ -257,5 +257,5 @@ def _compiled(claim: Claim, outputs: Sequence[str], settings: Settings) -> Compi
 
 
 def _flags(case: _Case) -> str:
-    arrays = case.selection.choice.assumptions.arrays
+    arrays = case.selection.route.assumptions.arrays
     return " and ".join(f"{name}={array.squeeze().tolist()}" for name, array in arrays.items())

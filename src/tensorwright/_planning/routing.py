@@ -43,14 +43,14 @@ class Saving(NamedTuple):
         return sum(elements * passes for elements, passes in counts) - max(counts, default=[0])[0]
 
 
-class Choice(NamedTuple):
+class Route(NamedTuple):
     """Which of the claims that the compiler makes under some assumptions are used, by position."""
 
     assumptions: Assumptions = Assumptions()
     positions: tuple[int, ...] = ()
 
 
-class Rule(NamedTuple):
+class Router(NamedTuple):
     """How a call's regions are chosen."""
 
     fixed: Mapping[str, Any]
@@ -79,20 +79,20 @@ class Rule(NamedTuple):
         )
         return Assumptions(ranks, self.contents(feeds))
 
-    def choice(
+    def route(
         self, assumptions: Assumptions, shapes: Shapes, ask: Callable[[Assumptions], Savings]
-    ) -> Choice:
+    ) -> Route:
         """The claims that pay. The compiler is asked for its claims only if one might."""
         shapes = shapes if self.judged is None else self.judged
         elements, most = sum(map(prod, shapes.values())), self.most_passes
         if most is not None and (not most or elements * most < CUT_COST):
-            return Choice()
+            return Route()
         savings = enumerate(ask(assumptions))
         paying = tuple(at for at, x in savings if not x or x(shapes) >= CUT_COST)
-        return Choice(assumptions, paying) if paying else Choice()
+        return Route(assumptions, paying) if paying else Route()
 
     def remembering(self, decide: Callable[[Feeds], T]) -> Callable[[Feeds], T]:
-        """`decide`, which is asked only once for calls that look alike to this rule."""
+        """`decide`, which is asked only once for calls that look alike to this router."""
         known: dict[tuple[object, ...], T] = {}
         has_fixed = bool(self.fixed)
 

@@ -27,7 +27,7 @@ from tensorwright._planning.assumptions import (
 from tensorwright._planning.branches import flags_of, with_branches_taken
 from tensorwright._planning.explanation import refusal_by_name
 from tensorwright._planning.program import Claim
-from tensorwright._planning.routing import Choice, Rule, Savings
+from tensorwright._planning.routing import Route, Router, Savings
 
 if TYPE_CHECKING:
     from tensorwright._planning.claims import Claims
@@ -43,7 +43,7 @@ class Selection(NamedTuple):
     """The regions that some calls compile."""
 
     claims: tuple[Claim, ...] = ()
-    choice: Choice = Choice()
+    route: Route = Route()
     model: PreparedModel | None = None
     """What the claims are on, if that is one branch of the session's model."""
 
@@ -61,7 +61,9 @@ class Selector(ABC):
         self._why_no_network = costs.why_no_network(self._graph, (), settings)
         self._flags = flags_of(self._graph) if self.takes_all or not self._why_no_network else []
         tensors = [x for x in self._graph.inputs if isinstance(x.type, ir.TensorType)]
-        self.rule = Rule(_defaults(self._flags), [x.name or "" for x in tensors if x.shape is None])
+        self.router = Router(
+            _defaults(self._flags), [x.name or "" for x in tensors if x.shape is None]
+        )
         self._is_dynamic = any(x.shape is None or None in (dims(x) or ()) for x in tensors)
         self._forests = Selection(self._forest_claims())
         outputs = {x.name for x in self._graph.outputs}
@@ -83,7 +85,7 @@ class Selector(ABC):
         """The selection for a call. An unusual one has shapes that its usual selection refused."""
 
     def savings(self) -> dict[Assumptions, Savings] | None:
-        """All that `rule` has been told of the claims, or `None` if more than it decides."""
+        """All that `router` has been told of the claims, or `None` if more than it decides."""
         kept = self._kept.copy()
         if self.takes_all and any(claims.refusal for claims in kept.values()):
             return None
@@ -91,14 +93,14 @@ class Selector(ABC):
 
     def _first_assumptions(self) -> Assumptions:
         off = {x.name or "": np.zeros([1] * len(x.shape or ()), bool) for x in self._flags}
-        return Assumptions(contents=self.rule.contents(off))
+        return Assumptions(contents=self.router.contents(off))
 
-    def _selection(self, choice: Choice) -> Selection:
-        if not choice.positions:
+    def _selection(self, route: Route) -> Selection:
+        if not route.positions:
             return self._forests
-        found = self._claims(choice.assumptions).found
-        claims = *self._forests.claims, *(found[at] for at in choice.positions)
-        return Selection(claims, choice, self._branch(choice.assumptions))
+        found = self._claims(route.assumptions).found
+        claims = *self._forests.claims, *(found[at] for at in route.positions)
+        return Selection(claims, route, self._branch(route.assumptions))
 
     def _claims(self, assumptions: Assumptions) -> Claims:
         if (claims := self._kept.get(assumptions)) is None:
@@ -156,9 +158,9 @@ class ByCost(Selector):
             if (shape := dims(x)) is not None
         }
         if not self._is_light:  # One plan serves all calls, so that the weights are held once.
-            self.rule = self.rule._replace(unranked=(), judged=self._smallest)
+            self.router = self.router._replace(unranked=(), judged=self._smallest)
         if self._is_forest or self._why_no_network:
-            self.rule = self.rule._replace(most_passes=_MOST_BROADCAST * self._light_nodes)
+            self.router = self.router._replace(most_passes=_MOST_BROADCAST * self._light_nodes)
         if self._why_no_network and (settings.precision != "float32" or not self._is_light):
             self.note = f"The compiler does not take the model: {self._why_no_network}."
 
@@ -168,16 +170,16 @@ class ByCost(Selector):
         claims = self._kept.get(assumptions)
         may_grow = any(x.saving for x in claims.found) if claims else self._light_nodes > 1
         is_open = self._is_light and self._is_dynamic and may_grow
-        self.varies = is_open or bool(self._flags or (self.rule.unranked and claims))
+        self.varies = is_open or bool(self._flags or (self.router.unranked and claims))
         return selection
 
     def for_call(self, feeds: Feeds, shapes: Shapes, *, is_unusual: bool = False) -> Selection:
         if is_unusual:
             return self._forests
-        return self._paying(self.rule.assumptions(feeds, shapes), shapes)
+        return self._paying(self.router.assumptions(feeds, shapes), shapes)
 
     def _paying(self, assumptions: Assumptions, shapes: Shapes) -> Selection:
-        return self._selection(self.rule.choice(assumptions, shapes, self._savings_under))
+        return self._selection(self.router.route(assumptions, shapes, self._savings_under))
 
     def _savings_under(self, assumptions: Assumptions) -> Savings:
         claims = self._claims(assumptions)
@@ -198,18 +200,18 @@ class Everything(Selector):
         claims = self._claims(assumptions)
         self.varies = bool(claims.refusal or self._flags)
         if not claims.refusal:
-            return self._selection(Choice(assumptions, (*range(len(claims.found)),)))
+            return self._selection(Route(assumptions, (*range(len(claims.found)),)))
         if not ((sizing := sizing_inputs(self._graph)) or claims.is_undecided):
             raise refusal_by_name(claims.refusal)
-        self.rule = self.rule._replace(fixed=_defaults([*self._flags, *sizing]))
+        self.router = self.router._replace(fixed=_defaults([*self._flags, *sizing]))
         return Selection()
 
     def for_call(self, feeds: Feeds, shapes: Shapes, *, is_unusual: bool = False) -> Selection:
-        usual = self.rule.assumptions(feeds, shapes)
+        usual = self.router.assumptions(feeds, shapes)
         exact = usual._replace(dims=tuple(sorted(shapes.items())), is_exact=True)
         for assumptions in [exact] if is_unusual else [usual, exact]:
             if not (claims := self._claims(assumptions)).refusal:
-                return self._selection(Choice(assumptions, (*range(len(claims.found)),)))
+                return self._selection(Route(assumptions, (*range(len(claims.found)),)))
         raise refusal_by_name(claims.refusal)
 
 

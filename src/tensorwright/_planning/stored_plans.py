@@ -13,12 +13,12 @@ from tensorwright._engines.variants import Variants
 from tensorwright._model.prepared import PreparedModel
 from tensorwright._planning.part import Part
 from tensorwright._planning.program import Pipeline, PipelineRecipe
-from tensorwright._planning.routing import Choice, Marks, Rule, Savings, SizeLimits, shapes_of
+from tensorwright._planning.routing import Marks, Route, Router, Savings, SizeLimits, shapes_of
 
 if TYPE_CHECKING:
     from tensorwright._planning.assumptions import Assumptions
 
-_Case: TypeAlias = tuple[Choice, Marks]
+_Case: TypeAlias = tuple[Route, Marks]
 
 
 @dataclass(eq=False)
@@ -26,10 +26,10 @@ class StoredPlans:
     """The plans that some process has needed, and what chooses between them."""
 
     recipes: Mapping[_Case, PipelineRecipe]
-    rule: Rule | None
+    router: Router | None
     """`None` if every call takes the first plan."""
     savings: Mapping[Assumptions, Savings]
-    limits: Mapping[Choice, SizeLimits]
+    limits: Mapping[Route, SizeLimits]
     explanation: str
     is_complete: bool
     """Whether only calls of rare shapes need another plan."""
@@ -51,19 +51,19 @@ class StoredProgram(Variants[_Case, Pipeline]):
         self._plans = plans
         super().__init__(
             lambda case: plans.recipes[case].open(model, settings),
-            plans.rule.remembering(self._case_of) if plans.rule else None,
+            plans.router.remembering(self._case_of) if plans.router else None,
             first=next(iter(plans.recipes)),
         )
-        if not plans.rule:
+        if not plans.router:
             self.run = self.first.run  # type: ignore[method-assign]
 
     def _case_of(self, feeds: Feeds) -> _Case:
         plans, shapes = self._plans, shapes_of(feeds)
-        assert plans.rule is not None
+        assert plans.router is not None
         try:
-            assumptions = plans.rule.assumptions(feeds, shapes)
-            choice = plans.rule.choice(assumptions, shapes, plans.savings.__getitem__)
-            case = choice, plans.limits[choice].passed_by(shapes)
+            assumptions = plans.router.assumptions(feeds, shapes)
+            route = plans.router.route(assumptions, shapes, plans.savings.__getitem__)
+            case = route, plans.limits[route].passed_by(shapes)
             plans.recipes[case]
         except KeyError:
             raise Unplanned from None
