@@ -90,7 +90,6 @@ def hub_advice(source: object) -> str:
     return f" For a model on the hub, write hf://{found[1]}." if found and is_remote else ""
 
 
-@fewer_collections("load")
 def _path_advice(text: str) -> str:
     """A sentence for what was taken as a model's path, and is something else."""
     if "\n" in text:
@@ -102,6 +101,7 @@ def _path_advice(text: str) -> str:
     return ""
 
 
+@fewer_collections("load")
 def _model(
     data: bytes | memoryview, path: Path | None, fetch: Callable[[str], Path] | None = None
 ) -> Model:
