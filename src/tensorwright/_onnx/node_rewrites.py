@@ -139,7 +139,8 @@ def _widened(model: ir.Model, node: ir.Node) -> ir.Model | None:
     narrow = tensor_type(operand(node, 1 if name == "Where" else 0))
     if subgraphs(node) or name in _TYPE_SENSITIVE or narrow is None:
         return None
-    if narrow in (T.FLOAT16, T.BFLOAT16):
+    # MaxPool takes no integers but bytes, which floats hold exactly.
+    if narrow in (T.FLOAT16, T.BFLOAT16) or (name == "MaxPool" and narrow in INTEGERS):
         wide = T.FLOAT
     elif narrow == T.BOOL and name == "Where":
         wide = T.UINT8
