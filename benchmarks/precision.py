@@ -84,10 +84,8 @@ def calls_for(name, texts):
     )
     tokenizer = Tokenizer.from_file(str(file))
     tokenizer.no_padding()
-    encode, inputs = tokenizer.encode, tw.load(path).signature.inputs
-    calls = []
-    for text in texts:
-        found = encode(text)
+    calls, inputs = [], tw.load(path).signature.inputs
+    for found in tokenizer.encode_batch(texts):  # A reranker's are pairs.
         ids, types = (np.array([values[:256]]) for values in (found.ids, found.type_ids))
         feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": types}
         calls.append({key: feeds[key] for key in inputs})
