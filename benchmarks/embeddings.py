@@ -65,7 +65,7 @@ def main(scratch):
     texts, folder = paragraphs(), fastembed_folder(scratch)
     bodies = [json.dumps({"model": "m", "input": text}).encode() for text in texts]
     servers = {
-        "ours": serve_command(EMBEDDER, "--name", "m"),
+        "ours": serve_command(EMBEDDER, "--name", "m", "--long-text", "cut"),
         "infinity": peer(infinity),
         "mosec, batches of 16": peer(mosec, MODEL_FOLDER=folder, BATCH="16"),
         "mosec, batches of 4": peer(mosec, MODEL_FOLDER=folder, BATCH="4"),
