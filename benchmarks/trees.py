@@ -1,10 +1,12 @@
 """Trained trees from a frame to a frame, untuned, beside each library's own `predict`."""
 
+import os
 import subprocess
 import sys
 import tempfile
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import catboost
 import lightgbm
@@ -142,7 +144,8 @@ def loading(models):
                 "ours, scored": partial(scored, path),
                 "theirs, scored": lambda: predict(load(path), row),  # noqa: B023
             }
-            seconds = [*interleave(ways, 5, pause=0.05).values()]
+            with patch.dict(os.environ, TENSORWRIGHT_CACHE_GB="0"):  # Or only the first would load.
+                seconds = [*interleave(ways, 5, pause=0.05).values()]
         yield Row(f"Loading 5,000 trees from `.{suffix}`", name, *seconds[:2])
         yield Row("The same, and scoring a first row", name, *seconds[2:])
 
