@@ -1,7 +1,7 @@
 """Tree models. `tw.load` reads them as LightGBM, XGBoost, CatBoost and scikit-learn hold them."""
 
 from tensorwright._model import Model
-from tensorwright._sources import Source, load, trees
+from tensorwright._sources import Source, load
 
 __all__ = ["with_contributions"]
 
@@ -13,4 +13,4 @@ def with_contributions(model: "Model | Source") -> Model:
     to its raw score. With more than two classes, or several targets, there is a row for each.
     `model` is a trained object or its library's file, or what `tw.load` made or saved of one.
     """
-    return trees.with_contributions(model if isinstance(model, Model) else load(model))
+    return load(model, contributions=True)

@@ -16,6 +16,7 @@ import pytest
 import tensorwright as tw
 from tensorwright._cli import commands
 from tensorwright._cli.app import _build
+from tensorwright._sources import ModelKeywords
 from tests.support.cli import tensorwright
 from tests.support.models import parse
 from tests.support.raw_inputs import text_repository
@@ -121,7 +122,7 @@ def test_check_runs_none_of_the_working_folders_code(folder):
 def test_a_command_has_a_flag_for_each_of_a_models_options(name):
     wanted = {*inspect.signature(tw.pretrained).parameters} - {"source"} | {"contributions"}
     assert wanted <= {parameter.name for parameter in _build([name]).commands[name].params}
-    assert wanted <= inspect.signature(tw.serving.serve).parameters.keys()
+    assert wanted == ModelKeywords.__annotations__.keys()
 
 
 def test_the_flags_reach_the_model(folder):
@@ -137,6 +138,6 @@ def test_the_flags_reach_the_model(folder):
 
 def test_a_pretrained_models_flag_is_not_ignored_for_a_file():
     assert (
-        "--max-length applies to a pretrained"
+        "(--max-length) applies to a pretrained"
         in tensorwright("inspect", "m.onnx", "--max-length", 8).err
     )

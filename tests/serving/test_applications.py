@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tensorwright as tw
-from tensorwright._sources.long_text import with_long_text
+from tests.sources.checkpoints import lookup_repository
 from tests.support.models import parse
 from tests.support.raw_inputs import photo, saved, text_models, write_json
 from tests.support.serving import serving
@@ -21,7 +21,7 @@ def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("applications")
     write_json(folder / "rerank" / "tokenizer_config.json", model_max_length=40)
     models = text_models(folder)
-    with_long_text(tw.load(models / "rerank.onnx"), "cut").save(models / "rerank.onnx")
+    tw.load(models / "rerank.onnx", long_text="cut").save(models / "rerank.onnx")
     return models
 
 
@@ -123,6 +123,15 @@ def test_one_path_describes_a_model_for_openai_and_tensorflow(server):
     assert list(server.request("/v1/models/embed")[1]) == ["model_version_status"]
     for headers in ({"User-Agent": "OpenAI/Go 1.0"}, {"Authorization": "Bearer unused"}):
         assert server.request("/v1/models/embed", headers=headers)[1]["id"] == "embed"
+
+
+def test_a_request_overrides_a_default_query(tmp_path):
+    lookup_repository(tmp_path, "ForSequenceClassification", {"": [0], "a": [1], "loud": [9]}, "s")
+    with serving(tmp_path, task="rerank", defaults={"query": "loud"}) as server:
+        [found] = server.request("/v2/rerank", {"query": "a", "documents": ["film"]})[1]["results"]
+    with tw.Session(tmp_path, task="rerank") as session:
+        score = session.run({"query": "a", "text": ["film"]})["score"].item()
+    assert found["relevance_score"] == pytest.approx(score)
 
 
 @pytest.mark.parametrize("path", ["/v1/rerank", "/v2/rerank"])

@@ -95,7 +95,7 @@ def test_a_model_that_appears_later_cannot_take_anothers_name(tmp_path, caplog):
     [
         ("a.onnx old/a.onnx", "NAME=SOURCE"),
         ("a.onnx b=old/a.onnx --name c", "--name is for a single source"),
-        ("a.onnx b=old/a.onnx --pooling cls", "--pooling applies to a pretrained"),
+        ("a.onnx b=old/a.onnx --pooling cls", "(--pooling) applies to a pretrained"),
         ("a.onnx absent.onnx", "no such file"),
         ("a.onnx empty", "There is no model in"),
         ("a.onnx broken.onnx", "broken.onnx"),

@@ -7,7 +7,6 @@ import pytest
 
 import tensorwright as tw
 from tensorwright._engines.host import counting_cuts
-from tensorwright._sources.long_text import with_long_text
 from tests.sources.checkpoints import lookup_repository
 from tests.support.cli import tensorwright
 from tests.support.raw_inputs import update_json, write_json
@@ -67,7 +66,7 @@ def test_windows_find_each_entity_once_wherever_it_lies(tagger):
     assert result["end"] == (np.array(starts) + 16).tolist()
     assert run(tw.pretrained(tagger, long_text="cut"), text=texts[:1])["start"] == [starts[0][:3]]
     with pytest.raises(tw.InputError, match="longer than the 16 tokens"):
-        run(with_long_text(tw.load(tagger), "refuse"), text=texts)
+        run(tw.load(tagger, long_text="refuse"), text=texts)
 
 
 def test_where_windows_disagree_the_longer_entity_wins_and_then_the_likelier(tagger):
@@ -90,6 +89,9 @@ def test_a_default_prompt_goes_to_the_rows_that_name_none(embedder, tmp_path):
     wanted = run(tw.pretrained(embedder, **options), text=["a"] * 2, prompt_name=["shout", "calm"])
     assert run(model, text=["a"])["embedding"] == wanted["embedding"][:1]
     assert run(model, text=["a"] * 2, prompt_name=["", "calm"]) == wanted
+    tw.pretrained(embedder, **options).save(tmp_path / "saved.onnx")
+    saved = tw.load(tmp_path / "saved.onnx", defaults={"prompt_name": "shout"})
+    assert run(saved, text=["a"] * 2, prompt_name=["", "calm"]) == wanted
     with pytest.raises(tw.InputError, match="mean 'shout'"):
         tw.pretrained(embedder, **options, defaults={"prompt_name": "shoot"})
 
@@ -122,8 +124,34 @@ def test_one_question_serves_for_many_texts(tmp_path):
     assert result["answer"] == ["Quiet films", "quiet film", ""]
     assert (result["start"], result["end"]) == ([2, 180, 0], [13, 190, 0])
     assert result["score"] == pytest.approx([1, 1, 0], abs=0.01)
+    asked = tw.load(model, defaults={"question": "quiet film"})
+    assert run(asked, text=["é Quiet films.", LONG + "quiet film", ""]) == result
+    assert run(asked, text=[])["answer"] == []
     with pytest.raises(tw.InputError, match="Shorten the question"):
         run(model, question=LONG, text=[LONG])
+
+
+def test_one_query_serves_for_a_whole_job(tmp_path):
+    logits = {"": [0], "a": [1], "loud": [9]}
+    (folder := tmp_path / "model").mkdir()
+    lookup_repository(folder, "ForSequenceClassification", logits, ["score"])
+    tw.pretrained(folder, "rerank").save(saved := tmp_path / "reranker.onnx")
+    wanted = {
+        query: run(saved, query=query, text=["a", "film"])["score"] for query in ("a", "loud")
+    }
+    assert wanted["a"] != wanted["loud"]
+    (table := tmp_path / "in.csv").write_text("text\na\nfilm\n")
+    output = tmp_path / "out.jsonl"
+    for source in ([folder, "--task=rerank"], [saved]):
+        command = ["batch", *source, table, "-o", output, "--overwrite"]
+        assert "--default query=VALUE" in tensorwright(*command).err
+        for query, scores in wanted.items():
+            tensorwright(*command, f"--default=query={query}")
+            found = [json.loads(line)["score"] for line in output.read_text().splitlines()]
+            assert found == pytest.approx(scores)
+    assert run(tw.load(saved, defaults={"query": "a"}), query="loud", text=["a", "film"]) == {
+        "score": wanted["loud"]
+    }
 
 
 def test_sparse_embeddings_keep_what_is_not_zero(tmp_path):
@@ -136,6 +164,14 @@ def test_sparse_embeddings_keep_what_is_not_zero(tmp_path):
     assert whole["values"] == result["values"][:1]
 
 
+def test_advice_can_be_followed_wherever_the_model_was_named(classifier):
+    with tw.Session(classifier, long_text="cut") as session:
+        assert session.run({"text": [LONG]})["label"].item() == "calm"
+    for make in (tw.load, tw.Session, tw.batch.Predictor, tw.serving.serve):
+        with pytest.raises(tw.InputError, match="Did you mean 'long_text'"):
+            make(classifier, longtext="cut")
+
+
 def test_a_classifier_refuses_long_text_until_it_is_told_what_to_do(classifier):
     with pytest.raises(tw.InputError, match=r'Row 1: .*long_text="cut" \(--long-text cut\)'):
         run(tw.load(classifier), text=["a", LONG])
@@ -145,9 +181,9 @@ def test_a_classifier_refuses_long_text_until_it_is_told_what_to_do(classifier):
         )
         assert result["label"] == ["calm", label]
         assert np.sum(result["probabilities"], axis=1) == pytest.approx(1)
-    assert run(with_long_text(tw.load(classifier), "cut"), text=[LONG])["label"] == ["calm"]
+    assert run(tw.load(tw.load(classifier), long_text="cut"), text=[LONG])["label"] == ["calm"]
     with pytest.raises(tw.InputError, match="Make it again from its repository"):
-        with_long_text(tw.load(classifier), "windows")
+        tw.Session(tw.load(classifier), long_text="windows")
 
 
 def test_embeddings_are_cut_and_counted_or_read_in_windows(embedder):

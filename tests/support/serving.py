@@ -1,7 +1,6 @@
 """Real servers on loopback, in a thread or in a process, and the models that they serve."""
 
 import contextlib
-import dataclasses
 import http.client
 import json
 import os
@@ -18,7 +17,7 @@ from urllib.parse import urlsplit
 import numpy as np
 
 import tensorwright as tw
-from tensorwright._sources.options import ModelOptions
+from tensorwright._sources.options import ModelKeywords, ModelOptions
 from tensorwright.serving import Client, Function, serve
 from tensorwright.serving._options import DEFAULT_LIMITS, Options
 from tensorwright.serving._server.ports import Ports
@@ -97,7 +96,7 @@ def options(**settings):
     defaults = {"http_port": 0, "grpc_port": 0, "pad": {}, "poll_interval": 0.05, "name": "m"}
     defaults |= {"drain_timeout": 5, "limits": DEFAULT_LIMITS, "inputs": {}}
     chosen = serve.__kwdefaults__ | defaults | settings
-    of_models = {field.name: chosen.pop(field.name) for field in dataclasses.fields(ModelOptions)}
+    of_models = {name: chosen.pop(name) for name in ModelKeywords.__annotations__ if name in chosen}
     return Options(**chosen, model_options=ModelOptions(**of_models))
 
 

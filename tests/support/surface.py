@@ -8,6 +8,7 @@ import re
 
 import tensorwright as tw
 from tensorwright._cli.app import _build
+from tensorwright._sources import ModelKeywords
 from tensorwright.serving._core.metrics import Metrics
 from tensorwright.serving._protocols.registry import METHODS, ROUTES
 
@@ -72,6 +73,12 @@ def _parameters(value):
         for parameter in inspect.signature(value).parameters.values()
         if parameter.name not in ("self", "cls") and not parameter.name.startswith("_")
     ]
+    if parameters and parameters[-1].name == "model_options":
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        parameters[-1:] = [
+            inspect.Parameter(name, keyword, default=False if name == "contributions" else None)
+            for name in ModelKeywords.__annotations__
+        ]
     return str(inspect.Signature(parameters))
 
 

@@ -100,7 +100,7 @@ def _blame(finding: Finding, node: ir.Node) -> Finding:
 
 @functools.lru_cache(1)
 def _loaded(source: ModelSource) -> Model:
-    return source.options.load(source.location)
+    return source.options.make(source.location)
 
 
 def _prepared(source: ModelSource) -> ir.Model:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Self, get_args
+from typing import TYPE_CHECKING, Any, Self, Unpack, get_args
 
 from tensorwright._base.errors import InputError, RunError
 from tensorwright._base.precision import Precision
@@ -19,7 +19,7 @@ from tensorwright._runtime.scope import Scope
 from tensorwright._runtime.task import Task
 from tensorwright._runtime.tolerance import Goal, Metric, Tolerance
 from tensorwright._runtime.tuning.report import Tuning
-from tensorwright._sources import Source, load
+from tensorwright._sources import ModelKeywords, Source, load
 from tensorwright._tensor import Inputs, Signature, Tensor
 from tensorwright._tensor.checking import check_inputs
 from tensorwright._tensor.tensor import TYPED_CLASSES
@@ -49,6 +49,7 @@ class Session:
         precision: `"float32"`, `"int16"`, `"bfloat16"` or `"int8"`, for the products with constant
             weights. Where the CPU lacks one, a more precise one stands in, as `explain` says.
         progress: If compiling takes over a second, say what it is doing on standard error.
+        model_options: As in `tw.load`, such as `long_text` or `prompts`.
     """
 
     def __init__(
@@ -63,6 +64,7 @@ class Session:
         metric: Metric = "max",
         precision: Precision | None = None,
         progress: bool = False,
+        **model_options: Unpack[ModelKeywords],
     ) -> None:
         from tensorwright._runtime.programs import SessionOptions
 
@@ -77,7 +79,7 @@ class Session:
             raise InputError(
                 f'precision={precision!r} needs the compiler: use engine="auto", not {engine!r}.'
             )
-        model = model if isinstance(model, Model) else load(model)
+        model = load(model, **model_options)
         outputs = model.signature.outputs
         self._outputs = tuple(outputs)
         self._classes = {name: TYPED_CLASSES[field.dtype] for name, field in outputs.items()}

@@ -23,13 +23,12 @@ Modality: TypeAlias = Literal["text", "image"]
 Pooling: TypeAlias = Literal[
     "mean", "cls", "max", "lasttoken", "weightedmean", "mean_sqrt_len_tokens"
 ]
-Defaults: TypeAlias = Mapping[str, str | float]
 NO_LIMIT = 10**9
 """No length or width is this large. transformers writes 1e30 where a model has no limit."""
 
 
 class Choices(NamedTuple):
-    """The arguments of `pretrained`."""
+    """The arguments of `pretrained` that decide how the model is built."""
 
     task: Task | None
     file: str | None
@@ -39,7 +38,6 @@ class Choices(NamedTuple):
     dimensions: int | None
     max_length: int | None
     long_text: LongText | None
-    defaults: Defaults | None
 
     def check(self) -> None:
         check_choice("task", self.task, Task)
@@ -48,10 +46,6 @@ class Choices(NamedTuple):
         check_choice("long_text choice", self.long_text, LongText)
         check_count("dimensions", self.dimensions)
         check_count("max_length", self.max_length)
-        if not isinstance(self.defaults, Mapping | None):
-            raise InputError(
-                f"Expected defaults such as {{'language': 'fr'}}; got {self.defaults!r:.80}."
-            )
         prompts = {} if self.prompts is None else self.prompts
         if not isinstance(prompts, Mapping) or not all(
             isinstance(name, str) and name and isinstance(prefix, str)

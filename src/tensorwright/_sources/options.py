@@ -1,81 +1,83 @@
-"""`ModelOptions`: how to make a model of a source, for the commands and for `serve`."""
+"""`ModelOptions`: how to make a model of a source. Whatever takes a source takes these."""
+
+from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar, Unpack
 
 from tensorwright._base.errors import InputError, UnusedOptionError, suggestion
 from tensorwright._model import Model
 from tensorwright._sources import hub, trees
-from tensorwright._sources.choices import Defaults
-from tensorwright._sources.loading import is_repository, load
+from tensorwright._sources.defaults import Defaults, with_defaults
 from tensorwright._sources.long_text import with_long_text
+from tensorwright._sources.opening import Source, open_source
 from tensorwright._sources.pretrained import LongText, Modality, Pooling, Task, pretrained
 
 T = TypeVar("T")
 
-_TAKERS = {"long_text": "a model that has a tokenizer", "contributions": "a tree model"}
+_TAKERS = {
+    "long_text": "a model that has a tokenizer",
+    "defaults": "a pretrained model",
+    "contributions": "a tree model",
+}
 """The options that also change a finished model."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModelOptions:
+class ModelKeywords(TypedDict, total=False):
     """`pretrained`'s arguments, and whether to add a tree model's contributions."""
 
-    task: Task | None = None
-    file: str | os.PathLike[str] | None = None
-    modality: Modality | None = None
-    pooling: Pooling | None = None
-    prompts: Mapping[str, str] | None = field(default=None, hash=False)
-    dimensions: int | None = None
-    max_length: int | None = None
-    long_text: LongText | None = None
-    defaults: Defaults | None = field(default=None, hash=False)
-    contributions: bool = False
+    task: Task | None
+    file: str | os.PathLike[str] | None
+    modality: Modality | None
+    pooling: Pooling | None
+    prompts: Mapping[str, str] | None
+    dimensions: int | None
+    max_length: int | None
+    long_text: LongText | None
+    defaults: Defaults | None
+    contributions: bool
 
-    @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> "ModelOptions":
-        """From the keywords that a function has no parameter for."""
-        known = [option.name for option in fields(cls)]
+
+class ModelOptions:
+    """The keywords that a caller set. One that does not apply to the model is refused."""
+
+    def __init__(self, **keywords: Unpack[ModelKeywords]) -> None:
+        known = ModelKeywords.__annotations__
         for name in keywords.keys() - known:
             raise InputError(f"Unexpected argument {name!r}.{suggestion(name, known)}")
-        return cls(**keywords)
+        self.given: dict[str, Any] = {
+            name: value
+            for name, value in keywords.items()
+            if value is not None and value is not False
+        }
 
-    def __bool__(self) -> bool:
-        return bool(self.given())
+    def without(self, *names: str) -> ModelOptions:
+        return ModelOptions(**{name: x for name, x in self.given.items() if name not in names})
 
-    def given(self) -> dict[str, Any]:
-        """The options that are set."""
-        values = vars(self).items()
-        return {name: value for name, value in values if value is not None and value is not False}
-
-    def load(self, source: str | os.PathLike[str]) -> Model:
-        """The model in a file, a folder or a hub address."""
-        if not is_pretrained(source):
-            self._of_pretrained_only().refuse(str(source))
-            return self.apply(load(source), str(source))
-        if self.contributions:
-            raise _unused("contributions", str(source))
-        return pretrained(source, **self.given())
-
-    def apply(self, model: Model, name: str) -> Model:
-        """The options' effect on a model that is already built. `name` is for messages."""
-        self._of_pretrained_only().refuse(name)
-        if self.long_text:
-            changed = with_long_text(model, self.long_text)
+    def make(self, source: Model | Source, name: str | None = None) -> Model:
+        """The model in a source. `name` is what messages call a source that is no path."""
+        is_path = isinstance(source, str | os.PathLike)
+        name = str(source) if is_path else name or f"this {type(source).__name__}"
+        if isinstance(source, str | os.PathLike) and is_pretrained(source):
+            if "contributions" in self.given:
+                raise _unused("contributions", name)
+            return pretrained(source, **self.given)
+        self.without(*_TAKERS).refuse(name)
+        model = source if isinstance(source, Model) else open_source(source)
+        if "long_text" in self.given:
+            changed = with_long_text(model, self.given["long_text"])
             if changed is model:
                 raise _unused("long_text", name)
             model = changed
-        return trees.with_contributions(model) if self.contributions else model
-
-    def _of_pretrained_only(self) -> "ModelOptions":
-        return replace(self, long_text=None, contributions=False)
+        if defaults := self.given.get("defaults"):
+            model = with_defaults(model, defaults)
+        return trees.with_contributions(model) if "contributions" in self.given else model
 
     def refuse(self, name: str) -> None:
         """Raise if any option was given, since what is called `name` cannot take them."""
-        for option in self.given():
+        for option in self.given:
             raise _unused(option, name)
 
 
@@ -94,14 +96,12 @@ class SharedOptions:
             try:
                 made = make(options)
             except UnusedOptionError as refusal:
-                if refusal.option not in options.given():
+                if refusal.option not in options.given:
                     raise
                 self._refusals.setdefault(refusal.option, refusal)
-                others = options.given()
-                del others[refusal.option]
-                options = ModelOptions(**others)
+                options = options.without(refusal.option)
             else:
-                self._used.update(options.given())
+                self._used.update(options.given)
                 return made
 
     def check_used(self) -> None:
@@ -114,10 +114,13 @@ class SharedOptions:
 def _unused(option: str, name: str) -> UnusedOptionError:
     taker = _TAKERS.get(option, "a pretrained model's folder or repository")
     flag = option[:-1] if option in ("prompts", "defaults") else option.replace("_", "-")
-    return UnusedOptionError(f"--{flag} applies to {taker}, and {name} is not one.", option)
+    message = f"{option} (--{flag}) applies to {taker}, and {name} is not one."
+    return UnusedOptionError(message, option)
 
 
 def is_pretrained(source: str | os.PathLike[str]) -> bool:
     """Whether `source` is a folder, here or on the hub, and not one model's file."""
-    is_file = Path(source).suffix in (".onnx", *trees.SUFFIXES)
-    return is_repository(source) or (hub.is_address(source) and not is_file)
+    if not hub.is_address(source):
+        return os.path.isdir(source)  # noqa: PTH112 - `Path.is_dir` raises on some names.
+    is_file = Path(source).suffix.lower() in (".onnx", *trees.SUFFIXES)
+    return not is_file or hub.is_repository(str(source))

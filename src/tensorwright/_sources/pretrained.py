@@ -12,7 +12,8 @@ from tensorwright._base.errors import ModelError, with_context
 from tensorwright._base.starting import fewer_collections, import_onnx_ir
 from tensorwright._model import Model
 from tensorwright._onnx.marks import LongText
-from tensorwright._sources.choices import Choices, Defaults, Modality, Pooling, Task
+from tensorwright._sources.choices import Choices, Modality, Pooling, Task
+from tensorwright._sources.defaults import Defaults, with_defaults
 from tensorwright._sources.remembering import remembered
 
 if TYPE_CHECKING:
@@ -52,25 +53,29 @@ def pretrained(
         long_text: Whether to cut a longer text, to refuse it, or to read it in overlapping windows.
             Embeddings and reranking cut, entities and answers use windows, and the rest refuse.
         defaults: Values for the rows that leave out an optional input, such as `prompt_name`,
-            `language` or `max_tokens`, in place of the repository's.
+            `language` or `max_tokens`, in place of the repository's. A default for `query` or
+            `question` makes that input optional.
     """
-    from tensorwright._sources.repository import Repository
-
     path = os.fspath(file) if isinstance(file, os.PathLike) else file
-    choices = Choices(
-        task, path, modality, pooling, prompts, dimensions, max_length, long_text, defaults
-    )
+    choices = Choices(task, path, modality, pooling, prompts, dimensions, max_length, long_text)
     choices.check()
     try:
-        repository = Repository(source)
-        build = partial(_assemble, repository, choices)
-        if (folder := repository.folder) is None:
-            return build()
-        # A file that is named may lie outside the repository.
-        own_file = str(Path(path).absolute()) if path and Path(path).is_file() else None
-        return remembered((str(folder), sorted(repository.names), repr(choices), own_file), build)
+        model = _from_repository(source, choices)
     except ModelError as error:
         raise with_context(f"Cannot load {source}", error) from error.__cause__
+    return with_defaults(model, defaults) if defaults else model
+
+
+def _from_repository(source: str | os.PathLike[str], choices: Choices) -> Model:
+    from tensorwright._sources.repository import Repository
+
+    repository, path = Repository(source), choices.file
+    build = partial(_assemble, repository, choices)
+    if (folder := repository.folder) is None:
+        return build()
+    # A file that is named may lie outside the repository.
+    own_file = str(Path(path).absolute()) if path and Path(path).is_file() else None
+    return remembered((str(folder), sorted(repository.names), repr(choices), own_file), build)
 
 
 @fewer_collections("load")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensorwright._base.errors import InputError, ModelError, no_such
+from tensorwright._base.errors import InputError, ModelError
 from tensorwright._graph import Output
 from tensorwright._ops import text as text_ops
 from tensorwright._ops.creation import ones_like, placeholder, zeros_like
@@ -128,10 +128,6 @@ def _prompts(repository: Repository, choices: Choices) -> tuple[str, dict[str, s
     prompts = {name: text or "" for name, text in settings.get("prompts", {}).items()}
     prompts |= choices.prompts or {}
     name = settings.one_of("default_prompt_name", None, *prompts)
-    if prompts and choices.defaults:
-        name = choices.defaults.get("prompt_name", name)
-    if name and name not in [*prompts]:
-        raise InputError(no_such("prompt", name, prompts))
     return prompts[name] if name else "", prompts
 
 

@@ -2,21 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx_ir as ir
 
-from tensorwright._base.errors import Error, InputError, UnusedOptionError, no_such
-from tensorwright._base.json_text import parse_json
 from tensorwright._graph import Output
 from tensorwright._model import Model
 from tensorwright._model.placeholders import placeholders_of
 from tensorwright._onnx.metadata import write_notes
 from tensorwright._ops.creation import placeholder
-from tensorwright._sources.choices import Defaults
-from tensorwright._tensor import Field, tensor
-from tensorwright._tensor.checking import check_inputs
+from tensorwright._tensor import tensor
 from tensorwright.dtypes import Float32
 
 OutputT = TypeVar("OutputT", bound=Output[Any])
@@ -25,9 +21,7 @@ OutputT = TypeVar("OutputT", bound=Output[Any])
 class Workbench:
     """Weights and inner values keep the names that users know, for `weights` and `extract`."""
 
-    def __init__(self, defaults: Defaults | None = None) -> None:
-        """`defaults` are the user's, and replace those that `setting` is given."""
-        self._defaults, self._settings = dict(defaults or {}), list[str]()
+    def __init__(self) -> None:
         self._stored: dict[str, ir.TensorProtocol] = {}
         self._weights: dict[str, Output[Float32]] = {}
         self._inner: dict[str, Output[Any]] = {}
@@ -50,11 +44,8 @@ class Workbench:
         return placeholder(tensor(default).dtype, ["n"], name)
 
     def setting(self, name: str, default: str | np.generic) -> Output[Any]:
-        """An optional input for which one value may serve all rows, and the user may choose it."""
-        self._settings.append(name)
+        """An optional input for which one value may serve all rows."""
         self.note(name, broadcasts=True)
-        if name in self._defaults:
-            default = _like(default, self._defaults[name], name)
         return self.optional(name, default)
 
     def network(self, name: str, outputs: Mapping[str, Output[Any]]) -> None:
@@ -74,10 +65,6 @@ class Workbench:
 
     def export(self, task: str, outputs: Mapping[str, Output[Any]]) -> Model:
         """The finished model."""
-        for name in self._defaults:
-            if name not in self._settings:
-                message = no_such("optional input", name, self._settings)
-                raise UnusedOptionError(f"defaults (--default): {message}", "defaults")
         model = _exported(outputs, {} if self._networks else self._inner)
         graph = model.graph
         for value in [x for x in graph.inputs if x.name in self._stored]:
@@ -103,19 +90,6 @@ class Workbench:
             value.replace_all_uses_with(outer.initializers[name])
             graph.inputs.remove(value)
         return graph
-
-
-def _like(usual: str | np.generic, chosen: object, name: str) -> str | np.generic:
-    """A user's default, in the type of the `usual` one. A flag gives its numbers as text."""
-    is_text = isinstance(usual, str)
-    try:
-        value = parse_json(chosen) if isinstance(chosen, str) and not is_text else chosen
-        field = Field(name, tensor(usual).dtype, ())
-        [converted] = check_inputs({name: field}, (value,))[name].numpy().flat
-    except Error:
-        kind = "text" if is_text else tensor(usual).dtype
-        raise InputError(f"Expected {kind} as the default of {name}; got {chosen!r:.60}.") from None
-    return cast("str | np.generic", converted)
 
 
 def _exported(outputs: Mapping[str, Output[Any]], names: Mapping[str, Output[Any]]) -> ir.Model:

@@ -199,7 +199,8 @@ def bind(
         elif (found := header.matches(name)) or not field.optional:
             if len(found) != 1:
                 example = spelling(name, _example_columns(field, header))
-                header.position(name, f" Say which columns feed {field}, as in {example}.")
+                fix = f" Say which columns feed {field}, as in {example}.{_one_for_all(field)}"
+                header.position(name, fix)
             inputs[name] = [name]
     if not inputs:
         raise InputError(
@@ -225,12 +226,15 @@ def _is_setting(field: Field) -> bool:
     return field.optional and field.shape.rank == 1 and not field.shape.is_fully_defined
 
 
+def _one_for_all(field: Field) -> str:
+    advice = f" For one value in all rows, give defaults (--default {field.name}=VALUE)."
+    return advice if field.broadcasts else ""
+
+
 def _gathered(field: Field, items: Sequence[str], header: Header, spelling: Spelling) -> list[str]:
     """The columns of one input. A pattern is refused if the order of its columns is in doubt."""
-    name, fix = field.name, ""
-    if field.optional and field.broadcasts:
-        fix = f" For one value in all rows, give defaults (--default {name}=VALUE)."
-    groups = [header.expand(item, fix) for item in items]
+    name = field.name
+    groups = [header.expand(item, _one_for_all(field)) for item in items]
 
     def spelt(groups: list[list[str]]) -> str:
         columns = [column for group in groups for column in group]

@@ -5,14 +5,14 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from tensorwright._base.extras import require
 from tensorwright._base.precision import Precision
 from tensorwright._model import Model
 from tensorwright._runtime.session import Session, core_of
 from tensorwright._runtime.tolerance import Metric
-from tensorwright._sources import Source
+from tensorwright._sources import ModelKeywords, Source
 from tensorwright._tables.columns import column_lists, keep_list, refuse_clashes
 from tensorwright.batch._summary import describe_cuts
 
@@ -37,8 +37,8 @@ class Predictor:
     pattern there is matched once, against the first batch. `keep` lists the columns to carry
     through, where `"new=old"` renames one, and `outputs` the results wanted. In a Ray actor,
     `threads` is by default the number of CPUs that the actor was given. The other arguments are
-    those of `Session` and `Session.map`, and the options that every command has for its model,
-    such as `contributions=True` or `long_text`.
+    those of `Session` and `Session.map`, and the options of `tw.load`, such as
+    `contributions=True`.
 
     A predictor can be pickled, for joblib, Dask or Spark. Each copy makes a session of its own.
     """
@@ -59,7 +59,7 @@ class Predictor:
         tolerance: float | None = None,
         metric: Metric = "max",
         precision: Precision | None = None,
-        **model_options: Any,
+        **model_options: Unpack[ModelKeywords],
     ) -> None:
         require("pyarrow", "batch")
         from tensorwright._runtime.references import parse_reference
@@ -70,7 +70,7 @@ class Predictor:
         from tensorwright.batch._scorer import Scorer
         from tensorwright.batch._targets import actor_threads, resolve_target
 
-        target = resolve_target(model, ModelOptions.of(model_options))
+        target = resolve_target(model, ModelOptions(**model_options))
         chosen = outputs if outputs is None or isinstance(outputs, str) else list(outputs)
         self._scoring = ScoringOptions(
             column_lists(inputs),

@@ -24,10 +24,11 @@ class Report(NamedTuple):
         warnings = [*described(tally.unknown, tally.respelt).values()]
         if tally.cut:
             warnings.append(describe_cuts(tally.cut, "--long-text refuse"))
-        if options.prompts and not options.defaults and "prompt_name" in columns.unfed:
+        prompts = options.given.get("prompts")
+        if prompts and "defaults" not in options.given and "prompt_name" in columns.unfed:
             warnings.append(
                 "No column is called prompt_name, so no row chose a prompt. To give one to all "
-                f"rows, add --default prompt_name={next(iter(options.prompts))}."
+                f"rows, add --default prompt_name={next(iter(prompts))}."
             )
         if tally.obstacle:
             warnings.append(

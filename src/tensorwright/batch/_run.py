@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, Unpack
 
 from tensorwright._base.errors import Error, InputError
 from tensorwright._base.extras import require
@@ -20,7 +20,7 @@ from tensorwright.batch._summary import Summary, counted
 
 if TYPE_CHECKING:
     from tensorwright._runtime.references import Target
-    from tensorwright._sources import Source
+    from tensorwright._sources import ModelKeywords, Source
     from tensorwright.batch._checkpoint import Progress
 
 Place: TypeAlias = str | os.PathLike[str]
@@ -61,7 +61,7 @@ def run(
     metric: Metric = "max",
     precision: Precision | None = None,
     progress: bool = False,
-    **model_options: Any,
+    **model_options: Unpack[ModelKeywords],
 ) -> Summary:
     """Score files, as `tensorwright batch` does. Call it again to resume a job that stopped.
 
@@ -73,8 +73,7 @@ def run(
         input: One or more files, folders, patterns or URLs.
         output: A file or a URL. One that ends in a slash, or is a folder, gets a folder of parts.
         progress: Show a progress bar on standard error.
-        model_options: The flags that every command has for its model, such as `long_text` or
-            `contributions`.
+        model_options: As in `tw.load`.
     """
     started = time.perf_counter()
     require("pyarrow", "batch" if ray is None else "ray")
@@ -105,7 +104,7 @@ def run(
     chosen = outputs if outputs is None or isinstance(outputs, str) else list(outputs)
     settings = dict(pad or {}), batchable, engine, device, exact, tolerance, metric, precision
     mark = delimiter and re.sub(r"^(tab|\\t)", "\t", delimiter)
-    of_model = ModelOptions.of(model_options)
+    of_model = ModelOptions(**model_options)
     job = BatchJob(
         model,
         [os.fspath(x) for x in ([input] if isinstance(input, str | os.PathLike) else input)],

@@ -3,7 +3,6 @@
 import hashlib
 import inspect
 import math
-import os
 import sys
 from contextlib import suppress
 from typing import Any
@@ -12,7 +11,6 @@ from tensorwright._model import Model
 from tensorwright._runtime.function import Function
 from tensorwright._runtime.references import Target, imported, parse_reference
 from tensorwright._runtime.session import Session, core_of
-from tensorwright._sources import load
 from tensorwright._sources.options import ModelOptions
 
 
@@ -23,13 +21,11 @@ def resolve_target(given: Any, options: ModelOptions | None = None) -> Target:
     if reference := parse_reference(source):
         source = imported(*reference)
     options = options or ModelOptions()
-    if isinstance(source, str | os.PathLike):
-        return options.load(source)
     name = given if reference else f"this {type(source).__name__}"
     if isinstance(source, Session | Function):
         options.refuse(name)
         return source
-    return options.apply(source if isinstance(source, Model) else load(source), name)
+    return options.make(source, name)
 
 
 def model_of(target: Target) -> Model | None:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, Unpack
 
 from tensorwright._base.errors import InputError
 from tensorwright._base.extras import require
 from tensorwright._base.precision import Precision
 from tensorwright._runtime.tolerance import Metric
-from tensorwright._sources.options import ModelOptions
+from tensorwright._sources.options import ModelKeywords, ModelOptions
 from tensorwright._tables.columns import column_lists
 from tensorwright.serving._options import (
     DEFAULT_CALL_BYTES,
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
     from tensorwright._model import Model
     from tensorwright._runtime.function import Function
     from tensorwright._runtime.session import Session
-    from tensorwright._sources.pretrained import LongText, Modality, Pooling, Task
     from tensorwright._wire import DecodeLimits
 
     Source: TypeAlias = FilePath | Model | Session | Function
@@ -67,16 +65,7 @@ def serve(
     inputs: Mapping[str, str | Iterable[str]] | None = None,
     max_call_bytes: int = DEFAULT_CALL_BYTES,
     max_connections: int = DEFAULT_CONNECTIONS,
-    task: Task | None = None,
-    file: FilePath | None = None,
-    modality: Modality | None = None,
-    pooling: Pooling | None = None,
-    prompts: Mapping[str, str] | None = None,
-    dimensions: int | None = None,
-    max_length: int | None = None,
-    long_text: LongText | None = None,
-    defaults: Mapping[str, str | float] | None = None,
-    contributions: bool = False,
+    **model_options: Unpack[ModelKeywords],
 ) -> None:
     """Serve models until SIGTERM or Ctrl-C.
 
@@ -121,28 +110,19 @@ def serve(
         max_call_bytes: The memory that one request may need, as estimated from its shapes. All
             running calls and unsent replies share about as much.
         max_connections: The most connections to each port of a worker.
-        task: As in `tw.pretrained`. This and the options below go to each model that they apply
-            to, and one that applies to none is an error.
-        file: As in `tw.pretrained`.
-        modality: As in `tw.pretrained`.
-        pooling: As in `tw.pretrained`.
-        prompts: As in `tw.pretrained`.
-        dimensions: As in `tw.pretrained`.
-        max_length: As in `tw.pretrained`.
-        long_text: As in `tw.pretrained`, and for a saved model too. OpenAI's route refuses long
-            text unless this is given.
-        defaults: As in `tw.pretrained`, except `seed`, which is drawn for each request.
-        contributions: Add a tree model's `contributions`, as `tw.trees.with_contributions` does.
+        model_options: As in `tw.load`. Each goes to every model that it applies to, and one that
+            applies to none is an error. OpenAI's route refuses long text unless `long_text` is
+            given. `defaults` takes no `seed`, which is drawn for each request.
     """
     settings = {**locals(), "pad": dict(pad or {}), "limits": limits or DEFAULT_LIMITS}
     settings["inputs"] = column_lists(inputs)
     if token is None and TOKEN_VARIABLE in os.environ:
         settings["token"] = os.environ[TOKEN_VARIABLE].strip()
-    if "seed" in (defaults or ()):
+    if "seed" in (model_options.get("defaults") or ()):
         raise InputError("A server draws a seed for each request that has none. Send it in those.")
     del settings["source"]
-    of_models = {field.name: settings.pop(field.name) for field in dataclasses.fields(ModelOptions)}
-    options = Options(**settings, model_options=ModelOptions(**of_models))
+    settings["model_options"] = ModelOptions(**model_options)
+    options = Options(**settings)
     for module in ("grpc", "httptools", "prometheus_client", "python_multipart", "uvicorn"):
         require(module, "serve")
     from tensorwright.serving._logs import flush_log, log, start_logging

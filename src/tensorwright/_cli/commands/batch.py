@@ -109,7 +109,7 @@ def command(
     flags = dict(locals())
     for name in ("model_options", "model", "sources", "output"):
         del flags[name]
-    flags |= model_options.given() | {
+    flags |= model_options.given | {
         "inputs": options.parse_columns(inputs),
         "keep": options.parse_names(keep),
         "outputs": options.parse_names(outputs) or None,

@@ -35,7 +35,7 @@ def command(
     from tensorwright._runtime.measuring import measure
     from tensorwright._tables import facts
 
-    loaded = model_options.load(model)
+    loaded = model_options.make(model)
     with Session(
         loaded,
         engine,

@@ -31,7 +31,7 @@ def command(
     from tensorwright._planning.engines import native_engines
     from tensorwright._runtime.engine_check import ModelSource, check_engine
 
-    loaded = model_options.load(model)
+    loaded = model_options.make(model)
     feeds = check_inputs(
         loaded._analysis.inputs, given_or_generated(inputs, loaded, options.parse_sizes(sizes))
     )

@@ -19,7 +19,7 @@ def command(
 ) -> None:
     """Save a model as one ONNX file, with its tokenizer or its picture decoding."""
     check_destination(output, [Path(source)])
-    model = model_options.load(source)
+    model = model_options.make(source)
     if output.exists() and Path(source).suffix == ".onnx" and Path(source).is_file():
         from tensorwright._onnx.raw_data import data_locations
 

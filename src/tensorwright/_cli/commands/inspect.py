@@ -39,7 +39,7 @@ def command(
     precision: options.Precision = None,
 ) -> None:
     """Show a model's signature, opsets, operators and size."""
-    loaded = model_options.load(model)
+    loaded = model_options.make(model)
     summary = _summary(loaded)
     if values:
         summary["values"] = _values(loaded)

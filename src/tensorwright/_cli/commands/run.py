@@ -62,7 +62,7 @@ def command(
     writing = tensor_files.checked_format(target_format, list(FORMATS))
     if writing and not output:
         raise InputError("--to is the format of the file that --output names; give both.")
-    loaded, wanted = model_options.load(model), options.parse_names(outputs)
+    loaded, wanted = model_options.make(model), options.parse_names(outputs)
     if output:
         read = [Path(model), *call_files.files_named(inputs)]
         call_files.check_output_path(output, set(wanted) or loaded.signature.outputs, writing, read)

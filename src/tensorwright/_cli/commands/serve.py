@@ -116,7 +116,7 @@ def command(
         inputs=options.parse_columns(inputs),
         max_call_bytes=max_call_bytes,
         max_connections=max_connections,
-        **model_options.given(),
+        **model_options.given,
     )
 
 

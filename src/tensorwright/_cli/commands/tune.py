@@ -42,7 +42,7 @@ def command(
         raise typer.BadParameter(
             "it needs real inputs to measure the error on", param_hint="--tolerance"
         )
-    loaded = model_options.load(model)
+    loaded = model_options.make(model)
     with Session(loaded, engine, device, threads, precision=precision) as session:
         signature = session.signature
         calls = [call_files.read_inputs([example], signature) for example in examples or ()]

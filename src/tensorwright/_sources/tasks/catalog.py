@@ -109,7 +109,7 @@ def _assemble(repository: Repository, choices: Choices) -> Model:
     _refuse_unused(choices, name, modality)
     _check_head(config, name, task.heads[modality])
     refuse_other_modules(repository, name, task.modules)
-    bench = Workbench(choices.defaults)
+    bench = Workbench()
     weights = Weights(Checkpoint(repository), bench)
     network = open_network(
         repository, config, weights, modality, choices.file, task.heads[modality]

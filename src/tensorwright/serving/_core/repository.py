@@ -242,7 +242,7 @@ class Repository:
         try:
             if ignored := stored.ignored_settings():
                 log("config_ignored", logging.WARNING, model=stored.name, settings=ignored)
-            model = self._model_options.offer(lambda taken: taken.load(stored.location()))
+            model = self._model_options.offer(lambda taken: taken.make(stored.location()))
             return self._loader.load(stored.name, stored.version, model, stored)
         except Exception as error:
             self._report(stored, error, "It failed to load.")

@@ -13,7 +13,7 @@ from tensorwright._runtime.function import Function
 from tensorwright._runtime.references import Target, imported, parse_reference
 from tensorwright._runtime.session import Session
 from tensorwright._sources import hub, load
-from tensorwright._sources.loading import hub_advice
+from tensorwright._sources.opening import hub_advice
 from tensorwright._sources.options import SharedOptions, is_pretrained
 from tensorwright.serving._core.discovery import StoredVersion, scan
 from tensorwright.serving._logs import details_of, log
@@ -119,7 +119,7 @@ def _resolve(
     if hub.is_address(source):
         own = Path(source).name if is_pretrained(source) else Path(source).stem
         alias = str(source).removeprefix("hf://")
-        return FixedSource(name or own, options.offer(lambda taken: taken.load(source)), alias)
+        return FixedSource(name or own, options.offer(lambda taken: taken.make(source)), alias)
     if Path(source).exists():
         # Links stay, so that they can be repointed.
         return WatchedSource(Path(os.path.abspath(source)), name)  # noqa: PTH100
@@ -131,6 +131,6 @@ def _resolve(
 
 def _with_options(target: Target, name: str, options: SharedOptions) -> Target:
     if isinstance(target, Model):
-        return options.offer(lambda taken: taken.apply(target, name))
+        return options.offer(lambda taken: taken.make(target, name))
     options.offer(lambda taken: taken.refuse(f"a {type(target).__name__}"))
     return target

@@ -80,7 +80,8 @@ def _rerank(context: RequestContext, request: HttpRequest, version: str) -> Pred
 
 
 def _score_name(model: Servable) -> str | None:
-    takes_pairs = sorted(text_models.text_inputs(model)) == ["query", "text"]
+    needed = {*text_models.text_inputs(model)} - {"query"}  # That may have a default.
+    takes_pairs = needed == {"text"} and "query" in model.inputs
     return text_models.float_output(model, "score", [1, 2]) if takes_pairs else None
 
 
