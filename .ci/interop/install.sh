@@ -31,12 +31,16 @@ check 3.13 "$wheel"
 check 3.14 "$wheel"
 
 # Users have no constraints file, so each extra must work with the latest releases that it allows.
-"$root/.venv/bin/uv" venv --quiet --python "$root/.venv/bin/python" latest
-"$root/.venv/bin/uv" pip install --quiet --python "$scratch/latest" \
-    "$wheel[hub,text,image,audio,serve,excel]"
+# Those differ by Python: libraries leave the oldest behind.
 samples=$root/tests/fixtures
-latest/bin/tensorwright batch "$samples/host-ops-2-entities.onnx" "$samples/workbooks/orders.xlsx" \
-    --input text=note -o entities.xlsx
-latest/bin/tensorwright batch "$samples/pictures/timm" "$samples/pictures/0.png" -o labels.csv
-latest/bin/tensorwright run "$samples/whisper" audio="$samples/speech/german.opus" -o words.json
-echo "The extras work with their latest releases."
+for version in 3.11 3.14; do
+    python=$("$root/scripts/find-python.sh" $version) || continue
+    "$root/.venv/bin/uv" venv --quiet --clear --python "$python" latest
+    "$root/.venv/bin/uv" pip install --quiet --python "$scratch/latest" \
+        "$wheel[hub,text,image,audio,serve,excel]"
+    latest/bin/tensorwright batch "$samples/host-ops-2-entities.onnx" \
+        "$samples/workbooks/orders.xlsx" --input text=note -o $version.xlsx
+    latest/bin/tensorwright batch "$samples/pictures/timm" "$samples/pictures/0.png" -o $version.csv
+    latest/bin/tensorwright run "$samples/whisper" audio="$samples/speech/german.opus" -o $version.json
+    echo "Python $version: the extras work with their latest releases."
+done

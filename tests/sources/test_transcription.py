@@ -84,6 +84,13 @@ def test_each_format_gives_one_channel_at_the_models_rate(format, codec, rate, l
     assert np.abs(np.fft.rfft(samples[:RATE])).argmax() == round(RATE / 5 / 2 / np.pi)
 
 
+def test_a_tag_that_is_not_utf8_does_no_harm():
+    plain, tag = wav(TONE), b"LIST\x10\0\0\0INFOIART\4\0\0\0Zo\xeb\0"
+    chunks = plain[8:36] + tag + plain[36:]
+    tagged = b"RIFF" + len(chunks).to_bytes(4, "little") + chunks
+    assert np.array_equal(*(Samples(data, RATE).read(0, 9 * RATE) for data in (plain, tagged)))
+
+
 @pytest.mark.slow
 def test_a_long_recording_is_not_held_whole():
     samples = Samples(encoded(np.tile(TONE, 40), "flac", "flac"), RATE)

@@ -38,7 +38,7 @@ def wav(samples):
 def encoded(samples, format, codec, rate=RATE, layout="mono", **options):
     with av.open(file := io.BytesIO(), "w", format, options=options) as container:
         stream = container.add_stream(codec, rate, layout=layout)
-        stream.bit_rate = 20_000 if codec == "libopus" else 96_000
+        stream.codec_context.bit_rate = 20_000 if codec == "libopus" else 96_000
         frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
         frame.sample_rate, frame.pts = RATE, 0
         container.mux([*stream.encode(frame), *stream.encode(None)])

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 import xgboost
+from packaging.version import Version
 
 import tensorwright as tw
 from tests.trees import frames
@@ -112,8 +113,11 @@ def test_an_unknown_category_is_refused_as_the_library_refuses_it():
     assert raised.match(r"'city' .* one of the categories .* got 'zzz'")
 
 
-def test_categories_that_the_library_damaged_are_refused():
+def test_categories_beyond_ascii_are_refused_where_the_library_damages_them():
     frame = FRAME.assign(city=FRAME.city.cat.rename_categories({"Zug": "Zürich"}))
+    if Version(xgboost.__version__) >= Version("3.4"):
+        agrees(regressor(frame), frame)
+        return
     with pytest.raises(tw.ModelError, match="categories of 'city' cannot be recovered"):
         tw.load(regressor(frame))
 

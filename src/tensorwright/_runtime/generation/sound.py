@@ -100,8 +100,10 @@ def _opened(data: bytes) -> Iterator[Any]:
     ):
         raise InputError("The recording is cut short: its header states more bytes than it has.")
     options = _OPTIONS | _FOR_WAV if data.startswith(b"RIFF") else _OPTIONS
+    # Before 19, which needs Python 3.12, PyAV fails on a tag that is not UTF-8 unless told not to.
+    lenient = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
     try:
-        container = av.open(io.BytesIO(data), container_options=options, metadata_errors="ignore")
+        container = av.open(io.BytesIO(data), container_options=options, **lenient)
     except (av.FFmpegError, ValueError, OSError):
         raise InputError(unexpected_file(_EXPECTED, data)) from None
     with container:

@@ -25,7 +25,7 @@ _SPACING = {f"{_TEXT}s": " ", f"{_TEXT}tab": "\t", f"{_TEXT}line-break": "\n"}
 
 
 def survey_ods(content: IO[bytes]) -> list[Survey]:
-    surveys, row, text_size = [Survey()], 0, 0
+    surveys, row, text_size = [Survey(finds_merged=True)], 0, 0
     for _, element in ElementTree.iterparse(content):
         if element.tag == f"{_TABLE}table-row":
             rows = int(element.get(f"{_TABLE}number-rows-repeated", 1))
@@ -34,7 +34,7 @@ def survey_ods(content: IO[bytes]) -> list[Survey]:
             row += rows
             element.clear()
         elif element.tag == f"{_TABLE}table":
-            surveys.append(Survey())
+            surveys.append(Survey(finds_merged=True))
             row = 0
     return surveys[:-1]
 

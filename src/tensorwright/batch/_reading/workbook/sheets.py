@@ -96,7 +96,8 @@ class _Contents:
                 raise with_context(f"Sheet {title!r}", error) from None
             if survey.cells + sum(sheet.cells for sheet in self._sheets.values()) > MOST_CELLS:
                 self._sheets.clear()
-            self._sheets[title] = Sheet(self._book.get_sheet_by_name(title), survey)
+            values = self._book.get_sheet_by_name(title, load_merged_cells=not survey.finds_merged)
+            self._sheets[title] = Sheet(values, survey)
         return self._sheets[title]
 
 
@@ -111,7 +112,9 @@ class Sheet:
         self.last_row, self.cells = extent.bottom + 1, extent.cells
         corrections = (cell for row in self._corrections.values() for cell in row.values())
         self.has_errors = any(isinstance(cell, ErrorCell) for cell in corrections)
-        merged = survey.merged or [Range(*a, *b) for a, b in values.merged_cell_ranges or ()]
+        merged = survey.merged
+        if not survey.finds_merged:
+            merged = [Range(*a, *b) for a, b in values.merged_cell_ranges or ()]
         self.merged = [
             Range(top + 1, left - extent.left, bottom, min(right, extent.right) - extent.left)
             for top, left, end, right in merged

@@ -58,7 +58,9 @@ class Range(NamedTuple):
 class Survey:
     """One sheet's size, merged cells and corrections."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, finds_merged: bool = False) -> None:
+        self.finds_merged = finds_merged
+        """Otherwise calamine does."""
         self.extent: Range | None = None
         self.merged: list[Range] = []
         self.corrections: defaultdict[int, dict[int, object]] = defaultdict(dict)

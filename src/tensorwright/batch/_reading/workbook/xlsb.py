@@ -32,7 +32,7 @@ class XlsbSurveyor:
         self._digits = {number: digits for number, digits in enumerate(used) if digits}
 
     def __call__(self, index: int) -> Survey:
-        survey, row, text_size = Survey(), 0, 0
+        survey, row, text_size = Survey(finds_merged=True), 0, 0
         rows, columns = set(), set()
         for kind, body in _records(self._package.related(self._sheets[index])):
             if kind in _VALUES:
