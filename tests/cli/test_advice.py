@@ -1,6 +1,7 @@
 """The mistakes that new users make most, and the advice that each gets."""
 
 import io
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +60,8 @@ def test_each_way_to_score_points_to_the_one_that_takes_what_it_got():
     with tw.Session(DIGITS) as session, tw.batch.Predictor(session) as predictor:
         for call, words in (
             (lambda: session.run(frame), "Predictor"),
+            (lambda: session.map(frame), "Predictor"),
+            (lambda: pickle.dumps(session), "Predictor"),
             (lambda: tw.batch.run(session, frame, "out.csv"), "Predictor"),
             (lambda: predictor.predict("in.csv"), r"batch\.run"),
             (lambda: predictor.predict(frame.pixels), "to_frame"),
@@ -77,8 +80,9 @@ def test_each_way_to_score_points_to_the_one_that_takes_what_it_got():
         ("tree\nversion=v4\n" * 99, r"^Cannot load tree: .* text\.encode"),
         (Path("hf://owner/repo"), "as a str"),
         ("customers.csv", "model comes first"),
+        (Path(__file__).parents[1] / "fixtures/whisper/model.safetensors", "Name the folder"),
     ],
-    ids=["text", "address", "table"],
+    ids=["text", "address", "table", "weights"],
 )
 def test_what_is_not_a_models_path_is_recognised(source, words):
     with pytest.raises(tw.ModelError, match=words):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Self, Unpack, get_args
+from typing import TYPE_CHECKING, Any, NoReturn, Self, Unpack, get_args
 
 from tensorwright._base.errors import InputError, RunError
 from tensorwright._base.precision import Precision
@@ -172,6 +172,10 @@ class Session:
         """
         from tensorwright._runtime.batching.rows import map_rows, with_progress
 
+        if hasattr(rows, "columns") and hasattr(rows, "dtypes"):  # It would yield its columns.
+            raise InputError(
+                "Expected an iterable of examples. For a frame, use tw.batch.Predictor."
+            )
         if isinstance(rows, Mapping) or not isinstance(rows, Iterable):
             raise InputError(
                 f"Expected an iterable of examples, got a {type(rows).__name__}. "
@@ -243,6 +247,12 @@ class Session:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise InputError(
+            "A Session cannot be pickled or copied. Send its Model, or a tw.batch.Predictor, which "
+            "makes a session in each process."
+        )
 
     def _call(
         self, inputs: Inputs, outputs: Iterable[str] | None, cancellation: Cancellation | None

@@ -73,6 +73,8 @@ def _path_advice(text: str) -> str:
         return " For a model's own text, pass text.encode()."
     if text.startswith("hf:/") and not hub.is_address(text):
         return " Give an hf:// address as a str, since a Path drops one of its slashes."
+    if text.endswith((".safetensors", "config.json", "pytorch_model.bin")):
+        return " That is one file of a pretrained model. Name the folder that holds it."
     if text.lower().endswith(TABLE_SUFFIXES):
         return " That is a table's name. The model comes first, and then the table."
     return ""

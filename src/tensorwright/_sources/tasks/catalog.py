@@ -82,6 +82,11 @@ _HEADS = {
 
 def assemble(repository: Repository, choices: Choices) -> Model:
     """The model, for `pretrained`'s arguments."""
+    if repository.is_remote and not repository.names:
+        raise ModelError(
+            "The repository has no such folder. Name it alone, as hf://owner/repo, or an .onnx "
+            "file in it."
+        )
     if "config.json" not in repository.names:
         raise ModelError(
             "It is a folder or a repository with no config.json. For plain ONNX, name the .onnx "
