@@ -20,10 +20,10 @@ HEADLINES = {
     "Finding names in paragraphs": ("pretrained", "Entities", ""),
     "ResNet-18 on one picture": ("convolutions", "ResNet-18, one call, float32", ""),
     "The hub's int8 MiniLM on one text": ("quantized-encoders", "The hub's int8", ""),
-    "Generating one sequence at int8": ("generation", "One sequence", "llama.cpp Q8_0"),
+    "Generating one sequence at int8": ("generation", "One sequence", "CTranslate2"),
     "Generating 16 sequences at int8": ("generation", "16 sequences", "openvino-genai"),
     "Transcribing with whisper-base at int8": ("generation", "openai/whisper-base", ""),
-    "A new process, to its first embedding": ("startup", "MiniLM from a file: second", ""),
+    "A whole process that embeds one text": ("startup", "MiniLM from a file: second", ""),
     "The same, before the model is cached": ("startup", "MiniLM from a file: first", ""),
 }
 """Each bar's label, and its row: the area, and the beginnings of the case and of the peer."""
