@@ -197,3 +197,18 @@ def test_a_range_index_is_kept_unless_it_is_stale(suffix):
 
     assert score(NUMBER, file(table), "--keep", "id", "--chunk-rows", 2)["id"] == [9, 7, 5]
     assert "no column 'id'" in refusal(NUMBER, file(table[1:]), "--keep", "id")
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_a_text_is_not_a_total_because_small_numbers_add_up(suffix):
+    texts = ["Fine", "Dull", "Not good at all"]
+    assert score(TEXT, saved(suffix, id=[1, 2, 3], x=texts)) == {"y": texts}
+    assert score(TEXT, saved(suffix, year=[2024, 2024], x=texts[1:])) == {"y": texts[1:]}
+    source = saved(suffix, sales=[100, 250, 350], x=["East", "West", "All regions"])
+    assert score(TEXT, source) == {"y": ["East", "West"]}
+
+
+@pytest.mark.parametrize("flags", [[], ["--decimal", ","]])
+def test_a_json_number_keeps_its_point_beside_text_with_decimal_commas(flags):
+    lines = '{"a": "1,5", "b": 2.125}\n{"a": 3.250, "b": "1.000,5"}\n'
+    assert score(SUM, write("in.jsonl", lines), *flags) == {"total": [3.625, 1003.75]}

@@ -16,7 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json as arrow_json
 
-from tensorwright._base.errors import DecodeError, Error, InputError, listing
+from tensorwright._base.errors import DecodeError, Error, InputError
+from tensorwright._base.json_text import unique_members
 from tensorwright._tables.arrow_types import is_list
 from tensorwright._tables.chunk import BadRow, Chunk
 from tensorwright._tables.columns import Columns, Header, normalize_name
@@ -37,19 +38,11 @@ class _Number(str):
     __slots__ = ()
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = dict(pairs)
-    if len(members) < len(pairs):
-        keys = [key for key, _ in pairs]
-        raise DecodeError(f"It repeats the key {listing(k for k in members if keys.count(k) > 1)}.")
-    return members
-
-
 _DECODER = json.JSONDecoder(
     parse_int=_Number,
     parse_float=_Number,
     parse_constant=_Number,
-    object_pairs_hook=_without_repeats,
+    object_pairs_hook=unique_members,
 )
 
 
@@ -94,6 +87,12 @@ class JsonLinesReader(Reader):
                 "Expected an array of records, or JSON Lines with one whole object on each line. "
                 f"To convert other indented JSON, use jq -c. {failure}"
             )
+        values = [value for examples in self._examples.values() for value in examples]
+        if len(sample) == 1 and {*map(type, values)} == {dict}:
+            raise DecodeError(
+                "Expected records, and it holds one object of objects. "
+                "In pandas, save it with to_json(orient='records')."
+            )
         # The keys have an order only if the rows agree on one, as a data frame's do.
         rank = {key: at for at, key in enumerate(self._examples)}
         is_ordered = all([*keys] == sorted(keys, key=rank.__getitem__) for keys in self._layouts)
@@ -129,6 +128,13 @@ class JsonLinesReader(Reader):
 
     def _value(self, row: dict[str, Any], name: str) -> Any:
         return row.get(self._key_in(row, name))
+
+    def _cells(self, name: str, rows: list[dict[str, Any]]) -> list[Any]:
+        """An input's values. Its numbers will be read as text, so they take the file's own mark."""
+        values = [self._value(row, name) for row in rows]
+        if self.decimal == "." or name not in self.number_formats or list in map(type, values):
+            return values
+        return [x.replace(".", self.decimal) if isinstance(x, _Number) else x for x in values]
 
     def _key_in(self, row: dict[str, Any], name: str) -> str:
         """A row's own spelling of a column, if it has one that is not another column's."""
@@ -254,7 +260,7 @@ class JsonLinesReader(Reader):
         inputs, faults = {}, dict[int, BadRow]()
         for name in self._columns.dtypes:
             read = conversations if self._columns.holds_messages(name) else text_lists
-            inputs[name], errors = read([self._value(row, name) for row, _ in rows.values()])
+            inputs[name], errors = read(self._cells(name, [row for row, _ in rows.values()]))
             for at, fault in errors.items():
                 faults.setdefault(at, BadRow(int(good[at]), name, fault))
         carried_columns = {

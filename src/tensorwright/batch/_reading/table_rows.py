@@ -10,7 +10,7 @@ from tensorwright._base.errors import InputError
 from tensorwright._tables.chunk import Chunk, as_arrow
 from tensorwright.batch._options import BlankRows
 from tensorwright.batch._reading.reader import FileChunk, Reader
-from tensorwright.batch._reading.totals import has_total_label, sums_the_rest
+from tensorwright.batch._reading.totals import has_total_label, is_total
 
 
 def table_rows(
@@ -62,8 +62,7 @@ def _joined(rowless: FileChunk, part: FileChunk) -> FileChunk:
 
 def _ends_in_totals(reader: Reader, part: FileChunk) -> bool:
     last = max(_numbers(part))
-    is_read = last in part.chunk.numbers[-1:]
-    return is_read and has_total_label(part.last) and sums_the_rest(reader, last)
+    return last in part.chunk.numbers[-1:] and is_total(reader, last, part.last)
 
 
 def _settled(

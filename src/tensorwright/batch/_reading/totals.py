@@ -15,18 +15,26 @@ _WORDS = (
     r"|合計|合计|総計|总计|總計|합계"
 )
 _LABEL = re.compile(rf"\W*(?:(?:{_WORDS})\b.*|.*\b(?:{_WORDS})\W*)", re.IGNORECASE)
+_BARE_LABEL = re.compile(rf"\W*(?:(?:grand|{_WORDS})\b\W*)+", re.IGNORECASE)
 _LONGEST_LABEL = 40
+_MOST_BY_CHANCE = 100
+"""Whole numbers up to this may add up by chance, as the row numbers 1, 2, 3 do."""
 _ROWS_AT_ONCE = 65536
 _FLOAT32_ERROR = 1e-6
 
 
-def has_total_label(cells: Sequence[str]) -> bool:
+def has_total_label(cells: Sequence[str], label: re.Pattern[str] = _LABEL) -> bool:
     """Whether one of a row's cells says that it is a total."""
-    return any(len(cell) <= _LONGEST_LABEL and _LABEL.fullmatch(cell) for cell in cells)
+    return any(len(cell) <= _LONGEST_LABEL and label.fullmatch(cell) for cell in cells)
 
 
-def sums_the_rest(reader: Reader, last: int) -> bool:
-    """Whether the numbers in row `last` are its columns' sums. Some of them may be averages."""
+def is_total(reader: Reader, last: int, cells: Sequence[str]) -> bool:
+    """Whether row `last`, with the text `cells`, is labelled as a total and has its columns' sums.
+
+    Some of its numbers may be averages.
+    """
+    if not has_total_label(cells):
+        return False
     every = reader.of_every_column()
     sums, counts = np.zeros((2, len(every.number_formats)))
     stated = np.full(len(sums), math.nan)
@@ -43,6 +51,10 @@ def sums_the_rest(reader: Reader, last: int) -> bool:
     telling = np.flatnonzero(np.isfinite(stated) & (stated != 0) & (counts > 0))
     summed = [at for at in telling if _agrees(stated[at], sums[at], counts[at])]
     averaged = [at for at in telling if _agrees(stated[at], sums[at] / counts[at], 1)]
+    unlikely = (counts > 1) & ((stated != stated.round()) | (abs(stated) > _MOST_BY_CHANCE))
+    # "All regions" is a label and "Not good at all" a review. Only the sums can tell them apart.
+    if not (unlikely[summed].any() or has_total_label(cells, _BARE_LABEL)):
+        return False
     return bool(summed) and 2 * len({*summed, *averaged}) > len(telling)
 
 

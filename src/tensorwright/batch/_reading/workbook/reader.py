@@ -14,7 +14,7 @@ from tensorwright._tables.chunk import BadRow, Chunk
 from tensorwright._tables.columns import Columns, Header
 from tensorwright.batch._reading.header import find_header
 from tensorwright.batch._reading.reader import CHUNK_BYTES, SAMPLE_ROWS, FileChunk, Reader
-from tensorwright.batch._reading.totals import has_total_label, sums_the_rest
+from tensorwright.batch._reading.totals import is_total
 from tensorwright.batch._reading.type_inference import TypeInference, common_type, typed
 from tensorwright.batch._reading.workbook.sheets import Row, Workbook
 from tensorwright.batch._reading.workbook.survey import UNCALCULATED, ErrorCell
@@ -87,7 +87,7 @@ class WorkbookReader(Reader):
         while block:
             following, (last, cells) = [*islice(rows, SAMPLE_ROWS)], block[-1]
             # The word "Total" must not turn a column of numbers or dates into text.
-            if not following and has_total_label(_labels(cells)) and sums_the_rest(self, last):
+            if not following and is_total(self, last, _labels(cells)):
                 self._totals_row, _ = block.pop()
             for name, seen in self._seen.items():
                 at = self._positions[name]
