@@ -12,6 +12,7 @@ from tensorwright._cli.call_files import read_inputs
 from tensorwright._runtime.session import core_of
 from tests.serving.reciter import reciter
 from tests.support.models import DIGITS
+from tests.support.raw_inputs import text_repository
 from tests.support.serving import WAYS, serving, wait_for
 
 CHAT, TEXT = "/v1/chat/completions", "/v1/completions"
@@ -213,3 +214,18 @@ def test_openais_client_is_told_of_a_missing_v1(server):
 def test_a_default_seed_is_refused_since_the_server_draws_its_own():
     with pytest.raises(tw.InputError, match="draws a seed"):
         tw.serving.serve(DIGITS, defaults={"seed": 1})
+
+
+def test_each_default_goes_to_the_models_that_have_its_input(tmp_path):
+    (tmp_path / "reciter").mkdir()
+    embedder = tw.pretrained(text_repository(tmp_path / "mini"), prompts={"q": "loud "})
+    sources = {"m": reciter(tmp_path / "reciter"), "e": embedder, "digits": DIGITS}
+    defaults = {"prompt_name": "q", "max_tokens": 3}
+    with serving(sources, name=None, defaults=defaults) as server:
+        assert server.request(CHAT, asking("a"))[1]["choices"][0]["message"]["content"] == "bcd"
+        records = [{"text": "film"}, {"text": "film", "prompt_name": "q"}]
+        unnamed, named = server.request("/models/e/predict", records)[1]
+        assert unnamed["embedding"] == pytest.approx(named["embedding"], abs=1e-6)
+    refusal = pytest.raises(tw.InputError, match="cannot set 'language'")
+    with refusal, serving(sources, name=None, defaults=defaults | {"language": "fr"}):
+        pass

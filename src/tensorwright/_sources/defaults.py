@@ -31,7 +31,7 @@ def with_defaults(model: Model, defaults: Defaults) -> Model:
         raise UnusedOptionError(
             f"defaults (--default) cannot set {name!r:.80}.{suggestion(name, fields)} "
             f"Of this model's inputs, it can set {listing(fields)}.",
-            "defaults",
+            f"defaults.{name}",
         )
     values = {name: _converted(fields[name], defaults[name]) for name in sorted(defaults)}
     key = f"defaults {[(name, value.item()) for name, value in values.items()]}"

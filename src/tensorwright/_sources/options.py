@@ -53,8 +53,19 @@ class ModelOptions:
             if value is not None and value is not False
         }
 
+    @property
+    def names(self) -> list[str]:
+        """The options that were given. Each default is one too, as `defaults.language`."""
+        defaults = self.given.get("defaults")
+        inputs = defaults if isinstance(defaults, Mapping) else ()
+        return [*self.given, *(f"defaults.{name}" for name in inputs)]
+
     def without(self, *names: str) -> ModelOptions:
-        return ModelOptions(**{name: x for name, x in self.given.items() if name not in names})
+        kept = {name: x for name, x in self.given.items() if name not in names}
+        if isinstance(defaults := kept.get("defaults"), Mapping):
+            rest = {key: x for key, x in defaults.items() if f"defaults.{key}" not in names}
+            kept["defaults"] = rest or None
+        return ModelOptions(**kept)
 
     def make(self, source: Model | Source, name: str | None = None) -> Model:
         """The model in a source. `name` is what messages call a source that is no path."""
@@ -96,12 +107,12 @@ class SharedOptions:
             try:
                 made = make(options)
             except UnusedOptionError as refusal:
-                if refusal.option not in options.given:
+                if refusal.option not in options.names:
                     raise
                 self._refusals.setdefault(refusal.option, refusal)
                 options = options.without(refusal.option)
             else:
-                self._used.update(options.given)
+                self._used.update(options.names)
                 return made
 
     def check_used(self) -> None:
