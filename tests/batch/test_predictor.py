@@ -258,3 +258,15 @@ def test_a_model_that_mixes_rows_is_refused_at_once():
     assert "--no-batchable" in tensorwright(*job, "--errors", "bad.csv").err
     assert tensorwright(*job, "--no-batchable").status == 0
     assert pd.read_csv("out.csv").y.tolist() == [1, 1]
+
+
+def test_numbered_columns_masked_cells_and_times_of_numpy():
+    model = tw.Model.from_outputs({"y": tw.placeholder(tw.Float64, ["n", 2], "x") * 2})
+    with tw.batch.Predictor(model, inputs={"x": [1, 0]}, keep=[2]) as predictor:
+        assert predictor(pd.DataFrame([[1, 2, 3]])).to_pylist() == [{"2": 3, "y": [4, 2]}]
+    for inputs in (None, {"x": ["a", "b"]}):
+        with tw.batch.Predictor(model, inputs=inputs) as predictor:
+            masked = np.ma.masked_array([[1.0, 2.0]], [[False, True]])
+            np.testing.assert_equal(predictor.predict(masked)["y"], [[2, np.nan]])
+    with tw.batch.Predictor(model) as predictor, pytest.raises(tw.DTypeError, match="a datetime"):
+        predictor.predict([{"x": [1, np.datetime64("2024-05-06", "ns")]}])

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -102,3 +103,37 @@ def test_a_column_of_paths_or_pictures_gets_the_way_to_give_them(value):
     model = tw.Model.from_outputs({"pixels": tw.image.decode(image, size=(2, 2))})
     with tw.batch.Predictor(model) as predictor, pytest.raises(tw.DTypeError, match="read_bytes"):
         predictor.predict({"image": [value]})
+
+
+def test_a_missing_column_is_not_mistaken_for_an_unlike_one_or_for_another_inputs():
+    kids, first, second = (tw.placeholder(tw.Float64, ["n"], x) for x in ("kids", "lag_1", "lag_2"))
+    with tw.batch.Predictor(tw.Model.from_outputs({"y": kids + first + second})) as predictor:
+        for columns, words in (
+            ("id lag_1 lag_2", r"'kids'\. The columns"),
+            ("kids lag_2", r"'lag_1'\. The columns"),
+            ("kid lag_1 lag_2", "Did you mean 'kid'"),
+        ):
+            with pytest.raises(tw.InputError, match=words):
+                predictor.predict({name: [1.0] for name in columns.split()})
+
+
+def test_arguments_of_another_kind_get_the_right_form(tmp_path):
+    output = tmp_path / "out.csv"
+    pd.DataFrame({"pixels": [1]}).to_json(columns := tmp_path / "columns.json")
+    for call, words in (
+        (lambda: tw.batch.Predictor(DIGITS, inputs=["a", "b"]), "inputs such as"),
+        (lambda: tw.batch.Predictor(DIGITS, keep=None), "keep to be a list"),
+        (lambda: tw.batch.run(DIGITS, [{"pixels": 1}], output), "Predictor"),
+        (lambda: tw.batch.run(DIGITS, "in.csv", None), "paths or URLs"),
+        (lambda: tw.batch.run(DIGITS, "in.xlsx", output, sheet=1), "sheet's title"),
+        (lambda: tw.batch.run(DIGITS, columns, output), "orient='records'"),
+    ):
+        with pytest.raises(tw.Error, match=words):
+            call()
+
+
+def test_a_missing_extra_names_the_others_that_are_missing(monkeypatch):
+    for module in ("filelock", "tokenizers", "python_calamine"):
+        monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ImportError, match=r"\[batch\].*\n.*text for .*excel for workbooks\.$"):
+        tw.batch.run(DIGITS, "in.csv", "out.csv")

@@ -58,7 +58,7 @@ def test_the_digits_model_on_each_engine(engine):
         (["m.onnx", "x=[1]"], "Missing input: id"),
         (["m.onnx", "x=[1]", "idd=[1]"], "Did you mean 'id'"),
         (["m.onnx", "x=[1]", "id=[-1]"], "out of range"),
-        (["m.onnx", "x=[1", "id=[1]"], "Quote text as in x="),
+        (["m.onnx", "x=[1", "id=[1]"], "a list such as"),
         (["m.onnx", "x=absent.npy"], "absent.npy"),
         (["m.onnx", "all.npz", "x=[1,2]"], "twice"),
         (["m.onnx", "all.npz", "-o", "nowhere/out.json"], "no folder"),
@@ -180,3 +180,7 @@ def test_one_row_is_read_as_a_tables_cells_are(folder, caplog):
     assert "mean 'plan'" in tensorwright("run", "row.onnx", "plans=a b").err
     assert """'["m.onnx"]'""" in tensorwright("run", "row.onnx", "plan=m.onnx").err
     assert row('plan=["m.onnx"]', "age=1") == ["m.onnx", 2]
+    assert "no such file" in tensorwright("run", "row.onnx", "plan=storry.txt", "age=1").err
+    assert row("plan=See notes.txt", "age=1") == ["See notes.txt", 2]
+    assert "Quote text as in plan=" in tensorwright("run", "row.onnx", "plan=[x] y", "age=1").err
+    assert "Write a number" in tensorwright("run", "row.onnx", "plan=a", "age=1,5").err

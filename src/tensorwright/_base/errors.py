@@ -90,7 +90,11 @@ CALLER_ERRORS = (DTypeError, ShapeError, InputError, DecodeError)
 def suggestion(name: object, known: Iterable[str]) -> str:
     """Return `` Did you mean 'x'?`` for the known name nearest to `name`, or nothing."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(f"{name!s:.200}".casefold(), by_folded, n=1)
+    folded = f"{name!s:.200}".casefold()
+    # Short names share letters by chance, as "kids" and "id" do, but a slip seldom hits the first.
+    same_start = [candidate for candidate in by_folded if candidate[:1] == folded[:1]]
+    nearest = difflib.get_close_matches(folded, by_folded, 1, 0.7)
+    nearest = nearest or difflib.get_close_matches(folded, same_start, 1, 0.6)
     return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
 
 

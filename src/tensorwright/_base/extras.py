@@ -1,6 +1,6 @@
 """Optional dependencies, imported on first use."""
 
-import importlib
+import importlib.util
 import json
 import os
 from typing import Any
@@ -8,6 +8,16 @@ from typing import Any
 from tensorwright._base.errors import Error, ModelError
 
 _TELEMETRY_SWITCHES = ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT")
+_EXTRAS = {
+    "hub": ("huggingface_hub", "hf:// addresses"),
+    "text": ("tokenizers", "models of text or speech"),
+    "image": ("pillow_heif", "pictures"),
+    "audio": ("av", "recordings"),
+    "batch": ("pyarrow", "tables"),
+    "excel": ("python_calamine", "workbooks"),
+    "serve": ("uvicorn", "a server"),
+}
+"""Those that one job may need together, each with a module that it installs, and its use."""
 
 
 class MissingExtraError(Error, ImportError):
@@ -19,10 +29,23 @@ def require(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise MissingExtraError(
-            f"This needs {error.name}, which the {extra!r} extra installs: "
-            f'pip install "{_requirement(extra)}"'
-        ) from error
+        message = f"This needs {error.name}, which the {extra!r} extra installs: "
+        message += f'pip install "{_requirement(extra)}"'
+        # Which of them a model needs is known only once it has been fetched and read.
+        if others := [
+            f"{other} for {use}"
+            for other, (sign, use) in _EXTRAS.items()
+            if other != extra and extra in _EXTRAS and not _is_installed(sign)
+        ]:
+            message += f"\nIn the brackets, add any others that you need: {', '.join(others)}."
+        raise MissingExtraError(message) from error
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except (ImportError, ValueError):
+        return False
 
 
 def require_tokenizers() -> Any:

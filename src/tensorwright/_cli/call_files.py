@@ -37,6 +37,7 @@ _NAMED_SUFFIXES = (".json", ".npz")
 _TEXT_SUFFIXES = (".txt", ".md")
 _JSON_START = re.compile(r'\s*([\[{]|".*"\s*\Z)', re.DOTALL)
 _PLACEHOLDER = "{name}"
+_USE_BATCH = "To score a table, use tensorwright batch MODEL TABLE -o OUTPUT."
 
 
 def read_inputs(
@@ -77,14 +78,15 @@ def _one_string(text: str) -> bytes | None:
     if suffix in (".json", ".npy", ".pb") or _JSON_START.match(text):
         return None
     # Unlike Path.is_file, this takes text that is too long to be a name.
-    if not os.path.isfile(text):  # noqa: PTH113
+    if os.path.isfile(text):  # noqa: PTH113
+        if suffix in _TEXT_SUFFIXES:
+            return Path(text).read_bytes().removeprefix(codecs.BOM_UTF8)
+        problem = f"is a file, and only those that end in {listing(_TEXT_SUFFIXES)} are read"
+    elif suffix in (*_TEXT_SUFFIXES, *TABLE_SUFFIXES) and len(text.split()) == 1:
+        problem = "looks like a file's name, but there is no such file"
+    else:
         return os.fsencode(text)
-    if suffix not in _TEXT_SUFFIXES:
-        raise InputError(
-            f"{text!r} is a file, and only those that end in {listing(_TEXT_SUFFIXES)} are read "
-            f"as text. For the name itself, write '[{json.dumps(text)}]'."
-        )
-    return Path(text).read_bytes().removeprefix(codecs.BOM_UTF8)
+    raise InputError(f"{text!r} {problem}. For the name itself, write '[{json.dumps(text)}]'.")
 
 
 def given_or_generated(
@@ -204,15 +206,19 @@ def _read_argument(
     if path.suffix.lower() in (".npy", ".pb"):
         format = tensor_files.format_from_name(path, wire_format)
         return {name: tensor_files.decode(path.read_bytes(), format, None, limits)}
-    value = parse_json(path.read_bytes()) if path.suffix.lower() == ".json" else _inline(name, text)
+    is_file = path.suffix.lower() == ".json"
+    value = parse_json(path.read_bytes()) if is_file else _inline(fields[name], text)
     return {name: _from_json(name, value, fields, limits)}
 
 
-def _inline(name: str, text: str) -> Any:
+def _inline(field: Field, text: str) -> Any:
     try:
         return parse_json(text) if text else None
     except DecodeError as error:
-        raise DecodeError(f"""{error} Quote text as in {name}='["text"]'.""") from None
+        advice = "Write a number such as 0.5, true, false, null, or a list such as '[1, 2]'."
+        if field.dtype is String:
+            advice = f"""Quote text as in {field.name}='["text"]'."""
+        raise DecodeError(f"{error} {advice}") from None
 
 
 def _is_named_file(text: str) -> bool:
@@ -224,16 +230,15 @@ def _read_named(path: Path, fields: Mapping[str, Field], limits: DecodeLimits) -
         return _read_npz(path, limits)
     if path.suffix.lower() != ".json":
         if path.suffix.lower() in TABLE_SUFFIXES:
-            raise InputError("To score a table, use tensorwright batch MODEL TABLE -o OUTPUT.")
+            raise InputError(_USE_BATCH)
         example = next(iter(fields), "name")
         raise InputError(
             f"Expected an .npz or .json file of named values, or a name: {example}={path}."
         )
     members = parse_json(path.read_bytes())
     if not isinstance(members, dict):
-        raise InputError(
-            "Expected a JSON object of inputs by name. For one input, write name=FILE."
-        )
+        expected = "Expected a JSON object of inputs by name. For one input, write name=FILE."
+        raise InputError(f"{expected} {_USE_BATCH}")
     return {name: _from_json(name, value, fields, limits) for name, value in members.items()}
 
 

@@ -66,11 +66,11 @@ class Header:
         stripped = enumerate(name.strip() for name in self.names)
         return [position for position, name in stripped if name and pattern.fullmatch(name)]
 
-    def position(self, wanted: str, fix: str = "") -> int:
-        """The position of the one column called `wanted`."""
+    def position(self, wanted: str, fix: str = "", taken: Iterable[str] = ()) -> int:
+        """The position of the one column called `wanted`. None that is `taken` is suggested."""
         found = self.matches(wanted)
         if not found:
-            raise self._missing(wanted, fix)
+            raise self._missing(wanted, fix, taken)
         if len(found) > 1:
             raise InputError(
                 f"{wanted!r} could mean any of the columns "
@@ -102,9 +102,11 @@ class Header:
             raise self._missing(wanted, fix)
         return [self.names[position].strip() for position in found]
 
-    def _missing(self, wanted: str, fix: str) -> InputError:
+    def _missing(self, wanted: str, fix: str, taken: Iterable[str] = ()) -> InputError:
+        used = {self.names[position] for name in taken for position in self.matches(name)}
+        spare = [name for name in self.names if name not in used]
         return InputError(
-            f"There is no column {wanted!r}.{suggestion(wanted, self.names)} "
+            f"There is no column {wanted!r}.{suggestion(wanted, spare)} "
             f"The columns are {listing(self.names)}.{fix}"
         )
 
@@ -146,16 +148,25 @@ class ColumnChoice:
 
 def column_lists(inputs: Mapping[str, str | Iterable[str]] | None) -> dict[str, list[str]]:
     """`ColumnChoice.inputs` from an argument, in which one column needs no list."""
-    return {name: [x] if isinstance(x, str) else list(x) for name, x in (inputs or {}).items()}
+    if not isinstance(inputs, Mapping | None):
+        raise InputError(f"Expected inputs such as {{'x': ['a', 'b']}}; got {inputs!r:.60}.")
+    return {name: _names(columns) for name, columns in (inputs or {}).items()}
 
 
 def keep_list(keep: Iterable[str]) -> list[str]:
     """`ColumnChoice.keep` from an argument."""
-    if isinstance(keep, str | Mapping):
+    if isinstance(keep, str | Mapping) or not isinstance(keep, Iterable):
         raise InputError(
             f"Expected keep to be a list, as in ['id'] or ['new_name=id']; got {keep!r:.60}."
         )
-    return list(keep)
+    return _names(keep)
+
+
+def _names(columns: object) -> list[str]:
+    """A frame's columns may be numbered, and a `Header` has them as text."""
+    if isinstance(columns, Iterable) and not isinstance(columns, str):
+        return [*map(str, columns)]
+    return [str(columns)]
 
 
 def wanted_columns(signature: Signature, choice: ColumnChoice) -> list[str]:
@@ -200,7 +211,7 @@ def bind(
             if len(found) != 1:
                 example = spelling(name, _example_columns(field, header))
                 fix = f" Say which columns feed {field}, as in {example}.{_one_for_all(field)}"
-                header.position(name, fix)
+                header.position(name, fix, wanted_columns(signature, choice))
             inputs[name] = [name]
     if not inputs:
         raise InputError(

@@ -144,7 +144,8 @@ def frame_of(
     if isinstance(given, getattr(sys.modules.get("pandas"), "DataFrame", ())):
         return _PandasFrame(given, kept)
     if isinstance(given, np.ndarray) and given.ndim:
-        given = _matrix_columns(np.asarray(given), matrix_names)
+        is_masked = hasattr(given, "mask")  # Its masked cells are empty.
+        given = _matrix_columns(given if is_masked else np.asarray(given), matrix_names)
     if isinstance(given, Mapping):
         return Frame(given, list(given))
     if hasattr(given, "__arrow_c_stream__") and not hasattr(given, "to_frame"):

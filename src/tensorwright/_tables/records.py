@@ -72,7 +72,8 @@ def _check_variety(columns: int) -> None:
 def _plain(value: Any, depth: int = 0) -> Any:
     """A value of NumPy's or pandas's, as JSON would hold it."""
     if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
+        is_time = value.dtype.kind in "mM"  # In nanoseconds, it would become a plain number.
+        return (value.astype(f"{value.dtype.kind}8[us]") if is_time else value).tolist()
     if isinstance(value, list | tuple) and depth < MOST_DEPTH:
         is_plain = _SCALARS.issuperset(map(type, value))
         return [*value] if is_plain else [_plain(element, depth + 1) for element in value]

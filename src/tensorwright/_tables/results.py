@@ -40,13 +40,6 @@ class Results:
         self.needed = [*dict.fromkeys([*outputs, *(x.count for x in self._columns if x.count)])]
         """The outputs to compute, which include the lengths of lists."""
 
-    def collect(
-        self, block_rows: Sequence[Array], outcomes: Iterable[Outcome], faults: RowErrors
-    ) -> tuple[Array, pa.Table]:
-        """What `columns` gives, as a table."""
-        scored, columns = self.columns(block_rows, outcomes, faults)
-        return scored, self.table(columns)
-
     def table(self, columns: Sequence[Column]) -> pa.Table:
         """The columns that `columns` gave."""
         return pa.Table.from_arrays([*map(to_arrow, columns)], schema=self.schema)

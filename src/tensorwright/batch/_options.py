@@ -47,6 +47,8 @@ class ReadOptions:
             raise InputError(f"Expected . or , for --decimal; got {self.decimal!r}.")
         if self.quote not in (None, '"', "none"):
             raise InputError(f"""Expected " or none for --quote; got {self.quote!r}.""")
+        if not isinstance(self.sheet, str | None):
+            raise InputError(f"Expected a sheet's title, as text; got {self.sheet!r:.60}.")
         if self.blank_rows not in (None, *get_args(BlankRows)):
             raise InputError(f"Expected skip or score for --blank-rows; got {self.blank_rows!r}.")
         mark = self.delimiter

@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 from tensorwright._base.errors import Error, InputError
 from tensorwright._base.extras import require
@@ -76,7 +76,8 @@ def run(
         model_options: As in `tw.load`.
     """
     started = time.perf_counter()
-    require("pyarrow", "batch" if ray is None else "ray")
+    for module in ("pyarrow", "filelock"):
+        require(module, "batch" if ray is None else "ray")
     from tensorwright._sources.options import ModelOptions
     from tensorwright.batch._job import BatchJob
     from tensorwright.batch._storage import Location
@@ -91,8 +92,16 @@ def run(
     for name, count in counts.items():
         if count is not None and not (type(count) is int and count >= (name != "skip_rows")):
             raise InputError(f"Expected {name} to be a count; got {count!r}.")
-    if hasattr(input, "columns"):
-        raise InputError("Expected files; got a frame. Use tw.batch.Predictor(model).predict.")
+    sources: list[Any] = [input]
+    is_table = isinstance(input, Mapping) or hasattr(input, "columns")
+    if isinstance(input, Iterable) and not (isinstance(input, str) or is_table):
+        sources = [*input]
+    for given in (*sources, output):
+        if not isinstance(given, str | os.PathLike):
+            raise InputError(
+                f"Expected paths or URLs; got a {type(given).__name__}. "
+                "To score a table in memory, use tw.batch.Predictor(model).predict."
+            )
     if actors and ray is None:
         raise InputError("--actors needs --ray.")
     place = Location.of(output)
@@ -107,7 +116,7 @@ def run(
     of_model = ModelOptions(**model_options)
     job = BatchJob(
         model,
-        [os.fspath(x) for x in ([input] if isinstance(input, str | os.PathLike) else input)],
+        [*map(os.fspath, sources)],
         place,
         ScoringOptions(column_lists(inputs), keep_list(keep), chosen, *settings),
         ReadOptions(format, encoding, mark, decimal, skip_rows, quote, sheet, blank_rows),

@@ -38,8 +38,8 @@ class Scorer:
     """Scores chunks. Any number of threads may share one."""
 
     def __init__(self, target: Target, scoring: ScoringOptions, threads: int | None) -> None:
-        self.signature = target.signature
-        self._outputs = choose_outputs(self.signature.outputs, scoring.outputs)
+        signature = target.signature
+        self._outputs = choose_outputs(signature.outputs, scoring.outputs)
         self._owns_session = isinstance(target, Model)
         if isinstance(target, Model):
             target = Session(
@@ -60,7 +60,7 @@ class Scorer:
         self._batcher.axis.refuse_mixing(self._outputs)
         model = core_of(self.session).step if self.session else None
         self.feeder = Feeder(self._batcher.packer.row_fields, model)
-        self.results = Results(self.signature, self._batcher.axis, self._outputs, model)
+        self.results = Results(signature, self._batcher.axis, self._outputs, model)
         self._cancellation = Cancellation()
 
     @property

@@ -83,41 +83,16 @@ def command(
     access_log: Annotated[bool, Option("--access-log", help="Log every prediction.")] = False,
 ) -> None:
     """Serve models to curl, and to clients of OpenAI, Cohere, KServe, Triton and TF Serving."""
-    serve(
-        [*map(_named, source)],
-        name=name,
-        host=host,
-        http_port=http_port,
-        grpc_port=grpc_port,
-        workers=workers,
-        concurrency=concurrency,
-        batch=batch,
-        pad=options.parse_pad(pad),
-        batchable=batchable,
-        engine=engine,
-        device=device,
-        threads=threads,
-        exact=exact,
-        tolerance=tolerance,
-        metric=metric,
-        precision=precision,
-        signature_name=signature_name,
-        max_queue=max_queue,
-        max_message_bytes=max_message_bytes,
-        limits=parse_limits(limit, DEFAULT_LIMITS),
-        timeout=timeout,
-        drain_timeout=drain_timeout,
-        poll_interval=poll_interval,
-        tls_cert=tls_cert,
-        tls_key=tls_key,
-        token=token_file.read_text("utf-8-sig", "replace").strip() if token_file else None,
-        no_token=no_token,
-        access_log=access_log,
-        inputs=options.parse_columns(inputs),
-        max_call_bytes=max_call_bytes,
-        max_connections=max_connections,
-        **model_options.given,
-    )
+    flags = dict(locals())
+    for key in ("model_options", "source", "limit", "token_file"):
+        del flags[key]
+    flags |= model_options.given | {
+        "pad": options.parse_pad(pad),
+        "inputs": options.parse_columns(inputs),
+        "limits": parse_limits(limit, DEFAULT_LIMITS),
+        "token": token_file.read_text("utf-8-sig", "replace").strip() if token_file else None,
+    }
+    serve([*map(_named, source)], **flags)
 
 
 def _named(source: str) -> Any:

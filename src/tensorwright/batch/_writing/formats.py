@@ -33,10 +33,8 @@ def encoder_for(path: Location, *, raw_text: bool) -> MakeEncoder:
     if path.suffix == ".xlsx":
         require("xlsxwriter", "excel")
     if path.suffix not in encoders:
-        raise InputError(
-            f"Expected a file name that ends in {listing(encoders)}; got {path}. "
-            "For a folder of parts, end the output with a slash."
-        )
+        fix = "" if path.suffix else " For a folder of parts, end the output with a slash."
+        raise InputError(f"Expected a file name that ends in {listing(encoders)}; got {path}.{fix}")
     return encoders[path.suffix]
 
 

@@ -32,10 +32,6 @@ class StoredVersion(NamedTuple):
     config: TritonConfig = TritonConfig()
     is_pretrained: bool = False
 
-    def ignored_settings(self) -> list[str]:
-        """What Triton's configuration asks for, and this server does not do."""
-        return list(self.config.ignored)
-
     def location(self) -> Path:
         """The file to load, or the folder of a pretrained model."""
         if self.config.error:

@@ -9,12 +9,7 @@ from concurrent.futures import Future, wait
 from functools import partial
 from typing import NamedTuple
 
-from tensorwright._base.errors import (
-    InputError,
-    ModelError,
-    listing,
-    no_such,
-)
+from tensorwright._base.errors import InputError, ModelError, listing, no_such
 from tensorwright._sources.options import SharedOptions
 from tensorwright.serving._core.discovery import WARM_UP_FILE, StoredVersion
 from tensorwright.serving._core.loading import LoadedVersion, Loader
@@ -240,7 +235,7 @@ class Repository:
 
     def _try_load(self, stored: StoredVersion) -> LoadedVersion | None:
         try:
-            if ignored := stored.ignored_settings():
+            if ignored := [*stored.config.ignored]:
                 log("config_ignored", logging.WARNING, model=stored.name, settings=ignored)
             model = self._model_options.offer(lambda taken: taken.make(stored.location()))
             return self._loader.load(stored.name, stored.version, model, stored)

@@ -16,12 +16,7 @@ from tensorwright.serving._codecs.documents import read_json
 from tensorwright.serving._codecs.streaming import array_of_rows
 from tensorwright.serving._core import RequestContext, RowPrediction, Servable
 from tensorwright.serving._core.scheduler import result_bytes
-from tensorwright.serving._protocols.endpoints import (
-    HttpReply,
-    HttpRequest,
-    Route,
-    json_reply,
-)
+from tensorwright.serving._protocols.endpoints import HttpReply, HttpRequest, Route, json_reply
 from tensorwright.serving._protocols.records.description import BODIES
 
 if TYPE_CHECKING:
@@ -61,7 +56,7 @@ def predict(context: RequestContext, request: HttpRequest) -> HttpReply | RowPre
     is_list = type(given) is list
 
     def reply(outcomes: list[Outcome]) -> HttpReply:
-        _, outputs = results.collect(feed.rows, outcomes, feed.faults)
+        outputs = results.table(results.columns(feed.rows, outcomes, feed.faults)[1])
         feed.raise_first_fault("Record", "key")
         if not is_list:
             return HttpReply(spelling.json_records(outputs)[0])
@@ -81,7 +76,7 @@ def _table_of(model: Servable) -> tuple[Feeder, Results]:
 
     if model not in _tables:
         batcher = model.row_batcher
-        feeder = Feeder(batcher.packer.row_fields, model.model or None)
+        feeder = Feeder(batcher.packer.row_fields, model.model)
         _tables[model] = feeder, Results(model.signature, batcher.axis, [*model.outputs], None)
     return _tables[model]
 
