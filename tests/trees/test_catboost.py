@@ -1,11 +1,13 @@
 """CatBoost's objects and files, against its own `predict`."""
 
+import json
+
 import catboost
 import numpy as np
 import pytest
 
 import tensorwright as tw
-from tests.trees.frames import agrees, classes_of, customers
+from tests.trees.frames import agrees, classes_of, customers, outputs_of
 
 QUICK = {"iterations": 4, "depth": 4, "verbose": False, "thread_count": 1}
 QUICK |= {"allow_writing_files": False, "border_count": 32}
@@ -82,3 +84,17 @@ def test_categories_need_one_hot_splits_and_their_values(tmp_path):
         tw.load(trained)
     trained.save_model(path := tmp_path / "model.json", format="json", pool=pool)
     agrees(trained, frame.replace({"city": {"Lima": "Bergen"}}), path)
+
+
+@pytest.mark.parametrize("classes", [["stays", "leaves"], ["low", "middle", "high"]])
+def test_classes_are_found_where_older_releases_kept_them(tmp_path, classes):
+    labels = np.array(classes)[classes_of(TARGET, len(classes))]
+    trained = catboost.CatBoostClassifier(**QUICK).fit(FRAME, labels)
+    about = trained.get_metadata()
+    stated = json.loads(about["class_params"])
+    del about["class_params"], stated["class_label_type"]
+    if len(classes) > 2:
+        about["multiclass_params"] = json.dumps(stated)
+    trained.save_model(path := tmp_path / "older.cbm")
+    wanted = catboost.CatBoostClassifier().load_model(path).predict(FRESH).ravel().tolist()
+    assert list(outputs_of(tw.load(path), FRESH)["label"]) == wanted and {*wanted} == {*classes}

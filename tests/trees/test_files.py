@@ -18,6 +18,7 @@ from tests.trees.frames import customers, outputs_of
 
 FILES = {path.name: path for path in TREE_FILES}
 STORED = Path(__file__).parents[1] / "fixtures" / "trees-1"
+OLDER = Path(__file__).with_name("older")
 NUMBERS = [b"0", b"1", b"-1", b"2", b"7", b"-9", b"99999999999", b"1e999", b"nan", b"", b"0.5"]
 
 
@@ -85,6 +86,17 @@ def test_files_of_other_releases_of_xgboost():
     del document["learner"]["gradient_booster"]["model"]["cats"]
     with pytest.raises(tw.ModelError, match="splits on the codes of 'city'"):
         tw.load(json.dumps(document | {"version": [3, 0, 0]}).encode())
+
+
+@pytest.mark.parametrize("path", sorted(OLDER.glob("*.json")), ids=lambda path: path.stem)
+def test_files_of_xgboost_1_give_the_answers_that_it_gave(path):
+    wanted = json.loads(path.with_suffix(".answers").read_text())
+    with tw.Session(tw.load(path)) as session:
+        found = session.run({"features": wanted.pop("features")})
+    if "label" in wanted:
+        assert found["label"].tolist() == wanted.pop("label")
+    [(name, values)] = wanted.items()
+    np.testing.assert_allclose(found[name].numpy(), values, atol=1e-6)
 
 
 def test_stored_models_still_open():

@@ -140,7 +140,9 @@ def _cut(about: Mapping[str, Any]) -> float:
 
 
 def _classes(about: Mapping[str, Any], targets: int, is_multilabel: bool) -> Sequence[Any]:
-    stated = _parsed(about.get("class_params", {}))
+    """Older models keep them in `multiclass_params` or, if there are two, among the options."""
+    options = _parsed(about["params"]).get("data_processing_options", {})
+    stated = _parsed(about.get("class_params", about.get("multiclass_params", options)))
     names, count = stated.get("class_names"), max(targets, 2)
     labels = stated.get("class_to_label") or range(count)
     if is_multilabel:

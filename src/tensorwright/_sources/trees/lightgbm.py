@@ -14,7 +14,7 @@ import orjson
 from tensorwright._base.errors import ModelError, listing
 from tensorwright._base.json_text import parse_json
 from tensorwright._sources.trees import links
-from tensorwright._sources.trees.columns import Column, Divide, Encode, Multiply, Ops, Step
+from tensorwright._sources.trees.columns import Divide, Encode, Multiply, Ops, Step
 from tensorwright._sources.trees.trained import (
     LinearLeaves,
     Sets,
@@ -76,28 +76,27 @@ def read_text(text: bytes) -> Trained:
     if "tree_sizes" in header and len(header["tree_sizes"].split()) != fields.trees:
         raise ModelError("It is damaged: some of its trees are missing.")
     trees, missing_types = _trees(fields, targets)
-    steps = _special_columns(trees, missing_types, names)
+    special = _special_columns(trees, missing_types, names)
+    body = trees.checked(len(names), targets)
     for at, categories in _categories(
         text[end:], header["feature_infos"].split(" "), names
     ).items():
         codes = {category: float(code) for code, category in enumerate(categories)}
         columns[at] = columns[at].then(Encode.of(codes, np.nan, np.nan, pandas_type="object"))
+    for at, step in special.items():
+        columns[at] = columns[at].then(step)
     objective, link = _link(header.get("objective", "custom"))
     if "average_output" in header:  # Its raw score, and so its contributions, are still sums.
         link.insert(0, Divide(float(fields.trees // targets)))
     is_classifier = objective in ("binary", "multiclass", "multiclassova")
     return Trained(
         len(names) if names == [f"Column_{at}" for at in range(len(names))] else names,
-        [_with_step(column, steps) for column in columns],
-        trees.checked(len(names), targets),
+        columns,
+        body,
         np.zeros(targets),
         link,
         range(max(targets, 2)) if is_classifier else None,
     )
-
-
-def _with_step(column: Column, steps: dict[int, Step]) -> Column:
-    return column.then(steps[column.feature]) if column.feature in steps else column
 
 
 def _link(line: str) -> tuple[str, list[Step]]:

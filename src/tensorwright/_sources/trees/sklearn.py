@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorwright._base.errors import ModelError
 from tensorwright._sources.trees import links
-from tensorwright._sources.trees.columns import Add, Clip, Column, Multiply, Require, Step
+from tensorwright._sources.trees.columns import Add, Clip, Column, Multiply, Step
 from tensorwright._sources.trees.trained import (
     Sets,
     Trained,
@@ -20,7 +20,7 @@ from tensorwright._sources.trees.trained import (
     linked,
     plain_columns,
 )
-from tensorwright._sources.trees.transformers import transformed
+from tensorwright._sources.trees.transformers import as_accepted, transformed
 from tensorwright._tensor.incoming import Array
 
 _LINKS: dict[str, tuple[Step, ...]] = {
@@ -47,8 +47,7 @@ def read_object(estimator: Any) -> Trained:
     if isinstance(classes, list):
         raise ModelError(f"A {kind.__name__} with several outputs is not supported.")
     trained = read(estimator)
-    if not estimator.__sklearn_tags__().input_tags.allow_nan:
-        trained = replace(trained, columns=[x.then(Require()) for x in trained.columns])
+    trained = replace(trained, columns=as_accepted(estimator, trained.columns))
     return trained if classes is None else replace(trained, classes=list(classes))
 
 

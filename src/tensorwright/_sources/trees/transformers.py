@@ -51,9 +51,17 @@ def check_supported(transformer: Any) -> None:
         )
 
 
+def as_accepted(estimator: Any, columns: Columns) -> list[Column]:
+    """The columns, which refuse a missing value if the estimator does."""
+    if hasattr(estimator, "__sklearn_tags__"):
+        allows_nan = estimator.__sklearn_tags__().input_tags.allow_nan
+    else:  # Before scikit-learn 1.6.
+        allows_nan = estimator._get_tags()["allow_nan"]
+    return [column if allows_nan else column.then(Require()) for column in columns]
+
+
 def _selector(selector: Any, columns: Columns) -> list[Column]:
-    steps = [] if selector.__sklearn_tags__().input_tags.allow_nan else [Require()]
-    return [columns[at].then(*steps) for at in selector.get_support(indices=True)]
+    return as_accepted(selector, [columns[at] for at in selector.get_support(indices=True)])
 
 
 def _pipeline(pipeline: Any, columns: Columns) -> list[Column]:

@@ -6,7 +6,6 @@ import importlib
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -59,19 +58,8 @@ def read_object(estimator: Any) -> Trained:
     if callable(estimator.objective):
         raise ModelError("It has a custom objective, so what its scores mean is not known.")
     document = ubjson.parse(bytes(estimator.get_booster().save_raw("ubj")))
-    trained = _read(document, "classifier" if hasattr(estimator, "predict_proba") else "regressor")
-    if estimator.missing is None or math.isnan(estimator.missing):
-        return trained
-    if any(x.encoder and estimator.missing in x.encoder.table.values() for x in trained.columns):
-        raise ModelError(
-            f"With missing={estimator.missing}, XGBoost drops the category that has this code in "
-            "the frame being scored, whichever it is. Train with NaN for missing values."
-        )
-    blank = RoundToFloat32(), Swap(float(np.float32(estimator.missing)), math.nan)
-    columns = [
-        x if x.encoder else Column(x.feature).then(*blank, *x.steps) for x in trained.columns
-    ]
-    return replace(trained, columns=columns)
+    kind = "classifier" if hasattr(estimator, "predict_proba") else "regressor"
+    return _read(document, {"_estimator_type": kind, "missing": estimator.missing})
 
 
 def answers(booster: Any, rows: Any) -> dict[str, Any]:
@@ -90,11 +78,12 @@ def read_document(document: Mapping[str, Any]) -> Trained:
             "mean. Upgrade Tensorwright, or pass the loaded object, which is checked."
         )
     note = document["learner"].get("attributes", {}).get("scikit_learn")
-    return _read(document, note and parse_json(note).get("_estimator_type", "unstated"))
+    return _read(document, parse_json(note) if note else None)
 
 
-def _read(document: Mapping[str, Any], wrapper: str | None) -> Trained:
-    learner, version = document["learner"], tuple(document["version"][:2])
+def _read(document: Mapping[str, Any], wrapper: Mapping[str, Any] | None) -> Trained:
+    """`wrapper` is a scikit-learn wrapper's note in its file. Before 2.0, that had all settings."""
+    learner, version = document["learner"], tuple(document["version"])
     sizes, objective = learner["learner_model_param"], learner["objective"]["name"]
     columns, names = plain_columns(int(sizes["num_feature"])), learner.get("feature_names")
     if names and (len(names) != len(columns) or {*map(type, names)} != {str}):
@@ -103,7 +92,9 @@ def _read(document: Mapping[str, Any], wrapper: str | None) -> Trained:
     if objective not in _LINKS:
         raise ModelError(f"Its objective, {objective!r}, is not one of XGBoost's built-in ones.")
     link, booster = _LINKS[objective], learner["gradient_booster"]
-    base = np.broadcast_to(_margins(sizes["base_score"], link), targets)
+    is_probability = objective == "binary:logitraw" and version < (1, 3, 1)
+    margins = _margins(sizes["base_score"], (links.sigmoid,) if is_probability else link)
+    base = np.broadcast_to(margins, targets)
     if objective == "reg:quantileerror" and targets > 1 and version >= (3, 4):
         link = (partial(links.ascending, width=targets),)
     if objective == "reg:expectileerror" and targets > 1:
@@ -116,28 +107,48 @@ def _read(document: Mapping[str, Any], wrapper: str | None) -> Trained:
         body, base = weights[:-1], base + weights[-1]
         columns = [column.then(Fill(0.0)) for column in columns]
     else:
-        best = learner.get("attributes", {}).get("best_iteration") if wrapper else None
         model = booster.get("gbtree", booster)["model"]
         scales = booster.get("weight_drop", model.get("weight_drop"))
-        body = _trees(model, scales, best, targets).checked(len(columns), targets)
+        notes = {} if wrapper is None else {**wrapper, **learner.get("attributes", {})}
+        body = _trees(model, scales, _trees_used(model, notes, targets), targets).checked(
+            len(columns), targets
+        )
         encoders = _encoders(learner, model, version)
         for at in {*body.columns[body.sets.branches].tolist(), *encoders}:
             steps = [encoders[at]] if at in encoders else [RoundToFloat32(), _floor]
             columns[at] = columns[at].then(*steps)
     is_classifier = objective.startswith(("binary:", "multi:")) and objective != "binary:logitraw"
-    if wrapper in ("classifier", "regressor"):
-        is_classifier = wrapper == "classifier"
+    wrapper = wrapper or {}
+    kind = str(wrapper.get("_estimator_type", wrapper.get("type"))).lower()
+    if kind.endswith(("classifier", "regressor")):
+        is_classifier = kind.endswith("classifier")
+    classes = wrapper["_le"]["classes_"] if "_le" in wrapper else range(max(targets, 2))
+    if len(classes) != max(targets, 2):
+        raise ModelError("Its classes do not match its outputs in number.")
     return Trained(
         names or len(columns),
-        columns,
+        _with_missing(columns, wrapper.get("missing")),
         body,
         base,
         link,
-        range(max(targets, 2)) if is_classifier else None,
+        classes if is_classifier else None,
         cut=0.0 if link else 0.5,
         is_multilabel=is_classifier and targets > 1 and links.softmax not in link,
         tolerance=1e-4,
     )
+
+
+def _with_missing(columns: list[Column], missing: float | None) -> list[Column]:
+    """A wrapper's `missing` is a number that means what NaN does."""
+    if missing is None or math.isnan(missing):
+        return columns
+    if any(x.encoder and missing in x.encoder.table.values() for x in columns):
+        raise ModelError(
+            f"With missing={missing}, XGBoost drops the category that has this code in the frame "
+            "being scored, whichever it is. Train with NaN for missing values."
+        )
+    blank = RoundToFloat32(), Swap(float(np.float32(missing)), math.nan)
+    return [x if x.encoder else Column(x.feature).then(*blank, *x.steps) for x in columns]
 
 
 def _floor(ops: Ops, x: Any) -> Any:
@@ -157,15 +168,23 @@ def _margins(text: str, link: Sequence[Step]) -> Array:
     return _float32(np.log(scores) if links.exp in link else scores)
 
 
-def _trees(model: Mapping[str, Any], scales: Any, best: str | None, targets: int) -> Trees:
-    trees, counts = model["trees"], model["gbtree_model_param"]
-    if not len(trees) == int(counts["num_trees"]) == len(model["tree_info"]):
+def _trees_used(model: Mapping[str, Any], notes: Mapping[str, Any], targets: int) -> int | None:
+    """The number of trees up to the best iteration, if there is one."""
+    if notes.get("best_iteration") is None:
+        return None
+    rounds, counts = int(notes["best_iteration"]) + 1, model["gbtree_model_param"]
+    if "iteration_indptr" in model:
+        return int(model["iteration_indptr"][rounds])
+    if "num_parallel_tree" in counts:
+        return rounds * int(counts["num_parallel_tree"]) * targets
+    return int(notes.get("best_ntree_limit", rounds)) * targets  # Before 1.6.
+
+
+def _trees(model: Mapping[str, Any], scales: Any, used: int | None, targets: int) -> Trees:
+    trees, stated = model["trees"], int(model["gbtree_model_param"]["num_trees"])
+    if not len(trees) == stated == len(model["tree_info"]):
         raise ModelError("It is damaged: some of its trees are missing.")
-    if best is not None:
-        step = targets * int(counts.get("num_parallel_tree", 1))
-        trees = trees[
-            : model.get("iteration_indptr", range(0, len(trees) + 1, step))[int(best) + 1]
-        ]
+    trees = trees[:used]
     sizes = np.array([len(tree["left_children"]) for tree in trees], int)
 
     def field(name: str, dtype: type) -> Array:
