@@ -66,6 +66,13 @@ def test_a_setting_that_is_not_implemented_is_named_with_the_way_on(tmp_path, fa
         tw.pretrained(tmp_path, pooling="mean")
 
 
+def test_a_gpt2_that_is_not_causal_is_refused(tmp_path):
+    write_json(tmp_path / "config.json", model_type="gpt2", is_causal=False)
+    (tmp_path / "model.safetensors").touch()
+    with pytest.raises(tw.ModelError, match="sets is_causal to False"):
+        tw.pretrained(tmp_path, "generation")
+
+
 def test_qwens_window_is_4096_where_none_is_stated_and_absent_where_it_is_null(tmp_path):
     file = checkpoint(tmp_path, "qwen3") / "config.json"
     config = json.loads(file.read_text()) | {"use_sliding_window": True, "max_window_layers": 0}
@@ -76,6 +83,16 @@ def test_qwens_window_is_4096_where_none_is_stated_and_absent_where_it_is_null(t
         return tw.pretrained(tmp_path, pooling="mean").to_bytes()
 
     assert saved() == saved(sliding_window=4096) != saved(sliding_window=None)
+
+
+def test_a_null_local_theta_is_the_global_one_as_in_transformers_4(tmp_path):
+    file = checkpoint(tmp_path, "modernbert") / "config.json"
+
+    def saved(theta):
+        update_json(file, rope_parameters=None, global_rope_theta=50.0, local_rope_theta=theta)
+        return tw.pretrained(tmp_path, pooling="mean").to_bytes()
+
+    assert saved(None) == saved(50.0) != saved(10_000.0)
 
 
 def test_dynamic_positions_are_read_only_as_far_as_they_do_not_stretch(tmp_path):

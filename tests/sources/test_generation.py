@@ -97,6 +97,34 @@ def test_a_row_gets_the_same_text_under_any_load_and_budget(model, session, monk
     assert max(used) <= budget
 
 
+def continued(folder, prompt="a quiet film"):
+    with tw.Session(tw.load(folder), "onnxruntime") as session:
+        return texts(session, [{"prompt": prompt, "max_tokens": 12}])[0]
+
+
+def test_a_bare_vocabulary_decodes_as_tokenizer_json_does(tmp_path):
+    folder = decoder(tmp_path, repetition_penalty=9.0)
+    update_json(folder / "tokenizer_config.json", tokenizer_class="BertTokenizer")
+    wanted = continued(folder)
+    (folder / "tokenizer.json").unlink()
+    (folder / "vocab.txt").write_text("\n".join(WORDS))
+    assert continued(folder) == wanted and "!" in wanted
+
+
+def test_min_new_tokens_overrules_min_length(tmp_path):
+    settings = {"eos_token_id": [*range(6, len(WORDS))], "repetition_penalty": 9.0}
+    wanted = continued(decoder(tmp_path, **settings, min_new_tokens=1))
+    assert continued(decoder(tmp_path, **settings, min_new_tokens=1, min_length=99)) == wanted
+    assert continued(decoder(tmp_path, **settings, min_length=99)) != wanted
+
+
+def test_a_prompt_that_the_tokenizer_fails_on_is_an_input_error(tmp_path):
+    file = decoder(tmp_path) / "tokenizer.json"
+    update_json(file, model=json.loads(file.read_text())["model"] | {"unk_token": "absent"})
+    with pytest.raises(tw.InputError, match="cannot encode"):
+        continued(tmp_path, "zzz")
+
+
 def test_a_shared_beginning_is_read_once_and_a_long_one_in_pieces(session, monkeypatch):
     steps, start = record_steps(session, monkeypatch), "loud " * 300
     session.run({"prompt": [start + word for word in ("a", "film", "!")], "max_tokens": 1})

@@ -148,6 +148,15 @@ def test_mistakes_are_named(tiny, tmp_path):
         tw.text.Tokenizer(tmp_path)
 
 
+@pytest.mark.parametrize(
+    "settings", [{"unk_token": None}, {"model_max_length": "512"}, {"added_tokens_decoder": [1]}]
+)
+def test_malformed_settings_are_a_model_error(tiny, tmp_path, settings):
+    update_json(tmp_path / "tokenizer_config.json", tokenizer_class="BertTokenizer", **settings)
+    with pytest.raises(tw.ModelError, match="malformed"):
+        tw.text.Tokenizer(tmp_path)
+
+
 def test_a_tokenizer_pickles_by_its_public_name(tiny):
     assert b"._" not in pickle.dumps(tiny)
     assert pickle.loads(pickle.dumps(tiny)).max_length == 6

@@ -49,11 +49,9 @@ def test_a_transcript_is_the_same_alone_and_among_others(session):
 
 
 def test_a_language_may_be_given(session):
-    for code in ("en", "DE"):
-        assert (
-            transcripts(session, wav(CLIP), language=code)[0]["detected_language"] == code.lower()
-        )
-    with pytest.raises(tw.InputError, match="language code called 'fr'"):
+    for given, code in {"en": "en", "DE": "de", "German": "de", "<|de|>": "de"}.items():
+        assert transcripts(session, wav(CLIP), language=given)[0]["detected_language"] == code
+    with pytest.raises(tw.InputError, match=r"no language 'fr'. Give a code .* codes are .*'de'"):
         session.run({"audio": [wav(CLIP)], "language": ["fr"]})
 
 

@@ -45,7 +45,11 @@ def frame_of(repository: Repository, files: TokenizerFiles, systems: Iterable[st
         except Exception as error:  # A template is a program, and may fail in any way.
             raise ModelError(f"Its chat template fails on a single message: {error}") from error
 
-    tokenizer = require_tokenizers().Tokenizer.from_str(files.text())
+    library = require_tokenizers()
+    try:
+        tokenizer = library.Tokenizer.from_str(files.text())
+    except Exception as error:  # The library raises plain exceptions.
+        raise ModelError(f"Its tokenizer cannot be read: {error}") from error
 
     def ids(text: str) -> list[int]:
         return list(tokenizer.encode(text, add_special_tokens=False).ids)

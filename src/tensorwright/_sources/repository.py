@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tensorwright._base.errors import DecodeError, ModelError, listing, with_context
+from tensorwright._base.errors import DecodeError, InputError, ModelError, listing, with_context
 from tensorwright._base.json_text import parse_json
 from tensorwright._base.mapping import mapped, snapshot
 from tensorwright._model import Model
@@ -78,6 +79,17 @@ def json_of_file(data: bytes | memoryview, name: str) -> Any:
         return parse_json(bytes(data), unique_keys=False)
     except DecodeError as error:
         raise ModelError(f"{name} cannot be read. {error}") from None
+
+
+@contextmanager
+def refusing_malformed(problem: str) -> Iterator[None]:
+    """A setting may have any type, so code that uses one may fail in any of these ways."""
+    try:
+        yield
+    except (InputError, ModelError):
+        raise
+    except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+        raise ModelError(f"{problem}: {error}") from error
 
 
 class Settings:

@@ -58,7 +58,7 @@ def read_text(
     files, module = tokenizer_files.read(repository), _module_settings(repository)
     if module.get("do_lower_case"):
         files.lower_case_first()
-    limit = _limit(network, files.max_length, module.get("max_seq_length"), choices.max_length)
+    limit = token_limit(network, choices.max_length, files.max_length, module.get("max_seq_length"))
     module.refuse_others("unpad_inputs")
     strings = [placeholder(String, ["n"], name) for name in names]
     default, prompts = _prompts(repository, choices)
@@ -131,8 +131,8 @@ def _prompts(repository: Repository, choices: Choices) -> tuple[str, dict[str, s
     return prompts[name] if name else "", prompts
 
 
-def _limit(
-    network: TextNetwork, of_tokenizer: int | None, of_module: int | None, asked: int | None
+def token_limit(
+    network: TextNetwork, asked: int | None, of_tokenizer: int | None, of_module: int | None = None
 ) -> int:
     """The most tokens that are read at once."""
     most = network.padded_length or (None if network.extrapolates else network.longest)

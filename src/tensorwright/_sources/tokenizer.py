@@ -11,7 +11,7 @@ from tensorwright._graph import Output
 from tensorwright._ops.text import RESULTS, tokenize
 from tensorwright._sources import hub, tokenizer_files
 from tensorwright._sources.choices import check_choice, check_count
-from tensorwright._sources.repository import Repository, json_of_file
+from tensorwright._sources.repository import Repository, json_of_file, refusing_malformed
 from tensorwright._sources.tokenizer_files import TokenizerFiles
 from tensorwright.dtypes import Int64, String
 
@@ -48,7 +48,8 @@ class Tokenizer:
         check_count("max_length", max_length)
         check_choice("long_text choice", long_text, _CutOrRefuse)
         try:
-            files = _read(source)
+            with refusing_malformed("Its settings are malformed"):
+                files = _read(source)
         except ModelError as error:
             name = source if isinstance(source, str | os.PathLike) else "the tokenizer"
             raise with_context(f"Cannot load {name}", error) from error.__cause__

@@ -86,6 +86,7 @@ def _bert(parts: Parts) -> Definition:
         },
         "pre_tokenizer": {"type": "BertPreTokenizer"},
         "post_processor": _bert_ends(parts),
+        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
         "model": {
             "unk_token": parts.special["unk"][0],
             "continuing_subword_prefix": "##",

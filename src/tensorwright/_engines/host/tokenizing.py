@@ -112,13 +112,7 @@ class Tokenize:
         return len(are_special) - sum(are_special[-1:])
 
     def _encode(self, texts: Sequence[str], *, with_offsets: bool = False) -> Encoding:
-        tokenizer = self._tokenizer
-        # Only the methods for batches let other threads run meanwhile.
-        encode = tokenizer.encode_batch if with_offsets else tokenizer.encode_batch_fast
-        try:
-            return encode([texts[0] if len(texts) == 1 else tuple(texts)])[0]
-        except Exception as error:  # The library raises plain exceptions.
-            raise InputError(f"The tokenizer cannot encode the text: {error}") from error
+        return encoded(self._tokenizer, texts, with_offsets=with_offsets)
 
     def _kept(self, encoding: Encoding) -> Array | slice:
         """The positions of the tokens that fit, or a refusal."""
@@ -150,10 +144,10 @@ class Tokenize:
         while self._max_length and self._long_text != "windows" and max(map(len, cells)) > size:
             texts = [decoded(cell, size) for cell in cells]
             counts = [len(self._encode([text])) for text in texts]
-            partial = [n for n, cell in zip(counts, cells, strict=True) if len(cell) > size]
+            of_cut = [n for n, cell in zip(counts, cells, strict=True) if len(cell) > size]
             # Of a pair, the one with more tokens may keep one more, so read on until that is plain.
             enough = max(self._max_length, min(counts) if len(cells) > 1 else 0) + _UNSURE_TOKENS
-            if len(partial) == 1 and partial[0] > enough:
+            if len(of_cut) == 1 and of_cut[0] > enough:
                 return texts
             size *= _GROWTH
         return list(map(decoded, cells))
@@ -169,6 +163,23 @@ def read_tokenizer(node: HasAttributes) -> Any:
     tokenizer.no_padding()
     tokenizer.no_truncation()
     return tokenizer
+
+
+def encoded(
+    tokenizer: Any,
+    texts: Sequence[str],
+    *,
+    with_offsets: bool = False,
+    add_special_tokens: bool = True,
+) -> Encoding:
+    """The tokens of one text or a pair, or `InputError`."""
+    # Only the methods for batches let other threads run meanwhile.
+    encode = tokenizer.encode_batch if with_offsets else tokenizer.encode_batch_fast
+    try:
+        row = texts[0] if len(texts) == 1 else tuple(texts)
+        return encode([row], add_special_tokens=add_special_tokens)[0]
+    except Exception as error:  # The library raises plain exceptions.
+        raise InputError(f"The tokenizer cannot encode the text: {error}") from error
 
 
 def sources_of(encoding: Encoding) -> Array:

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 from tensorwright._base.errors import InputError, listing, with_context
 from tensorwright._base.forks import cached_property
 from tensorwright._base.templates import compile_chat_template
+from tensorwright._engines.host.tokenizing import encoded
 
 Message: TypeAlias = dict[str, str]
 
@@ -92,11 +93,7 @@ class ChatTemplate:
 
 
 def _ids(tokenizer: Any, text: str) -> list[int]:
-    try:  # Only the methods for batches let other threads run meanwhile.
-        ids: list[int] = tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
-    except Exception as error:  # The library raises plain exceptions.
-        raise InputError(f"The tokenizer cannot encode the text: {error}") from error
-    return ids
+    return list(encoded(tokenizer, [text], add_special_tokens=False).ids)
 
 
 def _any_of(texts: Collection[str]) -> re.Pattern[str]:

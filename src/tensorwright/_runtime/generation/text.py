@@ -12,7 +12,7 @@ import numpy as np
 from tensorwright._base.cancellation import Cancellation
 from tensorwright._base.errors import DecodeError, InputError, RunError
 from tensorwright._base.json_text import parse_json
-from tensorwright._engines.host.tokenizing import decoded, read_tokenizer
+from tensorwright._engines.host.tokenizing import decoded, encoded, read_tokenizer
 from tensorwright._onnx.nodes import attribute
 from tensorwright._runtime.generation.chat import ChatTemplate
 from tensorwright._runtime.generation.node import DecodingNode
@@ -137,7 +137,7 @@ class TextGenerator:
         if messages and not template:
             raise InputError("The model has no chat template, so give it a prompt, not messages.")
         if not template:
-            ids = self._tokenizer.encode_batch_fast([decoded(prompt)])[0].ids
+            ids = encoded(self._tokenizer, [decoded(prompt)]).ids
         elif messages:
             ids = template.encode(_conversation(messages))
         else:

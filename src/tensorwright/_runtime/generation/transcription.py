@@ -16,9 +16,10 @@ from functools import partial
 import numpy as np
 
 from tensorwright._base.cancellation import Cancellation
-from tensorwright._base.errors import InputError, RunError, no_such
+from tensorwright._base.errors import InputError, RunError, listing
 from tensorwright._base.extras import require
 from tensorwright._base.forks import watch_forks
+from tensorwright._base.languages import language_code
 from tensorwright._engines.host.tokenizing import decoded, read_tokenizer
 from tensorwright._onnx.nodes import attribute
 from tensorwright._runtime.generation.node import DecodingNode
@@ -65,9 +66,12 @@ class Transcriber:
 
     def start(self, row: Mapping[str, Array], cancellation: Cancellation | None) -> Future[Arrays]:
         audio, language = (as_bytes(row[name].item()) for name in ("audio", "language"))
-        code, known = decoded(language).strip().lower(), [*self._languages] or ["en"]
+        code, known = language_code(decoded(language)), [*self._languages] or ["en"]
         if code not in ("", *known):
-            raise InputError(no_such("language code", code, known))
+            raise InputError(
+                f"The model has no language {code!r:.40}. Give a code such as 'fr' or an English "
+                f"name such as 'French', or none to detect it. Its codes are {listing(known)}."
+            )
         return self._threads.submit(self._transcribe, audio, code, cancellation or Cancellation())
 
     def close(self) -> None:

@@ -23,6 +23,7 @@ class GPT2(TextNetwork):
     def __init__(self, config: Settings, weights: Weights) -> None:
         super().__init__(config, weights)
         config.refuse("add_cross_attention")
+        config.one_of("is_causal", True)
         self.depth: int = config["n_layer"]
         self.heads: int = config["n_head"]
         self.head_width: int = config["n_embd"] // self.heads

@@ -22,9 +22,11 @@ class ModernBert(TextNetwork):
         window = config.get("sliding_window", config.get("local_attention", 128) // 2)
         self.windows: dict[str, int | None] = {FULL: None, SLIDING: window}
         width = config["hidden_size"] // self.heads
+        far = config.get("global_rope_theta", 160_000)
+        near = config.items().get("local_rope_theta", 10_000) or far  # Null means the same.
         self.rotaries = {
-            FULL: read_rotary(config, width, config.get("global_rope_theta", 160_000), FULL),
-            SLIDING: read_rotary(config, width, config.get("local_rope_theta", 10_000), SLIDING),
+            FULL: read_rotary(config, width, far, FULL),
+            SLIDING: read_rotary(config, width, near, SLIDING),
         }
 
     def hidden_states(self, tokens: Tokens) -> Output[Float32]:

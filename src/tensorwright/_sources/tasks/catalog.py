@@ -14,7 +14,7 @@ from tensorwright._sources.architectures.weights import Weights
 from tensorwright._sources.checkpoint import Checkpoint
 from tensorwright._sources.choices import Choices, Modality, Task
 from tensorwright._sources.network_choice import open_network
-from tensorwright._sources.repository import Repository, Settings
+from tensorwright._sources.repository import Repository, Settings, refusing_malformed
 from tensorwright._sources.tasks import (
     classification,
     embedding,
@@ -92,15 +92,9 @@ def assemble(repository: Repository, choices: Choices) -> Model:
             "It is a folder or a repository with no config.json. For plain ONNX, name the .onnx "
             "file in it."
         )
-    try:
+    with refusing_malformed("Its settings are malformed, or do not fit its weights"):
         # In an empty context, no graph or scope that the caller has open can take in these ops.
         return contextvars.Context().run(_assemble, repository, choices)
-    except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
-        if isinstance(error, InputError | ModelError):
-            raise
-        raise ModelError(
-            f"Its settings are malformed, or do not fit its weights: {error}"
-        ) from error
 
 
 def _assemble(repository: Repository, choices: Choices) -> Model:

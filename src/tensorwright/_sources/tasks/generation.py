@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 import tensorwright as tw
-from tensorwright._base.errors import InputError, ModelError
+from tensorwright._base.errors import InputError
 from tensorwright._ops import text as text_ops
 from tensorwright._sources import tokenizer_files
-from tensorwright._sources.architectures.rotary import check_length
 from tensorwright._sources.chat_template import read_chat_template
 from tensorwright._sources.repository import Repository, Settings
 from tensorwright._sources.tasks.assembly import Assembly, Outputs
+from tensorwright._sources.text_inputs import token_limit
 from tensorwright.dtypes import Int64, String
 
 _NEUTRAL: dict[str, Any] = {
@@ -37,10 +37,9 @@ def build(assembly: Assembly) -> Outputs:
     if assembly.choices.long_text not in (None, "refuse"):
         raise InputError("A prompt that is too long is always refused, so long_text cannot apply.")
     settings, files = _settings(repository, assembly.config), tokenizer_files.read(repository)
-    attributes = _rules(settings) | {
-        "tokenizer": files.text(),
-        "context": _context(assembly, files.max_length),
-    }
+    of_tokenizer = None if network.longest else files.max_length
+    context = token_limit(network, assembly.choices.max_length, of_tokenizer)
+    attributes = _rules(settings) | {"tokenizer": files.text(), "context": context}
     bench.network("step", network.step(tw.placeholder(Int64, ["n", "tokens"], "ids")).outputs())
     cross = network.encode(tw.placeholder(Int64, ["n", "frames"], "ids"))
     if cross is not None:
@@ -82,21 +81,8 @@ def _rules(settings: Settings) -> dict[str, object]:
     rules: dict[str, object] = {key: int(settings[key]) for key in _WHOLE if key in settings}
     if rules.get("max_length") == 20:  # transformers 4 wrote its own default into many files.
         del rules["max_length"]
+    if "min_new_tokens" in rules:  # It overrules the other.
+        rules.pop("min_length", None)
     rules |= {key: float(settings[key]) for key in _FRACTIONAL if key in settings}
     lists = {key: np.ravel(settings.get(key, [])).tolist() for key in _LISTS}
     return rules | {key: [*map(int, ids)] for key, ids in lists.items() if ids}
-
-
-def _context(assembly: Assembly, of_tokenizer: int | None) -> int:
-    """The most tokens in a prompt and its continuation."""
-    network, asked = assembly.text_network, assembly.choices.max_length
-    if asked and network.longest and asked > network.longest and not network.extrapolates:
-        raise InputError(
-            f"max_length is {asked}, but the model takes {network.longest} tokens at most."
-        )
-    if not (context := asked or network.longest or of_tokenizer):
-        raise ModelError(
-            "It does not state how many tokens it takes. Give max_length (--max-length)."
-        )
-    check_length(network.config, context)
-    return context

@@ -32,11 +32,10 @@ def modules_of(repository: Repository) -> list[Module]:
     """The modules after the network."""
     if "modules.json" not in repository.names:
         return []
-    listed = repository.json("modules.json")
-    entries = [Settings("modules.json", x) for x in (listed if isinstance(listed, list) else [0])]
     modules: list[Module] = []
-    for entry in entries:
-        package, *_, kind = f"{entry['type']}".split(".") * 2
+    for listed in repository.json("modules.json"):
+        entry = Settings("modules.json", listed)
+        package, kind = entry["type"].partition(".")[0], entry["type"].rpartition(".")[2]
         if package != "sentence_transformers" or not (modules or kind in _NETWORKS):
             raise entry.refusal("type")
         modules.append(Module(kind, entry.get("path", "") if modules else entry.one_of("path", "")))

@@ -4,6 +4,7 @@ from typing import Any
 
 import tensorwright as tw
 from tensorwright._base.errors import InputError, ModelError
+from tensorwright._base.languages import language_code
 from tensorwright._ops.text import host_call
 from tensorwright._primitives.spec import Spec
 from tensorwright._sources import tokenizer_files
@@ -25,9 +26,7 @@ _OUTPUTS = {
 _NO_SPEECH = 0.8
 """At OpenAI's 0.6, the small models lose short phrases."""
 _NEUTRAL = ("num_beams", "num_beam_groups", "num_return_sequences", "repetition_penalty")
-_READ_ELSEWHERE = (
-    *("is_multilingual", "lang_to_id", "task_to_id", "language", "task", "forced_decoder_ids"),
-)
+_OF_PROMPTS = ("is_multilingual", "lang_to_id", "task_to_id", "language", "task")
 _WITHOUT_EFFECT = (
     *("alignment_heads", "bos_token_id", "pad_token_id", "prev_sot_token_id", "use_cache"),
     *("return_timestamps", "transformers_version", "compression_ratio_threshold", "use_scan"),
@@ -105,7 +104,7 @@ def _rules(settings: Settings) -> dict[str, object]:
         "no_speech_threshold": float(settings.get("no_speech_threshold", _NO_SPEECH)),
         "logprob_threshold": float(settings.get("logprob_threshold", -1)),
     }
-    settings.refuse_others(*_READ_ELSEWHERE, *_WITHOUT_EFFECT)
+    settings.refuse_others(*_OF_PROMPTS, "forced_decoder_ids", *_WITHOUT_EFFECT)
     return rules
 
 
@@ -115,12 +114,11 @@ def _prompts(settings: Settings, config: Settings) -> dict[str, Any]:
         return {}
     languages = {name.strip("<|>"): token for name, token in settings["lang_to_id"].items()}
     task = settings["task_to_id"][settings.one_of("task", "transcribe", "translate")]
-    language, usual_task = str(settings.get("language", "")).lower().strip("<|>"), task
+    language, usual_task = language_code(str(settings.get("language", ""))), task
     if not language and "task" not in settings:  # The older way to state both.
         forced = dict(settings.get("forced_decoder_ids", config.get("forced_decoder_ids", ())))
         language = next((name for name in languages if languages[name] == forced.get(1)), "")
         usual_task = forced.get(2) if forced.get(2) in settings["task_to_id"].values() else None
-    language = _CODES.get(language, language)
     if language not in ("", *languages):
         raise settings.refusal("language", ' State it by its code, such as "fr".')
     return {
@@ -130,23 +128,3 @@ def _prompts(settings: Settings, config: Settings) -> dict[str, Any]:
         "task_id": task,
         "usual_task_id": usual_task,
     }
-
-
-_CODES = dict(
-    pair.split(":")
-    for pair in """
-    afrikaans:af albanian:sq amharic:am arabic:ar armenian:hy assamese:as azerbaijani:az bashkir:ba
-    basque:eu belarusian:be bengali:bn bosnian:bs breton:br bulgarian:bg burmese:my cantonese:yue
-    catalan:ca chinese:zh croatian:hr czech:cs danish:da dutch:nl english:en estonian:et faroese:fo
-    finnish:fi french:fr galician:gl georgian:ka german:de greek:el gujarati:gu haitian:ht hausa:ha
-    hawaiian:haw hebrew:he hindi:hi hungarian:hu icelandic:is indonesian:id italian:it japanese:ja
-    javanese:jw kannada:kn kazakh:kk khmer:km korean:ko lao:lo latin:la latvian:lv lingala:ln
-    lithuanian:lt luxembourgish:lb macedonian:mk malagasy:mg malay:ms malayalam:ml maltese:mt
-    maori:mi marathi:mr mongolian:mn nepali:ne norwegian:no nynorsk:nn occitan:oc pashto:ps
-    persian:fa polish:pl portuguese:pt punjabi:pa romanian:ro russian:ru sanskrit:sa serbian:sr
-    shona:sn sindhi:sd sinhala:si slovak:sk slovenian:sl somali:so spanish:es sundanese:su
-    swahili:sw swedish:sv tagalog:tl tajik:tg tamil:ta tatar:tt telugu:te thai:th tibetan:bo
-    turkish:tr turkmen:tk ukrainian:uk urdu:ur uzbek:uz vietnamese:vi welsh:cy yiddish:yi yoruba:yo
-    """.split()  # noqa: SIM905
-)
-"""A model that was tuned for one language usually states it by its English name."""
