@@ -184,8 +184,6 @@ def _real(place: Location) -> str:
 
 
 def _is_same(one: Location, other: Location) -> bool:
-    return (
-        one.label == other.label
-        if one.remote or other.remote
-        else Path(one.path).samefile(other.path)
-    )
+    if one.remote or other.remote:
+        return one.label == other.label
+    return Path(one.path).samefile(other.path)

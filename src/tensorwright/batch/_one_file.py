@@ -76,11 +76,8 @@ def _check_errors_file(job: BatchJob, progress: Progress) -> None:
     format = job.errors.suffix if job.errors else None
     if format != progress.errors_format:
         if progress.bad or progress.finished:
-            had = (
-                f"--errors FILE{progress.errors_format}"
-                if progress.errors_format
-                else "no --errors"
-            )
+            earlier = progress.errors_format
+            had = f"--errors FILE{earlier}" if earlier else "no --errors"
             raise InputError(f"The unfinished job had {had}. Do the same, or pass --restart.")
         progress.errors_format = format
         progress.sizes.pop("errors", None)

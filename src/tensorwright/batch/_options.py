@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, TypeAlias, get_args
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 from tensorwright._base.errors import InputError
 from tensorwright._base.precision import Precision
 from tensorwright._runtime.tolerance import Metric
-from tensorwright._tables.columns import ColumnChoice
+from tensorwright._tables.columns import ColumnChoice, column_lists, keep_list
 
 BlankRows: TypeAlias = Literal["skip", "score"]
 
@@ -26,6 +26,16 @@ class ScoringOptions(ColumnChoice):
     tolerance: float | None = None
     metric: Metric = "max"
     precision: Precision | None = None
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Self:
+        """From the arguments of `run` or of `Predictor`, which have these names."""
+        given = {option.name: arguments[option.name] for option in fields(cls)}
+        if not isinstance(given["outputs"], str | None):
+            given["outputs"] = list(given["outputs"])
+        given["inputs"], given["keep"] = column_lists(given["inputs"]), keep_list(given["keep"])
+        given["pad"] = dict(given["pad"] or {})
+        return cls(**given)
 
 
 @dataclass(frozen=True)

@@ -120,13 +120,9 @@ def _resumed_state(
     if foreign := [x for x in present if not (_OURS.fullmatch(x) or x.startswith("."))]:
         raise InputError(f"{folder} holds {foreign[0]!r}. Parts need a folder of their own.")
     if job.restart or _STATE not in present:
-        has_results = _MARKER in present or (
-            _STATE not in present and any(x[:4] == "part" for x in present)
-        )
-        for place, exists in (
-            (folder, has_results),
-            (job.errors, job.errors and job.errors.find()),
-        ):
+        has_parts = _STATE not in present and any(name.startswith("part") for name in present)
+        has_errors = job.errors and job.errors.find()
+        for place, exists in ((folder, _MARKER in present or has_parts), (job.errors, has_errors)):
             if exists and not job.overwrite:
                 raise InputError(f"{place} exists. Pass --overwrite to replace it.")
         return None

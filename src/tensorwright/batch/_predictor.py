@@ -13,7 +13,7 @@ from tensorwright._model import Model
 from tensorwright._runtime.session import Session, core_of
 from tensorwright._runtime.tolerance import Metric
 from tensorwright._sources import ModelKeywords, Source
-from tensorwright._tables.columns import column_lists, keep_list, refuse_clashes
+from tensorwright._tables.columns import refuse_clashes
 from tensorwright.batch._summary import describe_cuts
 
 if TYPE_CHECKING:
@@ -71,20 +71,7 @@ class Predictor:
         from tensorwright.batch._targets import actor_threads, resolve_target
 
         target = resolve_target(model, ModelOptions(**model_options))
-        chosen = outputs if outputs is None or isinstance(outputs, str) else list(outputs)
-        self._scoring = ScoringOptions(
-            column_lists(inputs),
-            keep_list(keep),
-            chosen,
-            dict(pad or {}),
-            batchable,
-            engine,
-            device,
-            exact,
-            tolerance,
-            metric,
-            precision,
-        )
+        self._scoring = ScoringOptions.of(locals())
         is_imported = parse_reference(model) and not isinstance(target, Model)
         self._source, self._threads = model if is_imported else target, threads
         self._binder = Binder(target, self._scoring)

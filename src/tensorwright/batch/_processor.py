@@ -12,7 +12,7 @@ from tensorwright._base.errors import Error, InputError, with_context
 from tensorwright._runtime.references import Target
 from tensorwright._tables.categories import Counts, merged
 from tensorwright._tables.chunk import BadRow, Chunk
-from tensorwright._tables.columns import Columns
+from tensorwright._tables.columns import Columns, refuse_clashes
 from tensorwright.batch._options import ScoringOptions
 from tensorwright.batch._reading.source import Position
 from tensorwright.batch._scorer import Scorer
@@ -82,21 +82,30 @@ class ChunkProcessor:
     def __init__(self, target: Target, spec: ProcessorSpec, threads: int | None) -> None:
         self.scorer = Scorer(target, spec.scoring, threads)
         self._columns = spec.columns
-        self.encoder = spec.make_encoder(self.scorer.score(spec.empty, spec.columns).table.schema)
+        refuse_clashes(spec.columns.kept, self.scorer.results.schema.names)
+        self.encoder = spec.make_encoder(self._score(spec.empty)[0].schema)
 
     def score(self, chunk: Chunk, position: Position) -> tuple[pa.Table, list[BadRow], Tally]:
+        """The kept columns and the outputs of the good rows, in order, and the bad rows."""
         with _naming(position):
-            table, bad, unknown, respelt, cut = self.scorer.score(chunk, self._columns)
-        tally = Tally(
-            scored=len(table),
-            bad=len(bad),
-            blank=position.blank,
-            totals=position.totals,
-            unknown=unknown,
-            respelt=respelt,
-            cut=cut,
-            obstacle=self.scorer.obstacle,
-        )
+            table, bad, tally = self._score(chunk)
+        tally.blank, tally.totals = position.blank, position.totals
+        return table, bad, tally
+
+    def _score(self, chunk: Chunk) -> tuple[pa.Table, list[BadRow], Tally]:
+        feed = self.scorer.feeder.from_chunk(chunk, self._columns)
+        scored, outputs, cut = self.scorer.run(feed)
+        table = self.scorer.results.table(outputs)
+        for place, (name, column) in enumerate(self._columns.kept.items()):
+            cells = chunk.kept[column]
+            table = table.add_column(place, name, cells.take(scored) if feed.faults else cells)
+        failed = [
+            BadRow(int(chunk.numbers[row]), *fault, chunk.files[row] if chunk.files else None)
+            for row, fault in feed.faults.items()
+        ]
+        bad = sorted([*chunk.bad, *failed], key=lambda one: one.row)
+        tally = Tally(len(table), len(bad), unknown=feed.unknown, respelt=feed.respelt, cut=cut)
+        tally.obstacle = self.scorer.obstacle
         return table, bad, tally
 
 

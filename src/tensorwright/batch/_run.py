@@ -14,7 +14,6 @@ from tensorwright._base.errors import Error, InputError
 from tensorwright._base.extras import require
 from tensorwright._base.precision import Precision
 from tensorwright._runtime.tolerance import Metric
-from tensorwright._tables.columns import column_lists, keep_list
 from tensorwright.batch._options import BlankRows, ReadOptions, ScoringOptions
 from tensorwright.batch._summary import Summary, counted
 
@@ -110,15 +109,13 @@ def run(
     is_folder = ends_in_slash or (not place.suffix and place.is_folder())
     if to and not is_folder:
         raise InputError("--to is the format of a folder's parts. A file's name gives its own.")
-    chosen = outputs if outputs is None or isinstance(outputs, str) else list(outputs)
-    settings = dict(pad or {}), batchable, engine, device, exact, tolerance, metric, precision
     mark = delimiter and re.sub(r"^(tab|\\t)", "\t", delimiter)
     of_model = ModelOptions(**model_options)
     job = BatchJob(
         model,
         [*map(os.fspath, sources)],
         place,
-        ScoringOptions(column_lists(inputs), keep_list(keep), chosen, *settings),
+        ScoringOptions.of(locals()),
         ReadOptions(format, encoding, mark, decimal, skip_rows, quote, sheet, blank_rows),
         errors=None if errors is None else Location.of(errors),
         part_format=(to or "parquet") if is_folder else None,

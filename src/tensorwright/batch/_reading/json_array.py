@@ -30,11 +30,8 @@ def elements(text: TextIO) -> Iterator[str]:
 
     def more() -> bool:
         nonlocal buffer, at
-        added = (
-            text.read(max(_STEP, len(buffer) - at))
-            if len(buffer) - at < MOST_ROW_CHARACTERS
-            else ""
-        )
+        held = len(buffer) - at
+        added = text.read(max(_STEP, held)) if held < MOST_ROW_CHARACTERS else ""
         buffer, at = buffer[at:] + added, 0
         return bool(added)
 

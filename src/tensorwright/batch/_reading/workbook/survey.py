@@ -11,7 +11,6 @@ MOST_CELLS = 20_000_000
 MOST_BYTES = 1 << 30
 """Of the file, of each part once it is unpacked, and of a sheet's text."""
 _MOST_ROWS, _MOST_COLUMNS = 1 << 24, 1 << 14  # LibreOffice's largest sheet.
-_SMALLER = "Save it as CSV, which may have any size."
 
 
 class ErrorCell(str):
@@ -91,7 +90,7 @@ class Survey:
 def check_bytes(size: int, what: str) -> None:
     if size > MOST_BYTES:
         raise DecodeError(
-            f"{what} takes {size:,} bytes, over the limit of {MOST_BYTES:,}. {_SMALLER}"
+            f"{what} takes {size:,} bytes, over the limit of {MOST_BYTES:,}. Save it as CSV."
         )
 
 

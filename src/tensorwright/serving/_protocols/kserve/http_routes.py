@@ -104,16 +104,14 @@ def model_ready(context: RequestContext, request: HttpRequest) -> HttpReply:
 
 def model_metadata(context: RequestContext, request: HttpRequest) -> HttpReply:
     """A model's inputs and outputs."""
-    return json_reply(
-        service.model_metadata(context.core.models.find(request.model, request.version))
-    )
+    model = context.core.models.find(request.model, request.version)
+    return json_reply(service.model_metadata(model))
 
 
 def model_config(context: RequestContext, request: HttpRequest) -> HttpReply:
     """A model's configuration, in Triton's form."""
-    return json_reply(
-        service.model_config(context.core.models.find(request.model, request.version))
-    )
+    model = context.core.models.find(request.model, request.version)
+    return json_reply(service.model_config(model))
 
 
 def repository_index(context: RequestContext, request: HttpRequest) -> HttpReply:
