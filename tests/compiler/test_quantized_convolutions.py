@@ -184,6 +184,51 @@ def test_convolutions_that_their_rules_rewrite_are_exact_too(operator, axis, att
     np.testing.assert_array_equal(compiled(model)(feeds)["y"], interpreted(model, feeds)["y"])
 
 
+@pytest.mark.parametrize(("dtype", "shift"), [("u1", 255), ("u1", -5), ("i1", 128), ("u1", None)])
+def test_pixels_may_be_shifted_by_more_than_a_byte_holds(dtype, shift):
+    """Written out by hand, the shift looks like a zero point, but could not pad the bytes."""
+    random = np.random.default_rng(0)
+    feeds = {"x": integers(random, dtype, 1, 4, 3, 3)}
+    stored = {"s": np.float32(0.5), "q": integers(random, "i1", 8, 4, 3, 3)}
+    nodes = [
+        node("Cast", "x", "a", to=onnx.TensorProto.INT32),
+        node("ReduceSum", "a", "z", keepdims=0)
+        if shift is None
+        else node("Constant", "", "z", value=onnx.numpy_helper.from_array(np.int32(shift))),
+        node("Sub", "a z", "b"),
+        node("Cast", "b", "c", to=onnx.TensorProto.FLOAT),
+        node("Mul", "c s", "d"),
+        node("DequantizeLinear", "q s", "w"),
+        node("Conv", "d w", pads=[1] * 4),
+    ]
+    model = model_of(nodes, feeds, stored)
+    assert_close(compiled(model)(feeds), on_bare_onnxruntime(model, feeds))
+
+
+@pytest.mark.parametrize(("operator", "shape"), [("Conv", (8, 8, 1, 1)), ("MatMul", (8, 8))])
+def test_zero_points_for_each_input_are_not_taken_for_those_of_each_output(operator, shape):
+    random = np.random.default_rng(0)
+    feeds = {"x": random.standard_normal(shape, np.float32)}
+    stored = {
+        "q": integers(random, "i1", *shape),
+        "s": np.float32(1),
+        "z": np.arange(8, dtype="i1"),
+    }
+    axis = int(operator == "Conv")
+    nodes = [node("DequantizeLinear", "q s z", "w", axis=axis), node(operator, "x w")]
+    with pytest.raises(tw.ModelError, match="not stored in a form that is compiled"):
+        tw.Session(model_of(nodes, feeds, stored), "fused")
+
+
+@pytest.mark.parametrize("shape", [(1, 8), (8, 1)])
+def test_a_matrix_of_scales_needs_a_block_size(shape):
+    feeds = {"x": np.ones((2, 8), np.float32)}
+    stored = {"q": np.ones((8, 8), "i1"), "s": np.ones(shape, np.float32)}
+    nodes = [node("DequantizeLinear", "q s", "w"), node("MatMul", "x w")]
+    with pytest.raises(tw.ModelError, match="neither a scalar nor a vector"):
+        tw.Session(model_of(nodes, feeds, stored), "fused")
+
+
 @pytest.mark.parametrize("scale", [0.07, pytest.param(-0.07, marks=pytest.mark.slow)])
 def test_bytes_are_pooled_and_moved_before_they_become_floats(scale):
     random = np.random.default_rng(0)

@@ -126,6 +126,14 @@ def test_a_lower_precision_leaves_trees_as_they_are_and_says_so(caplog):
     assert "made of trees" in caplog.text
 
 
+@pytest.mark.parametrize("rows", [1, 5000])
+def test_numpys_settings_for_errors_do_not_reach_a_link(rows):
+    model = stump(post_transform="LOGISTIC", target_weights=[-500.0, 500.0])
+    with tw.Session(model) as session, np.errstate(all="raise"):
+        for _ in range(3):  # Once a call has been quick, later ones take a shorter way.
+            assert not session.run({"x": X[:1].repeat(rows, 0)})["y"].numpy().any()
+
+
 def test_too_few_features_in_a_call_is_an_error():
     with pytest.raises(tw.RunError, match="at least 2 features"):
         run(stump(features="width"), {"x": X[:, :1]})

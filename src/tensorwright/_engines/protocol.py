@@ -44,6 +44,11 @@ class Settings:
     is_training: bool = False
     """The model is a training step, whose peak memory is worth more care."""
 
+    @property
+    def threads_per_call(self) -> int:
+        """One stream's share of the threads."""
+        return max(self.threads // self.streams, 1)
+
 
 class Executable(Protocol):
     """A compiled model. Any number of threads may run it at once."""

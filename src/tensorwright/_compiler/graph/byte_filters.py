@@ -21,6 +21,7 @@ from tensorwright._compiler.graph.nodes import (
     Concat,
     Constant,
     Convolution,
+    Map,
     Node,
     NotCompilable,
     Number,
@@ -57,14 +58,16 @@ def byte_convolution(
     x, bias, axis = call.operands[0], layer.operands[2], -1 - len(layer.windows)
     if source.op_type in INTEGER_CONVOLUTIONS:
         values, zeros = (given(source, at) for at in _WEIGHTS_AND_ZEROS[source.op_type])
-        return moved(_exact(layer, x, _unpadded(x), *_signed(values, zeros), bias), -1, axis)
+        if (pixels := _as_bytes(_unpadded(x))) is None:
+            raise NotCompilable("its pixels are not bytes with one zero point")
+        return moved(_exact(layer, x, *pixels, *_signed(values, zeros), bias), -1, axis)
     if dequantizer is None or attribute(dequantizer, "block_size"):
         raise NotCompilable(UNREADABLE)
     values, scales, zeros = stored = [given(dequantizer, at) for at in range(3)]
     is_stored = all(isinstance(y, Constant | Number) for y in stored)
     is_transposed = source.op_type == "ConvTranspose"
     along = attribute(dequantizer, "axis", 1) % (1 - axis)
-    is_by_filter = not scales.shape or along == is_transposed
+    is_by_filter = not (scales.shape or zeros.shape) or along == is_transposed
     if not (is_stored and is_by_filter and layer.dtype == FLOAT32):
         raise NotCompilable(UNREADABLE)
     if is_transposed:
@@ -72,8 +75,8 @@ def byte_convolution(
     (weights, zeros), scales = _signed(values, zeros), converted(scales, FLOAT32)
     steps, scale = as_dequantized(_unpadded(x)) or (None, None)
     is_exact = layer.taps * layer.inputs <= DEEPEST_EXACT_SUM
-    if steps and scale and not scale.shape and is_exact and as_unsigned(steps):
-        sums = converted(_exact(layer, x, steps, weights, zeros, number(0, INT32)), FLOAT32)
+    if steps and scale and not scale.shape and is_exact and (pixels := _as_bytes(steps)):
+        sums = converted(_exact(layer, x, *pixels, weights, zeros, number(0, INT32)), FLOAT32)
         scales = folded("Multiply", scale, scales)
     else:
         sums = replace(layer, operands=(layer.operands[0], weights, number(0), zeros, number(0)))
@@ -123,16 +126,25 @@ def _signed(values: Node, zeros: Node) -> tuple[Node, Node]:
     return weights, building.array_constant(points) if points.any() else number(0, INT32)
 
 
+def _as_bytes(steps: Node) -> tuple[Node, Node] | None:
+    """uint8 pixels and their one zero point, if that is a byte too, as their padding must be."""
+    match found := as_unsigned(steps):
+        case _, Number(value=value):
+            return found if value in range(256) else None
+        case _, Map(function="Cast", operands=[zero], shape=()):
+            return found if zero.dtype == UINT8 else None
+        case _, Map(function="Add", operands=[Map(function="Cast") as wide, Number(value=128)]):
+            return found if wide.operands[0].dtype == INT8 and not wide.shape else None
+    return None
+
+
 def _exact(
-    layer: Convolution, x: Node, steps: Node, weights: Node, zeros: Node, bias: Node
+    layer: Convolution, x: Node, pixels: Node, zero: Node, weights: Node, zeros: Node, bias: Node
 ) -> Node:
-    """The sums for `x`, which is `steps` of some scale.
+    """The sums for `x`, which is `pixels - zero` times some scale.
 
     The pixels' zero point is what pads them, so the same amount is taken out of every sum.
     """
-    pixels, zero = as_unsigned(steps) or (None, None)
-    if not (pixels and zero) or zero.shape:
-        raise NotCompilable("its pixels are not bytes with one zero point")
     channels, depth = layer.channels, layer.taps * layer.inputs
 
     def read() -> NDArray[Any]:

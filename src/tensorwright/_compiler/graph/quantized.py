@@ -90,9 +90,9 @@ def as_unsigned(steps: Node) -> tuple[Node, Node] | None:
             return None
     if values.shape != steps.shape or values.dtype not in (INT8, UINT8):
         return None
-    return to_unsigned(values), folded(
-        "Add", zero, number(128, INT32)
-    ) if values.dtype == INT8 else zero
+    if values.dtype == INT8:
+        zero = folded("Add", zero, number(128, INT32))
+    return to_unsigned(values), zero
 
 
 def to_unsigned(x: Node) -> Node:
@@ -199,10 +199,10 @@ def _producer(node: ir.Node, position: int) -> ir.Node | None:
 
 
 def _is_by_column(dequantizer: ir.Node, is_transposed: bool) -> bool:
-    """Whether all of a column's weights have one scale."""
-    scales, axis = _stored(dequantizer.inputs[1]), attribute(dequantizer, "axis", 1) % 2
-    is_blocked = bool(attribute(dequantizer, "block_size"))
-    return not is_blocked and (scales.size == 1 or axis != is_transposed)
+    """Whether all of a column's weights have one scale and one zero point."""
+    is_uniform = all(_stored(x).size == 1 for x in dequantizer.inputs[1:] if x)
+    is_along_columns = attribute(dequantizer, "axis", 1) % 2 != is_transposed
+    return not attribute(dequantizer, "block_size") and (is_uniform or is_along_columns)
 
 
 def _product_of_dequantized(

@@ -120,6 +120,12 @@ class CompiledEnsemble:
         scores = self.scorer.sums(_checked_rows(self.name, x, self.scorer.least_features), workers)
         if self._aggregate != "add":  # A target for which no tree voted has only its base value.
             scores = np.where(scores == NEUTRAL[self._aggregate], self._bases, scores)
+        is_final = self._transform_name == "NONE" and scores.dtype == self._result_type
+        return [scores] if is_final and self._labels is None else self._finished(scores)
+
+    @np.errstate(all="ignore")
+    def _finished(self, scores: Array) -> list[Array]:
+        """Any labels, and the transformed scores."""
         results = []
         if self._labels is not None and self._is_binary:
             results.append(self._labels.take(self._middle.searchsorted(scores.ravel())))

@@ -21,7 +21,7 @@ class RegionExecutable(Executable):
     def __init__(self, launcher: Launcher, defaults: Feeds, settings: Settings) -> None:
         self._launcher, self.image, self.defaults = launcher, launcher.image, defaults
         self._network, self._precision = launcher.image.interface, settings.precision
-        self._threads = max(settings.threads // settings.streams, 1)
+        self._threads = settings.threads_per_call
 
     @property
     def divides_rows(self) -> bool:

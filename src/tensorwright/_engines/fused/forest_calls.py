@@ -19,8 +19,7 @@ from tensorwright._engines.protocol import Executable, Feeds, Recipe, Settings
 WORKERS = 0
 """The value by which a kernel learns who runs the call."""
 _MOST_SCHEDULES = 64
-_MOST_VALUES_UNSCHEDULED = 4096
-"""Following a schedule takes a quarter of the time that trees take for one row."""
+_FAILURES = (IndexError, ValueError, TypeError, MemoryError)
 
 
 class Call(NamedTuple):
@@ -58,13 +57,13 @@ class _Schedule(NamedTuple):
     """The result, the function, its operands, the values that nothing later reads, and the node."""
     outputs: list[int]
     picks: list[Callable[..., Any]]
-    """If trees alone compute the outputs from a feed, what picks each from their results."""
+    """If the first call gives trees a feed and the rest only pick results, each output's pick."""
 
 
 class ForestExecutable(Executable):
     def __init__(self, calls: Calls, settings: Settings) -> None:
         self._calls, self._pool = calls, ThreadPool(settings.threads, settings.streams)
-        self._workers = Workers(self._pool, max(settings.threads // settings.streams, 1), None)
+        self._workers = Workers(self._pool, settings.threads_per_call, None)
         self._schedules: dict[tuple[str, ...], _Schedule] = {}
 
     def recipe(self) -> Recipe:
@@ -74,12 +73,15 @@ class ForestExecutable(Executable):
         self, feeds: Feeds, outputs: Sequence[str], cancellation: Cancellation | None
     ) -> list[Any]:
         schedule = self._schedules.get(tuple(outputs)) or self._schedule(tuple(outputs))
-        if schedule.picks and cancellation is None:
-            x = feeds[schedule.feeds[0][1]]
-            if x.size <= _MOST_VALUES_UNSCHEDULED:
-                results = schedule.calls[0][1](x, self._workers)
-                return [pick(results) for pick in schedule.picks]
-        return self._follow(schedule, feeds, cancellation)
+        if cancellation is not None or not schedule.picks:
+            return self._follow(schedule, feeds, cancellation)
+        # Following the schedule would add a quarter to the time of one row.
+        _, trees, _, _, node = schedule.calls[0]
+        try:
+            results = trees(feeds[schedule.feeds[0][1]], self._workers)
+        except _FAILURES as error:
+            raise _failure(node, error) from None
+        return [pick(results) for pick in schedule.picks]
 
     @np.errstate(all="ignore")
     def _follow(
@@ -94,10 +96,8 @@ class ForestExecutable(Executable):
         for result, function, operands, spent, node in schedule.calls:
             try:
                 values[result] = function(*map(value_at, operands))
-            except Error:
-                raise
-            except (IndexError, ValueError, TypeError, MemoryError) as error:
-                raise RunError(f"{node} failed: {error}") from None
+            except _FAILURES as error:
+                raise _failure(node, error) from None
             for place in spent:
                 values[place] = None
         if cancellation is not None:
@@ -122,11 +122,8 @@ class ForestExecutable(Executable):
                     schedule.feeds.append((places[value], source))
         schedule.outputs.extend(places[value] for value in wanted)
         picks = {x[0]: x[1] for x in schedule.calls if isinstance(x[1], itemgetter)}
-        if (
-            schedule.feeds
-            and len(picks) + 1 == len(schedule.calls)
-            and picks.keys() >= {*schedule.outputs}
-        ):
+        others = [x[2] for x in schedule.calls if x[0] not in picks]
+        if others == [[*dict(schedule.feeds), places[WORKERS]]]:
             schedule.picks.extend(picks[place] for place in schedule.outputs)
         needed = set(schedule.outputs)
         for _, _, operands, spent, _ in reversed(schedule.calls):
@@ -138,6 +135,10 @@ class ForestExecutable(Executable):
 
     def close(self) -> None:
         self._pool.close()
+
+
+def _failure(node: str, error: Exception) -> Exception:
+    return error if isinstance(error, Error) else RunError(f"{node} failed: {error}")
 
 
 def _from_calls(calls: Calls, model: object, settings: Settings) -> ForestExecutable:

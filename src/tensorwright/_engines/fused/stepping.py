@@ -83,7 +83,7 @@ class DecoderStep:
     ) -> None:
         self._launcher, self._outputs, self.notes = launcher, outputs, notes
         self._network, self._caches = launcher.image.interface, launcher.image.placed
-        self._threads = max(settings.threads // settings.streams, 1)
+        self._threads = settings.threads_per_call
 
     def adopt(self, launcher: Launcher) -> None:
         """Go on with another copy of the same code and weights."""

@@ -109,7 +109,7 @@ def from_bytes(
 
 def _options(ort: Any, settings: Settings) -> Any:
     options = ort.SessionOptions()
-    options.intra_op_num_threads = max(settings.threads // settings.streams, 1)
+    options.intra_op_num_threads = settings.threads_per_call
     options.inter_op_num_threads = 1
     options.log_severity_level = _FATAL_ONLY  # Errors are raised, so logging them says it twice.
     for key, value in _FAITHFUL_QUANTIZATION.items():

@@ -28,6 +28,8 @@ def _spread(node: Node, parameter: Value, x: Value) -> Value:
         return along(parameter, axis, arange(size(x, axis)) // block)
     if parameter._spec.dims in ((), (1,)):
         return scalar(parameter)
+    if rank(parameter) > 1:
+        raise Unsupported("a scale or a zero point without blocks is neither a scalar nor a vector")
     return on_axis(parameter, axis, rank(x))
 
 
