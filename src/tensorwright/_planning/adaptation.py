@@ -74,14 +74,15 @@ def _rewrite(model: ir.Model, node: ir.Node, engine: Engine, depth: int) -> bool
 
 
 def _rewrites(model: ir.Model, node: ir.Node) -> Iterator[Rewrite]:
-    if node.metadata_props.get(marks.EXTREME) == marks.LONG_SUM:
+    if (extreme := node.metadata_props.get(marks.EXTREME)) == marks.LONG_SUM:
         if fragment := in_float64(model, node):
             yield Rewrite("computed in float64", fragment)
         if fragment := summed_in_blocks(node):
             yield Rewrite("summed in blocks", fragment)
         return
     yield from rewrites(model, node)
-    if is_legal(node) and (fragment := decomposed(node)):
+    # No standard defines ONNX Runtime's own operators, but it takes this one at usual sizes.
+    if (is_legal(node) or (extreme and node.domain)) and (fragment := decomposed(node)):
         yield Rewrite("decomposed into simpler operators", fragment)
 
 

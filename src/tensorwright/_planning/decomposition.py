@@ -24,7 +24,8 @@ from tensorwright._onnx.windows import POOLS
 _DECOMPOSED = "tensorwright.decomposed"
 # For other operators the rule is the operator itself, or is slower than the reference engine.
 _ANY_TYPE = POOLS | words("""Conv ConvTranspose GlobalMaxPool Resize Upsample LSTM GRU RNN Pad Split
-    Hardmax QuantizeLinear DequantizeLinear MatMulInteger ConvInteger QLinearMatMul QLinearConv""")
+    Hardmax QuantizeLinear DequantizeLinear MatMulInteger ConvInteger QLinearMatMul QLinearConv
+    com.microsoft.QLinearAdd com.microsoft.QLinearMul""")
 _ON_FLOATS = SUMS | NORMALIZATIONS | words("Softmax LogSoftmax")
 _BLOCK = 1024
 

@@ -1,9 +1,10 @@
 """Nodes that the native engines get wrong only at extreme sizes, and the calls that have those.
 
 A float32 sum of millions of values drifts, a window that is wider than its input is counted once,
-and a `Scan` of no steps fails. Allowing for these in every call would slow all the ordinary ones.
-So each such node gets a `Limit` in terms of the inputs' sizes, and the model is planned as if all
-limits held. A call that passes one gets another plan, in which the engines refuse that node.
+a `Scan` of no steps fails, and a quantised sum of no rows crashes. Allowing for these in every call
+would slow all the ordinary ones. So each such node gets a `Limit` in terms of the inputs' sizes,
+and the model is planned as if all limits held. A call that passes one gets another plan, in which
+the engines refuse that node.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ import onnx_ir as ir
 from tensorwright._onnx import marks
 from tensorwright._onnx.nodes import attribute, constant, dims, operand, operator, walk
 from tensorwright._onnx.operators import SUMS, words
+from tensorwright._onnx.quantization import dequantizer_of
 from tensorwright._onnx.resizing import RESIZES, known_scales, scales_operand
 from tensorwright._onnx.types import T
 from tensorwright._onnx.windows import CONVOLUTIONS, POOLS, has_same_padding, windows
@@ -27,6 +29,7 @@ from tensorwright._primitives.sizes import Dim, Size
 _SHORT_AXIS = "it miscounts a window that does not fit"
 _SAME_SIZE = "it ignores a scale that leaves the size as it is"
 _NO_STEPS = "it fails on a scan of no steps"
+_NO_ELEMENTS = "it crashes on quantised operands that are empty"
 
 # One running total is off by 1e-4 at the first length. These layers keep at least 16 totals.
 _MOST_TERMS, _MOST_TERMS_IN_LAYERS = 1 << 16, 1 << 20
@@ -85,6 +88,18 @@ def _slacks(node: ir.Node, shape_of: Callable[[int], _Dims]) -> Iterator[tuple[s
         shape = shape_of(len(node.inputs) - attribute(node, "num_scan_inputs", 1))
         axis = (attribute(node, "scan_input_axes") or [0])[0]
         yield _NO_STEPS, sizes.subtract(shape[axis % len(shape)], 1) if shape else None
+    for shape in map(shape_of, _quantized_operands(node)):
+        # The kernel reads an operand as a scalar if no axis is longer than 1.
+        if not any(isinstance(size, int) and size > 1 for size in shape or ()):
+            yield _NO_ELEMENTS, None if shape is None else sizes.subtract(sizes.multiply(*shape), 1)
+
+
+def _quantized_operands(node: ir.Node) -> Sequence[int]:
+    """Where they are, if ONNX Runtime would add or multiply them with its kernel for bytes."""
+    if node.op_type in ("QLinearAdd", "QLinearMul"):
+        return 0, 3
+    is_fused = node.op_type in ("Add", "Mul") and all(dequantizer_of(node, at) for at in (0, 1))
+    return (0, 1) if is_fused else ()
 
 
 def _is_common(node: ir.Node, reason: str) -> bool:
