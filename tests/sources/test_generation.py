@@ -276,3 +276,30 @@ def test_defaults_replace_the_repositorys(tmp_path, session):
     for defaults, words in (({"max_tokens": "few"}, "Expected int64"), ({"top_k": 1}, "'top_p'")):
         with pytest.raises(tw.InputError, match=words):
             tw.pretrained(folder, defaults=defaults)
+
+
+def test_spaces_are_cleaned_up_alike_however_the_text_is_cut():
+    parts = [" ", " ", "'", "n", "t", "s", "ve", ".", "?", "a"]
+    tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({x: parts.index(x) for x in parts})
+    )
+    tokenizer.decoder = tokenizers.decoders.Fuse()
+    for row in np.random.default_rng(0).choice(parts, (2000, 9)).tolist():
+        pieces, wanted = Pieces(tokenizer, [], (), cleans_up=True), "".join(row)
+        for spaced in (" .", " ?", " ' ", " n't", " 's", " 've"):
+            wanted = wanted.replace(spaced, spaced.strip())
+        assert "".join(pieces.add(parts.index(x)) for x in row) + pieces.rest() == wanted
+
+
+@pytest.mark.parametrize(("cleans_up", "wanted"), [(True, "..."), (False, " . . .")])
+def test_a_tokenizer_may_ask_for_that(tmp_path, cleans_up, wanted):
+    others = [at for at, word in enumerate(WORDS) if word != "."]
+    write_json(decoder(tmp_path) / "generation_config.json", suppress_tokens=others)
+    update_json(tmp_path / "tokenizer.json", decoder=None)
+    write_json(
+        tmp_path / "tokenizer_config.json",
+        tokenizer_class="PreTrainedTokenizerFast",
+        clean_up_tokenization_spaces=cleans_up,
+    )
+    with tw.Session(tmp_path, "onnxruntime") as session:
+        assert texts(session, [{"prompt": "a", "max_tokens": 3}]) == [wanted]

@@ -63,8 +63,7 @@ def texts(source, prompts, count):
             inputs = tokenizer(prompt, return_tensors="pt")
         [ids] = model.generate(**inputs, max_new_tokens=count, do_sample=False)
         new = ids if model.config.is_encoder_decoder else ids[inputs["input_ids"].shape[1] :]
-        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
-        results.append(tokenizer.decode(new, **options))
+        results.append(tokenizer.decode(new, skip_special_tokens=True))
     return results
 
 

@@ -107,6 +107,14 @@ def test_greedy_text_of_real_models(theirs, name):
     assert found == theirs("texts", name, PROMPTS, 10)
 
 
+def test_spaces_before_punctuation_go_where_the_tokenizer_says(theirs):
+    story = "The ferry left at noon. It carried forty people. A storm came from the west, and"
+    name, prompts = "google-t5/t5-small", [f"summarize: {story} it turned back."]
+    with tw.Session(f"hf://{name}") as session:
+        found = session.run({"prompt": prompts, "max_tokens": 40})["text"].tolist()
+    assert found == theirs("texts", name, prompts, 40)
+
+
 @pytest.mark.parametrize("name", [CHAT, "distilbert/distilgpt2"])
 def test_perplexity_at_int8(theirs, name):
     first, *rest = theirs("ids_of", name, " ".join(PASSAGE.split()))

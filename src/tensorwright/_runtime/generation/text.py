@@ -43,6 +43,7 @@ class TextGenerator:
         self._context: int = attribute(node, "context", 0)
         self._max_length: int = attribute(node, "max_length", 0)
         self._decoder_start: int | None = attribute(node, "decoder_start_token_id")
+        self._cleans_up = bool(attribute(node, "clean_up_tokenization_spaces"))
         self._defaults = {k: x.item() for k, x in node.defaults.items()}
 
     def start(
@@ -73,7 +74,8 @@ class TextGenerator:
         most = self._most_tokens(values["max_tokens"], len(prompt), open_ended, encoder_inputs)
         options = (values[name] for name in ("temperature", "top_p", "seed"))
         sampler = Sampler(self._rules, prompt, *options)
-        pieces = Pieces(self._tokenizer, [] if is_chat or encoder_inputs else ids, stop)
+        before = [] if is_chat or encoder_inputs else ids
+        pieces = Pieces(self._tokenizer, before, stop, cleans_up=self._cleans_up)
         texts, result = list[str](), Future[Arrays]()
         result.set_running_or_notify_cancel()
         reason = "length"

@@ -40,6 +40,9 @@ def build(assembly: Assembly) -> Outputs:
     of_tokenizer = None if network.longest else files.max_length
     context = token_limit(network, assembly.choices.max_length, of_tokenizer)
     attributes = _rules(settings) | {"tokenizer": files.text(), "context": context}
+    cleans_up = repository.settings("tokenizer_config.json").get("clean_up_tokenization_spaces")
+    if cleans_up and "merges" not in files.definition["model"]:  # transformers ignores it for BPE.
+        attributes["clean_up_tokenization_spaces"] = 1
     bench.network("step", network.step(tw.placeholder(Int64, ["n", "tokens"], "ids")).outputs())
     cross = network.encode(tw.placeholder(Int64, ["n", "frames"], "ids"))
     if cross is not None:
