@@ -297,16 +297,19 @@ def test_files_that_the_quantisers_wrote(quantized_files, name):
     assert_narrow(path, 512 * 512, most=(0.75 if name == "blocks" else 1.1))
 
 
-@pytest.mark.parametrize("operator", ["Add", "Mul", "QLinearAdd", "QLinearMul"])
-def test_an_empty_batch_does_not_reach_onnxruntimes_arithmetic_on_bytes(operator):
+@pytest.mark.parametrize(
+    "form", ["Add", "Mul", "QLinearAdd", "QLinearMul", "Identity Add", "Transpose Transpose Mul"]
+)
+def test_an_empty_batch_does_not_reach_onnxruntimes_arithmetic_on_bytes(form):
     """Its kernel takes an operand of shape [0, 1] for a scalar, and the process dies."""
-    feeds = {"x": np.float32([[2], [3]])}
+    feeds, (*between, operator) = {"x": np.float32([[2], [3]])}, form.split()
     nodes = [node("QuantizeLinear", "x s z", "a"), node("QuantizeLinear", "x t z", "b")]
     if operator.startswith("QLinear"):
         nodes.append(node(operator, "a s z b t z s z", **MICROSOFT))
     else:
-        nodes += [node("DequantizeLinear", "a s z", "c"), node("DequantizeLinear", "b t z", "d")]
-        nodes += [node(operator, "c d", "e"), node("QuantizeLinear", "e s z")]
+        nodes += [node("DequantizeLinear", "a s z", "c0"), node("DequantizeLinear", "b t z", "d")]
+        nodes += [node(name, f"c{at}", f"c{at + 1}") for at, name in enumerate(between)]
+        nodes += [node(operator, f"c{len(between)} d", "e"), node("QuantizeLinear", "e s z")]
     stored = {"s": np.float32(1), "t": np.float32(0.5), "z": np.uint8(0)}
     with tw.Session(model_of(nodes, feeds, stored, np.uint8)) as session:
         assert session.run(feeds)["y"].numpy().tolist() == [[4], [6 if "Add" in operator else 9]]

@@ -18,7 +18,6 @@ import onnx_ir as ir
 from tensorwright._onnx import marks
 from tensorwright._onnx.nodes import attribute, constant, dims, operand, operator, walk
 from tensorwright._onnx.operators import SUMS, words
-from tensorwright._onnx.quantization import dequantizer_of
 from tensorwright._onnx.resizing import RESIZES, known_scales, scales_operand
 from tensorwright._onnx.types import T
 from tensorwright._onnx.windows import CONVOLUTIONS, POOLS, has_same_padding, windows
@@ -35,6 +34,7 @@ _NO_ELEMENTS = "it crashes on quantised operands that are empty"
 _MOST_TERMS, _MOST_TERMS_IN_LAYERS = 1 << 16, 1 << 20
 _LAYERS = words("""MatMul Gemm Softmax LogSoftmax LayerNormalization RMSNormalization
     InstanceNormalization GroupNormalization LpNormalization""")
+_REMOVABLE = words("Identity Transpose Dropout Cast")
 
 _Dims: TypeAlias = Sequence[Dim] | None
 
@@ -98,8 +98,15 @@ def _quantized_operands(node: ir.Node) -> Sequence[int]:
     """Where they are, if ONNX Runtime would add or multiply them with its kernel for bytes."""
     if node.op_type in ("QLinearAdd", "QLinearMul"):
         return 0, 3
-    is_fused = node.op_type in ("Add", "Mul") and all(dequantizer_of(node, at) for at in (0, 1))
+    is_fused = node.op_type in ("Add", "Mul") and all(map(_is_dequantized, node.inputs))
     return (0, 1) if is_fused else ()
+
+
+def _is_dequantized(value: ir.Value | None) -> bool:
+    """It looks through the operators that ONNX Runtime's optimisers may take out or move."""
+    while (source := value.producer() if value else None) and source.op_type in _REMOVABLE:
+        value = source.inputs[0]
+    return source is not None and source.op_type == "DequantizeLinear"
 
 
 def _is_common(node: ir.Node, reason: str) -> bool:
