@@ -141,3 +141,11 @@ def test_a_library_whose_meaning_changed_is_refused(monkeypatch):
     monkeypatch.setattr(lightgbm.Booster, "predict", with_strict_comparisons)
     with pytest.raises(tw.ModelError, match="where our reading of it gives"):
         tw.load(trained)
+
+
+def test_ids_that_no_input_could_hold_are_refused_until_they_are_text():
+    ids = FRAME.store.cat.rename_categories(lambda x: 2**63 + 100 + x)
+    with pytest.raises(tw.ModelError, match="Convert the column to text"):
+        tw.load(regressor(FRAME.assign(store=ids)))
+    frame = FRAME.assign(store=ids.cat.rename_categories(str))
+    agrees(regressor(frame), frame)

@@ -183,7 +183,13 @@ class Encode:
                 )
         missing, unknown = others
         table = dict(zip(keys, table.values(), strict=True))
-        return cls(table, missing, unknown, is_text, **options)
+        encode = cls(table, missing, unknown, is_text, **options)
+        if encode.needs_int64 and not all(-(2**63) <= x < 2**63 and x == int(x) for x in keys):
+            raise ModelError(
+                "A feature has categories that neither int64 nor float64 holds exactly. Convert "
+                "the column to text, and train again."
+            )
+        return encode
 
     @property
     def needs_int64(self) -> bool:
