@@ -46,6 +46,7 @@ def test_derived_sizes_are_the_real_ones(path):
         assert tuple(sizes.evaluate(dim, bindings) for dim in dims) == array.shape
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", [*PLAIN, MERGED], ids=lambda path: path.stem)
 def test_example_inputs_run(path):
     model = tw.load(path)

@@ -37,6 +37,7 @@ assert onnx_ir.SymbolicDim(sympy.Symbol("n") * 2).value == "2*n"
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start", "afterwards"),
     [

@@ -230,6 +230,7 @@ def test_requests_share_batches_but_keep_their_own_rows_and_errors():
     assert [result[0].tolist() for result in (first, *rest)] == [[1, 2], [], [3], [2, 2, 2]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("address", "shares"), [(hub.MINILM, True), (hub.MINILM_QUANTIZED, False)])
 def test_minilm_rows_match_single_calls(address, shares):
     session, generator = tw.Session(hub.download(address)), np.random.default_rng(0)

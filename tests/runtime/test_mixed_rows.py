@@ -127,6 +127,7 @@ def test_rows_that_are_quantised_together_each_get_their_own_scale():
         np.testing.assert_array_equal(served, singly)
 
 
+@pytest.mark.slow
 def test_a_quantised_embedding_ignores_the_texts_beside_it():
     hub.download(hub.MINILM_QUANTIZED)
     address, file = "hf://Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"

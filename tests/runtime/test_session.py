@@ -229,6 +229,7 @@ with ThreadPoolExecutor(4) as pool:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", [*NATIVE_ENGINES, "fused"])
 @pytest.mark.parametrize("opened", ["before", "in the threads"])
 def test_the_first_calls_of_a_process_may_come_from_several_threads(engine, opened):

@@ -199,6 +199,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_any_damaged_file_is_rebuilt(path, folder, compiled, damage):
     weight_seen(path)

@@ -196,6 +196,7 @@ def leaves_shape_open(vector):
     return not proto.HasField("tensor_shape") or -1 in [d.size for d in proto.tensor_shape.dim]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("format", "method"),
     [

@@ -73,6 +73,7 @@ def test_a_request_that_needs_too_much_memory_is_divided_or_refused(batch):
         assert (status, "--batch" in reply["error"]) == (413, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("protocol", "transport"), WAYS[:4])
 def test_long_replies_arrive_whole(protocol, transport):
     graph = "(float[n, a, b] x) => (float[n, a, b] y, float[n, a, b] z) { y = Neg(x) z = Abs(x) }"
@@ -116,6 +117,7 @@ def test_a_client_that_stalls_is_cut_off(monkeypatch):
             link.close()
 
 
+@pytest.mark.slow
 def test_stalled_uploads_leave_room_for_other_requests():
     size = 2**20
     with serving(DIGITS, max_message_bytes=size) as server, contextlib.ExitStack() as stack:
@@ -148,6 +150,7 @@ def test_idle_connections_make_room_for_new_ones():
         assert read_some(idle[0]) == b""
 
 
+@pytest.mark.slow
 def test_a_body_of_millions_of_values_arrives_whole_with_or_without_compression():
     model = parse("(int64[n] x) => (int64 y) { y = ReduceSum<keepdims = 0>(x) }")
     values = np.random.default_rng(0).integers(0, 10, 3_200_000)

@@ -51,6 +51,7 @@ def test_map_gives_each_row_at_its_own_length(tiny):
     assert rows[0]["token_type_ids"].tolist() == [0, 0, 0, 1, 1, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("repository", ["Xenova/all-MiniLM-L6-v2", "FacebookAI/roberta-base"])
 def test_long_texts_get_the_librarys_tokens_from_their_beginnings(repository, monkeypatch):
     path = hub.download(f"{repository}/tokenizer.json")
