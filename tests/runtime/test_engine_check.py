@@ -1,10 +1,13 @@
 """`tensorwright check` and `tensorwright inspect --plan`."""
 
 import json
+import pickle
 
 import onnx
 import pytest
 
+from tensorwright._runtime.engine_check import ModelSource, _loaded
+from tensorwright._sources.options import ModelOptions
 from tests.support.cli import tensorwright
 from tests.support.engines import needs_openvino
 from tests.support.models import parse
@@ -87,3 +90,9 @@ def test_check_finds_a_fault_that_only_a_fusion_has(saved):
 )
 def test_check_on_openvino(saved, graph, arguments, wanted):
     assert finding(saved(graph), "openvino", *arguments) == wanted
+
+
+def test_a_worker_loads_the_model_once_for_all_its_probes(saved):
+    source = ModelSource(str(saved("(float[n] x) => (float[n] y) { y = Neg(x) }")), ModelOptions())
+    assert _loaded(pickle.loads(pickle.dumps(source))) is _loaded(source)
+    assert ModelOptions(prompts={"a": "b"}) != ModelOptions(prompts={"a": "c"})

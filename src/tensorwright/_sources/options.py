@@ -53,6 +53,12 @@ class ModelOptions:
             if value is not None and value is not False
         }
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ModelOptions) and self.given == other.given
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.given))  # By the names alone, since some values are mappings.
+
     @property
     def names(self) -> list[str]:
         """The options that were given. Each default is one too, as `defaults.language`."""
